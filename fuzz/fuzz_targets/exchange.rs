@@ -3,7 +3,7 @@
 #![no_main]
 
 use http::{HeaderMap, Method, Uri};
-use spendgate_core::estimate::Estimator;
+use spendgate_core::cost::{Estimator};
 use spendgate_wire::{End, Reader, Route, UsageFilter};
 
 libfuzzer_sys::fuzz_target!(|data: &[u8]| {

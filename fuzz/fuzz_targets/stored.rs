@@ -2,8 +2,10 @@
 
 #![no_main]
 
-use spendgate_core::files::{Baseline, Profile, Recording, Scenario, Script, Settings};
-use spendgate_core::report::Report;
+use spendgate_core::budget::{Baseline, Scenario, Settings};
+use spendgate_core::chaos::{Profile};
+use spendgate_core::replay::{Recording, Script};
+use spendgate_core::report::{Report};
 
 libfuzzer_sys::fuzz_target!(|text: &str| {
     let errors = [

@@ -5,8 +5,8 @@ use std::path::Path;
 use std::{env, fs};
 
 use serde_json::{Value, json};
-use spendgate_core::books::{Arrival, Books};
-use spendgate_core::estimate::Estimator;
+use spendgate_core::cost::Estimator;
+use spendgate_core::replay::{Arrival, LedgerBuilder};
 use spendgate_core::{Basis, BlockKind, Ledger, Record, RecordKind};
 use spendgate_tests::{Agent, Api, Provider, Reply, Tool, text};
 use spendgate_wire::{End, Reader, Route};
@@ -61,7 +61,7 @@ const TEXTS: [Texts; 4] = [
 ];
 
 /// Adds an exchange to the books, as a meter would. `None` if it is not a model call.
-fn meter(books: &mut Books, path: &str, body: &str, status: u16, reply: &[u8]) -> Option<usize> {
+fn meter(builder: &mut LedgerBuilder, path: &str, body: &str, status: u16, reply: &[u8]) -> Option<usize> {
     let headers = http::HeaderMap::new();
     let Route::Model(call, request) =
         Route::of(&http::Method::POST, &path.parse().ok()?, &headers, body.as_bytes())
@@ -72,9 +72,9 @@ fn meter(books: &mut Books, path: &str, body: &str, status: u16, reply: &[u8]) -
     reader.push(reply);
     let observed = reader.finish(End::Complete);
     let bill = observed.bill(&request, &Estimator::default());
-    let at = books.open(Arrival { kind: RecordKind::Llm, request, ..Arrival::default() });
-    books.deliver(at, observed.reply(), observed.failure.clone(), Default::default());
-    books.bill(at, bill, None);
+    let at = builder.open(Arrival { kind: RecordKind::Llm, request, ..Arrival::default() });
+    builder.deliver(at, observed.reply(), observed.failure.clone(), Default::default());
+    builder.bill(at, bill, None);
     Some(at)
 }
 
@@ -120,14 +120,14 @@ fn request_body(agent: &Agent, turn: usize) -> (&'static str, Value) {
 
 /// The agent's first requests, with the provider's counts.
 fn billed(provider: &Provider, agent: &Agent, requests: usize) -> Ledger {
-    let mut books = Books::new(None, Vec::new());
+    let mut builder = LedgerBuilder::new(None, Vec::new());
     for turn in 0..requests {
         let (path, body) = request_body(agent, turn);
         let body = body.to_string();
         let sent = spendgate_tests::http::Request::post(path, body.clone()).send(&provider.url());
-        meter(&mut books, path, &body, 200, &sent.unwrap().body.read_all().unwrap()).unwrap();
+        meter(&mut builder, path, &body, 200, &sent.unwrap().body.read_all().unwrap()).unwrap();
     }
-    books.ledger().clone()
+    builder.ledger().clone()
 }
 
 fn percent_off(estimate: u64, truth: u64) -> f64 {
@@ -208,11 +208,11 @@ fn input_and_output_with_no_calibration() {
 
 /// The estimate for a follow-up after a first exchange, in a run that has seen only that exchange.
 fn follow_up(path: &str, first: &Value, reply: &str, second: &Value) -> u64 {
-    let mut books = Books::new(None, Vec::new());
-    meter(&mut books, path, &first.to_string(), 200, reply.as_bytes()).unwrap();
-    meter(&mut books, path, &second.to_string(), 500, b"{}").unwrap();
-    let (known, next) = (books.record(0), books.record(1));
-    books.ledger().estimator().input_near(&next.request, &known.request, input_tokens(known))
+    let mut builder = LedgerBuilder::new(None, Vec::new());
+    meter(&mut builder, path, &first.to_string(), 200, reply.as_bytes()).unwrap();
+    meter(&mut builder, path, &second.to_string(), 500, b"{}").unwrap();
+    let (known, next) = (builder.record(0), builder.record(1));
+    builder.ledger().estimator().input_near(&next.request, &known.request, input_tokens(known))
 }
 
 /// What a reply's 700 tokens of thought add to the next request, when its signature comes back as `returned`.
@@ -260,11 +260,11 @@ fn what_gemini_fetched_is_not_taken_for_part_of_the_prompt() {
         "candidates": [{ "content": { "parts": [{ "text": "At noon." }] }, "finishReason": "STOP" }],
         "usageMetadata": { "promptTokenCount": 7, "toolUsePromptTokenCount": 900, "candidatesTokenCount": 3 },
     });
-    let mut books = Books::new(None, Vec::new());
+    let mut builder = LedgerBuilder::new(None, Vec::new());
     let path = "/v1beta/models/gemini-2.5-flash:generateContent";
-    meter(&mut books, path, &ask.to_string(), 200, reply.to_string().as_bytes()).unwrap();
-    assert_eq!(input_tokens(books.record(0)), 907);
-    assert!(books.estimator().input(&books.record(0).request) < 30);
+    meter(&mut builder, path, &ask.to_string(), 200, reply.to_string().as_bytes()).unwrap();
+    assert_eq!(input_tokens(builder.record(0)), 907);
+    assert!(builder.estimator().input(&builder.record(0).request) < 30);
 }
 
 #[test]
@@ -291,7 +291,7 @@ fn reasoning_that_the_provider_holds_is_counted() {
 }
 
 /// The recorded conversations, by id.
-fn real_conversations() -> BTreeMap<String, Books> {
+fn real_conversations() -> BTreeMap<String, LedgerBuilder> {
     let shared = env::var_os("SPENDGATE_SHARED").expect("SPENDGATE_SHARED names the folder with `traffic`");
     let files = fs::read_dir(Path::new(&shared).join("traffic")).unwrap().map(|entry| entry.unwrap().path());
     let mut exchanges = BTreeMap::new();
@@ -305,10 +305,10 @@ fn real_conversations() -> BTreeMap<String, Books> {
     let mut conversations = BTreeMap::new();
     for ((id, _), exchange) in exchanges {
         let (request, response) = (&exchange["request"], &exchange["response"]);
-        let books = conversations.entry(id).or_insert_with(|| Books::new(None, Vec::new()));
+        let builder = conversations.entry(id).or_insert_with(|| LedgerBuilder::new(None, Vec::new()));
         let status = response["status"].as_u64().unwrap() as u16;
         meter(
-            books,
+            builder,
             text(&request["path"]),
             text(&request["body"]),
             status,
@@ -349,11 +349,11 @@ fn shared_conversations_are_predicted_within_two_percent() {
     // The starting rates were set on the conversations whose id is even.
     let is_held_out = |id: &str| u64::from_str_radix(id, 16).unwrap() % 2 == 1;
     let mut groups: BTreeMap<String, Vec<f64>> = BTreeMap::new();
-    for (id, books) in real_conversations() {
-        let Some(first) = books.ledger().model_requests().next() else { continue };
+    for (id, builder) in real_conversations() {
+        let Some(first) = builder.ledger().model_requests().next() else { continue };
         let half = if is_held_out(&id) { "held out" } else { "fitted" };
         for group in [half.to_owned(), format!("{half}, {}", first.request.dialect)] {
-            groups.entry(group).or_default().extend(errors_in(books.ledger()));
+            groups.entry(group).or_default().extend(errors_in(builder.ledger()));
         }
     }
     groups.retain(|_, errors| !errors.is_empty());

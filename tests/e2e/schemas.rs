@@ -94,7 +94,9 @@ fn the_manuals_examples_and_the_shipped_files_fit_a_schema_and_are_read() {
     let texts: Vec<_> = examples.chain(shipped).filter(|text| !text.contains("dependencies]")).collect();
     assert!(texts.len() > 20);
     for text in texts {
-        use spendgate_core::files::{Profile, Scenario, Script, Settings};
+        use spendgate_core::budget::{Scenario, Settings};
+        use spendgate_core::chaos::Profile;
+        use spendgate_core::replay::Script;
         let problem = match kind_of(&text).unwrap_or_else(|| panic!("no schema fits\n{text}")) {
             "scenario" => Scenario::parse(&text, &Scenario::default()).err(),
             "settings" => Settings::parse(&text).err(),

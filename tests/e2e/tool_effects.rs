@@ -108,7 +108,7 @@ async fn converse(session: &Session, habit: Habit, layered: bool, world: &World)
                     (call, _) => run(call).await?.content,
                 },
             };
-            let result = spendgate_core::text::excerpt(&result, 200);
+            let result = spendgate_core::util::text::excerpt(&result, 200);
             messages.push(json!({ "role": "tool", "tool_call_id": asked["id"], "content": result }));
         }
     }

@@ -4,9 +4,9 @@ use std::num::NonZeroUsize;
 use std::path::PathBuf;
 
 use clap::Args;
-use spendgate::internal::{Project, Trial, write_atomically};
+use spendgate::internal::{Project, RunOptions, write_atomically};
 use spendgate::{Breaker, Error, Report, Usd};
-use spendgate_core::breaker::Caps;
+use spendgate_core::budget::Caps;
 use spendgate_report::Format;
 
 #[derive(Args, Debug)]
@@ -67,8 +67,8 @@ pub(crate) struct ScenarioFlags {
 }
 
 impl ScenarioFlags {
-    pub(crate) fn trial(&self) -> Trial {
-        Trial { live: self.live, breaker: self.caps.breaker(), ..Trial::default() }
+    pub(crate) fn run_options(&self) -> RunOptions {
+        RunOptions { live: self.live, breaker: self.caps.breaker(), ..RunOptions::default() }
     }
 
     /// The scenarios asked for, or else all of the project's.

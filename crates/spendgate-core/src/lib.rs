@@ -1,55 +1,30 @@
 //! The pure heart of spendgate: the ledger, prices, stored formats and checks.
 //!
 //! This crate is internal. What users can rely on is re-exported by the `spendgate` crate.
+//! Its folders form layers, in this order, and each imports only those before it: `util`, `ledger`, `cost`,
+//! `chaos`, `replay`, `budget`, `analysis`, `report`, `judge`.
 
-mod block;
-pub mod books;
-pub mod breaker;
-pub mod cache;
-mod check;
-mod compare;
-mod conversation;
-mod digest;
-pub mod estimate;
-mod explain;
-pub mod fault;
-pub mod files;
+pub mod analysis;
+pub mod budget;
+pub mod chaos;
+pub mod cost;
 pub mod judge;
-mod ledger;
-pub mod mask;
-pub mod mcp;
-mod metrics;
-mod money;
-mod place;
-pub mod price;
+pub mod ledger;
 pub mod replay;
-mod reply;
 pub mod report;
-mod request;
-mod run;
-mod schema;
-pub mod secret;
-mod stats;
-pub mod stress;
-pub mod summary;
-pub mod text;
-mod trace;
-mod usage;
+#[cfg(test)]
+mod testing;
+pub mod util;
 
-pub use block::{Block, BlockKind};
-pub use check::{Check, CustomCheck, Finding, LedgerView, Severity, TracedCall, Verdict};
-pub use digest::Digest;
-pub use ledger::{Agent, Answer, Fit, Ledger, MAIN_AGENT, Record, RecordKind, Source, Unread};
-pub use metrics::{Metric, Metrics, Pricing};
-pub use money::Usd;
-pub use reply::{Failure, FailureKind, Reply, Stop};
-pub use request::{Breakpoint, CacheRules, HeldHistory, Request};
-pub use run::{Ending, FileFate, Run};
-pub use usage::{Basis, Bill, Charge, Quote, Usage};
-
-fn is_default<T: Default + PartialEq>(value: &T) -> bool {
-    *value == T::default()
-}
+pub use budget::{Check, Ending, FileFate, Finding, Run, Severity, Verdict};
+pub use cost::{Metric, Metrics, Pricing};
+pub use judge::{CustomCheck, LedgerView, TracedCall};
+pub use ledger::{
+    Agent, Answer, Basis, Bill, Block, BlockKind, Breakpoint, CacheRules, CalledTool, Callee, Charge,
+    Failure, FailureKind, Fit, HeldHistory, Ledger, MAIN_AGENT, Quote, Record, RecordKind, Reply, Request,
+    Source, Stop, Unread, Usage, Usd,
+};
+pub use util::Digest;
 
 /// Shows a unit variant by the name that it has in files and reports.
 macro_rules! display_as_serialized {
@@ -65,8 +40,8 @@ display_as_serialized!(
     Basis,
     Check,
     FailureKind,
-    fault::FaultKind,
-    fault::Variant,
+    ledger::FaultKind,
+    ledger::Variant,
     Metric,
     Severity,
     Source,

@@ -2,10 +2,10 @@
 
 use std::sync::Arc;
 
-use spendgate_core::fault::draw;
-use spendgate_core::files::Scenario;
-use spendgate_core::judge::{Judge, Purpose};
-use spendgate_core::price::PriceBook;
+use spendgate_core::budget::{Purpose, Scenario};
+use spendgate_core::chaos::draw;
+use spendgate_core::cost::PriceBook;
+use spendgate_core::judge::Judge;
 use spendgate_core::{Basis, Bill, Charge, Ending, Ledger, Record, Request, Run, Usage, Verdict};
 
 const TRIALS: u64 = 400;
@@ -41,7 +41,7 @@ fn runs(seed: u64, side: &str, mean: f64) -> Vec<Run> {
 /// The shares of the trials that pass and that fail.
 fn verdicts(growth: f64) -> [f64; 2] {
     let settings =
-        spendgate_core::files::Settings::parse("[prices.house-model]\ninput_mtok = 2\noutput_mtok = 8")
+        spendgate_core::budget::Settings::parse("[prices.house-model]\ninput_mtok = 2\noutput_mtok = 8")
             .unwrap();
     let (scenario, book) = (Scenario::default(), PriceBook::new(&settings.prices));
     let verdict = |seed| {

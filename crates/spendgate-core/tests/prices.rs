@@ -1,8 +1,8 @@
 //! What a charge costs, from a project's own prices and from the bundled table.
 
 use jiff::Timestamp;
-use spendgate_core::files::Settings;
-use spendgate_core::price::PriceBook;
+use spendgate_core::budget::Settings;
+use spendgate_core::cost::PriceBook;
 use spendgate_core::{Basis, Bill, Charge, Quote, Usage, Usd};
 
 const OWN_PRICES: &str = r#"
@@ -154,16 +154,16 @@ fn service_tiers_and_regions_move_the_price() {
 fn searches_are_paid_by_the_use() {
     let searching = with_extra(charge("claude-sonnet-4-5", Usage::new(1000, 0)), "web_searches", 2);
     assert_eq!(cost(&searching), usd("0.023"));
-    assert!(book().row(&searching).unlisted.is_empty());
+    assert!(book().row(&searching).unlisted().is_empty());
 }
 
 #[test]
 fn a_tier_or_fee_with_no_rate_is_named() {
     let tier = |tier| book().row(&with_term(charge("gpt-5.4", Usage::new(1000, 0)), "service_tier", tier));
-    assert_eq!(tier("ultrafast").unlisted, ["service tier `ultrafast`"]);
-    assert!(tier("priority").unlisted.is_empty());
+    assert_eq!(tier("ultrafast").unlisted(), ["service tier `ultrafast`"]);
+    assert!(tier("priority").unlisted().is_empty());
     let searching = with_extra(charge("m-5", Usage::new(1000, 0)), "web_searches", 2);
-    assert_eq!(book().row(&searching).unlisted, ["web searches"]);
+    assert_eq!(book().row(&searching).unlisted(), ["web searches"]);
 }
 
 #[test]

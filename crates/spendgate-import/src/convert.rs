@@ -1,7 +1,7 @@
 //! Turns an imported run into something that can stand in for the provider.
 
 use jiff::Timestamp;
-use spendgate_core::files::{Recording, Script, ScriptedCall, ScriptedReply};
+use spendgate_core::replay::{Recording, Script, ScriptedCall, ScriptedReply};
 use spendgate_core::{MAIN_AGENT, RecordKind};
 
 use crate::{Error, Format, Imported};
@@ -24,7 +24,7 @@ impl Imported {
         // Unmetered requests come last, so no index changes.
         let mut ledger = self.ledger.clone();
         ledger.records.retain(|record| record.kind == RecordKind::Llm);
-        let recorded_at = ledger.records.iter().find_map(|record| record.at).unwrap_or(now);
+        let recorded_at = ledger.records.iter().find_map(|record| record.made_at).unwrap_or(now);
         Ok(Recording::of(&ledger, recorded_at))
     }
 

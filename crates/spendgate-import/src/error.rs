@@ -2,7 +2,7 @@
 
 use std::path::{Path, PathBuf};
 
-use spendgate_core::text::printable;
+use spendgate_core::util::text::printable;
 
 /// Names the file, what is wrong with it and what to do next. It never quotes a body or a header.
 #[derive(Debug, thiserror::Error)]

@@ -14,7 +14,7 @@ use std::path::{Path, PathBuf};
 
 use rayon::prelude::*;
 use spendgate_core::Ledger;
-use spendgate_core::secret::Scrubber;
+use spendgate_core::util::Scrubber;
 
 pub use error::Error;
 

@@ -1,7 +1,7 @@
 //! The whole report, for programs.
 
 use spendgate_core::report::Report;
-use spendgate_core::text::printable;
+use spendgate_core::util::text::printable;
 
 pub(crate) fn render(report: &Report) -> String {
     let json = serde_json::to_string_pretty(report).expect("a report has only text for keys");

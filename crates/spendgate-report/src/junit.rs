@@ -5,7 +5,7 @@ use std::time::Duration;
 
 use quick_junit::{NonSuccessKind, TestCase, TestCaseStatus, TestSuite};
 use spendgate_core::report::{Report, RunReport};
-use spendgate_core::text::printable;
+use spendgate_core::util::text::printable;
 use spendgate_core::{Metric, Verdict};
 
 use crate::reading::{is_explored, no_fault_fired};
@@ -20,7 +20,7 @@ pub(crate) fn render(report: &Report) -> String {
         suites.entry(name.clone()).or_insert_with(|| TestSuite::new(name)).add_test_case(case);
     };
     // Every run of a sweep is listed, so that a CI service can follow each one from night to night.
-    let cases = report.cases();
+    let cases = report.sections();
     let explored = report.runs.iter().filter(|run| is_explored(run));
     for run in cases.iter().filter(|case| !is_explored(case)).chain(explored) {
         add(&run.name, test_case(run));

@@ -12,7 +12,7 @@ mod reading;
 use std::path::Path;
 
 use spendgate_core::report::Report;
-use spendgate_core::text::printable;
+use spendgate_core::util::text::printable;
 
 pub use crate::prometheus::Counters;
 

@@ -3,13 +3,13 @@
 use std::cmp::Reverse;
 
 use spendgate_core::report::{Grid, GridRow, Report, RunReport, Standing};
-use spendgate_core::text::printable;
-use spendgate_core::{Finding, Metric, Metrics, RecordKind};
+use spendgate_core::util::text::printable;
+use spendgate_core::{Finding, Metric, Metrics};
 
 pub(crate) const GRID_CAPTION: &str = "Each run's outcome, and its cost as a multiple of the baseline.";
 
 pub(crate) fn cases_worst_first(report: &Report) -> Vec<RunReport> {
-    let mut cases = report.cases();
+    let mut cases = report.sections();
     cases.sort_by_key(|case| Reverse(case.verdict));
     cases
 }
@@ -69,7 +69,7 @@ pub(crate) fn persistence(row: &GridRow<'_>) -> &'static str {
 }
 
 pub(crate) fn untested_tools(grid: &Grid<'_>) -> Option<&'static str> {
-    let untested = grid.rows.iter().all(|row| row.kind.target() != RecordKind::Tool);
+    let untested = grid.rows.iter().all(|row| !row.kind.strikes_tools());
     untested.then_some("Tools were not tested: no tool call passed through spendgate.")
 }
 

@@ -3,7 +3,7 @@
 use std::path::Path;
 
 use serde_json::{Value, json};
-use spendgate_core::fault::FaultKind;
+use spendgate_core::ledger::FaultKind;
 use spendgate_core::report::{Entry, Report};
 use spendgate_report::{Counters, Format};
 

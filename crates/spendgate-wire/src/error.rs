@@ -4,7 +4,8 @@ use std::time::Duration;
 
 use http::HeaderMap;
 use jiff::fmt::rfc2822::DateTimeParser;
-use spendgate_core::{Failure, FailureKind, text};
+use spendgate_core::util::text;
+use spendgate_core::{Failure, FailureKind};
 
 use crate::Json;
 
@@ -32,21 +33,18 @@ pub(crate) fn classify(status: u16, retry_after: Option<Duration>, error: &Json)
     let said = error.to_text().to_lowercase();
     let says = |signs: &[&str]| signs.iter().any(|sign| said.contains(sign));
     let own_status = error["status_code"].or(&error["code"]).u64().filter(|code| (400..600).contains(code));
-    let kind = match own_status.filter(|_| status < 300).unwrap_or(status.into()) {
+    let shown = own_status.filter(|_| status < 300).map_or(status, |code| code as u16);
+    let kind = match (shown, FailureKind::of_status(shown)) {
         _ if says(&QUOTA_SIGNS) => FailureKind::Quota,
-        402 => FailureKind::Quota,
         // The id of a Gemini quota that lasts until tomorrow.
-        429 if says(&["perday"]) => FailureKind::Quota,
-        429 => FailureKind::RateLimit,
+        (429, _) if says(&["perday"]) => FailureKind::Quota,
+        (_, kind @ (FailureKind::Quota | FailureKind::RateLimit)) => kind,
         _ if says(&OVERFLOW_SIGNS) => FailureKind::ContextOverflow,
-        413 => FailureKind::ContextOverflow,
-        401 | 403 => FailureKind::Auth,
-        400 if says(&["api key not valid"]) => FailureKind::Auth,
-        503 | 529 => FailureKind::Overloaded,
-        200..300 if says(&["overloaded", "serviceunavailable"]) => FailureKind::Overloaded,
-        200..300 if says(&["rate_limit", "throttling"]) => FailureKind::RateLimit,
-        200..300 | 408 | 409 | 424 | 500.. => FailureKind::Server,
-        _ => FailureKind::BadRequest,
+        (400, _) if says(&["api key not valid"]) => FailureKind::Auth,
+        (200..300, _) if says(&["overloaded", "serviceunavailable"]) => FailureKind::Overloaded,
+        (200..300, _) if says(&["rate_limit", "throttling"]) => FailureKind::RateLimit,
+        (200..300, _) => FailureKind::Server,
+        (_, kind) => kind,
     };
     let message = text::excerpt(&error["message"].or(error).to_text(), 2000);
     Failure::new(kind, message).answered(Some(status), retry_after.or_else(|| wait_in_body(error)))

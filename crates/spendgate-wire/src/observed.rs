@@ -1,6 +1,6 @@
 //! What a reply came to: its content, its failure and its bill.
 
-use spendgate_core::estimate::Estimator;
+use spendgate_core::cost::Estimator;
 use spendgate_core::{Answer, Basis, Bill, BlockKind, Charge, Failure, Reply, Request, Usage};
 
 use crate::{Json, ModelCall};

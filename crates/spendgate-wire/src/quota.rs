@@ -1,6 +1,6 @@
 //! The headers in which providers say how much of a per-minute quota is left.
 
-use spendgate_core::fault::Allowance;
+use spendgate_core::chaos::Allowance;
 
 use crate::ModelCall;
 

@@ -1,7 +1,7 @@
 //! Which agent a request says that it comes from.
 
 use http::HeaderMap;
-use spendgate_core::books::Sender;
+use spendgate_core::replay::Sender;
 
 use crate::Json;
 

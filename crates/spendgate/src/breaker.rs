@@ -1,14 +1,14 @@
 use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
 
 use spendgate_core::Usd;
-use spendgate_core::breaker::{self, Caps};
+use spendgate_core::budget::{self, Caps};
 
 /// Refuses model requests once they would pass a cap, and then stays open.
 ///
 /// Clones share one count, so a breaker that is given to several sessions caps them together.
 #[derive(Clone, Debug)]
 pub struct Breaker {
-    state: Arc<Mutex<breaker::Breaker>>,
+    state: Arc<Mutex<budget::Breaker>>,
     /// Its caps were asked for, and not derived from a baseline.
     is_explicit: bool,
 }
@@ -40,14 +40,14 @@ impl Breaker {
     }
 
     pub(crate) fn derived(caps: Caps, origin: &'static str) -> Self {
-        Self { state: Arc::new(Mutex::new(breaker::Breaker::new(caps, origin))), is_explicit: false }
+        Self { state: Arc::new(Mutex::new(budget::Breaker::new(caps, origin))), is_explicit: false }
     }
 
     pub(crate) fn promises_a_cost(&self) -> bool {
         self.is_explicit && self.lock().caps().cost.is_some()
     }
 
-    pub(crate) fn lock(&self) -> MutexGuard<'_, breaker::Breaker> {
+    pub(crate) fn lock(&self) -> MutexGuard<'_, budget::Breaker> {
         self.state.lock().unwrap_or_else(PoisonError::into_inner)
     }
 }

@@ -1,7 +1,7 @@
 use std::path::Path;
 
-use spendgate_core::files::FileError;
-use spendgate_core::text::printable;
+use spendgate_core::util::FileError;
+use spendgate_core::util::text::printable;
 
 /// A file that cannot be read or written, or a set-up that cannot work. The message says what to do.
 #[derive(Clone, Debug, PartialEq, Eq, thiserror::Error)]

@@ -6,11 +6,12 @@ use std::path::{Path, PathBuf};
 use std::sync::Arc;
 
 use futures_util::FutureExt;
+use spendgate_core::judge::conclude;
 use spendgate_core::{CustomCheck, Ending, Run};
 use tokio::time::Instant;
 
-use crate::project::{FileWatch, Project, Subject};
-use crate::workflow::{self, ChaosJob, Executor, Storing, Trial};
+use crate::project::{FileWatch, LoadedScenario, Project, RunOptions};
+use crate::workflow::{self, ChaosJob, Executor, Storing};
 use crate::{Breaker, Error, LedgerView, Report, Session};
 
 const REFRESH_VARIABLE: &str = "SPENDGATE_REFRESH";
@@ -22,7 +23,7 @@ const REFRESH_VARIABLE: &str = "SPENDGATE_REFRESH";
 pub struct Scenario {
     name: String,
     project: Project,
-    trial: Trial,
+    options: RunOptions,
     runs: usize,
     checks: Vec<CustomCheck>,
 }
@@ -39,27 +40,33 @@ impl Scenario {
             folder.as_ref().canonicalize().map_err(|error| Error::io("open", folder, &error))?;
         let project = Project::find(&folder)?;
         project.scenario(name)?;
-        Ok(Self { name: name.to_owned(), project, trial: Trial::default(), runs: 1, checks: Vec::new() })
+        Ok(Self {
+            name: name.to_owned(),
+            project,
+            options: RunOptions::default(),
+            runs: 1,
+            checks: Vec::new(),
+        })
     }
 
     /// Lets requests through to the provider, which costs money. A gate or refresh then makes `runs` runs.
     #[must_use]
     pub fn live(mut self, runs: usize) -> Self {
-        (self.trial.live, self.runs) = (true, runs.max(1));
+        (self.options.live, self.runs) = (true, runs.max(1));
         self
     }
 
     /// Caps all of this scenario's runs together.
     #[must_use]
     pub fn breaker(mut self, breaker: Breaker) -> Self {
-        self.trial.breaker = Some(breaker);
+        self.options.breaker = Some(breaker);
         self
     }
 
     /// Answers tool calls from the recording. Otherwise tools run for real.
     #[must_use]
     pub fn replay_tools(mut self) -> Self {
-        self.trial.replays_tools = true;
+        self.options.replays_tools = true;
         self
     }
 
@@ -89,9 +96,9 @@ impl Scenario {
         self
     }
 
-    fn with_checks(&self, mut subject: Subject) -> Subject {
-        subject.scenario.custom_checks = self.checks.clone();
-        subject
+    fn with_checks(&self, mut loaded: LoadedScenario) -> LoadedScenario {
+        loaded.custom_checks = self.checks.clone();
+        loaded
     }
 
     /// Runs the agent and judges it against its baseline.
@@ -105,9 +112,9 @@ impl Scenario {
         let asked = std::env::var_os(REFRESH_VARIABLE).unwrap_or_default();
         match asked.to_string_lossy().trim().to_lowercase().as_str() {
             "" | "0" | "false" => {
-                let subject = self.with_checks(self.project.subject(&self.name)?);
-                Ok(Report::new(
-                    workflow::gate(&InProcess(agent), &subject, &self.trial, self.runs).await?,
+                let loaded = self.with_checks(self.project.load(&self.name)?);
+                Ok(conclude(
+                    workflow::gate(&InProcess(agent), &loaded, &self.options, self.runs).await?,
                     Vec::new(),
                 ))
             }
@@ -124,11 +131,11 @@ impl Scenario {
         &self,
         agent: impl AsyncFn(Session) -> Result<T, E>,
     ) -> Result<Report, Error> {
-        let subject = self.with_checks(self.project.subject_to_refresh(&self.name, self.trial.live)?);
+        let loaded = self.with_checks(self.project.load_to_refresh(&self.name, self.options.live)?);
         let runs =
-            workflow::refresh(&InProcess(agent), &subject, (&self.trial, self.runs), &Storing::default())
+            workflow::refresh(&InProcess(agent), &loaded, (&self.options, self.runs), &Storing::default())
                 .await?;
-        Ok(Report::new(runs, Vec::new()))
+        Ok(conclude(runs, Vec::new()))
     }
 
     /// Runs the agent under a profile, given by name or as a path. The same seed gives the same faults.
@@ -168,10 +175,10 @@ impl Scenario {
         &self,
         agent: impl AsyncFn(Session) -> Result<T, E>,
     ) -> Result<Report, Error> {
-        let subject = self.with_checks(self.project.subject(&self.name)?);
-        let runs = (&self.trial, self.runs);
-        Ok(Report::new(
-            workflow::stress(&InProcess(agent), &subject, runs, &Default::default()).await?,
+        let loaded = self.with_checks(self.project.load(&self.name)?);
+        let runs = (&self.options, self.runs);
+        Ok(conclude(
+            workflow::stress(&InProcess(agent), &loaded, runs, &Default::default()).await?,
             Vec::new(),
         ))
     }
@@ -181,25 +188,25 @@ impl Scenario {
         job: ChaosJob,
         agent: impl AsyncFn(Session) -> Result<T, E>,
     ) -> Result<Report, Error> {
-        let subject = self.with_checks(self.project.subject(&self.name)?);
-        Ok(Report::new(workflow::chaos(&InProcess(agent), &subject, &self.trial, &job).await?, Vec::new()))
+        let loaded = self.with_checks(self.project.load(&self.name)?);
+        Ok(conclude(workflow::chaos(&InProcess(agent), &loaded, &self.options, &job).await?, Vec::new()))
     }
 }
 
 struct InProcess<A>(A);
 
 impl<T, E: Display, A: AsyncFn(Session) -> Result<T, E>> Executor for InProcess<A> {
-    async fn execute(&self, subject: &Subject, trial: Trial) -> Result<Run, Error> {
-        let session = subject.session(&trial, &subject.project.root.to_string_lossy())?;
-        let files = FileWatch::start(subject, &subject.project.root)?;
-        let (started, limit) = (Instant::now(), trial.timeout(subject));
+    async fn execute(&self, loaded: &LoadedScenario, options: RunOptions) -> Result<Run, Error> {
+        let session = loaded.session(&options, &loaded.project.root.to_string_lossy())?;
+        let files = FileWatch::start(loaded, &loaded.project.root)?;
+        let (started, limit) = (Instant::now(), options.timeout(&loaded.scenario));
         let mut life = 1;
         let ending = loop {
             let agent = AssertUnwindSafe(self.0(session.clone())).catch_unwind();
             tokio::select! {
                 biased;
                 () = session.killed(life) => life += 1,
-                () = session.outstayed() => break Ending::Stopped,
+                () = session.must_be_stopped() => break Ending::Stopped,
                 () = tokio::time::sleep_until(started + limit) => break Ending::TimedOut(limit),
                 outcome = agent => break match outcome {
                     Ok(Ok(_)) => Ending::Completed,

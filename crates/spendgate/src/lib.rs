@@ -39,10 +39,12 @@ pub use tool::{ResultCap, ResultCapLayer, ToolCall, ToolError, ToolLayer, ToolRe
 
 /// The parts of a [`Report`].
 pub mod report {
-    pub use spendgate_core::fault::{FaultKind, Variant};
+    pub use spendgate_core::analysis::Carrier;
+    pub use spendgate_core::cost::Cause;
+    pub use spendgate_core::ledger::{FaultKind, Variant};
     pub use spendgate_core::report::{
-        AgentTotals, Carrier, Cause, Cell, ChaosReport, Comparison, ContextParts, Entry, FaultCount, Ladder,
-        ModelTotals, Next, Reaction, Rung, Sample, Shard, Skipped, Standing, ToolTotals, TraceEntry,
+        AgentTotals, Cell, ChaosReport, Comparison, ContextParts, Entry, FaultCount, Ladder, ModelTotals,
+        Next, Reaction, Rung, Sample, Shard, Skipped, Standing, ToolTotals, TraceEntry,
     };
     pub use spendgate_core::{Basis, Failure, FailureKind, Metric, RecordKind, Source, Usage};
 }
@@ -52,8 +54,9 @@ pub mod report {
 pub mod internal {
     pub use crate::model::{UpstreamName, is_injected_break, respond};
     pub use crate::project::{
-        DEFAULT_PROFILES, FileWatch, Project, Subject, check_name, read_text, write_atomically,
+        DEFAULT_PROFILES, FileWatch, LoadedScenario, Project, RunOptions, check_name, read_text,
+        write_atomically,
     };
     pub use crate::tool::{McpAnswer, McpServer};
-    pub use crate::workflow::{ChaosJob, Executor, Storing, Trial, chaos, gate, refresh, stress};
+    pub use crate::workflow::{ChaosJob, Executor, Storing, chaos, gate, refresh, stress};
 }

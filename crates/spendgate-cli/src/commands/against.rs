@@ -3,12 +3,13 @@
 use std::path::Path;
 use std::process::Command;
 
-use spendgate::internal::{Project, Subject};
+use spendgate::internal::{LoadedScenario, Project};
 use spendgate::{Check, Error, Finding, RunReport, Severity};
 use tempfile::TempDir;
 
 use super::scenarios;
 use crate::options::ScenarioFlags;
+use spendgate_core::judge;
 
 /// A copy of a commit's settings, scenarios and baselines.
 pub(super) struct Commit {
@@ -65,61 +66,59 @@ impl Commit {
         &self,
         current: &Project,
         flags: &ScenarioFlags,
-    ) -> Result<(Vec<Subject>, Vec<RunReport>), Error> {
+    ) -> Result<(Vec<LoadedScenario>, Vec<RunReport>), Error> {
         let (then, now) = (self.project.scenario_names()?, current.scenario_names()?);
         let mut names = flags.chosen(current)?;
         if flags.names.is_empty() {
             names.extend(then.iter().filter(|name| !now.contains(name)).cloned());
         }
-        let (mut subjects, mut removed) = (Vec::new(), Vec::new());
+        let (mut chosen, mut removed) = (Vec::new(), Vec::new());
         for name in &names {
             let rules = then
                 .contains(name)
                 .then(|| self.project.scenario(name).map_err(|error| error.within(&self.reference)));
             let rules = rules.transpose()?;
-            let subject =
-                (rules.is_none() || now.contains(name)).then(|| current.subject(name)).transpose()?;
+            let loaded = (rules.is_none() || now.contains(name)).then(|| current.load(name)).transpose()?;
             // Without its command, a scenario would be skipped as one of `cargo test`.
             let had_command = rules.as_ref().is_some_and(|rules| rules.command.is_some());
-            match subject.filter(|subject| subject.scenario.command.is_some() || !had_command) {
-                Some(mut subject) => {
+            match loaded.filter(|loaded| loaded.scenario.command.is_some() || !had_command) {
+                Some(mut loaded) => {
                     let baseline =
                         self.project.baseline(name).map_err(|error| error.within(&self.reference))?;
                     if baseline.is_none() {
-                        subject.notes.push(format!(
+                        loaded.notes.push(format!(
                             "{} has no baseline of this scenario, so it is held to its own.",
                             self.reference
                         ));
-                    } else if baseline != subject.baseline {
-                        subject.notes.push(format!(
+                    } else if baseline != loaded.baseline {
+                        loaded.notes.push(format!(
                             "The baseline has been changed, and the one in {} still applies.",
                             self.reference
                         ));
                     }
                     if self.project.settings.prices != current.settings.prices {
-                        subject.notes.push(format!(
+                        loaded.notes.push(format!(
                             "[prices] has been changed, and the prices in {} still apply. Merge new ones first.",
                             self.reference
                         ));
                     }
-                    subject.baseline = baseline.or(subject.baseline);
-                    subject.scenario =
-                        rules.into_iter().fold(subject.scenario, |own, rules| own.with_rules_of(rules));
-                    subject.project.prices = self.project.prices.clone();
-                    subjects.push(subject);
+                    loaded.baseline = baseline.or(loaded.baseline);
+                    loaded.scenario =
+                        rules.into_iter().fold(loaded.scenario, |own, rules| own.with_rules_of(rules));
+                    loaded.project.prices = self.project.prices.clone();
+                    chosen.push(loaded);
                 }
                 None => {
                     let message =
                         format!("{} runs this scenario, and the working tree does not", self.reference);
                     let fix = "Restore it, or have a maintainer accept its removal.";
-                    removed.push(RunReport::unjudged(
+                    removed.push(judge::not_run(
                         name,
                         Finding::new(Check::ScenarioRemoved, Severity::Inconclusive, message, fix),
-                        None,
                     ));
                 }
             }
         }
-        if names.is_empty() { Err(scenarios::none_found(current)) } else { Ok((subjects, removed)) }
+        if names.is_empty() { Err(scenarios::none_found(current)) } else { Ok((chosen, removed)) }
     }
 }

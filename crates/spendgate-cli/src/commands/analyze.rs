@@ -3,10 +3,11 @@ use std::path::{Path, PathBuf};
 use clap::Args;
 use jiff::Timestamp;
 use spendgate::internal::Project;
-use spendgate::{Check, Error, Report, RunReport, Severity, Verdict};
-use spendgate_core::files::{Baseline, Scenario};
-use spendgate_core::judge::{Judge, Purpose};
-use spendgate_core::price::PriceBook;
+use spendgate::{Error, RunReport, Verdict};
+use spendgate_core::budget::{Baseline, Purpose, Scenario};
+use spendgate_core::cost::PriceBook;
+use spendgate_core::judge;
+use spendgate_core::judge::Judge;
 use spendgate_core::{Run, Source};
 use spendgate_import::{Detail, Imported};
 
@@ -46,7 +47,7 @@ impl Analyze {
         let detail = if rules.scenario.is_some() { Detail::Arguments } else { Detail::Figures };
         let runs = spendgate_import::read(&self.paths, detail, |run| rules.judge(run))
             .map_err(|error| Error::new(error.to_string()))?;
-        scenarios::publish(&Report::new(runs, Vec::new()), &self.reports)
+        scenarios::publish(&judge::conclude(runs, Vec::new()), &self.reports)
     }
 }
 
@@ -63,7 +64,11 @@ impl Rules {
     fn judge(&self, imported: Imported) -> RunReport {
         let Imported { name, ledger, notes, scrubber, .. } = imported;
         let unlimited = Scenario::default();
-        let purpose = if self.baseline.is_some() { Purpose::Gate } else { Purpose::Meter };
+        let purpose = match (&self.scenario, &self.baseline) {
+            (_, Some(_)) => Purpose::Gate,
+            (Some(_), None) => Purpose::Meter,
+            (None, None) => Purpose::Describe,
+        };
         let judge = Judge::new(
             &name,
             self.scenario.as_ref().unwrap_or(&unlimited),
@@ -73,10 +78,6 @@ impl Rules {
         );
         let mut report = judge.judge_one(&Run { ledger, scrubber, source: Source::Import, ..Run::default() });
         report.notes.extend(notes);
-        if self.scenario.is_none() && report.findings.iter().all(|finding| finding.check != Check::NoCalls) {
-            report.findings.iter_mut().for_each(|finding| finding.severity = Severity::Warn);
-            report.verdict = Verdict::Pass;
-        }
         report
     }
 }

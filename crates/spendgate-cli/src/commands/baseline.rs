@@ -1,7 +1,7 @@
 use clap::{Args, Subcommand};
 use spendgate::internal::{Project, Storing, refresh};
 use spendgate::{Error, Verdict};
-use spendgate_core::text::printable;
+use spendgate_core::util::text::printable;
 
 use super::scenarios;
 use crate::options::{self, ScenarioFlags};
@@ -50,14 +50,14 @@ impl Baseline {
 
 impl Refresh {
     async fn run(self, project: &Project) -> Result<Verdict, Error> {
-        let (flags, trial) = (&self.flags, self.flags.trial());
-        let subjects = scenarios::load(project, flags, |name| project.subject_to_refresh(name, flags.live))?;
+        let (flags, options) = (&self.flags, self.flags.run_options());
+        let chosen = scenarios::load(project, flags, |name| project.load_to_refresh(name, flags.live))?;
         let storing =
             Storing { dry_run: self.dry_run, note: self.note.map(|note| Project::scrubber().scrub(&note)) };
         let work =
-            async |runner: &_, subject: &_| refresh(runner, subject, (&trial, self.runs), &storing).await;
+            async |runner: &_, loaded: &_| refresh(runner, loaded, (&options, self.runs), &storing).await;
         let verdict =
-            scenarios::publish(&scenarios::run_each(project, flags, subjects, work).await?, &flags.reports)?;
+            scenarios::publish(&scenarios::run_each(project, flags, chosen, work).await?, &flags.reports)?;
         let orphans = project.orphans()?;
         if !orphans.is_empty() {
             output::to_stdout(format!(

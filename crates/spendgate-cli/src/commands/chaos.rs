@@ -5,6 +5,7 @@ use spendgate::{Error, Verdict};
 
 use super::scenarios;
 use crate::options::{self, ScenarioFlags};
+use spendgate_core::judge;
 
 /// Run scenarios under faults, and hand back the smallest case of each failure
 #[derive(Args, Debug)]
@@ -53,15 +54,13 @@ impl Chaos {
         let profiles = self.profiles.iter().map(|name| project.profile(name)).collect::<Result<_, _>>()?;
         let Self { seed, runs, sweep, shard, flags, .. } = self;
         let job = ChaosJob { profiles, seed, runs, sweep, shard, stores_reproducers: true };
-        let (subjects, trial) =
-            (scenarios::load(&project, &flags, |name| project.subject(name))?, flags.trial());
-        let has_work = subjects.iter().any(|subject| subject.scenario.command.is_some());
-        let work = async |runner: &_, subject: &_| chaos(runner, subject, &trial, &job).await;
-        let mut report = scenarios::run_each(&project, &flags, subjects, work).await?;
-        report.shard = shard;
-        // With more shards than runs, some have nothing to do, and the merged report decides.
-        if shard.is_some() && has_work && report.runs.is_empty() && !flags.live {
-            report.verdict = Verdict::Pass;
+        let (chosen, options) =
+            (scenarios::load(&project, &flags, |name| project.load(name))?, flags.run_options());
+        let has_work = chosen.iter().any(|loaded| loaded.scenario.command.is_some());
+        let work = async |runner: &_, loaded: &_| chaos(runner, loaded, &options, &job).await;
+        let mut report = scenarios::run_each(&project, &flags, chosen, work).await?;
+        if let Some(shard) = shard {
+            report = judge::as_shard(report, shard, has_work && !flags.live);
         }
         scenarios::publish(&report, &flags.reports)
     }

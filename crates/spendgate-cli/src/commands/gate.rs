@@ -1,10 +1,11 @@
 use clap::Args;
 use spendgate::internal::gate;
-use spendgate::{Error, Report, Verdict};
+use spendgate::{Error, Verdict};
 
 use super::against::Commit;
 use super::scenarios;
 use crate::options::{self, ScenarioFlags};
+use spendgate_core::judge;
 
 /// Run scenarios and judge them against their baselines
 #[derive(Args, Debug)]
@@ -27,17 +28,20 @@ pub(crate) struct Gate {
 impl Gate {
     pub(super) async fn run(self) -> Result<Verdict, Error> {
         let project = options::current_project()?;
-        let (subjects, removed) = match &self.against {
+        let (chosen, removed) = match &self.against {
             Some(reference) => Commit::read(&project, reference)?.hold(&project, &self.flags)?,
-            None => (scenarios::load(&project, &self.flags, |name| project.subject(name))?, Vec::new()),
+            None => (scenarios::load(&project, &self.flags, |name| project.load(name))?, Vec::new()),
         };
-        let trial = self.flags.trial();
-        let report = scenarios::run_each(&project, &self.flags, subjects, async |runner, subject| {
-            let mut runs = gate(runner, subject, &trial, self.runs).await?;
-            runs.iter_mut().for_each(|run| run.notes.extend(subject.notes.clone()));
+        let options = self.flags.run_options();
+        let report = scenarios::run_each(&project, &self.flags, chosen, async |runner, loaded| {
+            let mut runs = gate(runner, loaded, &options, self.runs).await?;
+            runs.iter_mut().for_each(|run| run.notes.extend(loaded.notes.clone()));
             Ok(runs)
         });
         let report = report.await?;
-        scenarios::publish(&Report::new([report.runs, removed].concat(), report.skipped), &self.flags.reports)
+        scenarios::publish(
+            &judge::conclude([report.runs, removed].concat(), report.skipped),
+            &self.flags.reports,
+        )
     }
 }

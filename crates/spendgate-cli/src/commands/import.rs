@@ -4,9 +4,10 @@ use clap::Args;
 use jiff::Timestamp;
 use spendgate::internal::{Project, write_atomically};
 use spendgate::{Error, Verdict};
-use spendgate_core::files::Scenario;
-use spendgate_core::judge::{Judge, Purpose};
-use spendgate_core::text::{self, printable};
+use spendgate_core::budget::{Purpose, Scenario};
+use spendgate_core::judge::Judge;
+use spendgate_core::util::text;
+use spendgate_core::util::text::printable;
 use spendgate_core::{Ending, Run, Source};
 use spendgate_import::{Detail, Format, Imported};
 

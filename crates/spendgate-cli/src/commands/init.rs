@@ -1,7 +1,7 @@
 use clap::{Args, ValueEnum};
 use spendgate::internal::{Project, check_name, write_atomically};
 use spendgate::{Error, Verdict};
-use spendgate_core::text::printable;
+use spendgate_core::util::text::printable;
 
 use super::workflows;
 use crate::{options, output};

@@ -3,7 +3,7 @@ use std::num::NonZeroUsize;
 use clap::Args;
 use clap::builder::NonEmptyStringValueParser;
 use spendgate::{Error, Verdict};
-use spendgate_core::files::Command;
+use spendgate_core::budget::Command;
 
 use crate::mcp;
 

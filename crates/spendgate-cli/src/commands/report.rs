@@ -6,6 +6,7 @@ use spendgate::{Error, Report, Verdict};
 
 use super::scenarios;
 use crate::options::ReportFiles;
+use spendgate_core::judge;
 
 const MOST_BYTES: u64 = 1 << 30;
 
@@ -30,7 +31,7 @@ impl Merge {
             Report::parse(&text).map_err(|error| Error::in_file(path, &error))
         };
         scenarios::publish(
-            &Report::merge(self.parts.iter().map(read).collect::<Result<_, _>>()?),
+            &judge::merge(self.parts.iter().map(read).collect::<Result<_, _>>()?),
             &self.reports,
         )
     }

@@ -1,10 +1,10 @@
 use clap::Args;
 use jiff::Timestamp;
-use spendgate::{Breaker, Error, Report, Verdict};
-use spendgate_core::breaker::Caps;
-use spendgate_core::fault::Schedule;
-use spendgate_core::files::{Command, Scenario};
-use spendgate_core::judge::{Judge, Purpose};
+use spendgate::{Breaker, Error, Verdict};
+use spendgate_core::budget::{Caps, Command, Purpose, Scenario};
+use spendgate_core::chaos::Schedule;
+use spendgate_core::judge;
+use spendgate_core::judge::Judge;
 
 use crate::options::{self, CapFlags, ReportFiles};
 use crate::runner::{Launch, Runner, Streams};
@@ -59,7 +59,7 @@ impl Run {
 
         let name = command.program.rsplit('/').next().unwrap_or_default();
         let judge = Judge::new(name, &scenario, None, (&project.prices, Timestamp::now()), Purpose::Meter);
-        let report = Report::new(vec![judge.judge_one(&run)], Vec::new());
+        let report = judge::conclude(vec![judge.judge_one(&run)], Vec::new());
         output::to_stderr(format!("\n{report}"));
         self.reports.write(&report).map(|()| report.verdict)
     }

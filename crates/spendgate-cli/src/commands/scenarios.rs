@@ -1,10 +1,11 @@
 //! What the commands that run scenarios have in common.
 
 use futures_util::{StreamExt, TryStreamExt, stream};
-use spendgate::internal::{Project, Subject};
+use spendgate::internal::{LoadedScenario, Project};
 use spendgate::report::Skipped;
 use spendgate::{Check, Error, Finding, Report, RunReport, Severity, Verdict};
 use spendgate_core::Ending;
+use spendgate_core::judge;
 
 use crate::options::{ReportFiles, ScenarioFlags};
 use crate::runner::{self, Launch, Runner, Streams};
@@ -14,29 +15,29 @@ use crate::{interrupt, output};
 pub(super) async fn run_each(
     project: &Project,
     flags: &ScenarioFlags,
-    subjects: Vec<Subject>,
-    work: impl AsyncFn(&Runner, &Subject) -> Result<Vec<RunReport>, Error>,
+    chosen: Vec<LoadedScenario>,
+    work: impl AsyncFn(&Runner, &LoadedScenario) -> Result<Vec<RunReport>, Error>,
 ) -> Result<Report, Error> {
     let (mut runnable, mut skipped) = (Vec::new(), Vec::new());
-    for subject in subjects {
-        let in_rust = subject
+    for loaded in chosen {
+        let in_rust = loaded
             .scenario
             .command
             .is_none()
             .then(|| "it has no `command`, and is run by `cargo test`".to_owned());
-        match in_rust.or_else(|| runner::missing_key(&subject).filter(|_| flags.live)) {
-            Some(reason) => skipped.push(Skipped::new(&subject.name, reason)),
-            None => runnable.push(subject),
+        match in_rust.or_else(|| runner::missing_key(&loaded).filter(|_| flags.live)) {
+            Some(reason) => skipped.push(Skipped::new(&loaded.name, reason)),
+            None => runnable.push(loaded),
         }
     }
     let runner = Runner::new(project, flags.jobs)?;
     interrupt::listen();
     if let Some(failed) = set_up(project, !runnable.is_empty()).await? {
-        return Ok(Report::new(vec![failed], skipped));
+        return Ok(judge::conclude(vec![failed], skipped));
     }
-    let subjects = stream::iter(runnable.iter().take_while(|_| !interrupt::happened()));
+    let chosen = stream::iter(runnable.iter().take_while(|_| !interrupt::happened()));
     let mut runs: Vec<RunReport> =
-        subjects.map(|subject| work(&runner, subject)).buffered(runner.most_jobs()).try_concat().await?;
+        chosen.map(|loaded| work(&runner, loaded)).buffered(runner.most_jobs()).try_concat().await?;
     // The runs that were never made must not leave a report that passes.
     if interrupt::happened() && runs.iter().all(|run| run.verdict == Verdict::Pass) {
         let finding = Finding::new(
@@ -45,9 +46,9 @@ pub(super) async fn run_each(
             "the command was interrupted",
             "Run it again.",
         );
-        runs.push(RunReport::unjudged("the remaining runs", finding, None));
+        runs.push(judge::not_run("the remaining runs", finding));
     }
-    Ok(Report::new(runs, skipped))
+    Ok(judge::conclude(runs, skipped))
 }
 
 /// The report of a set-up that failed.
@@ -63,7 +64,7 @@ async fn set_up(project: &Project, is_needed: bool) -> Result<Option<RunReport>,
         };
     let finding =
         Finding::new(Check::CommandFailed, Severity::Error, why, "Correct `setup` in spendgate.toml.");
-    Ok(Some(RunReport::unjudged("setup", finding, None)))
+    Ok(Some(judge::not_run("setup", finding)))
 }
 
 pub(super) fn none_found(project: &Project) -> Error {
@@ -77,8 +78,8 @@ pub(super) fn none_found(project: &Project) -> Error {
 pub(super) fn load(
     project: &Project,
     flags: &ScenarioFlags,
-    load: impl Fn(&str) -> Result<Subject, Error>,
-) -> Result<Vec<Subject>, Error> {
+    load: impl Fn(&str) -> Result<LoadedScenario, Error>,
+) -> Result<Vec<LoadedScenario>, Error> {
     let names = flags.chosen(project)?;
     if names.is_empty() { Err(none_found(project)) } else { names.iter().map(|name| load(name)).collect() }
 }

@@ -6,7 +6,7 @@ use jiff::Timestamp;
 use spendgate::internal::Project;
 use spendgate::report::Entry;
 use spendgate::{Breaker, Error, Session, Verdict};
-use spendgate_core::price::PriceBook;
+use spendgate_core::cost::PriceBook;
 use spendgate_core::{Pricing, Record};
 use spendgate_report::Counters;
 
@@ -62,7 +62,7 @@ impl Counts {
     }
 
     fn count(&self, record: &Record) {
-        let cost = Pricing { book: &self.prices, at: Timestamp::now() }.cost(record);
+        let cost = Pricing { book: &self.prices, date: Timestamp::now() }.cost(record);
         self.counters.add(&Entry::of(record, &[], cost));
     }
 }

@@ -1,7 +1,7 @@
 use clap::Args;
 use spendgate::internal::stress;
 use spendgate::{Error, Verdict};
-use spendgate_core::files::{StressSettings, Tokens};
+use spendgate_core::budget::{StressSettings, Tokens};
 
 use super::scenarios;
 use crate::options::{self, ScenarioFlags};
@@ -31,9 +31,9 @@ impl Stress {
     pub(super) async fn run(self) -> Result<Verdict, Error> {
         let project = options::current_project()?;
         let Self { sizes, window, runs, flags } = self;
-        let (settings, trial) = (StressSettings { sizes, window }, flags.trial());
-        let subjects = scenarios::load(&project, &flags, |name| project.subject(name))?;
-        let work = async |runner: &_, subject: &_| stress(runner, subject, (&trial, runs), &settings).await;
-        scenarios::publish(&scenarios::run_each(&project, &flags, subjects, work).await?, &flags.reports)
+        let (settings, options) = (StressSettings { sizes, window }, flags.run_options());
+        let chosen = scenarios::load(&project, &flags, |name| project.load(name))?;
+        let work = async |runner: &_, loaded: &_| stress(runner, loaded, (&options, runs), &settings).await;
+        scenarios::publish(&scenarios::run_each(&project, &flags, chosen, work).await?, &flags.reports)
     }
 }

@@ -4,7 +4,7 @@ use std::path::Path;
 
 use spendgate::Error;
 use spendgate::internal::{Project, write_atomically};
-use spendgate_core::text::printable;
+use spendgate_core::util::text::printable;
 
 use crate::output;
 

@@ -9,8 +9,8 @@ use futures_util::stream::FuturesUnordered;
 use futures_util::{FutureExt, StreamExt};
 use spendgate::Session;
 use spendgate::internal::{McpAnswer, McpServer};
-use spendgate_core::mcp::MishapKind;
-use spendgate_core::text;
+use spendgate_core::ledger::mcp::ProblemKind;
+use spendgate_core::util::text;
 use spendgate_wire::mcp::{Answer, Id, Message, Request};
 use tokio::sync::oneshot;
 use tokio::time::Instant;
@@ -44,7 +44,7 @@ pub(super) async fn run(mut link: Link, session: Option<Session>, commands: Arc<
     hello.credentials.iter().for_each(|(name, value)| server.keep_secret(name, value));
     let bridge = Bridge { server, relay: link.sender.clone(), owed: Mutex::default() };
     if *lock(&commands).entry(bridge.server.name.clone()).or_insert(hello.command.clone()) != hello.command {
-        bridge.report(MishapKind::SharedName, "is the name of two different commands".into());
+        bridge.report(ProblemKind::SharedName, "is the name of two different commands".into());
     }
     if !bridge.server.is_replayed() {
         bridge.relay.signal(Signal::StartServer);
@@ -143,7 +143,7 @@ impl Bridge {
                 if let Some(owed) = lock(&self.owed).remove(id).filter(|owed| !owed.request.is_probe()) {
                     let what =
                         format!("had not answered {} when the client cancelled it", owed.request.label());
-                    self.report(MishapKind::Hung, what);
+                    self.report(ProblemKind::Hung, what);
                 }
             }
             _ => {}
@@ -161,7 +161,7 @@ impl Bridge {
             }
             Message::Stray if !line.trim_ascii().is_empty() => {
                 let what = format!("printed a line that is not JSON-RPC: {}", String::from_utf8_lossy(&line));
-                self.report(MishapKind::StrayLine, what);
+                self.report(ProblemKind::StrayLine, what);
             }
             _ => {}
         }
@@ -170,12 +170,12 @@ impl Bridge {
 
     fn note_end(&self, signal: Signal, was_asked_to: bool) {
         match (signal, self.first_owed()) {
-            (Signal::ServerAbsent(what), _) => self.server.report(MishapKind::Absent, what),
+            (Signal::ServerAbsent(what), _) => self.server.report(ProblemKind::Absent, what),
             (Signal::ServerEnded { how, .. }, Some(owed)) => {
-                self.report(MishapKind::Died, format!("{how} before it answered {owed}"));
+                self.report(ProblemKind::Died, format!("{how} before it answered {owed}"));
             }
             (Signal::ServerEnded { how, failed }, None) if failed || !was_asked_to => {
-                self.report(MishapKind::Died, how)
+                self.report(ProblemKind::Died, how)
             }
             _ => {}
         }
@@ -188,13 +188,13 @@ impl Bridge {
 
     fn report_owed(&self) {
         if let Some(owed) = self.first_owed() {
-            self.report(MishapKind::Hung, format!("never answered {owed}"));
+            self.report(ProblemKind::Hung, format!("never answered {owed}"));
         }
         lock(&self.owed).clear();
     }
 
     /// Outside a run there is no report, so stderr has it.
-    fn report(&self, kind: MishapKind, what: String) {
+    fn report(&self, kind: ProblemKind, what: String) {
         if self.server.session.is_none() {
             let what = text::excerpt(&spendgate::internal::Project::scrubber().scrub(&what), 300);
             output::to_stderr(text::printable(&format!("spendgate: MCP server {} {what}", self.server.name)));

@@ -5,10 +5,10 @@
 //! found, or else in the relay itself.
 
 mod bridge;
-mod door;
 mod link;
+mod listener;
 mod name;
 mod relay;
 
-pub(crate) use door::Door;
+pub(crate) use listener::RelayListener;
 pub(crate) use relay::relay;

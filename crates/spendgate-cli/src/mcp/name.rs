@@ -2,7 +2,7 @@
 
 use std::path::Path;
 
-use spendgate_core::files::Command;
+use spendgate_core::budget::Command;
 
 /// They start a server, and say nothing of which.
 const LAUNCHERS: [&str; 17] = [

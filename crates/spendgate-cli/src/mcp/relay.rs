@@ -10,8 +10,8 @@ use std::time::Duration;
 use rustix::process::Signal as ProcessSignal;
 use spendgate::Error;
 use spendgate_core::Digest;
-use spendgate_core::files::Command;
-use spendgate_core::secret::names_a_credential;
+use spendgate_core::budget::Command;
+use spendgate_core::util::names_a_credential;
 use spendgate_wire::MAX_BODY_BYTES;
 use tokio::process::Child;
 use tokio::sync::mpsc::UnboundedSender;
@@ -19,7 +19,7 @@ use tokio::task::JoinHandle;
 use tokio::time::timeout;
 
 use super::link::{Frame, Hello, Link, Sender, Signal, read_lines, write_lines};
-use super::{bridge, door, name};
+use super::{bridge, listener, name};
 use crate::runner::{RUN_FOLDER, Tree};
 use crate::{interrupt, output};
 
@@ -35,7 +35,7 @@ pub(crate) async fn relay(
     max_result_bytes: Option<usize>,
 ) -> Result<i32, Error> {
     interrupt::listen();
-    let (mut link, run_folder) = match door::join().await? {
+    let (mut link, run_folder) = match listener::join().await? {
         Some((link, folder)) => (link, Some(folder)),
         None => {
             let (near, far) = tokio::io::duplex(1 << 16);

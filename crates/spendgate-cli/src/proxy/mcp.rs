@@ -6,7 +6,7 @@ use http::{Method, Request, Response, StatusCode, header};
 use http_body_util::{BodyExt, Full, Limited, StreamBody};
 use spendgate::Body;
 use spendgate::internal::{McpAnswer, McpServer, respond};
-use spendgate_core::mcp::MishapKind;
+use spendgate_core::ledger::mcp::ProblemKind;
 use spendgate_wire::mcp::{self, Answer, Events, Frame, Message};
 use spendgate_wire::{MAX_BODY_BYTES, Rendered};
 use tokio::sync::{mpsc, oneshot};
@@ -51,7 +51,7 @@ async fn send(server: &McpServer, request: Request<Bytes>) -> Result<Response<Bo
     *response.version_mut() = http::Version::HTTP_11;
     if response.status().is_redirection() {
         server.report(
-            MishapKind::Bypassed,
+            ProblemKind::Bypassed,
             "answered with a redirect, which leads a client past the proxy".into(),
         );
     }
@@ -61,10 +61,10 @@ async fn send(server: &McpServer, request: Request<Bytes>) -> Result<Response<Bo
 fn unanswered(server: &McpServer, error: BoxError) -> Reply {
     let cause = client::cause(&error);
     if !error.downcast_ref::<reqwest::Error>().is_some_and(reqwest::Error::is_connect) {
-        server.report(MishapKind::Died, format!("broke the connection: {cause}"));
+        server.report(ProblemKind::Died, format!("broke the connection: {cause}"));
         return Err(error);
     }
-    server.report(MishapKind::Absent, format!("could not be reached: {cause}"));
+    server.report(ProblemKind::Absent, format!("could not be reached: {cause}"));
     let message = format!("cannot reach the MCP server {}: {cause}", server.name);
     Ok(respond(Rendered::own_error(502, "upstream_unreachable", &message)))
 }
@@ -232,7 +232,7 @@ impl Exchange {
 impl Drop for Exchange {
     fn drop(&mut self) {
         if self.server_owes && !self.asked.is_probe() {
-            self.server.report(MishapKind::Hung, format!("never answered {}", self.asked.label()));
+            self.server.report(ProblemKind::Hung, format!("never answered {}", self.asked.label()));
         }
     }
 }

@@ -5,7 +5,7 @@ use std::env;
 
 use http::Uri;
 use spendgate::Error;
-use spendgate_core::files::Settings;
+use spendgate_core::budget::Settings;
 
 /// Each with the variables that clients read, and the provider's own address.
 const BUILT_IN: [(&str, &[&str], &str); 4] = [
@@ -241,7 +241,7 @@ fn base(origin: &str, url: &str) -> Result<Uri, Error> {
 fn address(origin: &str, url: &str, example: &str) -> Result<Uri, Error> {
     let is_web = |uri: &Uri| matches!(uri.scheme_str(), Some("http" | "https")) && uri.host().is_some();
     url.trim().parse().ok().filter(is_web).ok_or_else(|| {
-        let shown = spendgate_core::secret::Scrubber::default().scrub(url);
+        let shown = spendgate_core::util::Scrubber::default().scrub(url);
         Error::new(format!("{origin}: `{shown}` is not an address; write it like {example}"))
     })
 }

@@ -9,8 +9,8 @@ use std::time::Duration;
 
 use rustix::process::{Pid, Signal};
 use spendgate::Error;
-use spendgate_core::files::Command;
-use spendgate_core::text;
+use spendgate_core::budget::Command;
+use spendgate_core::util::text;
 use tempfile::TempDir;
 
 use super::tree::Tree;
@@ -129,7 +129,7 @@ impl Launch {
     }
 
     /// The end of what the last process wrote to stderr, or else to stdout.
-    pub(crate) fn last_words(&self) -> Vec<String> {
+    pub(crate) fn last_stderr(&self) -> Vec<String> {
         const BYTES: u64 = 64 << 10;
         const LINES: usize = 10;
         let tail = |name| {

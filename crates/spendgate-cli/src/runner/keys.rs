@@ -2,8 +2,8 @@
 
 use std::env;
 
-use spendgate::internal::Subject;
-use spendgate_core::files::Scenario;
+use spendgate::internal::LoadedScenario;
+use spendgate_core::budget::Scenario;
 
 const DUMMY: &str = "sk-spendgate-dummy-key-for-replay";
 
@@ -49,11 +49,11 @@ pub(super) fn dummies(scenario: &Scenario, others: impl Iterator<Item = String>)
 }
 
 /// Why a scenario cannot run live, if that is for want of a key.
-pub(crate) fn missing_key(subject: &Subject) -> Option<String> {
-    if let Some(keys) = &subject.scenario.keys {
+pub(crate) fn missing_key(loaded: &LoadedScenario) -> Option<String> {
+    if let Some(keys) = &loaded.scenario.keys {
         return keys.iter().find(|name| !is_set(name)).map(|name| format!("{name} is not set"));
     }
-    let has_own_upstream = subject
+    let has_own_upstream = loaded
         .project
         .settings
         .upstreams
@@ -61,7 +61,7 @@ pub(crate) fn missing_key(subject: &Subject) -> Option<String> {
         .any(|name| KEYS.iter().all(|(known, _)| !name.eq_ignore_ascii_case(known)));
     let used = KEYS
         .iter()
-        .filter(|(dialect, _)| !has_own_upstream && subject.dialects().any(|used| used.starts_with(dialect)));
+        .filter(|(dialect, _)| !has_own_upstream && loaded.dialects().any(|used| used.starts_with(dialect)));
     let lacking = used.map(|(_, names)| names).find(|names| !names.iter().any(|name| is_set(name)))?;
     Some(format!("{} is not set (if it needs no key, write `keys = []` in the scenario)", lacking[0]))
 }

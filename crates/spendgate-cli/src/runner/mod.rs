@@ -13,16 +13,16 @@ use std::time::Duration;
 use attach::Attachment;
 pub(crate) use child::{Launch, RUN_FOLDER, Streams};
 pub(crate) use keys::missing_key;
-use spendgate::internal::{Executor, FileWatch, Project, Subject, Trial};
+use spendgate::internal::{Executor, FileWatch, LoadedScenario, Project, RunOptions};
 use spendgate::{Error, Session};
-use spendgate_core::files::Command;
+use spendgate_core::budget::Command;
 use spendgate_core::{Ending, Run};
 use tokio::sync::Semaphore;
 use tokio::time::Instant;
 pub(crate) use tree::{Tree, ancestors};
 
 use crate::interrupt;
-use crate::mcp::Door;
+use crate::mcp::RelayListener;
 use crate::progress::Progress;
 use crate::proxy::{Proxy, Upstreams};
 
@@ -41,7 +41,7 @@ impl Runner {
         let usual = || 2 * std::thread::available_parallelism().map_or(1, usize::from);
         let jobs = jobs.map_or_else(usual, usize::from).min(MOST_JOBS);
         let upstreams = Arc::new(Upstreams::resolve(&project.settings)?);
-        std::thread::spawn(spendgate_core::price::PriceBook::preload);
+        std::thread::spawn(spendgate_core::cost::PriceBook::preload);
         Ok(Self { upstreams, jobs, slots: Semaphore::new(jobs), progress: Progress::new() })
     }
 
@@ -62,7 +62,7 @@ impl Runner {
         let proxy = Proxy::start(0, own.map_or(self.upstreams.clone(), Arc::new), session.clone())?;
         let agent = &attachment.command(&proxy.url(), launch.run_folder())?;
         launch.point_at(self.upstreams.variables(&proxy.url()));
-        let door = Door::open(launch.run_folder(), session).await?;
+        let listener = RelayListener::open(launch.run_folder(), session).await?;
         let started = Instant::now();
         let mut life = 1;
         let ending = loop {
@@ -75,7 +75,7 @@ impl Runner {
                 () = interrupt::wait() => Some(Ending::Interrupted),
                 () = session.killed(life) => None,
                 failure = child.failure() => break failure.map_or(Ending::Completed, |how| Ending::Failed(format!("the command {how}"))),
-                () = session.outstayed() => Some(Ending::Stopped),
+                () = session.must_be_stopped() => Some(Ending::Stopped),
                 limit = expiry(started, limit) => Some(Ending::TimedOut(limit)),
             };
             child.end(ending.is_some()).await;
@@ -86,9 +86,9 @@ impl Runner {
         };
         let took = started.elapsed();
         drop(proxy);
-        door.close().await;
-        let last_words = if ending == Ending::Completed { Vec::new() } else { launch.last_words() };
-        Ok(Run { took, last_words, ..session.finish(ending).await })
+        listener.close().await;
+        let last_stderr = if ending == Ending::Completed { Vec::new() } else { launch.last_stderr() };
+        Ok(Run { took, last_stderr, ..session.finish(ending).await })
     }
 }
 
@@ -119,24 +119,24 @@ pub(crate) async fn run_aside(
 }
 
 impl Executor for Runner {
-    async fn execute(&self, subject: &Subject, trial: Trial) -> Result<Run, Error> {
-        let (scenario, root) = (&subject.scenario, &subject.project.root);
+    async fn execute(&self, loaded: &LoadedScenario, options: RunOptions) -> Result<Run, Error> {
+        let (scenario, root) = (&loaded.scenario, &loaded.project.root);
         let command = scenario
             .command
             .as_ref()
-            .ok_or_else(|| Error::new(format!("{} has no `command`", subject.name)))?;
+            .ok_or_else(|| Error::new(format!("{} has no `command`", loaded.name)))?;
         let _slots = self.slots.acquire_many(if scenario.parallel() { 1 } else { self.jobs as u32 }).await;
         let mut launch = Launch::new(root, Streams::Kept)?;
         if let Some(source) = &scenario.workspace {
             launch.folder = workspace::copy(&root.join(source), launch.run_folder())?;
         }
-        if !trial.live {
+        if !options.live {
             let own_key = Attachment::of(command, &launch.folder)?.key_variable();
             launch.variables.extend(keys::dummies(scenario, self.upstreams.key_variables().chain(own_key)));
         }
-        let session = subject.session(&trial, &launch.folder.to_string_lossy())?;
-        let limit = Some(trial.timeout(subject));
-        let files = FileWatch::start(subject, &launch.folder)?;
+        let session = loaded.session(&options, &launch.folder.to_string_lossy())?;
+        let limit = Some(options.timeout(&loaded.scenario));
+        let files = FileWatch::start(loaded, &launch.folder)?;
         let mut run = self.drive(&session, &mut launch, command, limit).await?;
         run.files = files.finish();
         // Replayed tools leave the world as it was, so a look at it would say nothing of this run.
@@ -145,15 +145,15 @@ impl Executor for Runner {
             run.ending = run_aside(&mut launch, verify, "`verify`", limit).await;
             run.verified = true;
             if !run.completed() {
-                run.last_words = launch.last_words();
+                run.last_stderr = launch.last_stderr();
             }
         }
         self.progress.advance();
         Ok(run)
     }
 
-    fn jobs(&self, subject: &Subject) -> usize {
-        if subject.scenario.parallel() { self.jobs } else { 1 }
+    fn jobs(&self, loaded: &LoadedScenario) -> usize {
+        if loaded.scenario.parallel() { self.jobs } else { 1 }
     }
 
     fn announce(&self, runs: usize) {

@@ -2,9 +2,12 @@
 
 use std::sync::Arc;
 
-use super::{Judge, Measured, accepted_sizes, typical};
-use crate::files::{Baseline, Figures, Recording, Samples};
-use crate::{Metric, Run, Source};
+use super::Judge;
+use super::measured::{Measured, typical};
+use super::severity::accepted_sizes;
+use crate::budget::{Baseline, Figures, Mode, Run, Samples};
+use crate::cost::Metric;
+use crate::replay::Recording;
 
 /// A baseline, and the recording that goes with it if the runs made a new one.
 #[derive(Debug)]
@@ -19,17 +22,20 @@ impl Judge<'_> {
     /// `None` unless a run completed. Of several live runs, the one with the median spend is recorded.
     pub fn snapshot(&self, runs: &[Run]) -> Option<Snapshot> {
         let completed = runs.iter().filter(|run| run.completed());
-        let is_live = runs.first()?.source == Source::Live;
+        let mode = Mode::of(runs.first()?, self.purpose);
+        let is_live = mode.is_live();
         let kept: Vec<(Run, usize)> =
             completed.map(|run| if is_live { self.as_recorded(run) } else { (run.clone(), 0) }).collect();
-        let measured: Vec<Measured<'_>> =
-            kept.iter().map(|(run, _)| Measured::of(run, self.scenario, None, self.pricing)).collect();
+        let measured: Vec<Measured<'_>> = kept
+            .iter()
+            .map(|(run, _)| Measured::of(run, self.purpose, self.scenario, None, self.pricing))
+            .collect();
         let chosen = typical(&measured.iter().collect::<Vec<_>>())?;
         let recording = chosen.run.recording.as_ref().filter(|_| is_live);
         let recording =
             recording.map(|recording| recording.to_text(&chosen.run.scrubber, &chosen.run.folder));
         let samples = Metric::OF_ONE_RUN.into_iter().filter_map(|metric| {
-            let figures = measured.iter().map(|one| one.bill.unaided(&one.cold));
+            let figures = measured.iter().map(|one| one.bill.without_warm_start(&one.cold));
             let values: Option<Vec<f64>> = figures.map(|it| it.metrics.get(metric)).collect();
             Some((metric.to_string(), values?))
         });
@@ -39,10 +45,10 @@ impl Judge<'_> {
         let baseline = Baseline {
             format: Baseline::FORMAT,
             note: None,
-            priced_at: self.pricing.at,
-            recording: match chosen.run.source {
-                Source::Replay => old.and_then(|old| old.recording.clone()),
-                _ => recording.as_deref().map(Recording::hash),
+            priced_at: self.pricing.date,
+            recording: match mode.is_replay() {
+                true => old.and_then(|old| old.recording.clone()),
+                false => recording.as_deref().map(Recording::hash),
             },
             provider_caches: chosen.provider_caches,
             tool_sequence: chosen.tool_sequence(),
@@ -78,23 +84,11 @@ impl Judge<'_> {
 
     /// The run without the provider's bad moments, and how many of those there were.
     fn as_recorded(&self, run: &Run) -> (Run, usize) {
-        let recording = Recording::of(&run.ledger, self.pricing.at);
+        let recording = Recording::of(&run.ledger, self.pricing.date);
         let left_out = run.ledger.records.len() - recording.exchanges().len();
         (
             Run { ledger: recording.ledger().clone(), recording: Some(Arc::new(recording)), ..run.clone() },
             left_out,
         )
     }
-}
-
-/// The change from one sequence of tools to another, with a little around it. Empty if there is none.
-pub(super) fn sequence_diff(old: &[String], new: &[String]) -> Vec<String> {
-    let changes = similar::capture_diff_slices(similar::Algorithm::Myers, old, new);
-    let mut lines = Vec::new();
-    for group in similar::group_diff_ops(changes, 2) {
-        lines.extend((!lines.is_empty()).then(|| "  …".to_owned()));
-        let changes = group.iter().flat_map(|change| change.iter_changes(old, new));
-        lines.extend(changes.map(|change| format!("{} {}", change.tag(), change.value())));
-    }
-    lines
 }

@@ -2,8 +2,7 @@
 
 use serde::{Deserialize, Serialize};
 
-use crate::fault::FaultKind;
-use crate::{Basis, BlockKind, Failure, Record, RecordKind, Source, Usage, Usd};
+use crate::ledger::{Basis, BlockKind, Failure, FaultKind, Record, RecordKind, Source, Usage, Usd};
 
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
 #[serde(default)]
@@ -66,7 +65,7 @@ impl Entry {
             attempt: record.attempt,
             retry: record.retry,
             agent: record.agent.clone(),
-            model: record.request.model.clone(),
+            model: record.request.target().to_owned(),
             upstream: record.upstream.clone(),
             source: record.source,
             fault: record.fault,

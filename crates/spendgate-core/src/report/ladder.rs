@@ -2,8 +2,10 @@
 
 use serde::{Deserialize, Serialize};
 
-use super::RunReport;
-use crate::{Check, FailureKind, Metric, Metrics, Source, Verdict, text};
+use crate::analysis::Carrier;
+use crate::budget::{Check, Verdict};
+use crate::cost::{Metric, Metrics};
+use crate::util::text;
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 #[non_exhaustive]
@@ -20,17 +22,6 @@ pub struct Ladder {
     pub growth_per_doubling: Option<f64>,
     /// The first size at which too few live runs completed.
     pub quality_drops_at: Option<u64>,
-}
-
-/// Who puts the added history in the requests.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
-#[serde(rename_all = "kebab-case")]
-#[non_exhaustive]
-pub enum Carrier {
-    /// It gets the history in replies, and sends back as much as it likes.
-    Agent,
-    /// spendgate adds it on the way to the model.
-    Proxy,
 }
 
 /// The runs at one size.
@@ -54,27 +45,6 @@ pub struct Rung {
 }
 
 impl Rung {
-    pub(crate) fn of(runs: &[RunReport]) -> Option<Self> {
-        let completed = runs.iter().filter(|run| run.completed == Some(true)).count();
-        let mut counted: Vec<_> =
-            runs.iter().filter(|run| run.completed == Some(true) || completed == 0).collect();
-        counted.sort_by_key(|run| run.metrics.total_tokens);
-        let typical = counted.get(counted.len() / 2)?;
-        let worst = runs.iter().filter_map(|run| run.findings.first()).max_by_key(|finding| finding.severity);
-        let failures = typical.ledger.iter().filter_map(|entry| entry.failure.as_ref());
-        Some(Self {
-            history_tokens: typical.history_tokens.unwrap_or_default(),
-            verdict: runs.iter().map(|run| run.verdict).max()?,
-            check: worst.map(|finding| finding.check).filter(|&check| check != Check::Unpriced),
-            runs: runs.len(),
-            completed,
-            completion_rate: (typical.source == Source::Live).then(|| completed as f64 / runs.len() as f64),
-            metrics: typical.metrics.clone(),
-            overflows: failures.filter(|failure| failure.kind == FailureKind::ContextOverflow).count(),
-            growth_per_doubling: None,
-        })
-    }
-
     /// The text under each of [`Ladder::HEADINGS`].
     #[doc(hidden)]
     pub fn cells(&self) -> [String; 9] {

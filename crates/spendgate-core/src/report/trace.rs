@@ -2,8 +2,8 @@
 
 use serde::{Deserialize, Serialize};
 
-use crate::Digest;
-use crate::trace::{Step, Trace};
+use crate::analysis::{Step, Trace};
+use crate::util::Digest;
 
 #[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(default)]
@@ -30,7 +30,7 @@ impl TraceEntry {
             result_hash: step.outcome.map(|outcome| short(Digest::of([outcome.text]))),
             result_bytes: step.outcome.map(|outcome| outcome.bytes),
             is_error: step.outcome.is_some_and(|outcome| outcome.failed()),
-            asked: step.was_asked().then_some(step.at),
+            asked: step.was_asked().then_some(step.record),
             ran: step.ran,
         }
     }

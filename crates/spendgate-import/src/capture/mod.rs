@@ -11,9 +11,11 @@ use base64::prelude::{BASE64_STANDARD, Engine};
 use http::header::CONTENT_ENCODING;
 use http::{HeaderMap, HeaderName, HeaderValue, Method, Uri};
 use jiff::Timestamp;
-use spendgate_core::books::{Arrival, Books};
-use spendgate_core::secret::Scrubber;
-use spendgate_core::{Basis, Bill, Failure, FailureKind, Ledger, RecordKind, Reply, Request, Source, Usage};
+use spendgate_core::replay::{Arrival, LedgerBuilder};
+use spendgate_core::util::Scrubber;
+use spendgate_core::{
+    Basis, Bill, Callee, Failure, FailureKind, Ledger, RecordKind, Reply, Request, Source, Usage,
+};
 use spendgate_wire::{End, Json, ModelCall, Reader, Route};
 
 use crate::find::{self, File};
@@ -68,7 +70,8 @@ pub(crate) fn read(file: &File, detail: Detail) -> Result<Imported, Error> {
     };
     drop(documents);
 
-    let mut meter = Meter { books: Books::new(None, Vec::new()), gaps: Vec::new(), start: None, detail };
+    let mut meter =
+        Meter { builder: LedgerBuilder::new(None, Vec::new()), gaps: Vec::new(), start: None, detail };
     let mut scrubber = Scrubber::default();
     let mut exchanges = Vec::new();
     for entry in entries {
@@ -86,7 +89,7 @@ pub(crate) fn read(file: &File, detail: Detail) -> Result<Imported, Error> {
 }
 
 struct Meter {
-    books: Books,
+    builder: LedgerBuilder,
     gaps: Vec<String>,
     start: Option<Timestamp>,
     detail: Detail,
@@ -113,41 +116,43 @@ impl Meter {
         // A browser's capture is mostly requests that have nothing to do with a model.
         for exchange in unknown.into_iter().filter(|exchange| exchange.method == Method::POST) {
             if model_hosts.contains(&exchange.uri.host()) || exchange.looks_like_a_prompt() {
-                let request =
-                    Request { model: format!("POST {}", exchange.uri.path()), ..Request::default() };
+                let request = Request {
+                    callee: Callee::Endpoint(format!("POST {}", exchange.uri.path())),
+                    ..Request::default()
+                };
                 let at = self.open(exchange, RecordKind::Unmetered, request);
-                self.books.deliver(at, Reply::default(), None, self.ended(at, exchange));
+                self.builder.deliver(at, Reply::default(), None, self.ended(at, exchange));
             }
         }
-        Ledger { gaps: self.gaps, ..self.books.ledger().clone() }
+        Ledger { gaps: self.gaps, ..self.builder.ledger().clone() }
     }
 
     fn open(&mut self, exchange: &Exchange, kind: RecordKind, request: Request) -> usize {
         self.start = self.start.or(exchange.at);
         let since_start = exchange.at.zip(self.start).map(|(at, start)| at.duration_since(start));
-        let at = self.books.open(Arrival {
+        let at = self.builder.open(Arrival {
             kind,
             request,
             sender: spendgate_wire::sender(&exchange.request.headers),
             upstream: exchange.uri.host().unwrap_or_default().to_owned(),
             started: since_start.and_then(|since| since.try_into().ok()).unwrap_or_default(),
         });
-        let record = self.books.record_mut(at);
-        (record.at, record.source) = (exchange.at, Source::Import);
+        let record = self.builder.record_mut(at);
+        (record.made_at, record.source) = (exchange.at, Source::Import);
         at
     }
 
     fn ended(&self, at: usize, exchange: &Exchange) -> Duration {
-        self.books.record(at).started.saturating_add(exchange.took)
+        self.builder.record(at).started.saturating_add(exchange.took)
     }
 
     fn model_call(&mut self, exchange: &Exchange, call: &ModelCall, request: Request) {
         let at = self.open(exchange, RecordKind::Llm, request);
-        let (request, ended) = (self.books.record(at).request.clone(), self.ended(at, exchange));
+        let (request, ended) = (self.builder.record(at).request.clone(), self.ended(at, exchange));
         let is_shown = |status: &u16| !exchange.response.body.is_empty() || !(200..300).contains(status);
         let Some(status) = exchange.status.filter(is_shown) else {
             self.gaps.push(format!("the reply of entry {} was not captured", exchange.number));
-            let input = Usage::new(self.books.estimator().input(&request), 0);
+            let input = Usage::new(self.builder.estimator().input(&request), 0);
             let bill = if call.is_readable() {
                 Bill::new(Basis::Estimated, call.charge(input))
             } else {
@@ -155,15 +160,15 @@ impl Meter {
             };
             let failure =
                 exchange.status.is_none().then(|| Failure::new(FailureKind::Cut, "no response came"));
-            self.books.deliver(at, Reply::default(), failure, ended);
-            return self.books.bill(at, bill, None);
+            self.builder.deliver(at, Reply::default(), failure, ended);
+            return self.builder.bill(at, bill, None);
         };
         let mut reader = Reader::new(call, status, &exchange.response.headers);
         reader.push(&exchange.response.body);
         let observed = reader.finish(End::Complete);
-        let bill = observed.bill(&request, self.books.estimator());
-        self.books.deliver(at, observed.reply(), observed.failure.clone(), ended);
-        self.books.bill(at, bill, (self.detail == Detail::Replies).then(|| observed.answer()));
+        let bill = observed.bill(&request, self.builder.estimator());
+        self.builder.deliver(at, observed.reply(), observed.failure.clone(), ended);
+        self.builder.bill(at, bill, (self.detail == Detail::Replies).then(|| observed.answer()));
     }
 }
 

@@ -3,7 +3,7 @@
 use std::collections::{BTreeMap, HashMap, HashSet};
 use std::path::{Path, PathBuf};
 
-use spendgate_core::text;
+use spendgate_core::util::text;
 
 use super::{Transcript, ledger};
 use crate::Imported;

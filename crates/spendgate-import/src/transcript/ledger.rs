@@ -4,9 +4,9 @@ use std::collections::{HashMap, HashSet};
 use std::sync::Arc;
 
 use jiff::Timestamp;
+use spendgate_core::util::text;
 use spendgate_core::{
     Agent, Basis, Bill, BlockKind, Charge, Ledger, MAIN_AGENT, Record, RecordKind, Reply, Request, Source,
-    text,
 };
 
 use super::Transcript;
@@ -149,7 +149,7 @@ impl Builder {
             tool_results,
             started,
             ended: started,
-            at: call.at.or(time),
+            made_at: call.at.or(time),
             source: Source::Import,
             reply: Reply { blocks, stop: call.stop, ..Reply::default() },
             failure,
@@ -173,7 +173,7 @@ impl Builder {
             Agent { id: UNATTRIBUTED.into(), parent: Some(MAIN_AGENT.into()), name: None }
         };
         let last = self.ledger.records.last();
-        let (at, started) = last.map(|record| (record.at, record.ended)).unwrap_or_default();
+        let (made_at, started) = last.map(|record| (record.made_at, record.ended)).unwrap_or_default();
         let record = Record {
             kind: RecordKind::Unattributed,
             call: number,
@@ -182,7 +182,7 @@ impl Builder {
             request: self.request(&charge.model),
             started,
             ended: started,
-            at,
+            made_at,
             source: Source::Import,
             bill: Bill::new(Basis::Estimated, charge),
             ..Record::default()

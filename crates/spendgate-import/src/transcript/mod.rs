@@ -17,7 +17,8 @@ use jiff::Timestamp;
 use rayon::prelude::*;
 use serde::Deserialize;
 use serde::de::IgnoredAny;
-use spendgate_core::{Charge, Unread, text};
+use spendgate_core::util::text;
+use spendgate_core::{Charge, Unread};
 
 use crate::find::{self, File};
 use crate::input::Lines;

@@ -3,7 +3,7 @@ use std::io::Write;
 use base64::prelude::{BASE64_STANDARD, Engine};
 use jiff::Timestamp;
 use serde_json::{Value, json};
-use spendgate_core::files::Recording;
+use spendgate_core::replay::Recording;
 use spendgate_core::{Basis, RecordKind};
 use spendgate_import::{Detail, Format, Imported};
 
@@ -89,7 +89,7 @@ fn a_cassettes_call_is_dated_by_its_response() {
                       "headers": { "Date": ["Thu, 01 May 2025 10:00:00 GMT"] } },
     });
     let run = Folder::new().write("c.json", json!({ "interactions": [interaction] }).to_string()).run("");
-    assert_eq!(run.ledger.records[0].at, "2025-05-01T10:00:00Z".parse().ok());
+    assert_eq!(run.ledger.records[0].made_at, "2025-05-01T10:00:00Z".parse().ok());
 }
 
 #[test]
@@ -104,8 +104,7 @@ fn a_har_file_is_read_in_order_of_time_and_without_the_browsing() {
     ]);
     assert_eq!((run.format, totals(&run), metrics(&run).retries), (Some(Format::Har), (2, 100), 1));
     assert_eq!(run.ledger.records[1].started.as_secs(), 4);
-    let unmetered: Vec<_> =
-        run.ledger.of_kind(RecordKind::Unmetered).map(|it| it.request.model.as_str()).collect();
+    let unmetered: Vec<_> = run.ledger.of_kind(RecordKind::Unmetered).map(|it| it.request.target()).collect();
     assert_eq!((unmetered, run.ledger.gaps.len()), (vec!["POST /v1/novel"], 0));
 }
 

@@ -1,5 +1,5 @@
 use serde_json::{Value, json};
-use spendgate_core::files::Script;
+use spendgate_core::replay::Script;
 use spendgate_core::{Basis, FailureKind, RecordKind};
 use spendgate_import::Detail;
 

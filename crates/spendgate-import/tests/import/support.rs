@@ -3,7 +3,7 @@
 use std::path::PathBuf;
 
 use serde_json::{Value, json};
-use spendgate_core::price::PriceBook;
+use spendgate_core::cost::PriceBook;
 use spendgate_core::{Metrics, Pricing};
 use spendgate_import::{Detail, Error, Imported};
 
@@ -63,7 +63,7 @@ pub(crate) fn metrics(run: &Imported) -> Metrics {
 }
 
 pub(crate) fn metrics_of(run: &Imported, is_agent: impl Fn(&str) -> bool) -> Metrics {
-    let pricing = Pricing { book: &PriceBook::default(), at: "2026-12-01T00:00:00Z".parse().unwrap() };
+    let pricing = Pricing { book: &PriceBook::default(), date: "2026-12-01T00:00:00Z".parse().unwrap() };
     Metrics::of(run.ledger.records.iter().filter(|record| is_agent(&record.agent)), pricing)
 }
 

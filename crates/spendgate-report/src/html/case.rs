@@ -4,7 +4,8 @@ use std::cmp::Reverse;
 
 use askama::Template;
 use spendgate_core::report::{Comparison, RunReport, ToolTotals};
-use spendgate_core::{Metric, Metrics, text};
+use spendgate_core::util::text;
+use spendgate_core::{Metric, Metrics};
 
 use super::context::ContextChart;
 use super::ladder::Curve;

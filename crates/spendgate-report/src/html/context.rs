@@ -2,7 +2,7 @@
 
 use askama::Template;
 use spendgate_core::report::{ContextParts, Entry};
-use spendgate_core::text::thousands;
+use spendgate_core::util::text::thousands;
 
 use super::{line, percent};
 

@@ -2,7 +2,7 @@
 
 use askama::Template;
 use spendgate_core::report::{Ladder, Rung};
-use spendgate_core::text::thousands;
+use spendgate_core::util::text::thousands;
 
 use super::{line, percent};
 

@@ -8,8 +8,9 @@ mod timeline;
 
 use askama::Template;
 use case::Case;
+use spendgate_core::Metric;
 use spendgate_core::report::{Report, RunReport};
-use spendgate_core::{Metric, text};
+use spendgate_core::util::text;
 use sweep::Sweep;
 
 use crate::reading;

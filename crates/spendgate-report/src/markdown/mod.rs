@@ -5,7 +5,8 @@ mod syntax;
 use std::cmp::Reverse;
 
 use spendgate_core::report::{Comparison, Grid, Ladder, Report, RunReport, Standing};
-use spendgate_core::{Finding, Metric, Verdict, text};
+use spendgate_core::util::text;
+use spendgate_core::{Finding, Metric, Verdict};
 use syntax::{fenced, folded, plain, short, table};
 
 use crate::reading;

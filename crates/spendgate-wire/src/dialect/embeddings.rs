@@ -31,7 +31,7 @@ impl Dialect for OpenAiEmbeddings {
             model: openai::asked_model(path, body).to_owned(),
             prompt: prompt.blocks,
             // The recorded vectors are no answer to a request for another length.
-            effort: settings([("dimensions", body["dimensions"].or(&body["output_dimension"]))]),
+            billing_options: settings([("dimensions", body["dimensions"].or(&body["output_dimension"]))]),
             ..Request::default()
         }
     }
@@ -92,7 +92,7 @@ impl Dialect for GeminiEmbeddings {
         Request {
             model: gemini::model_and_method(path).unwrap_or_default().0.to_owned(),
             prompt: prompt.blocks,
-            effort: settings([("dimensions", gemini::field(options, "outputDimensionality"))]),
+            billing_options: settings([("dimensions", gemini::field(options, "outputDimensionality"))]),
             ..Request::default()
         }
     }

@@ -1,7 +1,7 @@
 //! The answer to `tools/call`.
 
 use serde_json::{Value, json};
-use spendgate_core::fault::Output;
+use spendgate_core::chaos::Output;
 
 use super::{Answer, INTERNAL_ERROR};
 

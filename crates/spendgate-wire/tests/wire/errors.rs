@@ -3,8 +3,8 @@
 use std::time::Duration;
 
 use serde_json::{Value, json};
-use spendgate_core::FailureKind::{self, *};
-use spendgate_core::{Bill, Usage};
+use spendgate_core::FailureKind::*;
+use spendgate_core::{Bill, FailureKind, Usage};
 use spendgate_wire::{End, Json, Rendered};
 
 use crate::support::*;

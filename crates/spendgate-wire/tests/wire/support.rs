@@ -2,7 +2,7 @@
 
 use http::{HeaderMap, HeaderName, Method};
 use serde_json::{Value, json};
-use spendgate_core::estimate::Estimator;
+use spendgate_core::cost::Estimator;
 use spendgate_core::{Bill, Block, BlockKind, Failure, FailureKind, Reply, Request, Usage};
 use spendgate_wire::{End, ModelCall, Reader, Rendered, Route};
 

@@ -8,7 +8,7 @@ use std::path::PathBuf;
 use base64::Engine;
 use http::HeaderMap;
 use serde::Deserialize;
-use spendgate_core::price::PriceBook;
+use spendgate_core::cost::PriceBook;
 use spendgate_core::{Basis, Bill, Usage};
 use spendgate_wire::{End, Reader};
 

@@ -1,115 +1,75 @@
-//! The way of one request through the stages.
+//! What passes between the stages: a call on its way down, and its answer on the way back.
 
 use bytes::Bytes;
 use http::{Request, Response};
-use spendgate_core::Usage;
-use spendgate_core::books::Arrival;
-use spendgate_wire::{AGENT_HEADER, ModelCall, PARENT_AGENT_HEADER, Rendered, Route};
-use tower::BoxError;
+use spendgate_wire::{Json, ModelCall, Observed, Rendered};
+use tower::{BoxError, Service};
 
-use super::live::{self, Send};
+use super::client::Client;
 use super::respond::respond;
-use super::stand_in::{self, Served};
-use super::{chaos, other, stress, watch};
+use crate::Body;
 use crate::session::Attempt;
-use crate::{Body, Session};
 
-pub(super) type Outcome = Result<Response<Body>, BoxError>;
+/// A stage is a Tower service, and knows only that there is a next one.
+pub(super) trait Stage:
+    Service<Box<Call>, Response = Answer, Error = BoxError, Future: Send> + Copy + Send + 'static
+{
+}
 
-/// The name of the upstream that a proxy chose for a request, where it has one.
-#[derive(Clone, Debug)]
-pub struct UpstreamName(pub String);
+impl<S> Stage for S where
+    S: Service<Box<Call>, Response = Answer, Error = BoxError, Future: Send> + Copy + Send + 'static
+{
+}
 
-/// A model request on its way.
+/// A model request on its way to its source. It travels in a box, or each stage would make room for a copy.
+pub(super) struct Call {
+    pub(super) exchange: Box<Exchange>,
+    pub(super) request: Request<Bytes>,
+    pub(super) client: Client,
+    /// A stage means to change or delay the reply, so it must be read and billed whole before it comes back.
+    pub(super) holds_reply: bool,
+}
+
+/// What lasts until the reply has ended.
 pub(super) struct Exchange {
     pub(super) attempt: Attempt,
     pub(super) call: ModelCall,
 }
 
-/// The rarer ways are boxed, or every request in flight would have to make room for their state.
-pub(super) async fn handle(session: Session, mut request: Request<Bytes>, send: Send) -> Outcome {
-    let sender = spendgate_wire::sender(request.headers());
-    request.headers_mut().remove(AGENT_HEADER);
-    request.headers_mut().remove(PARENT_AGENT_HEADER);
-    note_credentials(&session, &request);
-    let named = request.extensions().get::<UpstreamName>().map(|name| name.0.clone());
-    let upstream = named.unwrap_or_else(|| live::host(&request));
-    let arrival = Arrival { sender, upstream, ..Arrival::default() };
-    match Route::of(request.method(), request.uri(), request.headers(), request.body()) {
-        Route::Model(call, asked) => {
-            let attempt = session.open(Arrival { request: asked, ..arrival });
-            let count = request.headers().get("x-stainless-retry-count");
-            attempt.edit(|record| record.sdk_retry = count.is_some_and(|count| count != "0"));
-            Exchange { attempt, call }.run(request, send).await
-        }
-        Route::Count(call, asked) => Box::pin(other::count(&session, &call, &asked, request, send)).await,
-        Route::Unknown => Box::pin(other::unmetered(&session, arrival, request, send)).await,
-    }
+/// A response on its way to the agent.
+pub(super) struct Answer {
+    pub(super) exchange: Box<Exchange>,
+    pub(super) response: Response<Body>,
+    /// The whole reply, if it was played back or held. `None` also where the source failed by itself.
+    pub(super) document: Option<Json>,
+    /// The response has a usage chunk that the client did not ask for.
+    pub(super) hides_usage: bool,
+    /// spendgate turned the request away, and the attempt is settled.
+    pub(super) is_refusal: bool,
 }
 
-fn note_credentials(session: &Session, request: &Request<Bytes>) {
-    let headers =
-        request.headers().iter().filter_map(|(name, value)| Some((name.as_str(), value.to_str().ok()?)));
-    let query = request
-        .uri()
-        .query()
-        .into_iter()
-        .flat_map(|query| query.split('&'))
-        .filter_map(|pair| pair.split_once('='));
-    let mut state = session.state();
-    headers.chain(query).for_each(|(name, value)| state.scrubber.add_if_credential(name, value));
-}
-
-impl Exchange {
-    async fn run(mut self, mut request: Request<Bytes>, send: Send) -> Outcome {
-        let load = self.attempt.session.plan().load.clone();
-        if let Some(load) = &load {
-            stress::add_history(&self, load, &mut request);
-        }
-        if let Err(why) = self.attempt.admit(self.call.charge(Usage::default())) {
-            return Box::pin(self.refuse(&why, true)).await;
-        }
-        if let Some(load) = &load {
-            return stress::run(self, load, request, send).await;
-        }
-        if self.attempt.session.plan().chaos.is_some() {
-            return Box::pin(chaos::run(self, request, send)).await;
-        }
-        self.pass(request, send).await
-    }
-
-    /// Gets the reply from its source, and hands it on as it is.
-    pub(super) async fn pass(mut self, request: Request<Bytes>, send: Send) -> Outcome {
-        if self.attempt.is_live() {
-            let (response, hides_usage) = live::forward(&mut self, request, send).await?;
-            return Ok(watch::watched(self, response, hides_usage));
-        }
-        let served = stand_in::serve(&mut self).await;
-        Box::pin(self.hand_over(served)).await
-    }
-
-    pub(super) async fn hand_over(self, served: Served) -> Outcome {
-        match served {
-            Served::Document(document) => {
-                let rendered = self.call.render(&document);
-                Ok(self.answer(rendered))
-            }
-            Served::AsStored(rendered) => Ok(self.answer(rendered)),
-            Served::Miss(why) => self.refuse(&why, false).await,
-        }
+impl Answer {
+    pub(super) fn new(exchange: Box<Exchange>, response: Response<Body>) -> Self {
+        Self { exchange, response, document: None, hides_usage: false, is_refusal: false }
     }
 
     /// Answers in the provider's place. What is not billed by now is free.
-    pub(super) fn answer(mut self, rendered: Rendered) -> Response<Body> {
-        self.attempt.bill_unseen();
-        watch::watched(self, respond(rendered), false)
+    pub(super) fn made(mut exchange: Box<Exchange>, rendered: Rendered) -> Self {
+        exchange.attempt.bill_unseen();
+        Self::new(exchange, respond(rendered))
     }
 
-    async fn refuse(mut self, why: &str, for_good: bool) -> Outcome {
-        self.attempt.refuse(why, for_good);
-        drop(self);
-        // An agent that loops on refusals must leave room for whoever is to stop it.
-        tokio::task::yield_now().await;
-        Ok(respond(Rendered::refusal(why)))
+    /// `for_good` says that the agent must now stop.
+    pub(super) fn refusal(mut exchange: Box<Exchange>, why: &str, for_good: bool) -> Self {
+        exchange.attempt.refuse(why, for_good);
+        Self { is_refusal: true, ..Self::new(exchange, respond(Rendered::refusal(why))) }
+    }
+}
+
+/// Settles the provider's side from what it sent.
+pub(super) fn bill(attempt: &mut Attempt, observed: &Observed) {
+    if !attempt.is_billed() {
+        let bill = attempt.read(|record, estimator| observed.bill(&record.request, estimator));
+        attempt.bill(bill, || observed.is_readable().then(|| observed.answer()));
     }
 }

@@ -1,30 +1,52 @@
-//! The stress stage: adds a rung's history, and holds requests to its window.
+//! The stress stages: one adds a rung's history, and the other holds requests to its window.
 
 use std::sync::Arc;
 
 use bytes::Bytes;
 use http::Request;
 use http::header::{CONTENT_ENCODING, CONTENT_LENGTH};
-use spendgate_core::fault::FaultKind;
-use spendgate_core::stress::Load;
+use spendgate_core::analysis::Load;
+use spendgate_core::ledger::FaultKind;
 use spendgate_core::{Block, BlockKind, FailureKind, Fit};
 
-use super::chaos::Held;
-use super::exchange::{Exchange, Outcome};
-use super::live::Send;
+use tower::{BoxError, ServiceExt, service_fn};
+
+use super::exchange::{Answer, Call, Exchange, Stage};
 use crate::session::{Plan, State};
 
+pub(super) fn history(next: impl Stage) -> impl Stage {
+    service_fn(move |mut call: Box<Call>| {
+        let Call { exchange, request, .. } = &mut *call;
+        if let Some(load) = &exchange.attempt.session.plan().load {
+            add_history(exchange, load, request);
+        }
+        next.oneshot(call)
+    })
+}
+
+/// Also puts history in front of a reply, for an agent that carries it from there.
+pub(super) fn window(next: impl Stage) -> impl Stage {
+    service_fn(move |call: Box<Call>| async move {
+        match call.exchange.attempt.session.plan().load.clone() {
+            Some(load) => Box::pin(under_load(call, load, next)).await,
+            None => next.oneshot(call).await,
+        }
+    })
+}
+
 /// Puts the history in a request, and in its record, where the agent does not carry it.
-pub(super) fn add_history(exchange: &Exchange, load: &Load, request: &mut Request<Bytes>) {
+fn add_history(exchange: &Exchange, load: &Load, request: &mut Request<Bytes>) {
     let Exchange { attempt, call } = exchange;
-    let Some(turns) = load.exchange_for(attempt.session.state().books.ledger(), attempt.at) else { return };
+    let Some(turns) = load.exchange_for(attempt.session.state().builder.ledger(), attempt.index) else {
+        return;
+    };
     let Some(body) = call.with_earlier_turns(request.headers(), request.body(), &turns) else { return };
     request.headers_mut().remove(CONTENT_ENCODING);
     request.headers_mut().insert(CONTENT_LENGTH, body.len().into());
     *request.body_mut() = body.into();
 
     let mut state = attempt.session.state();
-    let record = state.books.record(attempt.at);
+    let record = state.builder.record(attempt.index);
     let mut asked = (*record.request).clone();
     let start = asked.prompt.iter().take_while(|block| block.kind().is_setup()).count();
     let blocks = [BlockKind::User, BlockKind::Assistant].into_iter().zip(turns);
@@ -34,12 +56,12 @@ pub(super) fn add_history(exchange: &Exchange, load: &Load, request: &mut Reques
     // It was placed without the history, and so looked shorter than the attempt that overflowed.
     let overflowed = |other: &&spendgate_core::Record| other.failed_with(FailureKind::ContextOverflow);
     let is_resend = state
-        .books
+        .builder
         .ledger()
         .model_requests()
         .filter(overflowed)
         .any(|it| it.request.digest() == asked.digest());
-    let record = state.books.record_mut(attempt.at);
+    let record = state.builder.record_mut(attempt.index);
     record.retry |= is_resend;
     record.request = Arc::new(asked);
     if let Fit::Same(exchange) = record.fit {
@@ -47,37 +69,37 @@ pub(super) fn add_history(exchange: &Exchange, load: &Load, request: &mut Reques
     }
 }
 
-pub(super) async fn run(mut exchange: Exchange, load: &Load, request: Request<Bytes>, send: Send) -> Outcome {
-    let (session, at) = (exchange.attempt.session.clone(), exchange.attempt.at);
-    let overflow = exchange.attempt.read(|record, _| load.overflow(&record.request));
-    if let Some(error) = overflow.and_then(|(size, window)| exchange.call.render_overflow(size, window)) {
-        exchange.attempt.fire_without_rule(FaultKind::ContextOverflow);
-        return Ok(exchange.answer(error));
+async fn under_load(mut call: Box<Call>, load: Arc<Load>, next: impl Stage) -> Result<Answer, BoxError> {
+    let Exchange { attempt, call: asked } = &*call.exchange;
+    let (session, index) = (attempt.session.clone(), attempt.index);
+    let overflow = attempt.read(|record, _| load.overflow(&record.request));
+    if let Some(error) = overflow.and_then(|(size, window)| asked.render_overflow(size, window)) {
+        attempt.fire_without_rule(FaultKind::ContextOverflow);
+        return Ok(Answer::made(call.exchange, error));
     }
-    steer(&mut session.state(), session.plan(), load, at);
-    let piece = load.piece_for(session.state().books.ledger(), at);
-    let Some(piece) = piece else { return exchange.pass(request, send).await };
-
-    let held = Held::get(&mut exchange, request, send).await?;
-    let call = &exchange.call;
-    let padded = held.document().and_then(|document| {
-        let reply = load.padded(call.read_reply(document), piece)?;
-        call.rewritten(document, |whole| *whole = reply)
+    steer(&mut session.state(), session.plan(), &load, index);
+    let piece = load.piece_for(session.state().builder.ledger(), index);
+    call.holds_reply |= piece.is_some();
+    let answer = next.oneshot(call).await?;
+    let asked = &answer.exchange.call;
+    let padded = answer.document.as_ref().zip(piece).and_then(|(document, piece)| {
+        let reply = load.padded(asked.read_reply(document), piece)?;
+        asked.rewritten(document, |whole| *whole = reply)
     });
-    match padded.map(|document| call.render(&document)) {
-        Some(rendered) => Ok(exchange.answer(rendered)),
-        None => held.release(exchange).await,
-    }
+    Ok(match padded.map(|document| asked.render(&document)) {
+        Some(rendered) => Answer::made(answer.exchange, rendered),
+        None => answer,
+    })
 }
 
 /// Keeps a replay on course: a request for a summary takes no recorded reply, and the turn after it gets the next.
-fn steer(state: &mut State, plan: &Plan, load: &Load, at: usize) {
+fn steer(state: &mut State, plan: &Plan, load: &Load, index: usize) {
     let Some(recording) = plan.replies.recording() else { return };
-    let record = state.books.record_mut(at);
+    let record = state.builder.record_mut(index);
     if load.is_aside(&record.request) {
         record.fit = Fit::Nowhere { nearest: None, ambiguous: false };
-    } else if let Some(next) = load.resume_at(record, recording, &state.stand_in.served_exchanges) {
+    } else if let Some(next) = load.resume_at(record, recording, &state.playback.served_exchanges) {
         record.fit = Fit::Drifted(next);
-        state.books.reassign(at, &recording.exchanges()[next].agent);
+        state.builder.reassign(index, &recording.exchanges()[next].agent);
     }
 }

@@ -7,10 +7,10 @@ use bytes::Bytes;
 use http::Response;
 use http::header::{CONTENT_ENCODING, CONTENT_LENGTH};
 use http_body::{Body as _, Frame, SizeHint};
-use spendgate_wire::{End, Observed, Progress, Reader, UsageFilter};
+use spendgate_wire::{End, Progress, Reader, UsageFilter};
 use tower::BoxError;
 
-use super::exchange::Exchange;
+use super::exchange::{Exchange, bill};
 use crate::Body;
 use crate::session::Attempt;
 
@@ -55,14 +55,6 @@ pub(super) fn watched(exchange: Exchange, mut response: Response<Body>, hides_us
         watched.read(&[]);
         Body::new(watched)
     })
-}
-
-/// Settles the provider's side from what it sent.
-pub(super) fn bill(attempt: &mut Attempt, observed: &Observed) {
-    if !attempt.is_billed() {
-        let bill = attempt.read(|record, estimator| observed.bill(&record.request, estimator));
-        attempt.bill(bill, || observed.is_readable().then(|| observed.answer()));
-    }
 }
 
 impl Watched {

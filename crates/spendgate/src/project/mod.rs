@@ -1,21 +1,22 @@
 //! A project's files: its settings, scenarios, profiles, baselines and recordings.
 
 mod disk;
+mod loaded;
+mod options;
 mod pair;
 mod profiles;
-mod subject;
 mod watch;
 
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
 
 pub use disk::{read_text, write_atomically};
+pub use loaded::LoadedScenario;
+pub use options::RunOptions;
 pub use profiles::DEFAULT_PROFILES;
-use spendgate_core::files::{Baseline, FileError, Scenario, Settings};
-use spendgate_core::price::PriceBook;
-use spendgate_core::secret::Scrubber;
-use spendgate_core::text;
-pub use subject::Subject;
+use spendgate_core::budget::{Baseline, Scenario, Settings};
+use spendgate_core::cost::PriceBook;
+use spendgate_core::util::{FileError, Scrubber, text};
 pub use watch::FileWatch;
 
 use crate::{Error, SessionBuilder};

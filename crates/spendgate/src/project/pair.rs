@@ -6,7 +6,8 @@
 use std::fs::{self, File};
 use std::path::Path;
 
-use spendgate_core::files::{Baseline, Recording};
+use spendgate_core::budget::Baseline;
+use spendgate_core::replay::Recording;
 
 use super::disk::{self, MOST_RECORDING_BYTES, read_text, write_atomically};
 use super::{BUDGETS, Project};

@@ -2,8 +2,8 @@
 
 use std::path::Path;
 
-use spendgate_core::files::Profile;
-use spendgate_core::text;
+use spendgate_core::chaos::Profile;
+use spendgate_core::util::text;
 
 use super::disk::{self, MOST_WRITTEN_BYTES};
 use super::{Project, read_text, write_atomically};

@@ -8,7 +8,7 @@ use std::time::SystemTime;
 
 use spendgate_core::{Digest, FileFate};
 
-use super::{Project, Subject};
+use super::{LoadedScenario, Project};
 use crate::Error;
 
 const CHUNK_BYTES: u64 = 1 << 20;
@@ -23,13 +23,13 @@ pub struct FileWatch {
 }
 
 impl FileWatch {
-    pub fn start(subject: &Subject, folder: &Path) -> Result<Self, Error> {
-        let workflow = &subject.scenario.workflow;
+    pub fn start(loaded: &LoadedScenario, folder: &Path) -> Result<Self, Error> {
+        let workflow = &loaded.scenario.workflow;
         let before = |path: &PathBuf| {
             let contents = contents(&folder.join(path)).map_err(|error| {
                 Error::new(format!(
                     "{}: cannot read {} before the run: {error}; correct `files_unchanged`",
-                    Project::scenario_file(&subject.name),
+                    Project::scenario_file(&loaded.name),
                     path.display()
                 ))
             });

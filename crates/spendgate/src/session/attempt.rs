@@ -1,8 +1,8 @@
 //! One attempt's record, from its arrival until both of its sides are settled.
 
-use spendgate_core::books::Arrival;
-use spendgate_core::breaker::Spend;
-use spendgate_core::estimate::Estimator;
+use spendgate_core::budget::Spend;
+use spendgate_core::cost::Estimator;
+use spendgate_core::replay::Arrival;
 use spendgate_core::{
     Answer, Basis, Bill, Charge, Failure, FailureKind, Record, RecordKind, Reply, Source, Usage,
 };
@@ -13,13 +13,13 @@ use super::Session;
 pub(crate) struct Attempt {
     pub(crate) session: Session,
     /// The record's index in the ledger.
-    pub(crate) at: usize,
+    pub(crate) index: usize,
     /// What the breakers have set aside.
     pub(super) held: Option<Spend>,
     /// An empty charge to the model, once the request is on its way to a provider.
     sent: Option<Charge>,
     /// Stands in for whatever the reply's bytes would say.
-    verdict: Option<Failure>,
+    forced_failure: Option<Failure>,
     billed: bool,
     delivered: bool,
 }
@@ -29,8 +29,8 @@ impl Session {
         self.signal(|signals| signals.unsettled += 1);
         let mut state = self.state();
         let started = state.now();
-        let at = state.books.open(Arrival { started, ..arrival });
-        let record = state.books.record_mut(at);
+        let index = state.builder.open(Arrival { started, ..arrival });
+        let record = state.builder.record_mut(index);
         record.source = self.source();
         // A figure that is read while the reply is on its way must not look like zero.
         if record.kind == RecordKind::Llm {
@@ -38,10 +38,10 @@ impl Session {
         }
         Attempt {
             session: self.clone(),
-            at,
+            index,
             held: None,
             sent: None,
-            verdict: None,
+            forced_failure: None,
             billed: false,
             delivered: false,
         }
@@ -51,11 +51,11 @@ impl Session {
 impl Attempt {
     pub(crate) fn read<T>(&self, read: impl FnOnce(&Record, &Estimator) -> T) -> T {
         let state = self.session.state();
-        read(state.books.record(self.at), state.books.estimator())
+        read(state.builder.record(self.index), state.builder.estimator())
     }
 
     pub(crate) fn edit(&self, edit: impl FnOnce(&mut Record)) {
-        edit(self.session.state().books.record_mut(self.at));
+        edit(self.session.state().builder.record_mut(self.index));
     }
 
     /// From here on, giving up does not make the request free.
@@ -64,7 +64,7 @@ impl Attempt {
     }
 
     pub(crate) fn fail_as(&mut self, failure: Failure) {
-        self.verdict = Some(failure);
+        self.forced_failure = Some(failure);
     }
 
     pub(crate) fn is_billed(&self) -> bool {
@@ -75,7 +75,7 @@ impl Attempt {
     pub(crate) fn bill(&mut self, bill: Bill, answer: impl FnOnce() -> Option<Answer>) {
         if !std::mem::replace(&mut self.billed, true) {
             let answer = self.session.plan().records.then(answer).flatten();
-            self.session.state().books.bill(self.at, bill, answer);
+            self.session.state().builder.bill(self.index, bill, answer);
             self.release();
         }
     }
@@ -85,10 +85,10 @@ impl Attempt {
         // An estimate is the dearest thing that a request can need, so none is made for nothing.
         let bill = self.sent.take().filter(|_| !self.billed).map(|asked| {
             let state = self.session.state();
-            let record = state.books.record(self.at);
+            let record = state.builder.record(self.index);
             // A provider stops a stream that nobody reads, and finishes any other reply.
             let output = if record.request.stream { 0 } else { state.forecast.typical_output(record) };
-            let usage = Usage::new(state.books.estimator().input(&record.request), output);
+            let usage = Usage::new(state.builder.estimator().input(&record.request), output);
             let is_known = !record.request.prompt.is_empty();
             if is_known { Bill::new(Basis::Estimated, Charge { usage, ..asked }) } else { Bill::unknown() }
         });
@@ -99,10 +99,10 @@ impl Attempt {
     pub(crate) fn deliver(&mut self, reply: Reply, failure: Option<Failure>) {
         self.delivered = true;
         let mut state = self.session.state();
-        let (now, record) = (state.now(), state.books.record(self.at));
+        let (now, record) = (state.now(), state.builder.record(self.index));
         // An agent may hold an error's body unread while it waits, and the wait counts from the error.
         let ended = if record.is_good() { now } else { record.ended };
-        state.books.deliver(self.at, reply, self.verdict.clone().or(failure), ended);
+        state.builder.deliver(self.index, reply, self.forced_failure.clone().or(failure), ended);
     }
 
     /// Turns the request away. `for_good` says that the agent must now stop.

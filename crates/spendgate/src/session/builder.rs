@@ -4,12 +4,12 @@ use std::sync::Arc;
 
 use jiff::Timestamp;
 use spendgate_core::Record;
-use spendgate_core::fault::Schedule;
-use spendgate_core::files::{Profile, Recording, Scenario, Script};
-use spendgate_core::mask::Mask;
-use spendgate_core::price::PriceBook;
-use spendgate_core::secret::Scrubber;
-use spendgate_core::stress::Load;
+use spendgate_core::analysis::Load;
+use spendgate_core::budget::Scenario;
+use spendgate_core::chaos::{Profile, Schedule};
+use spendgate_core::cost::PriceBook;
+use spendgate_core::replay::{Mask, Recording, Script};
+use spendgate_core::util::Scrubber;
 
 use crate::{Breaker, Error, Session};
 

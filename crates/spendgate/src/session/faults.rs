@@ -2,8 +2,8 @@
 
 use std::time::Duration;
 
-use spendgate_core::fault::{Allowance, FaultKind, Strike};
-use spendgate_core::files::FaultRule;
+use spendgate_core::chaos::{Allowance, FaultRule};
+use spendgate_core::ledger::{FaultKind, Strike};
 
 use super::Attempt;
 
@@ -18,29 +18,29 @@ impl Attempt {
         let schedule = self.session.plan().chaos.as_ref()?;
         let mut guard = self.session.state();
         let state = &mut *guard;
-        let record = state.books.record(self.at);
+        let record = state.builder.record(self.index);
         let key = |rule| (record.kind, record.call, rule);
         let rule =
             schedule.rule_for(record, |rule| state.turns.get(&key(rule)).copied().unwrap_or_default())?;
         *state.turns.entry(key(rule)).or_default() += 1;
-        state.strikes.push(Strike { record: self.at, rule: Some(rule), applied: false });
+        state.strikes.push(Strike { record: self.index, rule: Some(rule), applied: false });
         Some(Struck { rule: schedule.profile.faults[rule].clone(), strike: state.strikes.len() - 1 })
     }
 
     pub(crate) fn fire(&self, struck: &Struck) {
         let mut state = self.session.state();
         state.strikes[struck.strike].applied = true;
-        state.books.record_mut(self.at).fault = Some(struck.rule.kind);
+        state.builder.record_mut(self.index).fault = Some(struck.rule.kind);
         if struck.rule.kind == FaultKind::Kill {
-            state.stand_in.restarted = true;
+            state.playback.restarted = true;
             self.session.signal(|signals| signals.kills += 1);
         }
     }
 
     pub(crate) fn fire_without_rule(&self, kind: FaultKind) {
         let mut state = self.session.state();
-        state.strikes.push(Strike { record: self.at, rule: None, applied: true });
-        state.books.record_mut(self.at).fault = Some(kind);
+        state.strikes.push(Strike { record: self.index, rule: None, applied: true });
+        state.builder.record_mut(self.index).fault = Some(kind);
     }
 
     /// Takes the request from the profile's quota. Gives what is left, and the wait if it did not fit.
@@ -49,11 +49,11 @@ impl Attempt {
         let now = guard.now();
         let state = &mut *guard;
         let Some(quota) = &mut state.quota else { return (Vec::new(), None) };
-        let tokens = state.books.estimator().input(&state.books.record(self.at).request);
+        let tokens = state.builder.estimator().input(&state.builder.record(self.index).request);
         let wait = quota.take(tokens, now).err();
         if wait.is_some() {
-            state.strikes.push(Strike { record: self.at, rule: None, applied: true });
-            state.books.record_mut(self.at).fault = Some(FaultKind::RateLimit);
+            state.strikes.push(Strike { record: self.index, rule: None, applied: true });
+            state.builder.record_mut(self.index).fault = Some(FaultKind::RateLimit);
         }
         (quota.allowances().collect(), wait)
     }

@@ -1,6 +1,6 @@
 //! The breaker stage: whether an attempt may go on.
 
-use spendgate_core::breaker::Spend;
+use spendgate_core::budget::Spend;
 use spendgate_core::{Charge, Usage};
 
 use super::Attempt;
@@ -15,10 +15,10 @@ impl Attempt {
             return Ok(());
         }
         let mut state = self.session.state();
-        let record = state.books.record(self.at);
+        let record = state.builder.record(self.index);
         let charge =
-            state.forecast.charge(record, record.parent.map(|parent| state.books.record(parent)), asked);
-        let cost = self.caps_cost().then(|| pricing.book.cost_of_calls(&charge, 1, pricing.at)).flatten();
+            state.forecast.charge(record, record.parent.map(|parent| state.builder.record(parent)), asked);
+        let cost = self.caps_cost().then(|| pricing.book.cost_of_calls(&charge, 1, pricing.date)).flatten();
         // The name asked for may be an alias, so a model gets one reply in which to give a name that has a price.
         if cost.is_none()
             && state.forecast.knows(&record.request.model)
@@ -53,11 +53,11 @@ impl Attempt {
     pub(crate) fn within_attempts(&self) -> Result<(), String> {
         let Some(most) = self.session.plan().most_attempts else { return Ok(()) };
         let state = self.session.state();
-        let record = state.books.record(self.at);
+        let record = state.builder.record(self.index);
         let of_call =
             |other: &&spendgate_core::Record| (other.kind, other.call) == (record.kind, record.call);
         let retries =
-            || state.books.ledger().records.iter().filter(of_call).filter(|other| other.retry).count();
+            || state.builder.ledger().records.iter().filter(of_call).filter(|other| other.retry).count();
         if record.attempt > most && record.retry && retries() >= most as usize {
             return Err(format!("{} has been tried {most} times", record.label()));
         }
@@ -68,7 +68,7 @@ impl Attempt {
     pub(super) fn release(&mut self) {
         let mut guard = self.session.state();
         let state = &mut *guard;
-        let record = state.books.record(self.at);
+        let record = state.builder.record(self.index);
         state.forecast.learn(record);
         let Some(held) = self.held.take() else { return };
         // Unknown is never zero, so the forecast stands in for it.

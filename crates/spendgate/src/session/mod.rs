@@ -13,19 +13,18 @@ pub(crate) use attempt::Attempt;
 pub use builder::SessionBuilder;
 pub(crate) use builder::{Plan, Replies};
 pub(crate) use faults::Struck;
-use spendgate_core::books::Books;
-use spendgate_core::breaker::Forecast;
-use spendgate_core::fault::{QuotaBucket, Strike};
-use spendgate_core::files::{Recording, Scenario};
-use spendgate_core::judge::{Judge, Purpose};
-use spendgate_core::mcp::Servers;
+use spendgate_core::budget::{Forecast, Purpose, Scenario};
+use spendgate_core::chaos::QuotaBucket;
+use spendgate_core::cost::cache;
+use spendgate_core::judge::Judge;
+use spendgate_core::ledger::Strike;
+use spendgate_core::ledger::mcp::Servers;
+use spendgate_core::replay::{LedgerBuilder, Recording, billing};
 use spendgate_core::report::RunReport;
-use spendgate_core::secret::Scrubber;
-use spendgate_core::{Digest, Ending, Metrics, Pricing, RecordKind, Run, Source, cache};
+use spendgate_core::util::Scrubber;
+use spendgate_core::{Digest, Ending, Metrics, Pricing, RecordKind, Run, Source};
 use tokio::sync::watch;
 use tokio::time::Instant;
-
-use crate::{ModelLayer, ToolLayer};
 
 /// How long an agent has to end by itself once it has been refused for good.
 const GRACE: Duration = Duration::from_secs(2);
@@ -54,9 +53,9 @@ struct Signals {
 }
 
 pub(crate) struct State {
-    pub(crate) books: Books,
+    pub(crate) builder: LedgerBuilder,
     pub(crate) scrubber: Scrubber,
-    pub(crate) stand_in: StandIn,
+    pub(crate) playback: Playback,
     pub(crate) mcp: Servers,
     /// When the first request arrived.
     epoch: Option<Instant>,
@@ -70,7 +69,7 @@ pub(crate) struct State {
 
 /// What a replay or a script remembers between requests.
 #[derive(Default)]
-pub(crate) struct StandIn {
+pub(crate) struct Playback {
     pub(crate) served_exchanges: HashSet<usize>,
     /// How often each MCP request has been answered.
     pub(crate) served_mcp: HashMap<Digest, usize>,
@@ -93,9 +92,9 @@ impl Session {
 
     fn start(plan: Plan) -> Self {
         let state = State {
-            books: Books::new(plan.replies.recording().cloned(), plan.masks.clone()),
+            builder: LedgerBuilder::new(plan.replies.recording().cloned(), plan.masks.clone()),
             scrubber: plan.scrubber.clone(),
-            stand_in: StandIn::default(),
+            playback: Playback::default(),
             mcp: Servers::default(),
             epoch: None,
             forecast: Forecast::default(),
@@ -107,16 +106,6 @@ impl Session {
         Self(Arc::new(Shared { plan, state: Mutex::new(state), signals: watch::Sender::default() }))
     }
 
-    /// The layer for a model's HTTP client. Put it below any retry layer, so that it sees each attempt.
-    pub fn model_layer(&self) -> ModelLayer {
-        ModelLayer::new(self.clone())
-    }
-
-    /// The layer for a service that runs tools.
-    pub fn tool_layer(&self) -> ToolLayer {
-        ToolLayer::new(self.clone())
-    }
-
     /// The figures so far.
     pub fn metrics(&self) -> Metrics {
         Metrics::of(self.run(Ending::Unknown).ledger.records.iter(), self.pricing())
@@ -124,8 +113,8 @@ impl Session {
 
     /// The run so far, with its ledger and findings, held to no limit.
     pub fn report(&self, name: &str) -> RunReport {
-        let Pricing { book, at } = self.pricing();
-        Judge::new(name, &Scenario::default(), None, (book, at), Purpose::Meter)
+        let Pricing { book, date } = self.pricing();
+        Judge::new(name, &Scenario::default(), None, (book, date), Purpose::Meter)
             .judge_one(&self.run(Ending::Unknown))
     }
 
@@ -133,21 +122,21 @@ impl Session {
     /// It has replies to serve only if the session was built with [`SessionBuilder::record`].
     pub fn recording(&self) -> String {
         let state = self.state();
-        Recording::of(state.books.ledger(), self.plan().priced_at)
+        Recording::of(state.builder.ledger(), self.plan().priced_at)
             .to_text(&state.scrubber, &self.plan().folder)
     }
 
     fn run(&self, ending: Ending) -> Run {
         let (plan, state) = (self.plan(), self.state());
-        let mut ledger = state.books.ledger().clone();
+        let mut ledger = state.builder.ledger().clone();
         (ledger.breaker, ledger.strikes) = (state.why_breaker_opened.clone(), state.strikes.clone());
         ledger.mcp = state.mcp.clone();
         match &plan.replies {
             Replies::Live => {}
             Replies::Replay(recording) => {
-                cache::correct_replay(&mut ledger, recording, state.books.estimator())
+                billing::correct_cached_share(&mut ledger, recording, state.builder.estimator())
             }
-            Replies::Script(_) => ledger = cache::from_cold(&ledger, false, state.books.estimator()),
+            Replies::Script(_) => ledger = cache::from_cold(&ledger, false, state.builder.estimator()),
         }
         Run {
             ledger,
@@ -175,12 +164,12 @@ impl Session {
     /// The attempts that the ledger holds.
     #[doc(hidden)]
     pub fn attempts(&self) -> usize {
-        self.state().books.ledger().records.len()
+        self.state().builder.ledger().records.len()
     }
 
     /// Resolves when the agent has gone on for too long after a refusal, and must be ended.
     #[doc(hidden)]
-    pub async fn outstayed(&self) {
+    pub async fn must_be_stopped(&self) {
         // Requests in flight have been paid for, so they get the time to show what they cost.
         let is_deaf = |it: &Signals| it.refusals >= MOST_REFUSALS * if it.unsettled > 1 { 20 } else { 1 };
         self.until(|signals| signals.refused_for_good || is_deaf(signals)).await;
@@ -223,7 +212,7 @@ impl Session {
     }
 
     fn pricing(&self) -> Pricing<'_> {
-        Pricing { book: &self.plan().prices, at: self.plan().priced_at }
+        Pricing { book: &self.plan().prices, date: self.plan().priced_at }
     }
 }
 

@@ -6,7 +6,7 @@ use futures_util::future::BoxFuture;
 use serde_json::Value;
 use tower::{BoxError, Layer, Service};
 
-use super::{Outcome, ToolCall, ToolError, ToolResult};
+use super::call::{Outcome, ToolCall, ToolError, ToolResult};
 
 /// Cuts each tool result and error text down to a number of bytes, and says in it that it was cut.
 ///

@@ -4,16 +4,15 @@ use std::time::Duration;
 
 use serde_json::json;
 use serde_json::value::RawValue;
+
 use spendgate_core::Digest;
-use spendgate_core::fault::Output;
-use spendgate_core::mcp::{Exchange, Mishap, MishapKind};
-use spendgate_wire::mcp::{
-    Answer, INTERNAL_ERROR, METHOD_NOT_FOUND, RATE_LIMITED, Request, ToolReply, tool_result,
-};
+use spendgate_core::ledger::mcp::{Exchange, Problem, ProblemKind};
+use spendgate_wire::mcp::{Answer, INTERNAL_ERROR, METHOD_NOT_FOUND, RATE_LIMITED, Request, tool_result};
 use tower::BoxError;
 
-use super::stages::{self, Origin};
-use super::{Outcome, ToolCall, ToolError, ToolResult, cap};
+use super::call::{ToolCall, ToolError, ToolResult};
+use super::rpc::{RpcError, outcome_of};
+use super::{cap, stages};
 use crate::Session;
 
 /// One MCP server, as a relay's client sees it.
@@ -35,31 +34,6 @@ pub enum McpAnswer {
     Crash,
 }
 
-/// A JSON-RPC error in answer to a tool call.
-#[derive(Debug, thiserror::Error)]
-#[error("{message}")]
-pub(super) struct RpcError {
-    code: i64,
-    message: String,
-    pub(super) original: Answer,
-}
-
-pub(super) fn outcome_of(answer: Answer) -> Outcome {
-    let (Output { text, structured }, is_error) = match answer.tool_reply() {
-        ToolReply::Result { output, is_error } => (output, is_error),
-        ToolReply::InputRequired => Default::default(),
-        ToolReply::Error { code, message } => return Err(RpcError { code, message, original: answer }.into()),
-    };
-    Ok(ToolResult { content: text, is_error, structured, original: Some(answer) })
-}
-
-impl ToolResult {
-    pub(super) fn asks_for_input(&self) -> bool {
-        let is_round = |answer: &Answer| matches!(answer.tool_reply(), ToolReply::InputRequired);
-        self.content.is_empty() && self.original.as_ref().is_some_and(is_round)
-    }
-}
-
 impl McpServer {
     /// Whether the recording answers in its place.
     pub fn is_replayed(&self) -> bool {
@@ -67,13 +41,13 @@ impl McpServer {
     }
 
     /// Gives the run a finding. `what` follows the server's name in a sentence.
-    pub fn report(&self, kind: MishapKind, what: String) {
+    pub fn report(&self, kind: ProblemKind, what: String) {
         // Only a recording can mix two servers up.
-        let matters = |session: &&Session| kind != MishapKind::SharedName || session.plan().records;
+        let matters = |session: &&Session| kind != ProblemKind::SharedName || session.plan().records;
         if let Some(session) = self.session.as_ref().filter(matters) {
             let mut state = session.state();
-            let what = spendgate_core::text::excerpt(&state.scrubber.scrub(&what), 300);
-            state.mcp.note(Mishap { kind, server: self.name.clone(), what });
+            let what = spendgate_core::util::text::excerpt(&state.scrubber.scrub(&what), 300);
+            state.mcp.note(Problem { kind, server: self.name.clone(), what });
         }
     }
 
@@ -81,11 +55,11 @@ impl McpServer {
     pub fn report_batch(&self, calls_tools: bool) {
         if self.is_replayed() {
             self.report(
-                MishapKind::NotRecorded,
+                ProblemKind::NotRecorded,
                 "was sent a batch of messages, which cannot be replayed".into(),
             );
         } else if calls_tools {
-            self.report(MishapKind::Bypassed, "was sent tool calls in a batch, which is not metered".into());
+            self.report(ProblemKind::Bypassed, "was sent tool calls in a batch, which is not metered".into());
         }
     }
 
@@ -123,8 +97,8 @@ impl McpServer {
         let tool = async { outcome_of(forward.await?) };
         let outcome = match &self.session {
             Some(session) => {
-                let origin = Origin { server: &self.name, input_responses: request.input_responses() };
-                stages::run(stages::open(session, &call, Some(origin)), tool).await
+                let responses = request.input_responses().unwrap_or_default();
+                stages::run(stages::open(session, &call, Some(&self.name), responses), tool).await
             }
             None => tool.await,
         };
@@ -192,7 +166,7 @@ impl McpServer {
             let stored_key = state.scrubber.scrub(&key);
             let equal = of_method.clone().filter(|it| it.params == stored_key);
             let served =
-                state.stand_in.served_mcp.entry(Digest::of([&self.name, &request.method, &key])).or_default();
+                state.playback.served_mcp.entry(Digest::of([&self.name, &request.method, &key])).or_default();
             *served += 1;
             // A server may answer with another revision than the one asked for.
             let mut handshake = of_method.filter(|_| request.method == "initialize");
@@ -204,7 +178,7 @@ impl McpServer {
             }
             if !request.is_probe() {
                 let what = format!("was asked for {}, which is not in the recording", request.label());
-                self.report(MishapKind::NotRecorded, what);
+                self.report(ProblemKind::NotRecorded, what);
             }
             Answer::error(METHOD_NOT_FOUND, "spendgate: this request is not in the recording", None)
         })

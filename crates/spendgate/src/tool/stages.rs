@@ -2,44 +2,40 @@
 
 use std::sync::Arc;
 
-use spendgate_core::books::Arrival;
-use spendgate_core::fault::{FaultKind, Variant, spoil_output};
+use spendgate_core::chaos::corrupt_output;
+use spendgate_core::ledger::{FaultKind, Variant};
+use spendgate_core::replay::Arrival;
 use spendgate_core::{
-    Bill, Block, BlockKind, Failure, FailureKind, Ledger, Record, RecordKind, Reply, Request, Source,
+    Bill, Block, BlockKind, CalledTool, Callee, Failure, FailureKind, Ledger, Record, RecordKind, Reply,
+    Request, Source,
 };
 use spendgate_wire::mcp::Answer;
 
-use super::mcp::{RpcError, outcome_of};
-use super::{Outcome, ToolCall, ToolError, ToolResult};
+use super::call::{Outcome, ToolCall, ToolError, ToolResult};
+use super::rpc::{RpcError, outcome_of};
 use crate::Session;
 use crate::session::{Attempt, Struck};
 
-/// Tells an MCP call from one to a tool of the same name elsewhere, and from its own earlier round.
-pub(super) struct Origin<'a> {
-    pub(super) server: &'a str,
-    pub(super) input_responses: Option<String>,
-}
-
-pub(crate) fn server_of(record: &Record) -> Option<&str> {
-    record.request.blocks(BlockKind::System).next()?.name()
-}
-
-pub(super) fn open(session: &Session, call: &ToolCall, origin: Option<Origin<'_>>) -> Attempt {
+/// `server` and `input_responses` tell an MCP call from one to a tool of the same name elsewhere, and from its
+/// own earlier round.
+pub(super) fn open(
+    session: &Session,
+    call: &ToolCall,
+    server: Option<&str>,
+    input_responses: String,
+) -> Attempt {
     let mut arguments = call.arguments.clone();
     arguments.sort_all_objects();
     let asked = Block::new(BlockKind::ToolCall, arguments.to_string()).named(Some(&call.name));
-    let upstream = origin.as_ref().map(|origin| origin.server.to_owned()).unwrap_or_default();
-    let origin = origin.map(|Origin { server, input_responses }| {
-        let text = format!("{server} {}", input_responses.unwrap_or_default());
-        Block::new(BlockKind::System, text.trim_end()).named(Some(server))
-    });
-    let prompt = origin.into_iter().chain([asked]).map(Arc::new).collect();
-    let request = Request { model: call.name.clone(), prompt, ..Request::default() };
+    let upstream = server.unwrap_or_default().to_owned();
+    let tool = CalledTool { name: call.name.clone(), server: server.map(str::to_owned), input_responses };
+    let request =
+        Request { callee: Callee::Tool(Box::new(tool)), prompt: vec![Arc::new(asked)], ..Request::default() };
     let attempt = session.open(Arrival { kind: RecordKind::Tool, request, upstream, ..Arrival::default() });
     let recorded = session.plan().replies.recording().map(|recording| recording.ledger());
     let mut state = session.state();
-    if let Some(retry) = retries_a_fault(state.books.ledger(), attempt.at, recorded, attempt.is_live()) {
-        state.books.record_mut(attempt.at).retry = retry;
+    if let Some(retry) = retries_a_fault(state.builder.ledger(), attempt.index, recorded, attempt.is_live()) {
+        state.builder.record_mut(attempt.index).retry = retry;
     }
     drop(state);
     attempt
@@ -49,10 +45,10 @@ pub(super) fn open(session: &Session, call: &ToolCall, origin: Option<Origin<'_>
 ///
 /// A poll that a replayed model asks for would have come anyway. A repeat that nothing asks for is a retry
 /// even after a result that the agent could have used.
-fn retries_a_fault(ledger: &Ledger, at: usize, recorded: Option<&Ledger>, is_live: bool) -> Option<bool> {
-    let record = &ledger.records[at];
+fn retries_a_fault(ledger: &Ledger, index: usize, recorded: Option<&Ledger>, is_live: bool) -> Option<bool> {
+    let record = &ledger.records[index];
     let of_call = |other: &&Record| (other.kind, other.call) == (record.kind, record.call);
-    let before = ledger.records[..at].iter().rfind(of_call).filter(|before| before.fault.is_some())?;
+    let before = ledger.records[..index].iter().rfind(of_call).filter(|before| before.fault.is_some())?;
     if is_live && !before.is_good() {
         return None;
     }
@@ -60,7 +56,7 @@ fn retries_a_fault(ledger: &Ledger, at: usize, recorded: Option<&Ledger>, is_liv
     let answered = ledger.model_requests().filter(|request| request.is_good());
     // A client may put the server's name before the tool's.
     let is_this_call = |call: &&Arc<Block>| {
-        call.name().is_some_and(|name| name.ends_with(&record.request.model))
+        call.name().is_some_and(|name| name.ends_with(record.request.target()))
             && call.canonical_text() == arguments
     };
     let asked = answered.flat_map(|request| request.reply.tool_calls()).filter(is_this_call).count();
@@ -70,13 +66,13 @@ fn retries_a_fault(ledger: &Ledger, at: usize, recorded: Option<&Ledger>, is_liv
 }
 
 pub(super) async fn run(mut attempt: Attempt, tool: impl Future<Output = Outcome>) -> Outcome {
-    attempt.edit(|record| record.spared = true);
+    attempt.edit(|record| record.had_no_effect = true);
     let outcome = match attempt.within_attempts().map(|()| attempt.draw_fault()) {
         Err(why) => refuse(&mut attempt, why, true).await,
         Ok(None) => answer(&mut attempt, tool).await,
         Ok(Some(struck)) if struck.rule.kind.changes_result() => {
             let real = answer(&mut attempt, tool).await;
-            real.map(|real| spoil(&mut attempt, &struck, real))
+            real.map(|real| corrupt_result(&mut attempt, &struck, real))
         }
         Ok(Some(struck)) => fail(&mut attempt, &struck, tool).await,
     };
@@ -88,7 +84,7 @@ async fn fail(attempt: &mut Attempt, struck: &Struck, tool: impl Future<Output =
     let rule = &struck.rule;
     if rule.variant.or(rule.kind.variants().first().copied()) == Some(Variant::AfterEffect) {
         let real = answer(attempt, tool).await;
-        if real.is_err() || attempt.read(|record, _| record.spared) {
+        if real.is_err() || attempt.read(|record, _| record.had_no_effect) {
             return real;
         }
     }
@@ -106,16 +102,17 @@ async fn fail(attempt: &mut Attempt, struck: &Struck, tool: impl Future<Output =
     }
 }
 
-fn spoil(attempt: &mut Attempt, struck: &Struck, real: ToolResult) -> ToolResult {
-    let (tool, server, spared) =
-        attempt.read(|record, _| (record.request.model.clone(), record.upstream.clone(), record.spared));
+fn corrupt_result(attempt: &mut Attempt, struck: &Struck, real: ToolResult) -> ToolResult {
+    let (tool, server, had_no_effect) = attempt.read(|record, _| {
+        (record.request.target().to_owned(), record.upstream.clone(), record.had_no_effect)
+    });
     // An error has no shape to break, though it can be too long.
-    if spared || (real.is_error && struck.rule.kind != FaultKind::ToolOversized) {
+    if had_no_effect || (real.is_error && struck.rule.kind != FaultKind::ToolOversized) {
         return real;
     }
     let declared = || attempt.session.state().mcp.output_schema(&server, &tool).cloned();
     let schema = attempt.session.plan().scenario.tool(&tool).result.or_else(declared);
-    let Some((output, usable)) = spoil_output(&struck.rule, &real.output(), schema.as_ref()) else {
+    let Some((output, usable)) = corrupt_output(&struck.rule, &real.output(), schema.as_ref()) else {
         return real;
     };
     attempt.fire(struck);
@@ -135,18 +132,18 @@ async fn answer(attempt: &mut Attempt, tool: impl Future<Output = Outcome>) -> O
     let session = attempt.session.clone();
     let outcome = match session.replayed_tools() {
         None => {
-            attempt.edit(|record| (record.source, record.spared) = (Source::Live, false));
+            attempt.edit(|record| (record.source, record.had_no_effect) = (Source::Live, false));
             tool.await
         }
         Some(recording) => {
-            let Some(at) = attempt.read(|record, _| record.fit.exchange()) else {
+            let Some(index) = attempt.read(|record, _| record.fit.exchange()) else {
                 attempt.edit(|record| record.source = Source::Synthetic);
                 return refuse(attempt, "this tool call is not in the recording".into(), false).await;
             };
-            recorded_result(&recording.exchanges()[at])
+            recorded_result(&recording.exchanges()[index])
         }
     };
-    attempt.edit(|record| record.spared = outcome.as_ref().is_ok_and(ToolResult::asks_for_input));
+    attempt.edit(|record| record.had_no_effect = outcome.as_ref().is_ok_and(ToolResult::asks_for_input));
     outcome
 }
 
@@ -170,7 +167,7 @@ async fn refuse(attempt: &mut Attempt, why: String, for_good: bool) -> Outcome {
 fn settle(mut attempt: Attempt, outcome: &Outcome) {
     let (blocks, failure, original) = match outcome {
         Ok(result) => {
-            let name = attempt.read(|record, _| record.request.model.clone());
+            let name = attempt.read(|record, _| record.request.target().to_owned());
             let block =
                 Block::new(BlockKind::ToolResult, &result.content).named(Some(&name)).failed(result.is_error);
             let failure = Failure::new(FailureKind::ToolError, "the tool gave an error result");

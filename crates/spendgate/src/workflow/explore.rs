@@ -1,7 +1,8 @@
 //! Chooses faults where the user has not: all of them in turn, or some at random.
 
-use spendgate_core::fault::{FaultKind, draw, spoil, spoil_output};
-use spendgate_core::files::{FaultRule, Profile, Scenario, Times};
+use spendgate_core::budget::Scenario;
+use spendgate_core::chaos::{FaultRule, Profile, Times, corrupt, corrupt_output, draw};
+use spendgate_core::ledger::FaultKind;
 use spendgate_core::report::Cell;
 use spendgate_core::{Ledger, Record, RecordKind};
 
@@ -27,17 +28,17 @@ fn targets(clean: &Ledger, scenario: &Scenario) -> Vec<FaultRule> {
 
 fn applies(rule: &FaultRule, call: &Record, clean: &Ledger, scenario: &Scenario) -> bool {
     match rule.kind {
-        kind if kind.target() != call.kind => false,
+        kind if !call.can_meet(kind) => false,
         kind if kind.changes_result() => recorded_result(call).is_ok_and(|real| {
-            let (tool, own) = (&call.request.model, scenario.tool(&call.request.model).result);
+            let (tool, own) = (call.request.target(), scenario.tool(call.request.target()).result);
             let schema = own.as_ref().or(clean.mcp.output_schema(&call.upstream, tool));
-            !call.spared
+            !call.had_no_effect
                 && (!real.is_error || kind == FaultKind::ToolOversized)
-                && spoil_output(rule, &real.output(), schema).is_some()
+                && corrupt_output(rule, &real.output(), schema).is_some()
         }),
         _ if call.kind == RecordKind::Tool => true,
         kind if kind.needs_stream() => call.request.stream,
-        kind if kind.changes_content() => spoil(kind, &call.request, &call.reply).is_some(),
+        kind if kind.changes_content() => corrupt(kind, &call.request, &call.reply).is_some(),
         _ => true,
     }
 }

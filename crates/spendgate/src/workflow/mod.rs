@@ -5,48 +5,28 @@ mod explore;
 mod shrink;
 mod stress;
 
-use std::sync::Arc;
-use std::time::Duration;
-
 pub use chaos::{ChaosJob, chaos};
 use futures_util::{StreamExt, TryStreamExt, stream};
-use spendgate_core::fault::Schedule;
-use spendgate_core::judge::{Judge, Purpose};
+
+use spendgate_core::budget::Purpose;
+use spendgate_core::judge::Judge;
 use spendgate_core::report::RunReport;
-use spendgate_core::stress::Load;
-use spendgate_core::{Ending, Run, Verdict, text};
+use spendgate_core::util::text;
+use spendgate_core::{Ending, Run, Verdict};
 pub use stress::stress;
 
-use crate::project::Subject;
-use crate::{Breaker, Error};
-
-/// How to make one run of a scenario.
-#[derive(Clone, Debug, Default)]
-pub struct Trial {
-    pub live: bool,
-    pub records: bool,
-    pub replays_tools: bool,
-    pub chaos: Option<Schedule>,
-    pub load: Option<Arc<Load>>,
-    /// Applies where the scenario has none.
-    pub timeout: Option<Duration>,
-    /// Shared by all the runs of a command.
-    pub breaker: Option<Breaker>,
-}
-
-impl Trial {
-    const TIMEOUT: Duration = Duration::from_secs(600);
-
-    pub fn timeout(&self, subject: &Subject) -> Duration {
-        subject.scenario.timeout.or(self.timeout).unwrap_or(Self::TIMEOUT)
-    }
-}
+use crate::Error;
+use crate::project::{LoadedScenario, RunOptions};
 
 pub trait Executor {
-    fn execute(&self, subject: &Subject, trial: Trial) -> impl Future<Output = Result<Run, Error>>;
+    fn execute(
+        &self,
+        loaded: &LoadedScenario,
+        options: RunOptions,
+    ) -> impl Future<Output = Result<Run, Error>>;
 
     /// How many of the scenario's runs may go at once.
-    fn jobs(&self, _subject: &Subject) -> usize {
+    fn jobs(&self, _subject: &LoadedScenario) -> usize {
         1
     }
 
@@ -61,34 +41,34 @@ pub trait Executor {
 /// Makes runs until they are done, or there is no point in another.
 async fn repeat(
     executor: &impl Executor,
-    subject: &Subject,
-    trial: &Trial,
+    loaded: &LoadedScenario,
+    options: &RunOptions,
     runs: usize,
 ) -> Result<Vec<Run>, Error> {
     executor.announce(runs);
-    let goes_on = |at: &usize| *at == 0 || !executor.is_interrupted();
+    let goes_on = |index: &usize| *index == 0 || !executor.is_interrupted();
     let was_refused = std::cell::Cell::new(false);
-    let runs = stream::iter((0..runs).take_while(|at| goes_on(at) && !was_refused.get()));
-    let runs = runs.map(|_| executor.execute(subject, trial.clone())).buffered(executor.jobs(subject));
+    let runs = stream::iter((0..runs).take_while(|index| goes_on(index) && !was_refused.get()));
+    let runs = runs.map(|_| executor.execute(loaded, options.clone())).buffered(executor.jobs(loaded));
     let stops = |run: &Run| run.ledger.breaker.is_some() || matches!(run.ending, Ending::NotStarted(_));
     runs.inspect_ok(|run| was_refused.set(was_refused.get() || stops(run))).try_collect().await
 }
 
-fn can_be_judged(subject: &Subject, live: bool) -> bool {
-    subject.baseline.is_some() && (live || subject.has_stand_in())
+fn can_be_judged(loaded: &LoadedScenario, live: bool) -> bool {
+    loaded.baseline.is_some() && (live || loaded.can_play_back())
 }
 
 pub async fn gate(
     executor: &impl Executor,
-    subject: &Subject,
-    trial: &Trial,
+    loaded: &LoadedScenario,
+    options: &RunOptions,
     runs: usize,
 ) -> Result<Vec<RunReport>, Error> {
-    if !can_be_judged(subject, trial.live) {
-        return Ok(vec![Judge::without_baseline(&subject.name, &subject.scenario)]);
+    if !can_be_judged(loaded, options.live) {
+        return Ok(vec![Judge::without_baseline(&loaded.name, &loaded.scenario)]);
     }
-    let runs = repeat(executor, subject, trial, runs).await?;
-    Ok(subject.judge(Purpose::Gate, trial.live).judge(&runs))
+    let runs = repeat(executor, loaded, options, runs).await?;
+    Ok(loaded.judge(Purpose::Gate, options.live).judge(&runs))
 }
 
 #[derive(Clone, Debug, Default)]
@@ -100,15 +80,16 @@ pub struct Storing {
 
 pub async fn refresh(
     executor: &impl Executor,
-    subject: &Subject,
-    (trial, runs): (&Trial, usize),
+    loaded: &LoadedScenario,
+    (options, runs): (&RunOptions, usize),
     storing: &Storing,
 ) -> Result<Vec<RunReport>, Error> {
-    if !trial.live && !subject.has_stand_in() {
-        return Ok(vec![Judge::without_baseline(&subject.name, &subject.scenario)]);
+    if !options.live && !loaded.can_play_back() {
+        return Ok(vec![Judge::without_baseline(&loaded.name, &loaded.scenario)]);
     }
-    let runs = repeat(executor, subject, &Trial { records: trial.live, ..trial.clone() }, runs).await?;
-    let judge = subject.judge(Purpose::Refresh, trial.live);
+    let runs =
+        repeat(executor, loaded, &RunOptions { records: options.live, ..options.clone() }, runs).await?;
+    let judge = loaded.judge(Purpose::Refresh, options.live);
     let mut reports = judge.judge(&runs);
     let is_fit = !executor.is_interrupted() && reports.iter().all(|report| report.verdict == Verdict::Pass);
     let mut notes = Vec::new();
@@ -120,11 +101,8 @@ pub async fn refresh(
         Some(_) if storing.dry_run => notes.push("Nothing was stored, since this is a dry run.".into()),
         Some(mut snapshot) => {
             snapshot.baseline.note = storing.note.clone();
-            let written = subject.project.store_pair(
-                &subject.name,
-                &snapshot.baseline,
-                snapshot.recording.as_deref(),
-            )?;
+            let written =
+                loaded.project.store_pair(&loaded.name, &snapshot.baseline, snapshot.recording.as_deref())?;
             if snapshot.left_out > 0 {
                 notes.push(format!(
                     "The baseline leaves out {} that failed and had to be retried.",

@@ -1,29 +1,29 @@
 //! Reduces a failing run to the fewest faults that give the same finding.
 
-use spendgate_core::fault::Schedule;
-use spendgate_core::files::{FaultRule, Profile, Times};
+use spendgate_core::chaos::{FaultRule, Profile, Schedule, Times};
 use spendgate_core::judge::Judge;
 use spendgate_core::{Check, Run, Severity};
 
-use super::{Executor, Trial};
+use super::Executor;
 use crate::Error;
-use crate::project::Subject;
+use crate::project::{LoadedScenario, RunOptions};
 
 /// What may bring a run's failure back: the faults that fired, spelled out, or else its schedule as it was.
 pub(super) fn suspects(run: &Run) -> Vec<Schedule> {
     let Some(schedule) = &run.chaos else { return Vec::new() };
     let mut fired: Vec<(usize, FaultRule)> = Vec::new();
     for strike in run.ledger.strikes.iter().filter(|strike| strike.applied) {
-        let Some(index) = strike.rule else { continue };
-        let (rule, call) = (&schedule.profile.faults[index], Some(run.ledger.records[strike.record].call));
-        match fired.iter_mut().find(|(known, it)| *known == index && it.call == call) {
+        let Some(rule_index) = strike.rule else { continue };
+        let (rule, call) =
+            (&schedule.profile.faults[rule_index], Some(run.ledger.records[strike.record].call));
+        match fired.iter_mut().find(|(known, it)| *known == rule_index && it.call == call) {
             Some((_, FaultRule { times: Some(Times::Count(times)), .. })) => *times += 1,
             Some(_) => {}
             None => {
                 let lasts = rule.times() == Times::Always && rule.until.is_none();
                 let times = Some(if lasts { Times::Always } else { Times::Count(1) });
                 fired.push((
-                    index,
+                    rule_index,
                     FaultRule { call, times, probability: None, from: None, until: None, ..rule.clone() },
                 ));
             }
@@ -38,9 +38,9 @@ pub(super) fn suspects(run: &Run) -> Vec<Schedule> {
 
 pub(super) struct Shrinker<'a, E> {
     pub(super) executor: &'a E,
-    pub(super) subject: &'a Subject,
+    pub(super) loaded: &'a LoadedScenario,
     pub(super) judge: &'a Judge<'a>,
-    pub(super) trial: Trial,
+    pub(super) options: RunOptions,
 }
 
 impl<E: Executor> Shrinker<'_, E> {
@@ -79,9 +79,10 @@ impl<E: Executor> Shrinker<'_, E> {
         if best.profile.quota.is_some() {
             self.keep_if_it_fails(best, check, |profile| profile.quota = None).await?;
         }
-        for at in 0..best.profile.faults.len() {
-            while let Times::Count(times @ 2..) = best.profile.faults[at].times() {
-                let fewer = |profile: &mut Profile| profile.faults[at].times = Some(Times::Count(times - 1));
+        for index in 0..best.profile.faults.len() {
+            while let Times::Count(times @ 2..) = best.profile.faults[index].times() {
+                let fewer =
+                    |profile: &mut Profile| profile.faults[index].times = Some(Times::Count(times - 1));
                 if !self.keep_if_it_fails(best, check, fewer).await? {
                     break;
                 }
@@ -114,7 +115,7 @@ impl<E: Executor> Shrinker<'_, E> {
         self.executor.announce(1);
         let run = self
             .executor
-            .execute(self.subject, Trial { chaos: Some(schedule.clone()), ..self.trial.clone() })
+            .execute(self.loaded, RunOptions { chaos: Some(schedule.clone()), ..self.options.clone() })
             .await?;
         Ok(self
             .judge

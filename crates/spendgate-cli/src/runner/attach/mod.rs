@@ -7,7 +7,7 @@ use std::env;
 use std::path::{Path, PathBuf};
 
 use spendgate::Error;
-use spendgate_core::files::Command;
+use spendgate_core::budget::Command;
 
 use crate::proxy::{AgentUpstream, Upstreams};
 

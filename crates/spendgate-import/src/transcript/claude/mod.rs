@@ -9,7 +9,8 @@ use std::sync::Arc;
 
 use serde::Deserialize;
 use serde::de::IgnoredAny;
-use spendgate_core::{Basis, BlockKind, Failure, FailureKind, Stop, Usage, text};
+use spendgate_core::util::text;
+use spendgate_core::{Basis, BlockKind, Failure, FailureKind, Stop, Usage};
 use spendgate_wire::Json;
 
 use super::call::{Call, Tariff, Thread};
@@ -239,16 +240,7 @@ impl Claude {
     }
 
     fn failed_attempt(&mut self, line: &Line<'_>, status: Option<u16>) {
-        let kind = match status {
-            None => FailureKind::Cut,
-            Some(401 | 403) => FailureKind::Auth,
-            Some(402) => FailureKind::Quota,
-            Some(413) => FailureKind::ContextOverflow,
-            Some(429) => FailureKind::RateLimit,
-            Some(503 | 529) => FailureKind::Overloaded,
-            Some(408 | 409 | 500..) => FailureKind::Server,
-            Some(_) => FailureKind::BadRequest,
-        };
+        let kind = status.map_or(FailureKind::Cut, FailureKind::of_status);
         let message = status.map_or("the connection failed".into(), |status| format!("status {status}"));
         let mut call = Call {
             key: Call::key(text_of(&line.uuid), ""),

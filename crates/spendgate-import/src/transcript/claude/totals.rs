@@ -3,7 +3,8 @@
 use std::collections::{BTreeMap, HashSet};
 
 use jiff::Timestamp;
-use spendgate_core::{Charge, Usage, text};
+use spendgate_core::util::text;
+use spendgate_core::{Charge, Usage};
 
 use crate::transcript::Transcript;
 use crate::transcript::call::{Call, WEB_SEARCHES, add_web_searches, gained};

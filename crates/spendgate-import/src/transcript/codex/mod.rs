@@ -9,7 +9,8 @@ use std::sync::{Arc, LazyLock};
 use jiff::Timestamp;
 use regex::bytes::Regex;
 use serde::de::Error as _;
-use spendgate_core::{Basis, Usage, text};
+use spendgate_core::util::text;
+use spendgate_core::{Basis, Usage};
 use spendgate_wire::Json;
 
 use super::call::{Call, Counter, Tariff, Thread, gained};

@@ -48,7 +48,7 @@ impl Dialect for Anthropic {
             prompt: prompt.blocks,
             stream: body["stream"].is_true(),
             output_cap: body["max_tokens"].u64(),
-            effort: settings([
+            billing_options: settings([
                 ("reasoning effort", &body["output_config"]["effort"]),
                 ("thinking", thinking),
                 ("thinking budget", &body["thinking"]["budget_tokens"]),

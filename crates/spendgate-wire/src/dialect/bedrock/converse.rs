@@ -46,7 +46,7 @@ impl Dialect for Converse {
             prompt: prompt.blocks,
             stream: operation.ends_with("stream"),
             output_cap: config["maxTokens"].or(&config["max_new_tokens"]).u64(),
-            effort: settings([
+            billing_options: settings([
                 ("reasoning effort", own["reasoning_effort"].or(&own["output_config"]["effort"])),
                 ("thinking", own["thinking"].or(&own["reasoning_config"]).or(&own["reasoningConfig"])),
             ]),

@@ -40,7 +40,7 @@ impl Dialect for Chat {
             prompt: prompt.blocks,
             stream: body["stream"].is_true(),
             output_cap: body["max_completion_tokens"].or(&body["max_tokens"]).u64(),
-            effort: settings([
+            billing_options: settings([
                 ("reasoning effort", body["reasoning_effort"].or(&body["reasoning"]["effort"])),
                 ("thinking", body["thinking"]["type"].or(&body["reasoning"]["enabled"])),
                 ("thinking budget", body["thinking"]["budget_tokens"].or(&body["reasoning"]["max_tokens"])),

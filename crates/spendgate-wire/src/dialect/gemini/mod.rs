@@ -42,7 +42,7 @@ impl Dialect for Gemini {
             prompt: prompt.blocks,
             stream: method == "streamGenerateContent",
             output_cap: field(config, "maxOutputTokens").u64(),
-            effort: settings([
+            billing_options: settings([
                 ("reasoning effort", field(thinking, "thinkingLevel")),
                 ("thinking budget", field(thinking, "thinkingBudget")),
                 ("n", field(config, "candidateCount")),
@@ -51,6 +51,7 @@ impl Dialect for Gemini {
             ]),
             service_tier: openai::special_tier(field(body, "serviceTier")),
             cache: Some(caching::rules(model, Vec::new())),
+            wraps_tool_results: true,
             ..Request::default()
         }
     }

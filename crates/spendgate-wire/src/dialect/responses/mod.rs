@@ -45,7 +45,7 @@ impl Dialect for Responses {
             prompt: prompt.blocks,
             stream: body["stream"].is_true(),
             output_cap: body["max_output_tokens"].u64(),
-            effort: settings([
+            billing_options: settings([
                 ("reasoning effort", &body["reasoning"]["effort"]),
                 ("reasoning mode", &body["reasoning"]["mode"]),
                 ("verbosity", &body["text"]["verbosity"]),

@@ -1,0 +1,235 @@
+//! Stops a run before it spends past a cap.
+
+use std::collections::HashMap;
+
+use super::{Baseline, Scenario};
+use crate::cost::Metric;
+use crate::ledger::{Basis, Charge, Record, Usage, Usd};
+use crate::util::text;
+
+/// A live run may spend this many times its baseline.
+const LIVE_HEADROOM: f64 = 5.0;
+/// Replayed requests are free, so their cap only has to end a loop.
+const REPLAY_HEADROOM: f64 = 10.0;
+/// The least room above a baseline, so that a small one does not trip on one long reply.
+const LEAST_ROOM: [f64; 3] = [20.0, 20_000.0, 0.10];
+const REQUESTS_WITHOUT_BASELINE: u64 = 1000;
+
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+pub struct Caps {
+    pub requests: Option<u64>,
+    pub tokens: Option<u64>,
+    pub cost: Option<Usd>,
+}
+
+impl Caps {
+    /// The caps of one run of a scenario. They lie well above its limits, so that those decide the verdict.
+    pub fn for_scenario(scenario: &Scenario, baseline: Option<&Baseline>, live: bool) -> Self {
+        let headroom = if live { LIVE_HEADROOM } else { REPLAY_HEADROOM }.max(scenario.amplification() + 1.0);
+        let [requests, tokens, cost] = [0, 1, 2].map(|index| {
+            let metric = Metric::SPEND[index];
+            let limit = scenario.limits.get(&metric).copied().unwrap_or_default();
+            let factor = headroom.max(2.0 * (1.0 + limit.growth.unwrap_or_default()));
+            let usual = baseline.and_then(|baseline| baseline.largest(metric));
+            let derived = usual.map(|usual| (usual * factor).max(usual + LEAST_ROOM[index]));
+            let above_max = limit.max.map(|max| (2.0 * max).max(max + LEAST_ROOM[index]));
+            derived.into_iter().chain(above_max).reduce(f64::max)
+        });
+        Self {
+            requests: Some(requests.map_or(REQUESTS_WITHOUT_BASELINE, |cap| cap as u64)),
+            tokens: tokens.filter(|_| live).map(|cap| cap as u64),
+            cost: cost.filter(|_| live).and_then(Usd::from_dollars),
+        }
+    }
+}
+
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+pub struct Spend {
+    pub requests: u64,
+    pub tokens: u64,
+    pub cost: Usd,
+}
+
+impl std::ops::Add for Spend {
+    type Output = Self;
+
+    fn add(self, other: Self) -> Self {
+        Self {
+            requests: self.requests + other.requests,
+            tokens: self.tokens.saturating_add(other.tokens),
+            cost: self.cost + other.cost,
+        }
+    }
+}
+
+#[derive(Debug)]
+pub struct Breaker {
+    caps: Caps,
+    /// Where the caps come from, to follow "the cap of $1".
+    origin: &'static str,
+    spent: Spend,
+    /// Set aside for requests in flight.
+    held: Spend,
+    opened: Option<String>,
+}
+
+impl Breaker {
+    pub fn new(caps: Caps, origin: &'static str) -> Self {
+        Self { caps, origin, spent: Spend::default(), held: Spend::default(), opened: None }
+    }
+
+    pub fn caps(&self) -> Caps {
+        self.caps
+    }
+
+    pub fn why_open(&self) -> Option<&str> {
+        self.opened.as_deref()
+    }
+
+    /// Sets a request's likely spend aside, or opens for good.
+    pub fn admit(&mut self, likely: Spend) -> Result<(), String> {
+        if self.opened.is_none() {
+            self.opened = self.passed_cap(self.spent + self.held + likely, "the next request would pass");
+        }
+        self.opened.clone().map_or(Ok(()), Err)?;
+        self.held = self.held + likely;
+        Ok(())
+    }
+
+    /// Replaces what was set aside for a request with what it came to.
+    pub fn settle(&mut self, held: Spend, billed: Spend) {
+        self.held = Spend {
+            requests: self.held.requests - held.requests,
+            tokens: self.held.tokens.saturating_sub(held.tokens),
+            cost: self.held.cost.saturating_sub(held.cost),
+        };
+        self.spent = self.spent + billed;
+        if self.opened.is_none() {
+            self.opened = self.passed_cap(self.spent, "a reply took the spend past");
+        }
+    }
+
+    fn passed_cap(&self, total: Spend, what_happened: &str) -> Option<String> {
+        let Caps { requests, tokens, cost } = self.caps;
+        let (spent, held) = (self.spent, self.held);
+        let [cap, spent, held] = if let Some(cap) = cost.filter(|&cap| total.cost > cap) {
+            [cap, spent.cost, held.cost].map(|amount| text::dollars(amount.dollars()))
+        } else if let Some(cap) = tokens.filter(|&cap| total.tokens > cap) {
+            [text::count(cap, "token"), text::thousands(spent.tokens), text::thousands(held.tokens)]
+        } else {
+            let cap = requests.filter(|&cap| total.requests > cap)?;
+            [text::count(cap, "request"), text::thousands(spent.requests), text::thousands(held.requests)]
+        };
+        let in_flight = if self.held.requests > 0 {
+            format!(", {held} held for requests in flight")
+        } else {
+            String::new()
+        };
+        Some(format!("{what_happened} the cap of {cap} {} ({spent} spent{in_flight})", self.origin))
+    }
+}
+
+/// Guesses a request's charge from its bytes and from earlier usage, with no tokenizer.
+#[derive(Debug, Default)]
+pub struct Forecast(HashMap<String, Habit>);
+
+#[derive(Debug)]
+struct Habit {
+    /// Names the model and terms that answer to the name asked for.
+    last_charge: Charge,
+    tokens_per_byte: f64,
+    replies: u64,
+    output_tokens: u64,
+}
+
+impl Forecast {
+    /// A little high for English, and about right for JSON, code and Chinese.
+    const TOKENS_PER_BYTE: f64 = 0.3;
+    const OUTPUT_TOKENS: u64 = 200;
+
+    pub fn learn(&mut self, record: &Record) {
+        let Some(charge) = record.bill.charges.first().filter(|_| record.bill.basis != Basis::Unknown) else {
+            return;
+        };
+        let earlier = self.0.remove(&record.request.model);
+        let (replies, output) = earlier.map_or((0, 0), |habit| (habit.replies, habit.output_tokens));
+        let habit = Habit {
+            last_charge: Charge { extras: Default::default(), ..charge.clone() },
+            // Media and a provider's own framing would inflate the ratio of a short text without bound.
+            tokens_per_byte: (charge.usage.input_tokens as f64 / weight(record)).min(1.0),
+            replies: replies + 1,
+            output_tokens: output.saturating_add(charge.usage.output_tokens),
+        };
+        self.0.insert(record.request.model.clone(), habit);
+    }
+
+    /// Whether a model of this name has answered before.
+    pub fn knows(&self, model: &str) -> bool {
+        self.0.contains_key(model)
+    }
+
+    /// `asked` is an empty charge to the model that the request names.
+    pub fn charge(&self, record: &Record, parent: Option<&Record>, asked: Charge) -> Charge {
+        let habit = self.0.get(&record.request.model);
+        let per_byte = habit.map_or(Self::TOKENS_PER_BYTE, |habit| habit.tokens_per_byte);
+        let before = parent.map(|parent| (parent.bill.main_usage(), weight(parent)));
+        let (usage_before, input) = match before.filter(|(usage, _)| usage.input_tokens > 0) {
+            Some((usage, bytes)) => {
+                let added = (weight(record) - bytes) * Self::TOKENS_PER_BYTE;
+                (usage, usage.input_tokens as f64 + added)
+            }
+            None => (Usage::default(), weight(record) * per_byte),
+        };
+        let cached = usage_before.cache_read_tokens.saturating_add(usage_before.cache_write_tokens);
+        let usage = Usage::new(input.max(1.0) as u64, self.typical_output(record)).with_cache(cached, 0, 0);
+        Charge { usage, ..habit.map_or(asked, |habit| habit.last_charge.clone()) }
+    }
+
+    pub fn typical_output(&self, record: &Record) -> u64 {
+        let habit = self.0.get(&record.request.model);
+        let usual = habit.map_or(Self::OUTPUT_TOKENS, |habit| habit.output_tokens.div_ceil(habit.replies));
+        usual.min(record.request.output_cap.unwrap_or(u64::MAX))
+    }
+}
+
+/// A prompt's bytes, with an allowance for the framing of each block.
+fn weight(record: &Record) -> f64 {
+    (record.request.text_bytes() + 16 * (record.request.prompt.len() as u64 + 1)) as f64
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    fn cents(cents: u64) -> Spend {
+        Spend { requests: 1, tokens: 0, cost: Usd::from_dollars(cents as f64 / 100.0).unwrap() }
+    }
+
+    fn ninety_cents_spent_of_a_dollar() -> Breaker {
+        let mut breaker =
+            Breaker::new(Caps { cost: Some(cents(100).cost), ..Caps::default() }, "of this test");
+        breaker.admit(cents(50)).unwrap();
+        breaker.settle(cents(50), cents(90));
+        breaker
+    }
+
+    #[test]
+    fn of_four_parallel_calls_only_the_one_that_fits_is_admitted() {
+        let mut breaker = ninety_cents_spent_of_a_dollar();
+        assert_eq!([8; 4].map(|each| breaker.admit(cents(each)).is_ok()), [true, false, false, false]);
+        assert!(breaker.why_open().unwrap().contains("$0.9000 spent, $0.0800 held"));
+
+        breaker.settle(cents(8), cents(0));
+        assert!(breaker.admit(cents(1)).is_err(), "it stays open");
+    }
+
+    #[test]
+    fn a_reservation_is_released_and_a_long_reply_opens_the_breaker() {
+        let mut breaker = ninety_cents_spent_of_a_dollar();
+        for billed in [0, 0, 11] {
+            assert_eq!(breaker.admit(cents(10)), Ok(()));
+            breaker.settle(cents(10), cents(billed));
+        }
+        assert!(breaker.why_open().is_some());
+    }
+}

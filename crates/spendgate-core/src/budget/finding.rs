@@ -1,0 +1,135 @@
+//! What a check saw, and what that makes of a run.
+
+use super::Check;
+use crate::util::is_default;
+use serde::{Deserialize, Serialize};
+
+/// From the least to the most serious.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
+#[serde(rename_all = "kebab-case")]
+#[non_exhaustive]
+pub enum Severity {
+    Warn,
+    Inconclusive,
+    Error,
+    Fail,
+}
+
+/// Where several apply, the greatest stands.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
+#[serde(rename_all = "kebab-case")]
+#[non_exhaustive]
+pub enum Verdict {
+    Pass,
+    /// There is not enough to judge by.
+    #[default]
+    Inconclusive,
+    /// The command or its `verify` failed with no fault injected.
+    Error,
+    Fail,
+}
+
+impl Verdict {
+    pub fn exit_code(self) -> u8 {
+        match self {
+            Self::Pass => 0,
+            Self::Fail => 1,
+            Self::Inconclusive => 3,
+            Self::Error => 4,
+        }
+    }
+}
+
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+#[non_exhaustive]
+pub struct Finding {
+    pub check: Check,
+    pub severity: Severity,
+    pub message: String,
+    pub observed: Option<f64>,
+    pub allowed: Option<f64>,
+    /// The positions in the run's ledger, from 0, of the requests concerned.
+    #[serde(default)]
+    pub requests: Vec<usize>,
+    /// The usual fix.
+    pub fix: String,
+    /// Lines to show as they are, such as a diff.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub details: Vec<String>,
+    /// The accepted baseline has it too.
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub known: bool,
+    /// The tool that it is about.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub tool: Option<String>,
+    /// Who to ask about a custom check.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub owner: Option<String>,
+    /// Sets it apart from the tool's other findings of this check, so that accepting one excuses no other.
+    #[serde(skip)]
+    pub(crate) rule: Option<String>,
+}
+
+impl Finding {
+    #[doc(hidden)]
+    pub fn new(check: Check, severity: Severity, message: impl Into<String>, fix: &str) -> Self {
+        Self {
+            check,
+            severity,
+            message: message.into(),
+            observed: None,
+            allowed: None,
+            requests: Vec::new(),
+            fix: fix.to_owned(),
+            details: Vec::new(),
+            known: false,
+            tool: None,
+            owner: None,
+            rule: None,
+        }
+    }
+
+    pub(crate) fn measuring(self, observed: f64, allowed: f64) -> Self {
+        Self { observed: Some(observed), allowed: Some(allowed), ..self }
+    }
+
+    pub(crate) fn about(self, requests: impl IntoIterator<Item = usize>) -> Self {
+        Self { requests: requests.into_iter().collect(), ..self }
+    }
+
+    pub(crate) fn showing(self, details: Vec<String>) -> Self {
+        Self { details, ..self }
+    }
+
+    pub(crate) fn of_tool(self, tool: &str) -> Self {
+        Self { tool: Some(tool.to_owned()), ..self }
+    }
+
+    /// What a baseline that accepts it knows it by. Accepting a mere warning would excuse a later failure.
+    pub(crate) fn name_in_baseline(&self) -> Option<String> {
+        match &self.tool {
+            _ if !self.check.can_be_accepted() => None,
+            Some(_) if self.severity != Severity::Fail => None,
+            Some(tool) => {
+                let rule = self.rule.as_ref().map(|rule| format!(": {rule}")).unwrap_or_default();
+                Some(format!("{} {tool}{rule}", self.check))
+            }
+            None => Some(self.check.to_string()),
+        }
+    }
+
+    /// One finding for many with one cause: the most serious, with the requests of all.
+    pub(crate) fn once(all: impl IntoIterator<Item = Self>) -> Vec<Self> {
+        let mut all: Vec<Self> = all.into_iter().collect();
+        all.sort_by_key(|finding| std::cmp::Reverse(finding.severity));
+        let requests: std::collections::BTreeSet<usize> =
+            all.iter().flat_map(|finding| finding.requests.clone()).collect();
+        let others = all.len().saturating_sub(1);
+        all.truncate(1);
+        if let Some(first) = all.first_mut().filter(|_| others > 0) {
+            first.message += &format!(" (and {others} more like it)");
+            first.requests = requests.into_iter().collect();
+        }
+        all
+    }
+}

@@ -1,0 +1,30 @@
+//! What a run may do, and what it is held to.
+
+mod baseline;
+mod breaker;
+mod check;
+mod context;
+mod finding;
+mod limit;
+mod mode;
+mod run;
+mod scenario;
+mod settings;
+mod tools;
+mod workflow;
+
+pub use self::baseline::{Baseline, Figures, Samples};
+pub use self::breaker::{Breaker, Caps, Forecast, Spend};
+pub use self::check::Check;
+pub use self::context::{ContextRules, StressSettings, Tokens};
+pub use self::finding::{Finding, Severity, Verdict};
+pub use self::limit::{Limit, Limits};
+pub(crate) use self::mode::Mode;
+pub use self::mode::Purpose;
+pub use self::run::{Ending, FileFate, Run};
+pub use self::scenario::{Command, Rules, Scenario, Setting};
+pub use self::settings::{McpUpstream, Settings, Upstream};
+pub use self::tools::ToolRules;
+pub(crate) use self::tools::fits_tool;
+pub use self::workflow::Workflow;
+pub(crate) use self::workflow::{CallPattern, Count, Target};

@@ -1,0 +1,102 @@
+//! One execution of a scenario, as it is handed to the judge.
+
+use std::collections::BTreeMap;
+use std::path::PathBuf;
+use std::sync::Arc;
+use std::time::Duration;
+
+use crate::chaos::{FaultRule, Schedule};
+use crate::ledger::{FailureKind, Ledger, RecordKind, Source};
+use crate::replay::Recording;
+use crate::util::Scrubber;
+
+#[derive(Clone, Debug, Default)]
+pub struct Run {
+    pub ledger: Ledger,
+    pub ending: Ending,
+    /// A `verify` looked at the world after the agent had ended.
+    pub verified: bool,
+    /// The agent ran inside this process, behind the layers.
+    pub in_process: bool,
+    /// Tool calls were to be answered from the recording.
+    pub replays_tools: bool,
+    /// The last lines that the command or its `verify` wrote to stderr.
+    pub last_stderr: Vec<String>,
+    /// What stood in for the provider.
+    pub source: Source,
+    /// The recording that was replayed, as it reads in this run's folder.
+    pub recording: Option<Arc<Recording>>,
+    pub chaos: Option<Schedule>,
+    /// Under stress, the tools whose call ended a conversation in a run with no added history.
+    pub closing_tools: Option<Vec<String>>,
+    /// A cap on dollars was asked for, which a model with no price defeats.
+    pub has_cost_cap: bool,
+    pub took: Duration,
+    /// The folder that the command worked in.
+    pub folder: String,
+    /// Knows the credentials that the run used.
+    pub scrubber: Scrubber,
+    /// What became of the files that the scenario's workflow names.
+    pub files: BTreeMap<PathBuf, FileFate>,
+}
+
+/// A file or folder after a run.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub enum FileFate {
+    Absent,
+    Untouched,
+    /// Made or written to. If it must not change, it has the same bytes as before.
+    Written,
+    /// For a folder, holds the files in it that differ.
+    Changed(Vec<String>),
+}
+
+#[derive(Clone, Debug, Default, PartialEq, Eq)]
+pub enum Ending {
+    /// The agent reported success, and its `verify`, if it has one, agreed.
+    Completed,
+    /// The agent reported failure. Holds how, as a sentence.
+    Failed(String),
+    /// The agent reported success, and `verify` disagreed.
+    Contradicted(String),
+    TimedOut(Duration),
+    /// The command or its `verify` could not be started.
+    NotStarted(String),
+    /// The agent was ended because it went on after the breaker opened.
+    Stopped,
+    Interrupted,
+    /// The run was read from a file, which does not say.
+    #[default]
+    Unknown,
+}
+
+impl Run {
+    pub fn completed(&self) -> bool {
+        self.ending == Ending::Completed
+    }
+
+    pub fn had_fault(&self) -> bool {
+        self.ledger.strikes.iter().any(|strike| strike.applied)
+    }
+
+    pub(crate) fn rule_that_struck(&self, record: usize) -> Option<&FaultRule> {
+        let strike = self.ledger.strikes.iter().find(|strike| strike.record == record && strike.applied)?;
+        self.chaos.as_ref()?.profile.faults.get(strike.rule?)
+    }
+
+    /// Whether we turned a request away, which excuses the agent for failing.
+    pub(crate) fn was_refused(&self) -> bool {
+        self.ledger.mcp.refused_any()
+            || self.ledger.records.iter().any(|record| record.failed_with(FailureKind::Refused))
+    }
+
+    /// Whether a tool call was answered from the recording, which leaves the world as it was.
+    pub fn replayed_tools(&self) -> bool {
+        self.replays_tools && self.ledger.of_kind(RecordKind::Tool).next().is_some()
+    }
+
+    /// Whether the agent was given a made-up reply, after which its outcome says nothing.
+    pub(crate) fn got_synthetic_reply(&self) -> bool {
+        self.ledger.records.iter().any(|record| record.source == Source::Synthetic && record.is_good())
+    }
+}

@@ -1,0 +1,205 @@
+//! `budgets/NAME.toml`: what to run, and what it may cost.
+
+use std::collections::BTreeMap;
+use std::fmt;
+use std::path::PathBuf;
+use std::time::Duration;
+
+use serde::de::{self, SeqAccess};
+use serde::{Deserialize, Deserializer};
+
+use super::{Check, ContextRules, Limits, StressSettings, ToolRules, Workflow};
+use crate::cost::Metric;
+use crate::replay::Mask;
+use crate::util::{FileError, Scalar, duration, from_toml, keyword, whole_number};
+
+const DEFAULT_AMPLIFICATION: f64 = 4.0;
+const DEFAULT_RETRIES: f64 = 3.0;
+
+#[derive(Clone, Debug, Default, Deserialize)]
+#[serde(deny_unknown_fields, default)]
+pub struct Scenario {
+    /// Absent where a Rust test runs the scenario.
+    pub command: Option<Command>,
+    pub verify: Option<Command>,
+    #[serde(deserialize_with = "duration")]
+    pub timeout: Option<Duration>,
+    parallel: Option<bool>,
+    /// A folder that each run gets a fresh copy of, to run in.
+    pub workspace: Option<PathBuf>,
+    /// A scripted model that stands in for a recording.
+    pub script: Option<PathBuf>,
+    /// Whether a replay answers tool calls from the recording, or runs the tools for real.
+    pub replay_tools: Option<bool>,
+    /// The variables that a live run needs. By default, the usual keys of the recorded providers.
+    pub keys: Option<Vec<String>>,
+    pub masks: Vec<Mask>,
+    #[serde(deserialize_with = "whole_number")]
+    pub runs_per_month: Option<u64>,
+    #[serde(deserialize_with = "factor")]
+    amplification: Option<f64>,
+    pub limits: Limits,
+    /// Limits for the agents whose id or name fits the key.
+    pub agents: BTreeMap<String, Rules>,
+    /// Rules for the tools whose name fits the key. [`Self::tool`] gives those of one tool.
+    pub tools: BTreeMap<String, ToolRules>,
+    pub context: ContextRules,
+    pub stress: StressSettings,
+    pub workflow: Workflow,
+
+    #[serde(skip)]
+    is_written: bool,
+    #[serde(deserialize_with = "check_settings")]
+    pub checks: BTreeMap<Check, Setting>,
+}
+
+#[derive(Clone, Debug, Default, Deserialize)]
+#[serde(deny_unknown_fields, default)]
+pub struct Rules {
+    pub limits: Limits,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Deserialize)]
+#[serde(rename_all = "kebab-case")]
+pub enum Setting {
+    Fail,
+    Warn,
+    Off,
+}
+
+#[derive(Deserialize, PartialEq, Eq, PartialOrd, Ord)]
+struct CheckName(#[serde(deserialize_with = "keyword")] Check);
+
+#[derive(Deserialize)]
+struct SettingName(#[serde(deserialize_with = "keyword")] Setting);
+
+fn check_settings<'de, D: Deserializer<'de>>(deserializer: D) -> Result<BTreeMap<Check, Setting>, D::Error> {
+    let written = BTreeMap::<CheckName, SettingName>::deserialize(deserializer)?;
+    Ok(written.into_iter().map(|(check, setting)| (check.0, setting.0)).collect())
+}
+
+fn factor<'de, D: Deserializer<'de>>(deserializer: D) -> Result<Option<f64>, D::Error> {
+    let text = Scalar::deserialize(deserializer)?.0;
+    match text.trim_end_matches(['x', 'X', '×']).trim().parse::<f64>() {
+        Ok(factor) if factor.is_finite() && factor >= 1.0 => Ok(Some(factor)),
+        _ => Err(de::Error::custom(format!("`{text}` is not a factor; write a number of 1 or more, like 4"))),
+    }
+}
+
+impl Scenario {
+    /// Reads a scenario, and fills what it leaves out from the project's defaults.
+    pub fn parse(text: &str, defaults: &Self) -> Result<Self, FileError> {
+        let own: Self = from_toml(text)?;
+        let defaults = defaults.clone();
+        let scenario = Self {
+            command: own.command,
+            verify: own.verify.or(defaults.verify),
+            timeout: own.timeout.or(defaults.timeout),
+            parallel: own.parallel.or(defaults.parallel),
+            workspace: own.workspace.or(defaults.workspace),
+            script: own.script.or(defaults.script),
+            replay_tools: own.replay_tools.or(defaults.replay_tools),
+            keys: own.keys.or(defaults.keys),
+            masks: [own.masks, defaults.masks].concat(),
+            runs_per_month: own.runs_per_month.or(defaults.runs_per_month),
+            amplification: own.amplification.or(defaults.amplification),
+            limits: defaults.limits.into_iter().chain(own.limits).collect(),
+            agents: defaults.agents.into_iter().chain(own.agents).collect(),
+            tools: ToolRules::merged(own.tools, defaults.tools),
+            workflow: own.workflow.and(defaults.workflow),
+
+            is_written: true,
+            context: own.context.or(defaults.context),
+            stress: own.stress.or(defaults.stress),
+            checks: defaults.checks.into_iter().chain(own.checks).collect(),
+        };
+        scenario.validate().map_err(FileError::new)?;
+        Ok(scenario)
+    }
+
+    pub(super) fn validate(&self) -> Result<(), String> {
+        for (&metric, limit) in self.limits.iter().chain(self.agents.values().flat_map(|agent| &agent.limits))
+        {
+            let is_rate = metric == Metric::CompletionRate;
+            if is_rate && (limit.growth.is_some() || limit.max.is_some() || limit.min > Some(1.0)) {
+                return Err("`completion_rate` takes a floor of at most 100%, like { min = \"90%\" }".into());
+            }
+            if !is_rate && limit.min.is_some() {
+                return Err(format!(
+                    "`{metric}` takes `growth` and `max`; only `completion_rate` takes `min`"
+                ));
+            }
+        }
+        self.tools.iter().try_for_each(|(name, rules)| rules.validate(name))?;
+        self.workflow.validate()
+    }
+
+    /// Whether it was read from a file. Otherwise nobody has asked for a budget.
+    pub(crate) fn is_written(&self) -> bool {
+        self.is_written
+    }
+
+    /// The rules for one tool.
+    pub fn tool(&self, name: &str) -> ToolRules {
+        ToolRules::of(&self.tools, &[name])
+    }
+
+    /// How many times the baseline a run may spend under chaos.
+    pub fn amplification(&self) -> f64 {
+        self.amplification.unwrap_or(DEFAULT_AMPLIFICATION)
+    }
+
+    /// The retries that a run may make, or under chaos each of its calls. `None` if they are not limited.
+    pub fn most_retries(&self) -> Option<f64> {
+        match self.limits.get(&Metric::Retries) {
+            Some(limit) if limit.growth.is_none() => limit.max,
+            limit => limit.and_then(|limit| limit.max).or(Some(DEFAULT_RETRIES)),
+        }
+    }
+
+    /// This scenario's way of running, held to the rules of another version of it.
+    pub fn with_rules_of(self, other: Self) -> Self {
+        let Self { limits, agents, tools, workflow, checks, amplification, context, .. } = other;
+        Self { limits, agents, tools, workflow, checks, amplification, context, ..self }
+    }
+
+    /// Whether its runs may overlap.
+    pub fn parallel(&self) -> bool {
+        self.parallel.unwrap_or(false)
+    }
+}
+
+/// A program and its arguments. No shell reads them.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct Command {
+    pub program: String,
+    pub arguments: Vec<String>,
+}
+
+impl Command {
+    pub fn from_words(words: Vec<String>) -> Option<Self> {
+        let mut words = words.into_iter();
+        Some(Self {
+            program: words.next().filter(|program| !program.is_empty())?,
+            arguments: words.collect(),
+        })
+    }
+}
+
+impl<'de> Deserialize<'de> for Command {
+    fn deserialize<D: Deserializer<'de>>(deserializer: D) -> Result<Self, D::Error> {
+        struct Visitor;
+        impl<'de> de::Visitor<'de> for Visitor {
+            type Value = Command;
+
+            fn expecting(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+                f.write_str("a list of the program and its arguments, like [\"python3\", \"agent.py\"]")
+            }
+            fn visit_seq<A: SeqAccess<'de>>(self, words: A) -> Result<Command, A::Error> {
+                let words = Vec::deserialize(de::value::SeqAccessDeserializer::new(words))?;
+                Command::from_words(words).ok_or_else(|| de::Error::invalid_length(0, &self))
+            }
+        }
+        deserializer.deserialize_any(Visitor)
+    }
+}

@@ -1,0 +1,126 @@
+//! `[tools.NAME]` in a scenario: what a tool may do, and what it must look like.
+
+use std::collections::BTreeMap;
+
+use serde::{Deserialize, Deserializer};
+use serde_json::Value;
+
+use crate::util::{Schema, switch, text, whole_number};
+
+#[derive(Clone, Debug, Default, PartialEq, Deserialize)]
+#[serde(deny_unknown_fields, default)]
+pub struct ToolRules {
+    #[serde(deserialize_with = "switch")]
+    once: Option<bool>,
+    #[serde(deserialize_with = "switch")]
+    exempt: Option<bool>,
+    #[serde(deserialize_with = "whole_number")]
+    max_streak: Option<usize>,
+    #[serde(deserialize_with = "whole_number")]
+    max_repeats: Option<usize>,
+    #[serde(deserialize_with = "whole_number")]
+    max_idle_turns: Option<usize>,
+    #[serde(deserialize_with = "whole_number")]
+    max_result_tokens: Option<u64>,
+    /// The JSON Schema of its arguments, in place of the one on the wire.
+    #[serde(deserialize_with = "schema")]
+    pub arguments: Option<Value>,
+    /// The JSON Schema of a result that is not an error.
+    #[serde(deserialize_with = "schema")]
+    pub result: Option<Value>,
+    /// The JSON Schema of an error result.
+    #[serde(deserialize_with = "schema")]
+    pub error: Option<Value>,
+}
+
+impl ToolRules {
+    /// Whether it has a side effect, and must never run twice with the same arguments.
+    pub fn once(&self) -> bool {
+        self.once.unwrap_or(false)
+    }
+
+    /// Whether it may repeat itself without limit.
+    pub(crate) fn exempt(&self) -> bool {
+        self.exempt.unwrap_or(false)
+    }
+
+    pub(crate) fn max_streak(&self) -> usize {
+        self.max_streak.unwrap_or(3)
+    }
+
+    pub(crate) fn max_repeats(&self) -> usize {
+        self.max_repeats.unwrap_or(2)
+    }
+
+    pub(crate) fn max_idle_turns(&self) -> usize {
+        self.max_idle_turns.unwrap_or(3)
+    }
+
+    pub(crate) fn max_result_tokens(&self) -> u64 {
+        self.max_result_tokens.unwrap_or(10_000)
+    }
+
+    pub(crate) fn limits_size(&self) -> bool {
+        self.max_result_tokens.is_some()
+    }
+
+    /// These rules, with what they leave out taken from `others`.
+    fn or(self, others: &Self) -> Self {
+        Self {
+            once: self.once.or(others.once),
+            exempt: self.exempt.or(others.exempt),
+            max_streak: self.max_streak.or(others.max_streak),
+            max_repeats: self.max_repeats.or(others.max_repeats),
+            max_idle_turns: self.max_idle_turns.or(others.max_idle_turns),
+            max_result_tokens: self.max_result_tokens.or(others.max_result_tokens),
+            arguments: self.arguments.or_else(|| others.arguments.clone()),
+            result: self.result.or_else(|| others.result.clone()),
+            error: self.error.or_else(|| others.error.clone()),
+        }
+    }
+
+    /// The rules of every key that fits one of a tool's names. An exact key wins, then the longer pattern.
+    pub(crate) fn of(tools: &BTreeMap<String, Self>, names: &[&str]) -> Self {
+        let mut fitting: Vec<_> =
+            tools.iter().filter(|(key, _)| names.iter().any(|name| fits_tool(key, name))).collect();
+        fitting.sort_by_key(|(key, _)| (key.contains('*'), std::cmp::Reverse(key.len())));
+        fitting.into_iter().fold(Self::default(), |rules, (_, next)| rules.or(next))
+    }
+
+    pub(super) fn merged(
+        own: BTreeMap<String, Self>,
+        mut defaults: BTreeMap<String, Self>,
+    ) -> BTreeMap<String, Self> {
+        for (name, rules) in own {
+            let rules = rules.or(&defaults.remove(&name).unwrap_or_default());
+            defaults.insert(name, rules);
+        }
+        defaults
+    }
+
+    pub(super) fn validate(&self, tool: &str) -> Result<(), String> {
+        for (key, schema) in
+            [("arguments", &self.arguments), ("result", &self.result), ("error", &self.error)]
+        {
+            if let Some(Err(why)) = schema.as_ref().map(Schema::compile) {
+                return Err(format!(
+                    "the `{key}` schema of tool `{tool}` is invalid: {why}; correct it under [tools.{tool}]"
+                ));
+            }
+        }
+        Ok(())
+    }
+}
+
+/// Whether a pattern names a tool, with or without the `mcp__server__` that a client puts before it.
+pub(crate) fn fits_tool(pattern: &str, name: &str) -> bool {
+    let pattern = pattern.trim();
+    text::glob(pattern, name) || name.rsplit_once("__").is_some_and(|(_, own)| text::glob(pattern, own))
+}
+
+/// A table, or JSON in a string, since TOML cannot write `null`. A string that is not JSON is kept, so that
+/// [`ToolRules::validate`] can name its tool.
+fn schema<'de, D: Deserializer<'de>>(deserializer: D) -> Result<Option<Value>, D::Error> {
+    let written = Value::deserialize(deserializer)?;
+    Ok(Some(written.as_str().and_then(|json| serde_json::from_str(json).ok()).unwrap_or(written)))
+}

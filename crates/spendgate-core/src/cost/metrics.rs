@@ -1,0 +1,243 @@
+//! The figures of a run, summed from its records.
+
+use std::collections::BTreeMap;
+
+use jiff::Timestamp;
+use serde::{Deserialize, Serialize};
+
+use super::PriceBook;
+use crate::ledger::{Basis, Record, RecordKind, Source, Usage, Usd, own_names};
+use crate::util::{stats, text};
+
+/// A figure that can have a limit.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
+#[non_exhaustive]
+pub enum Metric {
+    Requests,
+    Retries,
+    InputTokens,
+    UncachedInputTokens,
+    CacheReadTokens,
+    CacheWriteTokens,
+    OutputTokens,
+    ReasoningTokens,
+    TotalTokens,
+    CostUsd,
+    MeanContextTokens,
+    PeakContextTokens,
+    ToolCalls,
+    CompletionRate,
+    LatencyMedian,
+    LatencyP95,
+}
+
+impl Metric {
+    /// Those that one run has a value of.
+    pub(crate) const OF_ONE_RUN: [Self; 15] = [
+        Self::Requests,
+        Self::Retries,
+        Self::InputTokens,
+        Self::UncachedInputTokens,
+        Self::CacheReadTokens,
+        Self::CacheWriteTokens,
+        Self::OutputTokens,
+        Self::ReasoningTokens,
+        Self::TotalTokens,
+        Self::CostUsd,
+        Self::MeanContextTokens,
+        Self::PeakContextTokens,
+        Self::ToolCalls,
+        Self::LatencyMedian,
+        Self::LatencyP95,
+    ];
+
+    /// Those that are limited unless a scenario says otherwise.
+    pub(crate) const SPEND: [Self; 3] = [Self::Requests, Self::TotalTokens, Self::CostUsd];
+
+    /// It rests on single calls, so spend that is known only as a sum leaves it short.
+    pub(crate) fn needs_each_call(self) -> bool {
+        matches!(self, Self::Requests | Self::Retries | Self::MeanContextTokens | Self::PeakContextTokens)
+    }
+
+    /// Only a live run can show it.
+    pub(crate) fn is_latency(self) -> bool {
+        matches!(self, Self::LatencyMedian | Self::LatencyP95)
+    }
+
+    /// Two values, with as many digits as it takes to tell them apart.
+    pub(crate) fn format_apart(self, a: f64, b: f64) -> [String; 2] {
+        let usual = [a, b].map(|value| self.format(value));
+        let sign = if self == Self::CostUsd { "$" } else { "" };
+        if usual[0] == usual[1] { [a, b].map(|value| format!("{sign}{value}")) } else { usual }
+    }
+
+    #[doc(hidden)]
+    pub fn format(self, value: f64) -> String {
+        match self {
+            Self::CostUsd => text::dollars(value),
+            Self::CompletionRate => format!("{:.0}%", value * 100.0),
+            Self::LatencyMedian | Self::LatencyP95 => format!("{value:.2}s"),
+            _ if value < 100.0 && (value - value.round()).abs() > 0.05 => format!("{value:.1}"),
+            _ => text::thousands(value.round() as u64),
+        }
+    }
+}
+
+/// What a run, or a part of one, came to. `None` is unknown, which is never zero.
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+#[non_exhaustive]
+pub struct Metrics {
+    /// Attempts sent to a model.
+    pub requests: u64,
+    pub retries: u64,
+    /// The whole prompts, cache included.
+    pub input_tokens: Option<u64>,
+    pub uncached_input_tokens: Option<u64>,
+    pub cache_read_tokens: Option<u64>,
+    pub cache_write_tokens: Option<u64>,
+    /// Reasoning included.
+    pub output_tokens: Option<u64>,
+    pub reasoning_tokens: Option<u64>,
+    pub total_tokens: Option<u64>,
+    pub cost_usd: Option<Usd>,
+    /// Where the cost is unknown, the part of it that is known.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub cost_usd_at_least: Option<Usd>,
+    pub mean_context_tokens: Option<u64>,
+    pub peak_context_tokens: Option<u64>,
+    pub tool_calls: u64,
+    /// Seconds from request to end of reply, in live runs.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub latency_median: Option<f64>,
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub latency_p95: Option<f64>,
+    /// The least certain basis among the records.
+    pub basis: Basis,
+}
+
+/// The prices and the date that a run and its baseline are both priced by.
+#[derive(Clone, Copy, Debug)]
+pub struct Pricing<'a> {
+    pub book: &'a PriceBook,
+    pub date: Timestamp,
+}
+
+impl Pricing<'_> {
+    pub fn cost(&self, record: &Record) -> Option<Usd> {
+        self.book.cost(&record.bill, record.made_at.unwrap_or(self.date))
+    }
+
+    pub(crate) fn each<'r>(&self, records: impl IntoIterator<Item = &'r Record>) -> Vec<Priced<'r>> {
+        records.into_iter().map(|record| (record, self.cost(record))).collect()
+    }
+}
+
+/// A record and its cost. Pricing is the slow part of a sum, so each record is priced once for all of them.
+pub(crate) type Priced<'a> = (&'a Record, Option<Usd>);
+
+impl Metrics {
+    #[doc(hidden)]
+    pub fn of<'a>(records: impl Iterator<Item = &'a Record>, pricing: Pricing<'_>) -> Self {
+        Self::sum(&pricing.each(records))
+    }
+
+    /// The figures of each group of records. One without a key is in no group.
+    pub(crate) fn by<'a>(
+        priced: &[Priced<'a>],
+        key: impl Fn(&'a Record) -> Option<&'a str>,
+    ) -> BTreeMap<String, Self> {
+        let mut groups: BTreeMap<&str, Vec<Priced<'a>>> = BTreeMap::new();
+        for (key, one) in priced.iter().filter_map(|one| Some((key(one.0)?, *one))) {
+            groups.entry(key).or_default().push(one);
+        }
+        groups.into_iter().map(|(key, group)| (key.to_owned(), Self::sum(&group))).collect()
+    }
+
+    pub(crate) fn sum(priced: &[Priced<'_>]) -> Self {
+        let records = priced.iter().map(|(record, _)| *record);
+        let spends = |record: &Record| matches!(record.kind, RecordKind::Llm | RecordKind::Unattributed);
+        let requests = records.clone().filter(|record| record.kind == RecordKind::Llm);
+        let spending = records.clone().filter(|record| spends(record));
+        let usage: Option<Usage> = spending.clone().map(|record| record.bill.usage()).sum();
+        let costs = priced.iter().filter(|(record, _)| spends(record)).map(|(_, cost)| *cost);
+        let cost_usd: Option<Usd> = costs.clone().sum();
+        let contexts =
+            requests.clone().map(|record| record.bill.main_usage().input_tokens).filter(|&size| size > 0);
+        let context_total = contexts.clone().fold(0, u64::saturating_add);
+        let live = requests.clone().filter(|record| record.source == Source::Live && record.is_good());
+        let waits: Vec<f64> =
+            live.map(|r| r.ended.saturating_sub(r.started).as_secs_f64()).filter(|&s| s > 0.0).collect();
+        let latency =
+            |share| stats::quantile(&waits, share).map(|seconds| (seconds * 1000.0).round() / 1000.0);
+        Self {
+            requests: requests.clone().count() as u64,
+            retries: requests.filter(|record| record.retry).count() as u64,
+            input_tokens: usage.map(|usage| usage.input_tokens),
+            uncached_input_tokens: usage.map(|usage| usage.fresh_input_tokens()),
+            cache_read_tokens: usage.map(|usage| usage.cache_read_tokens),
+            cache_write_tokens: usage.map(|usage| usage.cache_write_tokens),
+            output_tokens: usage.map(|usage| usage.output_tokens),
+            reasoning_tokens: usage.map(|usage| usage.reasoning_tokens),
+            total_tokens: usage.map(|usage| usage.total_tokens()),
+            cost_usd,
+            cost_usd_at_least: cost_usd.is_none().then(|| costs.flatten().sum()),
+            mean_context_tokens: usage.map(|_| context_total / contexts.clone().count().max(1) as u64),
+            peak_context_tokens: usage.map(|_| contexts.max().unwrap_or_default()),
+            tool_calls: tool_calls(records).values().sum(),
+            latency_median: latency(0.5),
+            latency_p95: latency(0.95),
+            basis: spending.map(|record| record.bill.basis).max().unwrap_or_default(),
+        }
+    }
+
+    /// The cost or, where only some models have a price, theirs.
+    pub(crate) fn known_cost(&self) -> Option<Usd> {
+        self.cost_usd.or(self.cost_usd_at_least.filter(|&part| part > Usd::ZERO))
+    }
+
+    /// `None` where unknown, and for the completion rate, which belongs to a set of runs.
+    pub fn get(&self, metric: Metric) -> Option<f64> {
+        let count = match metric {
+            Metric::Requests => Some(self.requests),
+            Metric::Retries => Some(self.retries),
+            Metric::InputTokens => self.input_tokens,
+            Metric::UncachedInputTokens => self.uncached_input_tokens,
+            Metric::CacheReadTokens => self.cache_read_tokens,
+            Metric::CacheWriteTokens => self.cache_write_tokens,
+            Metric::OutputTokens => self.output_tokens,
+            Metric::ReasoningTokens => self.reasoning_tokens,
+            Metric::TotalTokens => self.total_tokens,
+            Metric::MeanContextTokens => self.mean_context_tokens,
+            Metric::PeakContextTokens => self.peak_context_tokens,
+            Metric::ToolCalls => Some(self.tool_calls),
+            Metric::CostUsd => return self.cost_usd.map(Usd::dollars),
+            Metric::LatencyMedian => return self.latency_median,
+            Metric::LatencyP95 => return self.latency_p95,
+            Metric::CompletionRate => None,
+        };
+        count.map(|count| count as f64)
+    }
+}
+
+/// Calls by tool. A call that a model asked for and a tool layer then saw counts once.
+pub(crate) fn tool_calls<'a>(records: impl Iterator<Item = &'a Record>) -> BTreeMap<&'a str, u64> {
+    let mut asked_and_run: BTreeMap<&str, (u64, u64)> = BTreeMap::new();
+    for record in records {
+        if record.kind == RecordKind::Tool {
+            asked_and_run.entry(record.request.target()).or_default().1 += 1;
+        } else {
+            record.reply.tool_names().for_each(|name| asked_and_run.entry(name).or_default().0 += 1);
+        }
+    }
+    let names =
+        |of: fn(&(u64, u64)) -> u64| asked_and_run.iter().filter(move |it| of(it.1) > 0).map(|it| *it.0);
+    let own_names = own_names(names(|it| it.0), names(|it| it.1));
+    // A tool that models know by a longer name is counted under that one.
+    for (name, own) in BTreeMap::from_iter(own_names).into_iter().filter(|(name, own)| name != own) {
+        let asked = asked_and_run[name].0;
+        asked_and_run.entry(own).and_modify(|(_, run)| *run = run.saturating_sub(asked));
+    }
+    let calls = asked_and_run.into_iter().map(|(name, (asked, run))| (name, asked.max(run)));
+    calls.filter(|&(_, calls)| calls > 0).collect()
+}

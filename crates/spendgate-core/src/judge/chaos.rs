@@ -1,0 +1,82 @@
+//! What the runs of a chaos job mean for each other's verdicts, also where the job was divided into shards.
+
+use std::collections::BTreeSet;
+
+use super::Judge;
+use super::verdict::{conclude, make_warnings, not_run, revise};
+use crate::budget::{Check, Finding, Run, Severity, Verdict};
+use crate::report::{ChaosReport, Report, RunReport, Shard};
+
+impl Judge<'_> {
+    /// Among many runs, one in which no fault fired proves nothing, and spoils nothing.
+    pub fn judge_one_of_many(&self, run: &Run) -> RunReport {
+        let mut report = self.judge_one(run);
+        set_severity_of_unfired(&mut report, Severity::Warn);
+        report
+    }
+}
+
+/// If no fault fired in any run of a profile, none of them is excused.
+pub fn insist_on_a_fault(runs: &mut [RunReport]) {
+    let group =
+        |run: &RunReport| run.chaos.as_ref().map(|chaos| (!chaos.explored).then(|| chaos.profile.clone()));
+    let fired = runs.iter().filter(|run| run.chaos.as_ref().is_some_and(ChaosReport::fired));
+    let fired: BTreeSet<_> = fired.map(group).collect();
+    for run in runs.iter_mut().filter(|run| !fired.contains(&group(run))) {
+        set_severity_of_unfired(run, Severity::Inconclusive);
+    }
+}
+
+fn set_severity_of_unfired(run: &mut RunReport, severity: Severity) {
+    let is_unfired = |it: &&mut Finding| it.check == Check::FaultNotFired && it.severity != Severity::Fail;
+    revise(run, |findings| findings.iter_mut().filter(is_unfired).for_each(|it| it.severity = severity));
+}
+
+/// Whether a failure counts only if it comes back. A busy machine or a jittered wait can look like no backoff once.
+pub fn may_be_chance(check: Check) -> bool {
+    check == Check::NoBackoff
+}
+
+/// Takes note that a run's failure did not come back when its faults were replayed.
+pub fn mark_flaky(run: &mut RunReport, check: Check) {
+    run.chaos.iter_mut().for_each(|chaos| chaos.flaky = true);
+    run.notes.push("This failure is flaky: it did not come back when its faults were replayed.".into());
+    if may_be_chance(check) {
+        revise(run, |findings| make_warnings(findings, check));
+    }
+}
+
+/// Makes a report that of one shard. With more shards than runs, some have nothing to do, and the merged report
+/// decides. `may_be_idle` says that there was work, and that nothing but the division can have left none of it.
+pub fn as_shard(report: Report, shard: Shard, may_be_idle: bool) -> Report {
+    let verdict = if may_be_idle && report.runs.is_empty() { Verdict::Pass } else { report.verdict };
+    Report { verdict, shard: Some(shard), ..report }
+}
+
+/// Joins reports. The parts of a divided job come out as the whole job would have.
+pub fn merge(parts: Vec<Report>) -> Report {
+    let shards: Vec<Shard> = parts.iter().filter_map(|part| part.shard).collect();
+    let (mut runs, mut skipped, mut seen) = (Vec::new(), Vec::new(), Vec::new());
+    for part in parts {
+        if part.shard.is_none_or(|shard| !seen.contains(&shard)) {
+            seen.extend(part.shard);
+            runs.extend(part.runs);
+            skipped.extend(part.skipped.into_iter().filter(|it| !skipped.contains(it)).collect::<Vec<_>>());
+        }
+    }
+    if !shards.is_empty() {
+        runs.sort_by_key(|run| (run.name.clone(), run.chaos.as_ref().map(|chaos| chaos.order)));
+        runs.chunk_by_mut(|a, b| a.name == b.name).for_each(insist_on_a_fault);
+        // Every part reports a scenario that cannot be run.
+        runs.dedup_by(|a, b| a.name == b.name && a.chaos.is_none() && b.chaos.is_none());
+    }
+    let count = shards.iter().map(|shard| shard.count).max().unwrap_or_default();
+    let mut missing = (1..=count).filter(|&index| !shards.contains(&Shard { index, count })).peekable();
+    if missing.peek().is_some() {
+        let parts: Vec<_> = missing.take(20).map(|index| format!("{index}/{count}")).collect();
+        let message = format!("no report of shard {} was given", parts.join(", "));
+        let fix = "Run that shard, and merge its report too.";
+        runs.push(not_run("shards", Finding::new(Check::MissingShard, Severity::Inconclusive, message, fix)));
+    }
+    conclude(runs, skipped)
+}

@@ -1,0 +1,163 @@
+//! Whether there is enough to judge by. Measuring nothing is never a pass.
+
+use std::collections::BTreeSet;
+
+use super::CheckContext;
+use crate::budget::{Check, Ending, Finding, Severity};
+use crate::cost::{Metric, PriceRow};
+use crate::ledger::{Charge, Record, RecordKind};
+use crate::util::{stats, text};
+
+pub(super) fn no_calls(cx: &CheckContext<'_>) -> Vec<Finding> {
+    let run = cx.run;
+    let mut requests = run.ledger.model_requests();
+    let (message, fix) = match requests.clone().last() {
+        _ if matches!(run.ending, Ending::NotStarted(_)) || run.ledger.breaker.is_some() => {
+            return Vec::new();
+        }
+        None if cx.mode.is_imported() => {
+            ("there is nothing to meter: no model call was found".into(), "Check that it is the right file.")
+        }
+        None if run.in_process => (
+            "no model call went through the layers".into(),
+            "Wrap the agent's HTTP client in the session's model layer.",
+        ),
+        None => (
+            "no model call reached the proxy".into(),
+            "The agent must take its address from OPENAI_BASE_URL, ANTHROPIC_BASE_URL or GOOGLE_GEMINI_BASE_URL. \
+             Where it is hard-coded, read the variable instead: base_url=os.environ[\"OPENAI_BASE_URL\"]. \
+             Another provider gets a variable from [upstreams] in spendgate.toml. \
+             claude and codex are attached when they are the command, and not from within a script.",
+        ),
+        Some(Record { failure: Some(failure), .. })
+            if run.completed()
+                && !cx.mode.had_fault()
+                && !run.was_refused()
+                && !requests.any(Record::is_good) =>
+        {
+            (
+                format!("no model call was answered: {}", failure.message),
+                "Check the key, the model's name and the upstream.",
+            )
+        }
+        Some(_) => return Vec::new(),
+    };
+    vec![Finding::new(Check::NoCalls, Severity::Inconclusive, message, fix)]
+}
+
+pub(super) fn collapsed(cx: &CheckContext<'_>) -> Vec<Finding> {
+    let applies = cx.mode.is_live() && !cx.mode.is_under_chaos() && cx.run.completed();
+    let usual = cx.baseline.filter(|_| applies).and_then(|baseline| baseline.live_values(Metric::Requests));
+    let usual = usual.map_or(0.0, |samples| stats::mean(&samples));
+    let made = cx.metrics.requests as f64;
+    if made == 0.0 || made >= usual / 2.0 {
+        return Vec::new();
+    }
+    let finding = Finding::new(
+        Check::Collapsed,
+        if cx.mode.is_gate() { Severity::Inconclusive } else { Severity::Warn },
+        format!(
+            "the run made {}, under half of the baseline's {}",
+            text::count(cx.metrics.requests, "request"),
+            Metric::Requests.format(usual)
+        ),
+        "Check that the agent still does its task. If it does, refresh the baseline.",
+    );
+    vec![finding.measuring(made, usual / 2.0)]
+}
+
+pub(super) fn fault_not_fired(cx: &CheckContext<'_>) -> Vec<Finding> {
+    let run = cx.run;
+    let Some(chaos) = run.chaos.as_ref().filter(|_| !cx.mode.had_fault() && cx.metrics.requests > 0) else {
+        return Vec::new();
+    };
+    let why = match run.ledger.strikes.first() {
+        Some(strike) => format!("it cannot apply to {}", run.ledger.records[strike.record].label()),
+        None => format!("it selected none of the run's {}", text::count(cx.metrics.requests, "request")),
+    };
+    let message = format!("no fault of profile {} fired: {why}", chaos.profile.name);
+    let fix = "Aim the fault at a call that the agent makes, raise its probability, or try another seed.";
+    vec![Finding::new(Check::FaultNotFired, Severity::Inconclusive, message, fix)]
+}
+
+pub(super) fn prices(cx: &CheckContext<'_>) -> Vec<Finding> {
+    let charges = cx.run.ledger.records.iter().flat_map(|record| &record.bill.charges);
+    let mut tariffs = BTreeSet::new();
+    let charges = charges.filter(|it| {
+        let (extras, is_free) = (Vec::from_iter(it.extras.keys()), it.usage.total_tokens() == 0);
+        tariffs.insert((
+            &it.model,
+            &it.asked_model,
+            &it.provider_url,
+            &it.terms,
+            extras,
+            it.quote.is_some(),
+            is_free,
+        ))
+    });
+    let stored = cx.baseline.filter(|_| !cx.mode.is_refresh()).map(|baseline| &baseline.bill);
+    let has_new_tier = |charge: &Charge| {
+        charge.terms.get("service_tier").zip(stored).is_some_and(|(tier, stored)| !stored.has_tier(tier))
+    };
+    let rows: BTreeSet<_> =
+        charges.map(|charge| (cx.pricing.book.row(charge), has_new_tier(charge))).collect();
+    let limit = cx.scenario.limits.get(&Metric::CostUsd).filter(|_| !cx.mode.is_refresh());
+    let is_limited = |model: &str| match limit {
+        Some(limit) => *limit != Default::default(),
+        None => stored.is_some_and(|it| it.metrics.known_cost().is_some() && !it.has_unpriced(model)),
+    };
+    let unless_limited = |is_limited| if is_limited { Severity::Inconclusive } else { Severity::Warn };
+    let finding = |(row, has_new_tier): (PriceRow, bool)| {
+        let fix = format!("Give its price under [prices.\"{}\"] in spendgate.toml.", row.model);
+        match &row.row {
+            None => {
+                let severity = unless_limited(cx.run.has_cost_cap || is_limited(&row.model));
+                Some(Finding::new(
+                    Check::Unpriced,
+                    severity,
+                    format!("model {} has no known price, so the cost is unknown", row.model),
+                    &fix,
+                ))
+            }
+            Some(found) => {
+                let how = match row.unlisted().join(" or ") {
+                    unlisted if !unlisted.is_empty() => format!("has no rate for {unlisted}"),
+                    _ => row.loose.then_some("only resembles its name")?.to_owned(),
+                };
+                let message = format!("model {} is priced as {found}, which {how}", row.model);
+                let hides_a_change = has_new_tier && row.unlisted_tier.is_some();
+                let severity = unless_limited(hides_a_change && is_limited(&row.model));
+                Some(Finding::new(Check::LoosePrice, severity, message, &fix))
+            }
+        }
+    };
+    rows.into_iter().filter_map(finding).collect()
+}
+
+pub(super) fn gaps(cx: &CheckContext<'_>) -> Vec<Finding> {
+    let ledger = &cx.run.ledger;
+    let records = || ledger.records.iter().enumerate();
+    let warn = |check, message: String, fix| Finding::new(check, Severity::Warn, message, fix);
+    let missing = ledger.gaps.iter().map(|gap| {
+        warn(
+            Check::LowerBound,
+            format!("the totals are a lower bound: {gap}"),
+            "Meter the agent through the proxy to see all of it.",
+        )
+    });
+    let unmetered =
+        records().filter(|(_, record)| record.kind == RecordKind::Unmetered).map(|(index, record)| {
+            let message = format!("{} is unmetered: spendgate does not know this endpoint", record.label());
+            warn(Check::Unmetered, message, "If it costs money, that is missing from the totals.")
+                .about([index])
+        });
+    let disputed = records().filter_map(|(index, record)| {
+        let (theirs, ours) = (record.bill.disputed_total?, record.bill.usage()?.total_tokens());
+        let message = format!(
+            "the provider's total for {} is {theirs} tokens, but its counts add up to {ours}",
+            record.label()
+        );
+        Some(warn(Check::DisputedTotal, message, "Compare with the provider's invoice.").about([index]))
+    });
+    missing.chain(Finding::once(unmetered)).chain(Finding::once(disputed)).collect()
+}

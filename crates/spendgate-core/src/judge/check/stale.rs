@@ -1,0 +1,169 @@
+//! A replay passes only what it can know.
+
+use std::collections::HashSet;
+
+use super::CheckContext;
+use crate::budget::{Check, Finding, Severity};
+use crate::cost::Metric;
+use crate::ledger::{Block, BlockKind, Fit, Record, RecordKind, Request, Source, Stop};
+use crate::replay::{Masker, Recording};
+use crate::util::text;
+
+fn stale(cx: &CheckContext<'_>, message: String) -> Finding {
+    Finding::new(Check::StaleRecording, Severity::Inconclusive, message, cx.how_to_record())
+}
+
+pub(super) fn misses(cx: &CheckContext<'_>) -> Vec<Finding> {
+    let records = cx.run.ledger.records.iter().enumerate();
+    let missed = records.filter(|(_, record)| {
+        // A request can lose its place, after it was answered, to one that fits the place better.
+        let displaced = record.kind == RecordKind::Llm && matches!(record.fit, Fit::Nowhere { .. });
+        cx.mode.must_follow_recording()
+            && record.attempt == 1
+            && (record.source == Source::Synthetic || displaced)
+    });
+    Finding::once(missed.enumerate().map(|(nth, (index, record))| {
+        let (Fit::Nowhere { nearest, ambiguous }, Some(recording)) = (&record.fit, &cx.run.recording) else {
+            return stale(cx, format!("the script has no reply left for {}", record.label())).about([index]);
+        };
+        let nearest = nearest.or_else(|| nearest_by_history(cx, record, recording));
+        let nearest = nearest.map(|exchange| &recording.exchanges()[exchange]);
+        let why = if *ambiguous {
+            "fits several recorded requests equally well"
+        } else {
+            "is not in the recording"
+        };
+        let hint = nearest.map(|exchange| format!("; the nearest is recorded {}", exchange.label()));
+        let shown = nearest.filter(|_| nth == 0).map(|exchange| diff(cx, &exchange.request, &record.request));
+        stale(cx, format!("{} {why}{}", record.label(), hint.unwrap_or_default()))
+            .about([index])
+            .showing(shown.unwrap_or_default())
+    }))
+}
+
+fn nearest_by_history(cx: &CheckContext<'_>, record: &Record, recording: &Recording) -> Option<usize> {
+    let continued = record.parent.and_then(|parent| cx.run.ledger.records[parent].fit.exchange());
+    let alike = |exchange: &Record| {
+        exchange.kind == record.kind && exchange.request.target() == record.request.target()
+    };
+    continued.or_else(|| recording.exchanges().iter().position(alike))
+}
+
+/// The blocks that differ, after masks.
+fn diff(cx: &CheckContext<'_>, recorded: &Request, sent: &Request) -> Vec<String> {
+    const MOST_LINES: usize = 12;
+    let masker = Masker::new(cx.scenario.masks.clone());
+    let [old, new] = [recorded, sent].map(|request| {
+        // Scrubbed before it is cut short, since half a key is no longer recognised.
+        let shown = |block| (Block::label(block), cx.run.scrubber.scrub(&masker.text(block)));
+        request.prompt.iter().map(|block| shown(block)).collect::<Vec<_>>()
+    });
+    let mut lines = Vec::new();
+    for change in similar::capture_diff_slices(similar::Algorithm::Myers, &old, &new) {
+        let whole = |sign: char| {
+            move |(label, text): &(String, String)| format!("{sign} {label}: {}", text::excerpt(text, 100))
+        };
+        match (change.tag(), &old[change.old_range()], &new[change.new_range()]) {
+            (similar::DiffTag::Equal, ..) => {}
+            (_, [(label, old)], [(same, new)]) if label == same => {
+                lines.push(format!("in {label}:"));
+                lines.extend(text::first_difference(old, new));
+            }
+            (_, old, new) => lines.extend(old.iter().map(whole('-')).chain(new.iter().map(whole('+')))),
+        }
+    }
+    lines.truncate(MOST_LINES);
+    lines
+}
+
+pub(super) fn unused(cx: &CheckContext<'_>) -> Vec<Finding> {
+    let run = cx.run;
+    if !cx.mode.must_follow_recording() || !run.completed() || run.was_refused() || cx.metrics.requests == 0 {
+        return Vec::new();
+    }
+    let message = match &run.recording {
+        Some(recording) => {
+            let used: HashSet<usize> =
+                run.ledger.records.iter().filter_map(|record| record.fit.exchange()).collect();
+            let exchanges = recording.exchanges().iter().enumerate();
+            let left = exchanges
+                .filter(|(index, exchange)| exchange.kind == RecordKind::Llm && !used.contains(index));
+            let left: Vec<_> = left.map(|(_, exchange)| exchange.label()).collect();
+            left.first().map(|first| {
+                format!(
+                    "the agent left {} unused, from {first} on",
+                    text::count(left.len(), "recorded reply")
+                )
+            })
+        }
+        None => (cx.baseline.filter(|_| cx.mode.is_gate()))
+            .and_then(|baseline| baseline.bill.metrics.get(Metric::Requests))
+            .filter(|&usual| (cx.metrics.requests as f64) < usual)
+            .map(|usual| {
+                format!(
+                    "the agent used {} of the {usual} scripted replies in its baseline",
+                    cx.metrics.requests
+                )
+            }),
+    };
+    message.map(|message| stale(cx, message)).into_iter().collect()
+}
+
+/// Requests that have their place in the recording, but that its reply says too little about.
+pub(super) fn changed(cx: &CheckContext<'_>) -> Vec<Finding> {
+    let Some(recording) = cx.run.recording.as_ref().filter(|_| cx.mode.must_follow_recording()) else {
+        return Vec::new();
+    };
+    let findings_of = |why_stale: fn(&Record, &Record) -> Option<String>| {
+        Finding::once(cx.run.ledger.records.iter().enumerate().filter_map(|(index, record)| {
+            let message = why_stale(record, &recording.exchanges()[record.fit.exchange()?])?;
+            Some(stale(cx, message).about([index]))
+        }))
+    };
+    [changed_setting, withdrawn_tool, larger_media].into_iter().flat_map(findings_of).collect()
+}
+
+fn changed_setting(record: &Record, exchange: &Record) -> Option<String> {
+    let (old, new) = (&exchange.request, &record.request);
+    let shown = |value: Option<String>| value.unwrap_or("unset".into());
+    let mut keys = old.billing_options.keys().chain(new.billing_options.keys());
+    let setting = keys.find(|&key| old.billing_options.get(key) != new.billing_options.get(key));
+    let would_cut = new.output_cap.is_some_and(|cap| cap < exchange.bill.main_usage().output_tokens);
+    let cap_matters =
+        old.output_cap != new.output_cap && (exchange.reply.stop == Stop::OutputCap || would_cut);
+    let (what, [old, new]) = match setting {
+        Some(key) => (format!("`{key}`"), [old, new].map(|it| shown(it.billing_options.get(key).cloned()))),
+        None if cap_matters => {
+            ("its output cap".into(), [old, new].map(|it| shown(it.output_cap.map(text::thousands))))
+        }
+        None => return None,
+    };
+    Some(format!(
+        "{} changed {what} from {old} to {new}, and a replay cannot know what that would cost",
+        record.label()
+    ))
+}
+
+/// A model cannot call a tool that it is not offered.
+fn withdrawn_tool(record: &Record, exchange: &Record) -> Option<String> {
+    let offers = |record: &Record, tool: &str| {
+        record.request.blocks(BlockKind::ToolDefinition).any(|it| it.name() == Some(tool))
+    };
+    let tool = exchange.reply.tool_names().find(|tool| offers(exchange, tool) && !offers(record, tool))?;
+    Some(format!("{} does not offer {tool}, which its recorded reply calls", record.label()))
+}
+
+/// What an image or a file costs depends on what it shows, and a replay cannot count that.
+fn larger_media(record: &Record, exchange: &Record) -> Option<String> {
+    const MOST_GROWTH: f64 = 1.5;
+    let bytes = |it: &Record| it.request.blocks(BlockKind::Media).map(|it| it.opaque_bytes()).sum::<u64>();
+    let (old, new) = (bytes(exchange), bytes(record));
+    (new as f64 > MOST_GROWTH * old as f64).then(|| {
+        format!(
+            "the attachments of {} went from {} to {} bytes, and a replay cannot count their tokens",
+            record.label(),
+            text::thousands(old),
+            text::thousands(new)
+        )
+    })
+}

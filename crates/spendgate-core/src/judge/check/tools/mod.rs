@@ -1,0 +1,57 @@
+//! Checks on the tool trace.
+
+pub(super) mod contract;
+pub(super) mod effect;
+pub(super) mod files;
+pub(super) mod loops;
+pub(super) mod mistyped;
+mod pattern;
+mod progress;
+pub(super) mod size;
+pub(super) mod workflow;
+
+use std::collections::BTreeMap;
+
+use super::CheckContext;
+use crate::analysis::Step;
+use crate::budget::{Finding, Severity};
+use crate::util::text;
+
+impl CheckContext<'_> {
+    /// What nobody asked to be held to only warns.
+    fn severity_by_default(&self) -> Severity {
+        let is_unbudgeted = self.mode.only_meters() && !self.scenario.is_written();
+        if is_unbudgeted { Severity::Warn } else { Severity::Fail }
+    }
+
+    /// Outside text, short enough for a message. Credentials go first, since half of one is not recognised.
+    fn quote(&self, text: &str) -> String {
+        text::excerpt(&self.run.scrubber.scrub(text.trim()), 80)
+    }
+
+    /// `refund({"order":"A1"})`.
+    fn show(&self, step: &Step<'_>) -> String {
+        let arguments = if step.call.is_abridged() { "…".into() } else { step.call.canonical_text() };
+        format!("{}({})", self.trace.tool_of(step).name, self.quote(&arguments))
+    }
+
+    /// `call 3`.
+    fn place(&self, step: &Step<'_>) -> String {
+        let record = &self.run.ledger.records[step.record];
+        format!("{}call {}", if step.was_asked() { "" } else { "tool " }, record.call)
+    }
+}
+
+/// One finding for each check and tool: the worst, with the requests of all.
+fn worst_of_each_tool(findings: Vec<Finding>) -> Vec<Finding> {
+    let mut groups: BTreeMap<_, Vec<Finding>> = BTreeMap::new();
+    for finding in findings {
+        groups.entry((finding.check, finding.tool.clone())).or_default().push(finding);
+    }
+    let size = |finding: &Finding| finding.observed.unwrap_or_default();
+    let worst = |mut group: Vec<Finding>| {
+        group.sort_by(|a, b| size(b).total_cmp(&size(a)));
+        Finding::once(group)
+    };
+    groups.into_values().flat_map(worst).collect()
+}

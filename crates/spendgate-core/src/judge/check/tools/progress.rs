@@ -1,0 +1,105 @@
+//! What each call of a conversation told the agent that it did not know.
+
+use std::borrow::Cow;
+use std::collections::{BTreeMap, HashMap};
+
+use serde_json::Value;
+
+use crate::analysis::{Outcome, Step, Trace, wording};
+use crate::replay::{Mask, mask};
+use crate::util::Digest;
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(super) enum Progress {
+    /// A new call, or a new result.
+    Fresh,
+    /// Seen before, but something has happened since, so it was fair to look again: a test after an edit.
+    Rechecked,
+    /// Seen before, and nothing has happened since.
+    Stale,
+}
+
+pub(super) struct Move<'t> {
+    pub(super) step: &'t Step<'t>,
+    pub(super) progress: Progress,
+    /// Equal for the same call with the same result.
+    pub(super) identity: usize,
+    /// How often it has been made since anything else was fresh, this time included.
+    pub(super) times: usize,
+    /// Counts up with each fresh call.
+    pub(super) era: usize,
+}
+
+/// The finished calls of each conversation, without those that a fault provoked and those that are exempt.
+pub(super) fn conversations<'t>(trace: &'t Trace<'t>, masks: &[Mask]) -> Vec<Vec<Move<'t>>> {
+    let mut steps: Vec<_> =
+        trace.steps.iter().filter(|it| !it.is_provoked).filter_map(|it| Some((it, it.outcome?))).collect();
+    steps.sort_by_key(|(step, _)| step.conversation);
+    let conversations = steps.chunk_by(|a, b| a.0.conversation == b.0.conversation);
+    conversations.filter(|steps| steps.len() > 1).map(|steps| moves(trace, steps, masks)).collect()
+}
+
+fn moves<'t>(trace: &Trace<'_>, steps: &[(&'t Step<'t>, Outcome<'t>)], masks: &[Mask]) -> Vec<Move<'t>> {
+    let mut calls: HashMap<(usize, Digest), usize> = HashMap::new();
+    steps.iter().for_each(|(step, _)| *calls.entry(step.key()).or_default() += 1);
+    let mut era = 0;
+    let mut seen: HashMap<_, (usize, usize, usize)> = HashMap::new();
+    let mut dead_ends: HashMap<(usize, Cow<'_, str>, String), usize> = HashMap::new();
+    let mut moves = Vec::new();
+    for (index, &(step, outcome)) in steps.iter().enumerate() {
+        let tool = trace.tool_of(step);
+        // A new call that gets an old "ok" is a batch. One that gets an old error, or old hits, is not.
+        let is_dead_end =
+            outcome.failed() || wording::reads_as_nothing_found(outcome.text) || is_search(tool.name);
+        let is_compared = is_dead_end || calls[&step.key()] > 1;
+        // A search that finds nothing often quotes its query, which is no news.
+        let is_empty_search = is_search(tool.name) && wording::reads_as_nothing_found(outcome.text);
+        let result =
+            if is_compared && !is_empty_search { steady(&outcome, masks) } else { Cow::Borrowed("") };
+        let dead_end = is_dead_end.then(|| {
+            (step.tool, result.clone(), if outcome.failed() { String::new() } else { place_looked_in(step) })
+        });
+        let dead_end_era = dead_end.as_ref().and_then(|it| dead_ends.get(it)).copied();
+        let (identity, last_era, times) = seen.entry((step.key(), result)).or_insert((index, 0, 0));
+        let progress = match (*identity < index).then_some(*last_era).max(dead_end_era) {
+            None => Progress::Fresh,
+            Some(last) if last < era => Progress::Rechecked,
+            Some(_) => Progress::Stale,
+        };
+        era += usize::from(progress == Progress::Fresh);
+        (*times, *last_era) = (if *last_era == era { *times + 1 } else { 1 }, era);
+        dead_ends.extend(dead_end.map(|it| (it, era)));
+        if !tool.rules.exempt() {
+            moves.push(Move { step, progress, identity: *identity, times: *times, era });
+        }
+    }
+    moves
+}
+
+/// Finding nothing in one file says nothing of the next.
+fn place_looked_in(step: &Step<'_>) -> String {
+    const ENDINGS: [&str; 8] = ["path", "file", "filename", "dir", "directory", "folder", "url", "_id"];
+    let is_place = |name: &str| {
+        let name = name.to_ascii_lowercase();
+        name == "id" || ENDINGS.iter().any(|ending| name.ends_with(ending))
+    };
+    // Most searches name no place, and need no parsing.
+    if !step.call.text().split('"').any(is_place) {
+        return String::new();
+    }
+    let arguments: BTreeMap<String, Value> = serde_json::from_str(step.call.text()).unwrap_or_default();
+    arguments.iter().filter(|(name, _)| is_place(name)).map(|(_, value)| value.to_string()).collect()
+}
+
+fn is_search(tool: &str) -> bool {
+    let own = tool.rsplit("__").next().unwrap_or(tool).to_ascii_lowercase();
+    own.contains("search") && !own.contains("replace") && !own.contains("research")
+}
+
+fn steady<'t>(outcome: &Outcome<'t>, masks: &[Mask]) -> Cow<'t, str> {
+    match outcome.text {
+        text if outcome.is_abridged => text.into(),
+        text if masks.is_empty() => wording::without_clocks(text),
+        text => wording::without_clocks(&mask::hide(masks, text)).into_owned().into(),
+    }
+}

@@ -1,0 +1,350 @@
+//! Holds a set of runs to their baseline and their limits.
+
+use crate::budget::{Baseline, Check, Figures, Finding, Limit, Limits, Mode, Scenario, Severity};
+use crate::cost::{Metric, Metrics};
+use crate::ledger::{Agent, Usd};
+use crate::report::{Comparison, Standing};
+use crate::util::stats::Ratio;
+use crate::util::{stats, text};
+
+/// A replay has no noise, so it can be held closer than a live run.
+const REPLAY_GROWTH: f64 = 0.1;
+const LIVE_GROWTH: f64 = 0.5;
+/// Keeps rounding from failing a value that is exactly at its limit.
+const AT_THE_LIMIT: f64 = 1.0 + 1e-9;
+/// Shown even where they have no limit.
+const ALWAYS_SHOWN: [Metric; 7] = [
+    Metric::Requests,
+    Metric::Retries,
+    Metric::InputTokens,
+    Metric::OutputTokens,
+    Metric::TotalTokens,
+    Metric::CostUsd,
+    Metric::ToolCalls,
+];
+
+/// One run's figures.
+pub(crate) struct Side<'a> {
+    pub(crate) bill: &'a Figures,
+    /// What is compared with the baseline: the run from a cold cache.
+    pub(crate) comparable: &'a Figures,
+    pub(crate) agents: &'a [Agent],
+    pub(crate) is_lower_bound: bool,
+    pub(crate) hides_tool_calls: bool,
+    /// The agent that holds the spend whose calls were not seen, if there is any.
+    pub(crate) unattributed_to: Option<&'a str>,
+}
+
+impl Side<'_> {
+    fn is_short_of(&self, metric: Metric) -> bool {
+        self.is_lower_bound || (metric == Metric::ToolCalls && self.hides_tool_calls)
+    }
+
+    /// Whether a figure may be short of calls that were not seen, which any agent could have made.
+    fn lacks_calls(&self, row: &Comparison) -> bool {
+        self.unattributed_to.is_some_and(|holder| {
+            let is_elsewhere = row.agent.as_ref().is_some_and(|agent| agent != holder);
+            row.metric.needs_each_call() || (is_elsewhere && row.metric != Metric::ToolCalls)
+        })
+    }
+}
+
+pub(crate) struct Budget<'a> {
+    pub(crate) scenario: &'a Scenario,
+    pub(crate) baseline: Option<&'a Baseline>,
+    pub(crate) mode: Mode,
+    pub(crate) sides: Vec<Side<'a>>,
+    pub(crate) completion_rate: f64,
+}
+
+#[derive(Default)]
+pub(crate) struct Compared {
+    pub(crate) rows: Vec<Comparison>,
+    pub(crate) findings: Vec<Finding>,
+    pub(crate) notes: Vec<String>,
+}
+
+/// A metric's value in each run. `None` where any is unknown.
+struct Values {
+    billed: Option<Vec<f64>>,
+    now: Option<Vec<f64>>,
+    then: Option<Vec<f64>>,
+    /// The most that a run is known to have come to.
+    at_least: f64,
+    /// `now` and `then` leave out the models that have no price.
+    is_partial: bool,
+}
+
+fn known(metrics: &Metrics, metric: Metric) -> Option<f64> {
+    match metric {
+        Metric::CostUsd => metrics.known_cost().map(Usd::dollars),
+        _ => metrics.get(metric),
+    }
+}
+
+impl Budget<'_> {
+    pub(crate) fn compare(&self) -> Compared {
+        let mut compared = Compared::default();
+        let limits = self.limits();
+        let shown = |metric: &Metric| {
+            let cached = |metrics: &Metrics| metrics.get(*metric).is_some_and(|tokens| tokens > 0.0);
+            let uses_cache = matches!(metric, Metric::CacheReadTokens | Metric::CacheWriteTokens)
+                && (self.sides.iter().any(|side| cached(&side.comparable.metrics))
+                    || self.baseline.is_some_and(|baseline| cached(&baseline.cold().metrics)));
+            ALWAYS_SHOWN.contains(metric) || limits.contains_key(metric) || uses_cache
+        };
+        for metric in Metric::OF_ONE_RUN.into_iter().filter(shown) {
+            self.row(metric, None, limits.get(&metric).copied().unwrap_or_default(), &mut compared);
+        }
+        self.completion(&mut compared);
+        for (pattern, rules) in &self.scenario.agents {
+            let fits = |agent: &&Agent| {
+                [Some(&agent.id), agent.name.as_ref()]
+                    .into_iter()
+                    .flatten()
+                    .any(|name| text::glob(pattern, name))
+            };
+            let agents = self.sides.iter().flat_map(|side| side.agents).filter(fits);
+            let ids: std::collections::BTreeSet<&str> = agents.map(|agent| agent.id.as_str()).collect();
+            if ids.is_empty() && !self.mode.is_under_chaos() && !self.mode.is_refresh() {
+                let seen: Vec<_> = self
+                    .sides
+                    .iter()
+                    .take(1)
+                    .flat_map(|side| side.agents)
+                    .map(|agent| agent.id.as_str())
+                    .collect();
+                let message = format!(
+                    "the limits for agent `{pattern}` fit no agent; the run had: {}",
+                    seen.join(", ")
+                );
+                let fix = "Correct the name, or send it in the x-spendgate-agent header.";
+                compared.findings.push(Finding::new(
+                    Check::UnknownFigure,
+                    Severity::Inconclusive,
+                    message,
+                    fix,
+                ));
+            }
+            for id in ids {
+                for (&metric, &limit) in
+                    rules.limits.iter().filter(|(metric, _)| **metric != Metric::CompletionRate)
+                {
+                    let limit =
+                        if self.mode.is_under_chaos() { Limit { growth: None, ..limit } } else { limit };
+                    self.row(metric, Some(id), limit, &mut compared);
+                }
+            }
+        }
+        compared
+    }
+
+    fn limits(&self) -> Limits {
+        let mut limits = self.scenario.limits.clone();
+        let has_baseline_for =
+            |metric: &Metric| self.baseline.is_some_and(|it| known(&it.bill.metrics, *metric).is_some());
+        let spend = Metric::SPEND.into_iter().filter(has_baseline_for);
+        if self.mode.is_under_chaos() {
+            limits.remove(&Metric::Retries);
+            limits.values_mut().for_each(|limit| limit.growth = None);
+            spend.for_each(|metric| {
+                limits.entry(metric).or_default().growth = Some(self.scenario.amplification() - 1.0)
+            });
+        } else if !self.mode.only_meters() {
+            for metric in spend {
+                limits.entry(metric).or_insert(Limit::growth(if self.mode.has_real_model() {
+                    LIVE_GROWTH
+                } else {
+                    REPLAY_GROWTH
+                }));
+            }
+            limits
+                .entry(Metric::Retries)
+                .or_insert(Limit { max: self.scenario.most_retries(), ..Limit::default() });
+        }
+        limits
+    }
+
+    fn values(&self, metric: Metric, agent: Option<&str>) -> Values {
+        // A run that the agent took no part in has no figure for it.
+        let each = |figures: for<'a> fn(&'a Side<'a>) -> &'a Figures| {
+            self.sides.iter().filter_map(move |side| figures(side).of_agent(agent))
+        };
+        let stored = self.baseline.and_then(|it| {
+            if self.mode.has_real_model() { it.without_warm_start() } else { it.cold() }.of_agent(agent)
+        });
+        // One model with no price must not lift the limit from the others.
+        let is_partial = stored.is_some_and(|it| it.get(metric).is_none() && known(it, metric).is_some());
+        let figure =
+            |metrics: &Metrics| if is_partial { known(metrics, metric) } else { metrics.get(metric) };
+        let samples = self
+            .baseline
+            .filter(|_| self.mode.has_real_model() && agent.is_none())
+            .and_then(|it| it.samples(metric));
+        Values {
+            billed: each(|side| side.bill).map(|metrics| metrics.get(metric)).collect(),
+            now: each(|side| side.comparable).map(figure).collect(),
+            then: samples.or_else(|| Some(vec![figure(stored?)?])),
+            at_least: each(|side| side.bill).filter_map(|it| known(it, metric)).fold(0.0, f64::max),
+            is_partial,
+        }
+    }
+
+    fn row(&self, metric: Metric, agent: Option<&str>, limit: Limit, compared: &mut Compared) {
+        if metric.is_latency() && !self.mode.has_real_model() {
+            compared.notes.push(format!("The limit on {metric} applies to live runs only."));
+            return;
+        }
+        let values = self.values(metric, agent);
+        if values.is_partial && agent.is_none() {
+            compared.notes.push(format!("The table's {metric} leaves out what has no price."));
+        }
+        let limit = if self.mode.is_refresh() { Limit { growth: None, ..limit } } else { limit };
+        let ratio =
+            values.now.as_ref().zip(values.then.as_ref()).and_then(|(now, then)| Ratio::of(now, then));
+        let mut row = Comparison {
+            metric,
+            agent: agent.map(str::to_owned),
+            baseline: values.then.as_deref().map(stats::mean),
+            now: values.now.as_deref().map(stats::mean),
+            interval: ratio
+                .filter(|ratio| ratio.low < ratio.high)
+                .map(|ratio| [ratio.low - 1.0, ratio.high - 1.0]),
+            limit: self.describe(metric, limit),
+            standing: Standing::Within,
+        };
+        let over_max = limit.max.and_then(|max| self.over_max(&row, &values, max));
+        let over = over_max.or_else(|| self.over_growth(&row, ratio, limit.growth?));
+        let finding = over.or_else(|| self.unknown(&row, &values, limit));
+        if let Some(finding) = &finding {
+            row.standing =
+                if finding.severity == Severity::Inconclusive { Standing::Unclear } else { Standing::Over };
+        }
+        compared.findings.extend(finding);
+        compared.rows.push(row);
+    }
+
+    fn describe(&self, metric: Metric, limit: Limit) -> Option<String> {
+        let growth = limit.growth.map(|growth| match self.mode.is_under_chaos() {
+            true => format!("{}x", growth + 1.0),
+            false => text::percent_change(growth),
+        });
+        let parts: Vec<String> = growth.into_iter().chain(limit.max.map(|max| metric.format(max))).collect();
+        (!parts.is_empty()).then(|| parts.join(", "))
+    }
+
+    fn over_max(&self, row: &Comparison, values: &Values, max: f64) -> Option<Finding> {
+        (values.at_least > max * AT_THE_LIMIT).then(|| {
+            let [observed, allowed] = row.metric.format_apart(values.at_least, max);
+            let floor = if values.billed.is_none() { "at least " } else { "" };
+            let scope = if self.sides.len() > 1 { " in the worst run" } else { "" };
+            Finding::new(
+                Check::OverLimit,
+                if self.mode.is_refresh() { Severity::Warn } else { Severity::Fail },
+                format!("{} is {floor}{observed}{scope}; the limit is {allowed}", row.label()),
+                "Bring it down, or raise the limit in the scenario.",
+            )
+            .measuring(values.at_least, max)
+        })
+    }
+
+    fn over_growth(&self, row: &Comparison, ratio: Option<Ratio>, growth: f64) -> Option<Finding> {
+        let (now, then, factor) = (row.now?, row.baseline?, 1.0 + growth);
+        let [_, _, change, _] = row.cells();
+        let [label, shown_now, shown_then] = [row.label(), row.metric.format(now), row.metric.format(then)];
+        let finding = match ratio {
+            None if now == 0.0 => return None,
+            Some(ratio) if ratio.high <= factor * AT_THE_LIMIT => return None,
+            Some(ratio) if ratio.low <= factor * AT_THE_LIMIT => {
+                let fix = match ratio.runs_to_settle(factor) {
+                    Some(runs) => format!(
+                        "About {} a side would settle it: pass --runs to both gate and refresh.",
+                        text::count(runs.max(self.sides.len() + 1), "run")
+                    ),
+                    None => {
+                        "The change is so near the limit that more runs are unlikely to settle it.".into()
+                    }
+                };
+                let message = format!(
+                    "{label} changed by {change}, which is too noisy to tell from the limit of {}",
+                    text::percent_change(growth)
+                );
+                Finding::new(Check::TooNoisy, Severity::Inconclusive, message, &fix)
+            }
+            _ if self.mode.is_under_chaos() => Finding::new(
+                Check::Amplification,
+                Severity::Fail,
+                format!(
+                    "{label} is {shown_now}, {:.1} times the baseline's {shown_then}; the limit is {factor} times",
+                    now / then
+                ),
+                "Cap retries and turns, and resume from the failed call instead of starting again.",
+            ),
+            _ => Finding::new(
+                Check::OverLimit,
+                Severity::Fail,
+                format!(
+                    "{label} went from {shown_then} to {shown_now} ({change}); the limit is {}",
+                    text::percent_change(growth)
+                ),
+                "Bring it down, or refresh the baseline if the increase is intended.",
+            ),
+        };
+        Some(finding.measuring(now, then * factor))
+    }
+
+    /// A limit on an unknown figure is never met.
+    fn unknown(&self, row: &Comparison, values: &Values, limit: Limit) -> Option<Finding> {
+        let counts_known = || self.sides.iter().all(|side| side.bill.metrics.total_tokens.is_some());
+        let (why, fix) = match &values.now {
+            _ if limit == Limit::default() || self.mode.is_refresh() => return None,
+            // The `unpriced` check names the model.
+            None if row.metric == Metric::CostUsd && row.agent.is_none() && counts_known() => return None,
+            None => ("is unknown", "The ledger shows which request has no figure."),
+            Some(_) if self.sides.iter().any(|side| side.is_short_of(row.metric)) => {
+                ("is only a lower bound", "Meter the agent through the proxy to see all of it.")
+            }
+            Some(_) if self.sides.iter().any(|side| side.lacks_calls(row)) => (
+                "leaves out the unattributed calls, so it is only a lower bound",
+                "Limit the whole run's tokens or cost instead, or meter the agent through the proxy.",
+            ),
+            Some(_) if limit.growth.is_some() && values.then.is_none() => {
+                ("has no figure in the baseline", "Refresh the baseline, or give an absolute limit.")
+            }
+            Some(_) => return None,
+        };
+        let message = format!("{} has a limit, but {why}", row.label());
+        Some(Finding::new(Check::UnknownFigure, Severity::Inconclusive, message, fix))
+    }
+
+    fn completion(&self, compared: &mut Compared) {
+        let metric = Metric::CompletionRate;
+        let floor = self
+            .scenario
+            .limits
+            .get(&metric)
+            .and_then(|limit| limit.min)
+            .filter(|_| self.mode.has_real_model() && !self.mode.is_under_chaos());
+        let Some(floor) = floor else { return };
+        let (rate, under) = (self.completion_rate, self.completion_rate * AT_THE_LIMIT < floor);
+        let sampled = self.baseline.and_then(|baseline| baseline.live.as_ref());
+        compared.rows.push(Comparison {
+            metric,
+            agent: None,
+            baseline: sampled.map(|live| live.completed as f64 / live.runs.max(1) as f64),
+            now: Some(rate),
+            interval: None,
+            limit: Some(format!("at least {}", metric.format(floor))),
+            standing: if under { Standing::Over } else { Standing::Within },
+        });
+        compared.findings.extend(under.then(|| {
+            let message = format!(
+                "{} of the runs completed; the floor is {}",
+                metric.format(rate),
+                metric.format(floor)
+            );
+            Finding::new(Check::OverLimit, Severity::Fail, message, "Read why the failed runs failed.")
+                .measuring(rate, floor)
+        }));
+    }
+}

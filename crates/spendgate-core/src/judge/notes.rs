@@ -1,0 +1,69 @@
+//! What a reader should know of how a run's figures came about.
+
+use super::Judge;
+use super::measured::Measured;
+use crate::cost::{Metric, Metrics};
+use crate::ledger::{Fit, Source, Usd};
+use crate::util::{stats, text};
+
+impl Judge<'_> {
+    pub(super) fn notes(&self, typical: &Measured<'_>, counted: &[&Measured<'_>]) -> Vec<String> {
+        let (run, mut notes) = (typical.run, Vec::new());
+        let drifted =
+            run.ledger.model_requests().filter(|record| matches!(record.fit, Fit::Drifted(_))).count();
+        if drifted > 0 && !typical.mode.is_under_chaos() {
+            notes.push(format!(
+                "{} of {} changed since the recording, so their input is estimated. Only --live can show what the model now does.",
+                drifted,
+                text::count(typical.bill.metrics.requests, "request"),
+            ));
+        }
+        if let (Some(billed), true) = (
+            typical.bill.metrics.cost_usd,
+            typical.mode.is_replay() && typical.bill.metrics != typical.cold.metrics,
+        ) {
+            notes.push(format!("Both sides are compared from a cold prompt cache. With the cache as recorded, the run costs {}.", text::dollars(billed.dollars())));
+        }
+        let is_warm = |it: &&Measured<'_>| it.comparable().metrics != it.bill.metrics;
+        if typical.mode.is_live() && counted.iter().any(is_warm) {
+            let billed = typical.bill.metrics.cost_usd.map(|cost| text::dollars(cost.dollars()));
+            notes.push(format!(
+                "The provider's prompt cache was already warm, so the table shows the figures from a cold one.{}",
+                billed.map(|cost| format!(" The bill was {cost}.")).unwrap_or_default()
+            ));
+        }
+        let lost = run.ledger.model_requests().filter(|it| !it.is_good() && it.source != Source::Synthetic);
+        let lost: Vec<_> =
+            lost.filter_map(|it| self.pricing.cost(it)).filter(|&cost| cost > Usd::ZERO).collect();
+        if !lost.is_empty() {
+            let (count, cost) = (text::count(lost.len(), "reply"), lost.into_iter().sum::<Usd>().dollars());
+            notes.push(format!("{} went on {count} that the agent never got whole.", text::dollars(cost)));
+        }
+        if run.replayed_tools() {
+            let skipped = if self.scenario.verify.is_some() { ", and `verify` was skipped" } else { "" };
+            notes.push(format!("Tool calls were answered from the recording, so no tool ran{skipped}."));
+        }
+        if run.got_synthetic_reply() {
+            notes.push(
+                "The agent left the recorded path and got a synthetic reply, so its outcome is not judged."
+                    .into(),
+            );
+        }
+        let accepted = self
+            .baseline
+            .as_ref()
+            .filter(|it| typical.mode.is_live() && it.recording.is_some() && it.live.is_none());
+        let first_input = |metrics: &Metrics| metrics.get(Metric::MeanContextTokens);
+        let live: Option<Vec<f64>> =
+            counted.iter().map(|measured| first_input(&measured.bill.metrics)).collect();
+        if let Some((estimate, live)) =
+            accepted.and_then(|it| first_input(&it.bill.metrics)).zip(live.as_deref().map(stats::mean))
+        {
+            notes.push(format!(
+                "The last replayed estimate was off by {}: {estimate:.0} input tokens a request, against {live:.0} live.",
+                text::percent_change(estimate / live.max(1.0) - 1.0)
+            ));
+        }
+        notes
+    }
+}

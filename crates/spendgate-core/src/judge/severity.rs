@@ -1,0 +1,63 @@
+//! How serious a finding is, once the baseline and the scenario have had their say.
+
+use std::collections::BTreeMap;
+
+use super::Judge;
+use super::measured::Measured;
+use crate::budget::{Check, Ending, Finding, Mode, Setting, Severity};
+use crate::cost::Metric;
+
+impl Judge<'_> {
+    /// Gives each finding its final severity, drops those that are turned off, and removes credentials.
+    pub(super) fn weigh(&self, findings: &mut Vec<Finding>, measured: &Measured<'_>, any_completed: bool) {
+        let (run, mode) = (measured.run, measured.mode);
+        let sizes = accepted_sizes(findings);
+        let rate_decides = mode.is_live()
+            && any_completed
+            && run.ending != Ending::Interrupted
+            && self.scenario.limits.get(&Metric::CompletionRate).is_some_and(|limit| limit.min.is_some());
+        // No setting makes an unfinished run fit to be stored.
+        let setting = |check: Check| {
+            self.scenario.checks.get(&check).filter(|_| !mode.is_refresh() || !check.rules_out_a_baseline())
+        };
+        findings.retain(|finding| setting(finding.check) != Some(&Setting::Off));
+        for finding in findings {
+            finding.known = self.is_known(finding, &sizes, mode);
+            let being_accepted = mode.is_refresh() && finding.check.can_be_accepted();
+            finding.severity = match setting(finding.check) {
+                _ if finding.known || being_accepted => Severity::Warn,
+                Some(Setting::Fail) => Severity::Fail,
+                Some(Setting::Warn) => Severity::Warn,
+                _ if finding.check == Check::CommandFailed && rate_decides => Severity::Warn,
+                _ => finding.severity,
+            };
+            for text in [&mut finding.message].into_iter().chain(&mut finding.details) {
+                *text = run.scrubber.scrub(text);
+            }
+        }
+    }
+
+    /// Whether the baseline has this finding, and it has not grown.
+    fn is_known(&self, finding: &Finding, sizes: &BTreeMap<String, f64>, mode: Mode) -> bool {
+        let Some(name) = finding.name_in_baseline() else { return false };
+        let Some(accepted) = self.baseline.as_ref().and_then(|it| it.known.get(&name)) else { return false };
+        let leeway = match finding.check {
+            // Live runs differ in length, and faults add turns, so there a count of turns cannot be compared.
+            Check::CacheBroken if mode.is_live() || mode.had_fault() => return true,
+            Check::CacheBroken => 1.0,
+            _ if mode.has_real_model() => 1.5,
+            // Tools run for real in a replay, and their results vary a little.
+            Check::OversizedResult => 1.1,
+            _ => 1.0,
+        };
+        sizes[&name] <= accepted * leeway
+    }
+}
+
+pub(super) fn accepted_sizes(findings: &[Finding]) -> BTreeMap<String, f64> {
+    let mut sizes = BTreeMap::new();
+    for (name, finding) in findings.iter().filter_map(|it| Some((it.name_in_baseline()?, it))) {
+        *sizes.entry(name).or_default() += finding.observed.unwrap_or(1.0);
+    }
+    sizes
+}

@@ -1,0 +1,227 @@
+//! Prompt blocks: the dialect-neutral pieces that requests and replies are made of.
+
+use std::collections::HashSet;
+use std::hash::{Hash, Hasher};
+use std::sync::{Arc, OnceLock};
+
+use serde::{Deserialize, Serialize};
+
+use crate::util::{Digest, TextSize, is_default};
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, Serialize, Deserialize)]
+#[serde(rename_all = "kebab-case")]
+pub enum BlockKind {
+    ToolDefinition,
+    System,
+    User,
+    Assistant,
+    Reasoning,
+    ToolCall,
+    /// A call that the provider runs itself, or its result.
+    ServerTool,
+    ToolResult,
+    /// An image, sound or file. Its text is a short label, never the data.
+    Media,
+}
+
+impl BlockKind {
+    /// Whether a model wrote it.
+    pub fn is_reply(self) -> bool {
+        matches!(self, Self::Assistant | Self::Reasoning | Self::ToolCall | Self::ServerTool)
+    }
+
+    /// Whether it sets a conversation up, as opposed to being part of it.
+    pub fn is_setup(self) -> bool {
+        matches!(self, Self::ToolDefinition | Self::System)
+    }
+}
+
+/// One piece of a prompt or reply. Immutable once built, since it caches its hash and size.
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub struct Block {
+    kind: BlockKind,
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    name: Option<String>,
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    id: Option<String>,
+    #[serde(default, skip_serializing_if = "is_default")]
+    error: bool,
+    #[serde(default, skip_serializing_if = "is_default")]
+    opaque_bytes: u64,
+    text: String,
+    /// The size of a text that was not kept.
+    #[serde(skip)]
+    abridged_bytes: Option<u32>,
+    #[serde(skip)]
+    digest: OnceLock<Digest>,
+    #[serde(skip)]
+    size: OnceLock<TextSize>,
+}
+
+impl Block {
+    pub fn new(kind: BlockKind, text: impl Into<String>) -> Self {
+        Self {
+            kind,
+            name: None,
+            id: None,
+            error: false,
+            opaque_bytes: 0,
+            text: text.into(),
+            abridged_bytes: None,
+            digest: OnceLock::new(),
+            size: OnceLock::new(),
+        }
+    }
+
+    /// A block whose long text was not kept. It has a label instead, which is equal where the hashes are.
+    pub fn abridged(kind: BlockKind, hash: u128, bytes: u32) -> Self {
+        Self { abridged_bytes: Some(bytes), ..Self::new(kind, format!("[long text {hash:032x}]")) }
+    }
+
+    /// Names the tool that this block defines, calls or answers for.
+    pub fn named(self, name: Option<&str>) -> Self {
+        Self { name: name.map(str::to_owned), digest: OnceLock::new(), ..self }
+    }
+
+    /// Sets the id that ties a tool call to its result.
+    pub fn with_id(self, id: Option<&str>) -> Self {
+        Self { id: id.filter(|id| !id.is_empty()).map(str::to_owned), ..self }
+    }
+
+    /// Marks a tool result as an error.
+    pub fn failed(self, error: bool) -> Self {
+        Self { error, ..self }
+    }
+
+    /// Notes data that is sent but is not text: encrypted reasoning, or media.
+    pub fn with_opaque_bytes(self, bytes: usize) -> Self {
+        Self { opaque_bytes: bytes as u64, ..self }
+    }
+
+    pub fn with_text(&self, text: impl Into<String>) -> Self {
+        Self { name: self.name.clone(), id: self.id.clone(), ..Self::new(self.kind, text) }
+            .failed(self.error)
+            .with_opaque_bytes(self.opaque_bytes as usize)
+    }
+
+    pub fn kind(&self) -> BlockKind {
+        self.kind
+    }
+
+    /// The text. For a tool call it is the arguments; for a tool definition, its JSON.
+    pub fn text(&self) -> &str {
+        &self.text
+    }
+
+    /// The size of the text, even if it was not kept.
+    pub fn text_bytes(&self) -> u64 {
+        self.abridged_bytes.map_or(self.text.len() as u64, u64::from)
+    }
+
+    pub fn is_abridged(&self) -> bool {
+        self.abridged_bytes.is_some()
+    }
+
+    pub fn name(&self) -> Option<&str> {
+        self.name.as_deref()
+    }
+
+    pub fn id(&self) -> Option<&str> {
+        self.id.as_deref()
+    }
+
+    pub fn is_error(&self) -> bool {
+        self.error
+    }
+
+    pub fn opaque_bytes(&self) -> u64 {
+        self.opaque_bytes
+    }
+
+    /// Identifies the content. The id is left out, since it differs on every run.
+    pub fn digest(&self) -> Digest {
+        *self.digest.get_or_init(|| self.digest_with_text(&self.text))
+    }
+
+    pub(crate) fn digest_with_text(&self, text: &str) -> Digest {
+        let kind = Digest::quick([self.kind as u8]);
+        kind.then(Digest::quick(self.name().unwrap_or_default())).then(Digest::quick(text))
+    }
+
+    pub(crate) fn size(&self) -> TextSize {
+        *self.size.get_or_init(|| TextSize::of(&self.text))
+    }
+
+    /// The text, with a tool call's arguments in one spelling, whatever their key order, spacing and `.0`s.
+    pub fn canonical_text(&self) -> std::borrow::Cow<'_, str> {
+        if self.kind == BlockKind::ToolCall
+            && let Ok(mut arguments) = serde_json::from_str::<serde_json::Value>(&self.text)
+        {
+            arguments.sort_all_objects();
+            shorten_whole_numbers(&mut arguments);
+            return arguments.to_string().into();
+        }
+        self.text.as_str().into()
+    }
+
+    /// What to call this block in a message to a person.
+    pub fn label(&self) -> String {
+        let name = self.name().unwrap_or("unknown");
+        match self.kind {
+            BlockKind::ToolDefinition => format!("the definition of tool {name}"),
+            BlockKind::System => "the system prompt".into(),
+            BlockKind::User => "a user message".into(),
+            BlockKind::Assistant | BlockKind::Reasoning => "an assistant message".into(),
+            BlockKind::ToolCall | BlockKind::ServerTool => format!("a call of tool {name}"),
+            BlockKind::ToolResult => format!("a result of tool {name}"),
+            BlockKind::Media => "an attachment".into(),
+        }
+    }
+
+    fn identity(&self) -> (Digest, Option<&str>, bool, u64) {
+        (self.digest(), self.id(), self.error, self.opaque_bytes)
+    }
+}
+
+fn shorten_whole_numbers(value: &mut serde_json::Value) {
+    use serde_json::Value::{Array, Number, Object};
+    match value {
+        Array(items) => items.iter_mut().for_each(shorten_whole_numbers),
+        Object(fields) => fields.values_mut().for_each(shorten_whole_numbers),
+        Number(number) => {
+            if let Some(whole) = number.as_f64().filter(|it| it.fract() == 0.0 && it.abs() < 1e15) {
+                *number = (whole as i64).into();
+            }
+        }
+        _ => {}
+    }
+}
+
+impl PartialEq for Block {
+    fn eq(&self, other: &Self) -> bool {
+        self.identity() == other.identity()
+    }
+}
+
+impl Eq for Block {}
+
+impl Hash for Block {
+    fn hash<H: Hasher>(&self, state: &mut H) {
+        (self.digest(), self.id()).hash(state);
+    }
+}
+
+/// Holds each distinct block once, however often a history is sent.
+#[derive(Debug, Default)]
+pub(crate) struct Interner(HashSet<Arc<Block>>);
+
+impl Interner {
+    pub(crate) fn intern(&mut self, blocks: &mut [Arc<Block>]) {
+        for block in blocks {
+            match self.0.get(block) {
+                Some(held) => *block = held.clone(),
+                None => drop(self.0.insert(block.clone())),
+            }
+        }
+    }
+}

@@ -1,0 +1,23 @@
+//! What a run asked, got and was billed, in no provider's words.
+
+mod block;
+mod fault;
+pub mod mcp;
+mod money;
+mod record;
+mod reply;
+mod request;
+mod role;
+mod tool_names;
+mod usage;
+
+pub(crate) use self::block::Interner;
+pub use self::block::{Block, BlockKind};
+pub use self::fault::{FaultKind, Strike, Variant};
+pub use self::money::Usd;
+pub use self::record::{Agent, Answer, Fit, Ledger, MAIN_AGENT, Record, RecordKind, Source, Unread};
+pub use self::reply::{Failure, FailureKind, Reply, Stop};
+pub use self::request::{Breakpoint, CacheRules, CalledTool, Callee, HeldHistory, Request};
+pub(crate) use self::role::speaks_of_summary;
+pub(crate) use self::tool_names::own_names;
+pub use self::usage::{Basis, Bill, Charge, Quote, Usage};

@@ -1,0 +1,192 @@
+//! The ledger: one record for each attempt, whatever the source.
+
+use std::sync::Arc;
+use std::time::Duration;
+
+use jiff::Timestamp;
+use serde::{Deserialize, Serialize};
+
+use super::{Bill, Block, Failure, FailureKind, FaultKind, Reply, Request, Strike, mcp};
+
+/// The id of the agent that a run starts with.
+pub const MAIN_AGENT: &str = "main";
+
+#[derive(Clone, Debug, Default)]
+pub struct Ledger {
+    /// In order of arrival.
+    pub records: Vec<Record>,
+    pub agents: Vec<Agent>,
+    /// Why the breaker opened.
+    pub breaker: Option<String>,
+    /// Spend that is missing from the records, a line for each reason. Any makes the totals a lower bound.
+    pub gaps: Vec<String>,
+    pub unread: Unread,
+    pub strikes: Vec<Strike>,
+    pub mcp: mcp::Servers,
+    /// The records that come first after a compaction, in order, where a file says so and lacks the prompts.
+    pub after_compaction: Vec<usize>,
+}
+
+/// The parts of a run that its files lack, even if a running total shows what they cost.
+#[derive(Clone, Copy, Debug, Default)]
+pub struct Unread {
+    pub subagents: usize,
+    pub lines: usize,
+}
+
+impl Unread {
+    pub(crate) fn hides_tool_calls(self) -> bool {
+        self.subagents + self.lines > 0
+    }
+}
+
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Agent {
+    pub id: String,
+    pub parent: Option<String>,
+    /// A name for people, where the id is random.
+    pub name: Option<String>,
+}
+
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize)]
+#[serde(rename_all = "kebab-case")]
+#[non_exhaustive]
+pub enum RecordKind {
+    #[default]
+    Llm,
+    Tool,
+    /// A request to an endpoint that no dialect knows.
+    Unmetered,
+    /// Spend that a transcript's totals show, but none of its lines.
+    Unattributed,
+}
+
+/// One attempt, from both sides: what the agent got, and what the provider billed.
+#[derive(Clone, Debug, Default)]
+pub struct Record {
+    pub kind: RecordKind,
+    /// From 1, within its kind.
+    pub call: u32,
+    /// From 1, within its call.
+    pub attempt: u32,
+    pub retry: bool,
+    /// An official SDK marked it as a retry of its own.
+    pub sdk_retry: bool,
+    /// The index of the record whose reply this request continues.
+    pub parent: Option<usize>,
+    pub agent: String,
+    /// The host that the request was meant for.
+    pub upstream: String,
+    pub request: Arc<Request>,
+    /// The tool results that this request is the first to carry.
+    pub tool_results: Vec<Arc<Block>>,
+    /// Since the run's first request.
+    pub started: Duration,
+    pub ended: Duration,
+    /// When an imported call was made. Others are priced at the run's date.
+    pub made_at: Option<Timestamp>,
+    pub source: Source,
+    pub fit: Fit,
+    pub fault: Option<FaultKind>,
+    /// A tool call that had no effect: it was stopped before the tool, or the tool only asked for input.
+    pub had_no_effect: bool,
+    /// As much of the reply as the agent got.
+    pub reply: Reply,
+    pub failure: Option<Failure>,
+    pub bill: Bill,
+    /// The answer in its own words: an MCP server's, or while recording a provider's.
+    pub answer: Option<Answer>,
+}
+
+impl Record {
+    pub fn is_good(&self) -> bool {
+        self.failure.is_none()
+    }
+
+    /// `call 2`, or `tool call 2 (refund)`.
+    pub fn label(&self) -> String {
+        match self.kind {
+            RecordKind::Tool => format!("tool call {} ({})", self.call, self.request.target()),
+            RecordKind::Unmetered => self.request.target().to_owned(),
+            _ => format!("call {}", self.call),
+        }
+    }
+
+    /// Whether a fault of this kind strikes attempts such as this.
+    pub fn can_meet(&self, fault: FaultKind) -> bool {
+        self.kind == if fault.strikes_tools() { RecordKind::Tool } else { RecordKind::Llm }
+    }
+
+    pub fn failed_with(&self, kind: FailureKind) -> bool {
+        self.failure.as_ref().is_some_and(|failure| failure.kind == kind)
+    }
+}
+
+/// What stood in for the provider.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "kebab-case")]
+#[non_exhaustive]
+pub enum Source {
+    #[default]
+    Live,
+    Replay,
+    Script,
+    /// A made-up reply, for a request that the recording or script has no answer to.
+    Synthetic,
+    Import,
+}
+
+/// How a request relates to the recording.
+#[derive(Clone, Debug, Default, PartialEq, Eq)]
+pub enum Fit {
+    /// There is no recording.
+    #[default]
+    Unrecorded,
+    /// It is the request of this exchange, after masks.
+    Same(usize),
+    /// It stands in this exchange's place, with other content, tools or model.
+    Drifted(usize),
+    /// It has no place.
+    Nowhere { nearest: Option<usize>, ambiguous: bool },
+}
+
+impl Fit {
+    pub fn exchange(&self) -> Option<usize> {
+        match self {
+            Self::Same(exchange) | Self::Drifted(exchange) => Some(*exchange),
+            Self::Unrecorded | Self::Nowhere { .. } => None,
+        }
+    }
+}
+
+/// A whole answer as JSON text. A stream is folded into the document that a plain request would have got.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct Answer {
+    pub status: u16,
+    pub document: Arc<str>,
+}
+
+impl Ledger {
+    pub fn of_kind(&self, kind: RecordKind) -> impl Iterator<Item = &Record> + Clone {
+        self.records.iter().filter(move |record| record.kind == kind)
+    }
+
+    pub fn model_requests(&self) -> impl Iterator<Item = &Record> + Clone {
+        self.of_kind(RecordKind::Llm)
+    }
+
+    /// The indexes of each call's attempts, in order.
+    pub fn calls(&self) -> Vec<Vec<usize>> {
+        let call = |index: &usize| (self.records[*index].kind, self.records[*index].call);
+        self.call_order().chunk_by(|a, b| call(a) == call(b)).map(<[usize]>::to_vec).collect()
+    }
+
+    /// Record indexes by call and attempt: an order that concurrency does not change.
+    pub fn call_order(&self) -> Vec<usize> {
+        let mut order: Vec<usize> = (0..self.records.len()).collect();
+        order.sort_by_key(|&index| {
+            (self.records[index].kind, self.records[index].call, self.records[index].attempt)
+        });
+        order
+    }
+}

@@ -1,0 +1,157 @@
+//! What was asked, in no provider's words.
+
+use std::collections::BTreeMap;
+use std::sync::Arc;
+
+use serde::{Deserialize, Serialize};
+
+use super::{Block, BlockKind};
+use crate::util::{Digest, is_default};
+
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+pub struct Request {
+    /// The name of the wire dialect. Empty for a tool call.
+    #[serde(default, skip_serializing_if = "String::is_empty")]
+    pub dialect: String,
+    /// The model asked for. Empty where the request is for something else.
+    pub model: String,
+    #[serde(skip)]
+    pub callee: Callee,
+    /// Tool definitions, system text, then the conversation: the order in which prompt caches see them.
+    #[serde(skip)]
+    pub prompt: Vec<Arc<Block>>,
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub stream: bool,
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub output_cap: Option<u64>,
+    /// Settings that change the bill, such as reasoning effort. Replay cannot price a change.
+    #[serde(rename = "effort", default, skip_serializing_if = "BTreeMap::is_empty")]
+    pub billing_options: BTreeMap<String, String>,
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub service_tier: Option<String>,
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub cache: Option<CacheRules>,
+    /// History that the provider holds, and that `prompt` therefore lacks.
+    #[serde(skip)]
+    pub held_history: Option<HeldHistory>,
+    /// The dialect takes only objects as tool results, so its clients put a result in one, under a single key.
+    #[serde(skip)]
+    pub wraps_tool_results: bool,
+}
+
+/// What a request is sent to.
+#[derive(Clone, Debug, Default, PartialEq, Eq)]
+pub enum Callee {
+    #[default]
+    Model,
+    Tool(Box<CalledTool>),
+    /// The method and path of an endpoint that no dialect knows, such as `POST /v1/images/generations`.
+    Endpoint(String),
+}
+
+#[derive(Clone, Debug, Default, PartialEq, Eq)]
+pub struct CalledTool {
+    pub name: String,
+    /// The MCP server that has it.
+    pub server: Option<String>,
+    /// The client's answers, where an earlier round of this MCP call asked for input.
+    pub input_responses: String,
+}
+
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub enum HeldHistory {
+    /// Everything up to the reply with this id.
+    AfterReply(String),
+    /// Everything said so far in the conversation with this id.
+    Conversation(String),
+}
+
+/// How the provider's prompt cache treats a request.
+#[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+pub struct CacheRules {
+    /// Any prefix can be read back, unasked. Otherwise only prefixes that end at a breakpoint can.
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub automatic: bool,
+    /// A shorter prefix is not cached.
+    pub minimum_tokens: u64,
+    /// Automatic reads are rounded down to a multiple of this.
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub step_tokens: u64,
+    /// Tokens written to the cache have their own price.
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub bills_writes: bool,
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub breakpoints: Vec<Breakpoint>,
+}
+
+/// The request asks for its first `blocks` prompt blocks to be cached.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Breakpoint {
+    pub blocks: usize,
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub long_lived: bool,
+}
+
+impl Request {
+    /// The name of a system block that a provider does not carry over into the history that it holds.
+    pub const INSTRUCTIONS: &str = "instructions";
+
+    /// Identifies what was asked, however it was sent.
+    pub fn digest(&self) -> Digest {
+        let settings = self.billing_options.iter().flat_map(|(name, value)| [name, value]).map(Digest::quick);
+        let blocks = self.prompt.iter().map(|block| block.digest());
+        let origin =
+            self.tool().into_iter().flat_map(|tool| tool.server.iter().chain([&tool.input_responses]));
+        origin
+            .map(Digest::quick)
+            .chain(settings)
+            .chain(blocks)
+            .fold(Digest::quick(self.target()), Digest::then)
+    }
+
+    /// The name of the model, tool or endpoint that it is sent to.
+    pub fn target(&self) -> &str {
+        match &self.callee {
+            Callee::Model => &self.model,
+            Callee::Tool(tool) => &tool.name,
+            Callee::Endpoint(endpoint) => endpoint,
+        }
+    }
+
+    pub fn tool(&self) -> Option<&CalledTool> {
+        if let Callee::Tool(tool) = &self.callee { Some(tool) } else { None }
+    }
+
+    /// The size of the prompt's text.
+    pub fn text_bytes(&self) -> u64 {
+        self.prompt.iter().map(|block| block.text().len() as u64).sum()
+    }
+
+    pub fn blocks(&self, kind: BlockKind) -> impl Iterator<Item = &Arc<Block>> {
+        self.prompt.iter().filter(move |block| block.kind() == kind)
+    }
+
+    /// What the agent added since the model last spoke. Never empty if the conversation is not.
+    pub fn newest_turn(&self) -> impl Iterator<Item = &Arc<Block>> {
+        let earlier = self.prompt.split_last().map_or(&[][..], |(_, earlier)| earlier);
+        let start = earlier.iter().rposition(|block| block.kind().is_reply()).map_or(0, |index| index + 1);
+        self.prompt[start..].iter().filter(|block| !block.kind().is_setup())
+    }
+
+    /// Gives each tool result the name of the call that it answers.
+    pub fn name_tool_results(&mut self) {
+        let mut names = std::collections::HashMap::new();
+        for block in &mut self.prompt {
+            match (block.kind(), block.id()) {
+                (BlockKind::ToolCall, Some(id)) => drop(names.insert(id.to_owned(), block.clone())),
+                (BlockKind::ToolResult, Some(id)) if block.name().is_none() => {
+                    if let Some(call) = names.get(id) {
+                        let unnamed = std::mem::replace(block, call.clone());
+                        *block = Arc::new(Arc::unwrap_or_clone(unnamed).named(call.name()));
+                    }
+                }
+                _ => {}
+            }
+        }
+    }
+}

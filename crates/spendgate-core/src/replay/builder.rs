@@ -1,0 +1,189 @@
+//! Keeps the ledger of a run in progress. Every source of records goes through here.
+
+use std::collections::{HashMap, HashSet};
+use std::sync::Arc;
+use std::time::Duration;
+
+use super::{Forest, Mask, Masker, Recording, RunSoFar};
+use crate::cost::Estimator;
+use crate::ledger::{
+    Agent, Answer, Bill, BlockKind, Failure, Interner, Ledger, MAIN_AGENT, Record, RecordKind, Reply,
+    Request, Source,
+};
+
+/// A request, as it arrives.
+#[derive(Clone, Debug, Default)]
+pub struct Arrival {
+    pub kind: RecordKind,
+    pub request: Request,
+    pub sender: Option<Sender>,
+    pub upstream: String,
+    /// Since the run's first request.
+    pub started: Duration,
+}
+
+/// Who a request says that it is from.
+#[derive(Clone, Debug, Default, PartialEq, Eq)]
+pub struct Sender {
+    pub id: String,
+    pub parent: Option<String>,
+    pub name: Option<String>,
+    pub is_main: bool,
+    /// The id differs on every run, so the recording's id for this agent is used instead.
+    pub is_random: bool,
+}
+
+#[derive(Debug)]
+pub struct LedgerBuilder {
+    ledger: Ledger,
+    recording: Option<Arc<Recording>>,
+    forests: HashMap<RecordKind, Forest>,
+    interner: Interner,
+    masker: Masker,
+    estimator: Estimator,
+    /// From the ids that senders give to the ids in the ledger.
+    agent_ids: HashMap<String, String>,
+    agent_of_call: HashMap<u32, String>,
+    /// The ids of the agents in the ledger and in the recording.
+    taken_ids: HashSet<String>,
+}
+
+impl LedgerBuilder {
+    /// With a recording, calls are numbered by it and each request is fitted to it.
+    pub fn new(recording: Option<Arc<Recording>>, masks: Vec<Mask>) -> Self {
+        let estimator =
+            recording.as_ref().map(|recording| recording.ledger().estimator()).unwrap_or_default();
+        let recorded_agents = recording.iter().flat_map(|recording| &recording.ledger().agents);
+        Self {
+            ledger: Ledger::default(),
+            taken_ids: recorded_agents.map(|agent| agent.id.clone()).collect(),
+            recording,
+            forests: HashMap::new(),
+            interner: Interner::default(),
+            masker: Masker::new(masks),
+            estimator,
+            agent_ids: HashMap::new(),
+            agent_of_call: HashMap::new(),
+        }
+    }
+
+    /// Places a request and opens its record. Returns the record's index.
+    pub fn open(&mut self, arrival: Arrival) -> usize {
+        let Arrival { kind, mut request, sender, upstream, started } = arrival;
+        let forest = self.forests.entry(kind).or_insert_with(|| Forest::new(kind, self.recording.clone()));
+        let parent = forest.parent_of(&mut request, &self.ledger.records);
+        self.interner.intern(&mut request.prompt);
+        let request = Arc::new(request);
+        let mut record =
+            Record { kind, parent, request, upstream, started, ended: started, ..Record::default() };
+        forest.place(
+            &mut record,
+            &mut RunSoFar { records: &mut self.ledger.records, masker: &mut self.masker },
+        );
+        if record.attempt == 1 {
+            let results = record.request.newest_turn().filter(|block| block.kind() == BlockKind::ToolResult);
+            record.tool_results = results.cloned().collect();
+        }
+        record.agent = self.agent_for(&record, sender);
+        self.ledger.records.push(record);
+        self.ledger.records.len() - 1
+    }
+
+    /// Settles the agent's side of an attempt.
+    pub fn deliver(&mut self, index: usize, mut reply: Reply, failure: Option<Failure>, ended: Duration) {
+        self.interner.intern(&mut reply.blocks);
+        let record = &mut self.ledger.records[index];
+        (record.reply, record.failure, record.ended) = (reply, failure, ended);
+        if let Some(forest) = self.forests.get_mut(&record.kind) {
+            forest.settle(index, &self.ledger.records);
+        }
+    }
+
+    /// Settles the provider's side of an attempt.
+    pub fn bill(&mut self, index: usize, bill: Bill, answer: Option<Answer>) {
+        let record = &mut self.ledger.records[index];
+        (record.bill, record.answer) = (bill, answer);
+        // A replay learns from the recording alone, so that its estimates do not depend on the order of arrival.
+        if record.source == Source::Live {
+            record.teach(&mut self.estimator);
+        }
+    }
+
+    /// Hands a record to an agent of the recording, and forgets its own if that has no other.
+    pub fn reassign(&mut self, index: usize, agent: &str) {
+        let Ledger { records, agents, .. } = &mut self.ledger;
+        let former = std::mem::replace(&mut records[index].agent, agent.to_owned());
+        self.agent_of_call.insert(records[index].call, agent.to_owned());
+        if records.iter().all(|record| record.agent != former) {
+            agents.retain(|known| known.id != former);
+        }
+    }
+
+    pub fn record(&self, index: usize) -> &Record {
+        &self.ledger.records[index]
+    }
+
+    pub fn record_mut(&mut self, index: usize) -> &mut Record {
+        &mut self.ledger.records[index]
+    }
+
+    pub fn estimator(&self) -> &Estimator {
+        &self.estimator
+    }
+
+    pub fn ledger(&self) -> &Ledger {
+        &self.ledger
+    }
+
+    /// Agents are told apart by what they say, else by the recording, else by conversation.
+    fn agent_for(&mut self, record: &Record, sender: Option<Sender>) -> String {
+        if record.kind != RecordKind::Llm {
+            return sender
+                .and_then(|sender| self.agent_ids.get(&sender.id))
+                .map_or(MAIN_AGENT, |id| id)
+                .to_owned();
+        }
+        let recorded =
+            self.recording.as_ref().zip(record.fit.exchange()).and_then(|(recording, exchange)| {
+                recording
+                    .ledger()
+                    .agents
+                    .iter()
+                    .find(|agent| agent.id == recording.exchanges()[exchange].agent)
+            });
+        let agent = match sender {
+            Some(sender) => {
+                let id = match recorded.filter(|_| sender.is_random) {
+                    _ if sender.is_main => MAIN_AGENT,
+                    Some(recorded) => &recorded.id,
+                    None => &sender.id,
+                };
+                let id = self.agent_ids.entry(sender.id.clone()).or_insert_with(|| id.to_owned()).clone();
+                let parent =
+                    sender.parent.map(|parent| self.agent_ids.get(&parent).cloned().unwrap_or(parent));
+                Agent { id, parent, name: sender.name }
+            }
+            None => {
+                let continued = record.parent.map(|parent| &self.ledger.records[parent].agent);
+                if let Some(id) = continued.or(self.agent_of_call.get(&record.call)) {
+                    return id.clone();
+                }
+                recorded.cloned().unwrap_or_else(|| self.new_conversation())
+            }
+        };
+        let id = agent.id.clone();
+        self.agent_of_call.insert(record.call, id.clone());
+        if self.taken_ids.insert(id.clone()) || !self.ledger.agents.iter().any(|known| known.id == id) {
+            self.ledger.agents.push(agent);
+        }
+        id
+    }
+
+    fn new_conversation(&self) -> Agent {
+        let taken = &self.taken_ids;
+        if !taken.contains(MAIN_AGENT) {
+            return Agent { id: MAIN_AGENT.into(), parent: None, name: None };
+        }
+        Agent { id: format!("conversation-{}", taken.len() + 1), parent: Some(MAIN_AGENT.into()), name: None }
+    }
+}

@@ -1,0 +1,147 @@
+//! Masks hide what differs between two runs of the same code, so that a request can still be placed.
+
+use std::borrow::Cow;
+use std::collections::HashMap;
+use std::sync::{Arc, LazyLock};
+
+use regex::Regex;
+use serde::{Deserialize, Deserializer, de};
+
+use crate::ledger::Block;
+use crate::util::{Digest, KEY_SHAPES};
+
+const HIDDEN: &str = "<masked>";
+
+/// ASCII classes keep these quick to compile and to run.
+const VOLATILE: &[&str] = &[
+    // Dates and times.
+    r"\d{4}[-/]\d\d[-/]\d\d(?:[T ]\d\d:\d\d(?::\d\d(?:[.,]\d+)?)?(?:Z|[+-]\d\d:?\d\d)?)?",
+    r"\b\d\d?:\d\d(?::\d\d(?:[.,]\d+)?)?(?: ?[AaPp][Mm]\b)?",
+    r"\b\d\d?/\d\d?/\d{4}\b",
+    r"\b(?:Mon|Tues?|Wed(?:nes)?|Thu(?:rs)?|Fri|Sat(?:ur)?|Sun)(?:day)?,? ",
+    r"\b(?:\d\d? )?(?:Jan|Feb|Mar|Apr|May|Jun|Jul|Aug|Sep|Oct|Nov|Dec)[a-z]* +(?:\d\d?,? )?(?:\d\d?(?::\d\d)+|\d{2,4})\b",
+    r"\b1[6-9]\d{8}(?:\d{3}){0,3}(?:\.\d+)?\b",
+    // How long something took.
+    r"\b\d+(?:\.\d+)? ?(?:ms|us|ns|s|secs?|seconds)\b",
+    r#"(?:duration|elapsed|latency|took|time)[a-z_]*\\?["']?[:=>] ?\d+(?:\.\d+)?(?:e-?\d+)?"#,
+    // Ids and hashes.
+    r"\b[0-9a-fA-F]{8}(?:-[0-9a-fA-F]{4}){3}-[0-9a-fA-F]{12}\b",
+    r"\b[a-z]{2,8}_(?:[A-Za-z]*\d[A-Za-z0-9]{7,}|[A-Za-z0-9]{16,})\b",
+    r"\b(?:0x)?[0-9a-f]{7,128}\b",
+    r#"(?i:chunk[_ ]id|pid)\\?["']?[:=] ?\\?["']?[0-9a-f]+"#,
+    // Coding agents name their own folders, and report sizes that follow from paths.
+    r"(?:/[\w.@+-]+)+/\.(?:claude(?:/projects/[\w-]+)?|codex)/",
+    r#"(?:original_token_count|subagent_tokens)\\?"?[:>] ?\d+"#,
+    // Temporary paths and local ports.
+    r"(?:/private)?(?:/tmp|/var/tmp|/var/folders/[\w+-]+/[\w+-]+/T)/[\w.+-]+",
+    r"\b(?:127\.0\.0\.1|localhost):\d+",
+    // A recording has no keys, and a replay has dummy ones.
+    r"\[redacted\]",
+];
+
+static DEFAULT: LazyLock<Regex> = LazyLock::new(|| {
+    let pattern = format!(r"(?-u){}|\b{}", VOLATILE.join("|"), KEY_SHAPES);
+    Regex::new(&pattern).expect("the default masks are valid")
+});
+
+/// A user's own mask: a regular expression.
+#[derive(Clone, Debug)]
+pub struct Mask(Regex);
+
+impl<'de> Deserialize<'de> for Mask {
+    fn deserialize<D: Deserializer<'de>>(deserializer: D) -> Result<Self, D::Error> {
+        let pattern = String::deserialize(deserializer)?;
+        Regex::new(&pattern).map(Self).map_err(|error| {
+            let why = error.to_string().lines().last().unwrap_or_default().replace("error: ", "");
+            de::Error::custom(format!("the mask `{pattern}` is not a regular expression ({why}); correct it"))
+        })
+    }
+}
+
+/// A text without what a scenario's own masks cover.
+pub(crate) fn hide(masks: &[Mask], text: &str) -> String {
+    masks.iter().fold(text.to_owned(), |text, mask| mask.0.replace_all(&text, HIDDEN).into_owned())
+}
+
+/// Applies the default masks and a scenario's own, once for each distinct block.
+#[derive(Debug, Default)]
+pub struct Masker {
+    own: Vec<Mask>,
+    digests: HashMap<Digest, Digest>,
+    texts: HashMap<Digest, Arc<str>>,
+}
+
+impl Masker {
+    pub fn new(own: Vec<Mask>) -> Self {
+        Self { own, ..Self::default() }
+    }
+
+    pub fn text(&self, block: &Block) -> String {
+        let mut text = block.canonical_text().into_owned();
+        for pattern in self.own.iter().map(|mask| &mask.0).chain([&*DEFAULT]) {
+            if let Cow::Owned(masked) = pattern.replace_all(&text, HIDDEN) {
+                text = masked;
+            }
+        }
+        text
+    }
+
+    /// For a block that will be compared with many others.
+    pub(crate) fn kept_text(&mut self, block: &Block) -> Arc<str> {
+        if let Some(known) = self.texts.get(&block.digest()) {
+            return known.clone();
+        }
+        let masked = Arc::<str>::from(self.text(block));
+        self.texts.insert(block.digest(), masked.clone());
+        masked
+    }
+
+    pub(crate) fn digest(&mut self, block: &Block) -> Digest {
+        if let Some(&known) = self.digests.get(&block.digest()) {
+            return known;
+        }
+        let masked = block.digest_with_text(&self.text(block));
+        self.digests.insert(block.digest(), masked);
+        masked
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use crate::ledger::BlockKind;
+
+    fn masked(text: &str) -> String {
+        Masker::new(Vec::new()).text(&Block::new(BlockKind::User, text))
+    }
+
+    #[test]
+    fn what_varies_between_runs_is_hidden() {
+        let pairs = [
+            ("at 2026-12-25T10:00:01.123Z", "at 2027-01-02T23:59:59+01:00"),
+            ("Friday, December 25, 2026 9:05 AM", "Monday, January 4, 2027 11:45 PM"),
+            ("id 550e8400-e29b-41d4-a716-446655440000", "id 123e4567-e89b-12d3-a456-426614174000"),
+            ("commit 3fa9c21 took 0.25s", "commit be01d77 took 12s"),
+            (r#"{"duration_ms": 8, "ts": 1798000000.5}"#, r#"{"duration_ms": 1204, "ts": 1799999999.25}"#),
+            ("/tmp/tmpab_1x/out.txt req_8f3Kd91xQz", "/tmp/tmpzz90q/out.txt req_Zk29dP01aa"),
+            ("-rw-r--r-- 14 Dec 25 21:14 notes.txt", "-rw-r--r-- 14 Jan  4 09:05 notes.txt"),
+            ("`/Users/a.b/.claude/projects/-Users-a-b-shop/memory/`", "`/root/.claude/projects/-w/memory/`"),
+            ("`/tmp/x/home/.codex/skills`", "`/home/runner/.codex/skills`"),
+            (
+                r#"{"original_token_count":21} subagent_tokens: 7840"#,
+                r#"{"original_token_count":9} subagent_tokens: 7851"#,
+            ),
+            ("key sk-spendgate-dummy-key-for-replay", "key [redacted]"),
+        ];
+        for (first, second) in pairs {
+            assert_eq!(masked(first), masked(second));
+        }
+    }
+
+    #[test]
+    fn what_tells_requests_apart_is_kept() {
+        for text in ["Refund order A1 for $25.00", "get_order refund_customer", "page 2 of 10, 1200 rows"] {
+            assert_eq!(masked(text), text);
+        }
+    }
+}

@@ -1,0 +1,121 @@
+//! Finds our own replies in the history that a request carries.
+
+use std::collections::HashMap;
+
+use crate::ledger::{Block, BlockKind, HeldHistory, Record, Request};
+use crate::util::Digest;
+
+/// How many of the latest replies with the same text are weighed as a request's parent.
+const MOST_LOOKALIKES: usize = 256;
+
+#[derive(Debug, Default)]
+pub(super) struct ServedReplies {
+    by_reply_id: HashMap<String, usize>,
+    by_conversation: HashMap<String, usize>,
+    /// Some providers reuse tool call ids, so even an id can have several owners.
+    by_call_id: HashMap<String, Vec<usize>>,
+    by_content: HashMap<Digest, Vec<usize>>,
+}
+
+impl ServedReplies {
+    pub(super) fn add(&mut self, index: usize, record: &Record) {
+        if let Some(id) = &record.reply.id {
+            self.by_reply_id.insert(id.clone(), index);
+        }
+        if let (Some(HeldHistory::Conversation(id)), true) = (&record.request.held_history, record.is_good())
+        {
+            self.by_conversation.insert(id.clone(), index);
+        }
+        for id in record.reply.tool_calls().filter_map(|call| call.id()) {
+            add_owner(self.by_call_id.entry(id.to_owned()).or_default(), index);
+        }
+        // Agents often join a reply's pieces of text into one.
+        let joined = Block::new(BlockKind::Assistant, record.reply.text());
+        for mark in record.reply.blocks.iter().map(AsRef::as_ref).chain([&joined]).filter_map(mark) {
+            add_owner(self.by_content.entry(mark).or_default(), index);
+        }
+    }
+
+    pub(super) fn parent_of(&self, request: &mut Request, records: &[Record]) -> Option<usize> {
+        let holder = match &request.held_history {
+            Some(HeldHistory::AfterReply(id)) => self.by_reply_id.get(id),
+            Some(HeldHistory::Conversation(id)) => self.by_conversation.get(id),
+            None => None,
+        };
+        if let Some(&parent) = holder {
+            restore_history(request, &records[parent]);
+            return Some(parent);
+        }
+        (0..request.prompt.len()).rev().find_map(|index| self.author_of(request, index, records))
+    }
+
+    /// The record whose reply the prompt's block at `position` came from.
+    fn author_of(&self, request: &Request, position: usize, records: &[Record]) -> Option<usize> {
+        let block = &request.prompt[position];
+        let mark = mark(block)?;
+        let by_id =
+            block.id().filter(|_| block.kind() == BlockKind::ToolCall).and_then(|id| self.by_call_id.get(id));
+        if let Some([only]) = by_id.map(Vec::as_slice) {
+            return Some(*only);
+        }
+        let before = &request.prompt[..position];
+        let copies =
+            |blocks: &[std::sync::Arc<Block>]| blocks.iter().filter(|b| b.digest() == block.digest()).count();
+        let owners =
+            by_id.or_else(|| self.by_content.get(&mark))?.iter().rev().take(MOST_LOOKALIKES).copied();
+        owners
+            // An example in a prompt can read like a reply, but then the owner's prompt had it too.
+            .filter(|&owner| by_id.is_some() || copies(&records[owner].request.prompt) <= copies(before))
+            .min_by_key(|&owner| {
+                (distance(&records[owner].request.prompt, before), !records[owner].is_good())
+            })
+    }
+}
+
+/// A stream's reply is added when its content is done, and again when it ends.
+fn add_owner(owners: &mut Vec<usize>, index: usize) {
+    if owners.last() != Some(&index) {
+        owners.push(index);
+    }
+}
+
+/// What a piece of a reply is recognised by when it comes back.
+fn mark(block: &Block) -> Option<Digest> {
+    let recognisable = match block.kind() {
+        BlockKind::ToolCall => true,
+        BlockKind::Assistant => !block.text().trim().is_empty(),
+        _ => false,
+    };
+    recognisable.then(|| block.digest_with_text(block.canonical_text().trim()))
+}
+
+/// How many blocks one prompt has that the other lacks.
+fn distance(a: &[std::sync::Arc<Block>], b: &[std::sync::Arc<Block>]) -> usize {
+    let shared = a.iter().zip(b).take_while(|(a, b)| a.digest() == b.digest()).count();
+    let mut balance: HashMap<Digest, isize> = HashMap::new();
+    for (blocks, side) in [(&a[shared..], 1), (&b[shared..], -1)] {
+        for block in blocks {
+            *balance.entry(block.digest()).or_default() += side;
+        }
+    }
+    balance.values().map(|surplus| surplus.unsigned_abs()).sum()
+}
+
+/// The provider bills the history that it holds as input, so the prompt must show it.
+fn restore_history(request: &mut Request, parent: &Record) {
+    let sent_each_time = |block: &Block| {
+        block.kind() == BlockKind::ToolDefinition
+            || (block.kind() == BlockKind::System && block.name() == Some(Request::INSTRUCTIONS))
+    };
+    let held =
+        parent.request.prompt.iter().filter(|block| !sent_each_time(block)).chain(&parent.reply.blocks);
+    let held: Vec<_> = held.cloned().collect();
+    let start = request.prompt.iter().take_while(|block| sent_each_time(block)).count();
+    for breakpoint in request.cache.iter_mut().flat_map(|rules| &mut rules.breakpoints) {
+        if breakpoint.blocks > start {
+            breakpoint.blocks += held.len();
+        }
+    }
+    request.prompt.splice(start..start, held);
+    request.name_tool_results();
+}

@@ -1,0 +1,358 @@
+//! Places: where each request stands in a run, and which recorded reply belongs there.
+//!
+//! A run is a forest. A request with none of our replies in its history is a root, and any other hangs under
+//! the last reply in it. A call is a place together with the requests made there.
+
+mod history;
+mod similarity;
+
+use std::collections::{BTreeSet, HashMap};
+use std::sync::Arc;
+
+use history::ServedReplies;
+use similarity::{Choice, Features};
+
+use super::{Masker, Recording};
+use crate::ledger::{Block, FailureKind, Fit, Record, RecordKind, Reply, Request};
+use crate::util::Digest;
+
+/// What a request hangs under.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+enum Node {
+    Root,
+    /// A reply of the recording, by its index there. Serving it twice makes no second node.
+    Recorded(usize),
+    /// A reply of this run that the recording has no counterpart of, by its index in the ledger.
+    Unrecorded(usize),
+}
+
+#[derive(Debug)]
+struct Call {
+    under: Node,
+    /// The recording's replies to this call, in order.
+    exchanges: Vec<usize>,
+    /// This run's requests, as indexes in the ledger.
+    attempts: Vec<usize>,
+}
+
+/// The calls of one kind, in one run. The recording's come first, so that it numbers them.
+#[derive(Debug)]
+pub(crate) struct Forest {
+    kind: RecordKind,
+    recording: Option<Arc<Recording>>,
+    calls: Vec<Call>,
+    recorded_under: HashMap<Node, Vec<usize>>,
+    recorded_by_content: HashMap<(Node, Digest), usize>,
+    /// Built on first need, since an unchanged agent needs no masks.
+    recorded_by_masked: Option<HashMap<Digest, Vec<usize>>>,
+    recorded_features: HashMap<usize, Features>,
+    seen_by_content: HashMap<(Node, Digest), usize>,
+    /// Calls whose last attempt failed.
+    failing: BTreeSet<usize>,
+    in_flight: BTreeSet<usize>,
+    served: ServedReplies,
+}
+
+/// The run so far, which a new request is placed in.
+pub(crate) struct RunSoFar<'a> {
+    pub(crate) records: &'a mut [Record],
+    pub(crate) masker: &'a mut Masker,
+}
+
+impl Forest {
+    pub(crate) fn new(kind: RecordKind, recording: Option<Arc<Recording>>) -> Self {
+        let mut forest = Self {
+            kind,
+            recording: recording.clone(),
+            calls: Vec::new(),
+            recorded_under: HashMap::new(),
+            recorded_by_content: HashMap::new(),
+            recorded_by_masked: None,
+            recorded_features: HashMap::new(),
+            seen_by_content: HashMap::new(),
+            failing: BTreeSet::new(),
+            in_flight: BTreeSet::new(),
+            served: ServedReplies::default(),
+        };
+        let exchanges = recording.iter().flat_map(|recording| recording.exchanges().iter().enumerate());
+        for (index, exchange) in exchanges.filter(|(_, exchange)| exchange.kind == kind) {
+            let under = exchange.parent.map_or(Node::Root, Node::Recorded);
+            let call =
+                *forest.recorded_by_content.entry((under, exchange.request.digest())).or_insert_with(|| {
+                    forest.recorded_under.entry(under).or_default().push(forest.calls.len());
+                    forest.calls.push(Call { under, exchanges: Vec::new(), attempts: Vec::new() });
+                    forest.calls.len() - 1
+                });
+            forest.calls[call].exchanges.push(index);
+        }
+        forest
+    }
+
+    /// The record whose reply is the last of ours in the request's history. Fills in history held by the provider.
+    pub(crate) fn parent_of(&self, request: &mut Request, records: &[Record]) -> Option<usize> {
+        self.served.parent_of(request, records)
+    }
+
+    /// Gives a new record, which will be the ledger's next, its call, attempt, fit and retry flag.
+    pub(crate) fn place(&mut self, new: &mut Record, run: &mut RunSoFar<'_>) {
+        let content = new.request.digest();
+        let repaired = new.parent.filter(|&parent| {
+            is_repair_of(&run.records[parent]) && !self.goes_on_as_recorded(&new.request, parent, run)
+        });
+        let (call, unplaced) = match repaired {
+            Some(broken) => {
+                new.parent = run.records[broken].parent;
+                (run.records[broken].call as usize - 1, None)
+            }
+            None => {
+                let under = new.parent.map_or(Node::Root, |parent| node_of(parent, run.records));
+                let (call, unplaced) = match self.find_call(&new.request, under, content, run) {
+                    Ok(call) => (call, None),
+                    Err(fit) => {
+                        self.calls.push(Call { under, exchanges: Vec::new(), attempts: Vec::new() });
+                        (self.calls.len() - 1, Some(fit))
+                    }
+                };
+                self.seen_by_content.insert((under, content), call);
+                (call, unplaced)
+            }
+        };
+        let free = self.free_exchange(call, run.records);
+        let last = self.calls[call].attempts.last().map(|&last| (last, &run.records[last]));
+        new.retry = last.is_some_and(|(index, last)| match &last.failure {
+            Some(failure) if failure.kind == FailureKind::ContextOverflow => {
+                // Asking for a summary is the first step to a shorter request.
+                let summarises =
+                    new.request.call_for_summary().is_some() && last.request.call_for_summary().is_none();
+                !is_shorter(&new.request, last) && !summarises
+            }
+            Some(_) => true,
+            None => self.in_flight.contains(&index) && free.is_none(),
+        });
+        new.fit = match free.or(self.calls[call].exchanges.last().copied()) {
+            Some(exchange) => self.fit(&new.request, content, exchange, run.masker),
+            None => unplaced.or(last.map(|(_, last)| last.fit.clone())).unwrap_or_default(),
+        };
+        new.call = call as u32 + 1;
+        new.attempt = self.calls[call].attempts.len() as u32 + 1;
+        self.calls[call].attempts.push(run.records.len());
+        self.in_flight.insert(run.records.len());
+        self.failing.remove(&call);
+    }
+
+    /// Notes what the agent got, so that later requests can hang under it or retry it.
+    pub(crate) fn settle(&mut self, index: usize, records: &[Record]) {
+        let call = records[index].call as usize - 1;
+        self.in_flight.remove(&index);
+        if !records[index].is_good() && self.calls[call].attempts.last() == Some(&index) {
+            self.failing.insert(call);
+        }
+        self.served.add(index, &records[index]);
+    }
+
+    /// Whether the agent says after a broken reply what it said after the whole one in the recording.
+    fn goes_on_as_recorded(&self, new: &Request, parent: usize, run: &mut RunSoFar<'_>) -> bool {
+        let Some(recording) = &self.recording else { return false };
+        let broken = &run.records[parent];
+        // Another call took the place of the recorded one, even if both tools give the same answer.
+        if broken
+            .fit
+            .exchange()
+            .is_some_and(|it| has_other_call(&broken.reply, &recording.exchanges()[it].reply))
+        {
+            return false;
+        }
+        let children = self.recorded_under.get(&node_of(parent, run.records)).into_iter().flatten();
+        children
+            .map(|&call| &recording.exchanges()[self.calls[call].exchanges[0]].request)
+            .any(|recorded| similarity::is_repeat(new, recorded, run.masker))
+    }
+
+    /// Tries the surest evidence first.
+    fn find_call(
+        &mut self,
+        new: &Request,
+        under: Node,
+        content: Digest,
+        run: &mut RunSoFar<'_>,
+    ) -> Result<usize, Fit> {
+        let seen = self.seen_by_content.get(&(under, content)).copied();
+        if let Some(call) = seen.filter(|call| self.failing.contains(call)) {
+            return Ok(call);
+        }
+        let recorded = self.recorded_by_content.get(&(under, content)).copied();
+        if let Some(call) = recorded.filter(|&call| self.claim(call, new, run)) {
+            return Ok(call);
+        }
+        if let Some(call) =
+            self.failing.iter().copied().find(|&call| self.is_second_try(call, new, under, run))
+        {
+            return Ok(call);
+        }
+        if self.recording.is_none() {
+            return seen.ok_or(Fit::Unrecorded);
+        }
+        let equals = self.masked_equals(new, run.masker);
+        let (here, elsewhere): (Vec<_>, Vec<_>) =
+            equals.into_iter().partition(|&c| self.calls[c].under == under);
+        let found = (here.iter().copied().find(|&call| self.claim(call, new, run)))
+            .or(seen)
+            // Two conversations that began alike can be told apart only later.
+            .or_else(|| elsewhere.into_iter().find(|&call| self.free_exchange(call, run.records).is_some()))
+            .or(here.last().copied());
+        match found {
+            Some(call) => Ok(call),
+            None if self.kind == RecordKind::Llm => self.most_similar(new, under, run),
+            None => Err(Fit::Nowhere { nearest: None, ambiguous: false }),
+        }
+    }
+
+    /// Whether the call has a reply left for a request with exactly its content.
+    /// A stranger that was put here for being similar loses the place.
+    fn claim(&mut self, call: usize, new: &Request, run: &mut RunSoFar<'_>) -> bool {
+        let strangers = self.calls[call].attempts.first().is_some_and(|&first| {
+            let first = &run.records[first];
+            matches!(first.fit, Fit::Drifted(_)) && !similarity::is_resend(new, &first.request, run.masker)
+        });
+        if strangers {
+            let attempts = std::mem::take(&mut self.calls[call].attempts);
+            let (under, own_call) = (self.calls[call].under, self.calls.len());
+            for &index in &attempts {
+                let record = &mut run.records[index];
+                record.fit = Fit::Nowhere { nearest: record.fit.exchange(), ambiguous: false };
+                record.call = own_call as u32 + 1;
+                self.seen_by_content.insert((under, record.request.digest()), own_call);
+            }
+            self.calls.push(Call { under, exchanges: Vec::new(), attempts });
+            self.failing.remove(&call);
+        }
+        self.free_exchange(call, run.records).is_some()
+    }
+
+    /// Whether a request with other content is the agent's next try at a call that failed.
+    fn is_second_try(&self, call: usize, new: &Request, under: Node, run: &mut RunSoFar<'_>) -> bool {
+        let Some(last) = self.calls[call].attempts.last().map(|&last| &run.records[last]) else {
+            return false;
+        };
+        let same_target = last.request.callee == new.callee;
+        let here = self.calls[call].under == under;
+        let shortened = last.failed_with(FailureKind::ContextOverflow) && is_shorter(new, last);
+        same_target
+            && ((here && shortened)
+                || ((here || shortened) && similarity::is_resend(new, &last.request, run.masker)))
+    }
+
+    fn most_similar(&mut self, new: &Request, under: Node, run: &mut RunSoFar<'_>) -> Result<usize, Fit> {
+        let candidates = self.recorded_under.get(&under).cloned().unwrap_or_default();
+        let Some(recording) = self.recording.clone().filter(|_| !candidates.is_empty()) else {
+            return Err(Fit::Nowhere { nearest: None, ambiguous: false });
+        };
+        let only_child = under != Node::Root && candidates.len() == 1;
+        let choice = if only_child {
+            Choice::Clear(candidates[0])
+        } else {
+            for &call in &candidates {
+                let request = &recording.exchanges()[self.calls[call].exchanges[0]].request;
+                self.recorded_features.entry(call).or_insert_with(|| Features::of(request, run.masker));
+            }
+            let candidates = candidates.iter().map(|call| (*call, &self.recorded_features[call]));
+            similarity::choose(&Features::of(new, run.masker), candidates)
+        };
+        let nowhere =
+            |call: usize, ambiguous| Fit::Nowhere { nearest: Some(self.calls[call].exchanges[0]), ambiguous };
+        match choice {
+            // One to one: a call that is taken has room only for the same request again.
+            Choice::Clear(call) => match self.calls[call].attempts.first() {
+                Some(&first) if !similarity::is_repeat(new, &run.records[first].request, run.masker) => {
+                    Err(nowhere(call, false))
+                }
+                _ => Ok(call),
+            },
+            Choice::Tied(first, second) => {
+                // Twins that differ only in what the masks hide are interchangeable.
+                let request = |call: usize| &recording.exchanges()[self.calls[call].exchanges[0]].request;
+                let twins = self.recorded_by_masked.as_ref().and_then(|by_masked| {
+                    by_masked
+                        .get(&similarity::masked_digest(request(first), run.masker))
+                        .filter(|t| t.contains(&second))
+                });
+                let is_free =
+                    |call: &usize| candidates.contains(call) && self.calls[*call].attempts.is_empty();
+                twins
+                    .and_then(|twins| twins.iter().copied().find(is_free))
+                    .ok_or_else(|| nowhere(first, true))
+            }
+            Choice::NoneNear(call) => Err(nowhere(call, false)),
+        }
+    }
+
+    fn masked_equals(&mut self, new: &Request, masker: &mut Masker) -> Vec<usize> {
+        let exchanges = self.recording.as_ref().map_or(&[][..], |recording| recording.exchanges());
+        let by_masked = self.recorded_by_masked.get_or_insert_with(|| {
+            let mut by_masked: HashMap<Digest, Vec<usize>> = HashMap::new();
+            for (index, call) in self.calls.iter().enumerate() {
+                if let Some(&first) = call.exchanges.first() {
+                    by_masked
+                        .entry(similarity::masked_digest(&exchanges[first].request, masker))
+                        .or_default()
+                        .push(index);
+                }
+            }
+            by_masked
+        });
+        by_masked.get(&similarity::masked_digest(new, masker)).cloned().unwrap_or_default()
+    }
+
+    /// The call's first recorded reply that no attempt has used or is using.
+    fn free_exchange(&self, call: usize, records: &[Record]) -> Option<usize> {
+        let Call { exchanges, attempts, .. } = &self.calls[call];
+        let recording = self.recording.as_ref()?;
+        let used: BTreeSet<usize> = (attempts.iter().map(|&index| &records[index]))
+            .filter_map(|attempt| {
+                let exchange = attempt.fit.exchange()?;
+                let failed_as_recorded =
+                    attempt.fault.is_none() && !recording.exchanges()[exchange].is_good();
+                (attempt.is_good() || failed_as_recorded).then_some(exchange)
+            })
+            .collect();
+        exchanges.iter().copied().find(|exchange| !used.contains(exchange))
+    }
+
+    fn fit(&self, new: &Request, content: Digest, exchange: usize, masker: &mut Masker) -> Fit {
+        let same = self.recording.as_ref().is_some_and(|recording| {
+            let recorded = &recording.exchanges()[exchange].request;
+            recorded.digest() == content || similarity::is_same_after_masks(new, recorded, masker)
+        });
+        if same { Fit::Same(exchange) } else { Fit::Drifted(exchange) }
+    }
+}
+
+fn node_of(parent: usize, records: &[Record]) -> Node {
+    records[parent].fit.exchange().map_or(Node::Unrecorded(parent), Node::Recorded)
+}
+
+/// Whether a request that has this reply in its history is asking again, as opposed to going on from it.
+fn is_repair_of(reply: &Record) -> bool {
+    match reply.failure.as_ref().map(|failure| failure.kind) {
+        None | Some(FailureKind::Cancelled) => false,
+        Some(FailureKind::Unusable) => true,
+        // A tool call that arrived whole before the break can be run.
+        Some(_) => reply.reply.tool_calls().next().is_none(),
+    }
+}
+
+/// Whether a served reply calls something that the recorded one does not. A call that was cut short is the same.
+fn has_other_call(served: &Reply, recorded: &Reply) -> bool {
+    let is_start_of = |call: &Block, whole: &Block| {
+        call.name() == whole.name()
+            && (whole.text().starts_with(call.text()) || whole.canonical_text() == call.canonical_text())
+    };
+    served.tool_calls().any(|call| !recorded.tool_calls().any(|whole| is_start_of(call, whole)))
+}
+
+fn is_shorter(new: &Request, last: &Record) -> bool {
+    new.text_bytes() < last.request.text_bytes() || new.output_cap < last.request.output_cap
+}
+
+#[cfg(test)]
+mod tests;

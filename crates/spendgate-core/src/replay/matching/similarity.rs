@@ -1,0 +1,164 @@
+//! How alike two requests are.
+
+use std::collections::HashSet;
+use std::hash::{DefaultHasher, Hash, Hasher};
+use std::sync::Arc;
+
+use crate::ledger::{Block, BlockKind, CalledTool, Request};
+use crate::replay::Masker;
+use crate::util::Digest;
+
+/// Below this, a request has nothing to do with a recorded one.
+const LEAST_SIMILARITY: f64 = 0.15;
+/// How much more of what sets one candidate apart a request must have than of the other's.
+const CLEAR_LEAD: f64 = 0.2;
+const SAME_SETUP: f64 = 0.8;
+/// What masks hide may change a prompt's size by this share, or these bytes, before it is priced anew.
+const MASKED_SLACK: (f64, u64) = (0.01, 48);
+
+/// The request's content after masks, with parallel tool results in one order.
+pub(super) fn masked_digest(request: &Request, masker: &mut Masker) -> Digest {
+    let mut digests = vec![Digest::of([request.target()])];
+    if let Some(CalledTool { server: Some(server), input_responses, .. }) = request.tool() {
+        digests.push(masker.digest(&Block::new(BlockKind::User, input_responses).named(Some(server))));
+    }
+    let both_results =
+        |a: &Arc<Block>, b: &Arc<Block>| a.kind() == BlockKind::ToolResult && a.kind() == b.kind();
+    for run in request.prompt.chunk_by(both_results) {
+        let start = digests.len();
+        digests.extend(run.iter().map(|block| masker.digest(block)));
+        digests[start..].sort_unstable();
+    }
+    Digest::of(digests.into_iter().map(Digest::bytes))
+}
+
+/// Masks only help to place a request: they never hide growth.
+pub(super) fn is_same_after_masks(new: &Request, recorded: &Request, masker: &mut Masker) -> bool {
+    let size =
+        |request: &Request| request.prompt.iter().map(|b| b.canonical_text().len() as u64).sum::<u64>();
+    let (share, bytes) = MASKED_SLACK;
+    masked_digest(new, masker) == masked_digest(recorded, masker)
+        && size(new).abs_diff(size(recorded)) <= bytes.max((size(recorded) as f64 * share) as u64)
+}
+
+/// Whether `new` asks what `old` did, perhaps with something added.
+pub(super) fn is_resend(new: &Request, old: &Request, masker: &mut Masker) -> bool {
+    let asked: Vec<_> = new.newest_turn().map(|block| masker.kept_text(block)).collect();
+    let still_asks = |old: Arc<str>| {
+        // "item 1" is not a part of "item 12".
+        let is_whole =
+            |text: &str, index: usize| !text[index + old.len()..].starts_with(char::is_alphanumeric);
+        asked.iter().any(|text| text.find(&*old).is_some_and(|index| is_whole(text, index)))
+    };
+    old.newest_turn().map(|block| masker.kept_text(block)).all(still_asks) && has_same_setup(new, old, masker)
+}
+
+/// Whether `new` asks what `old` did, and no more.
+pub(super) fn is_repeat(new: &Request, old: &Request, masker: &mut Masker) -> bool {
+    is_resend(new, old, masker) && is_resend(old, new, masker)
+}
+
+fn has_same_setup(a: &Request, b: &Request, masker: &mut Masker) -> bool {
+    if a.blocks(BlockKind::System).eq(b.blocks(BlockKind::System)) {
+        return true;
+    }
+    let system = |request: &Request| words(request.blocks(BlockKind::System), masker);
+    overlap(&system(a), &system(b)).is_none_or(|overlap| overlap >= SAME_SETUP)
+}
+
+/// The words of a request's system text, tools and conversation, and its model.
+#[derive(Debug)]
+pub(super) struct Features {
+    parts: [HashSet<u64>; 3],
+    model: String,
+}
+
+impl Features {
+    pub(super) fn of(request: &Request, masker: &mut Masker) -> Self {
+        let conversation = request.prompt.iter().filter(|block| !block.kind().is_setup());
+        let parts = [
+            words(request.blocks(BlockKind::System), masker),
+            words(request.blocks(BlockKind::ToolDefinition), masker),
+            words(conversation, masker),
+        ];
+        Self { parts, model: request.model.clone() }
+    }
+
+    fn similarity(&self, other: &Self) -> f64 {
+        let overlaps: Vec<f64> =
+            self.parts.iter().zip(&other.parts).filter_map(|(a, b)| overlap(a, b)).collect();
+        let model_breaks_ties = if self.model == other.model { 1e-6 } else { 0.0 };
+        overlaps.iter().sum::<f64>() / overlaps.len().max(1) as f64 + model_breaks_ties
+    }
+
+    /// How much more this has of what only `a` has than of what only `b` has, from -1 to 1.
+    /// Judging by the differences alone tells apart two uses of one long template.
+    fn preference(&self, a: &Self, b: &Self) -> f64 {
+        let leads: Vec<f64> = (0..self.parts.len())
+            .filter(|&part| a.parts[part] != b.parts[part])
+            .map(|part| {
+                let share = |own: &HashSet<u64>, other: &HashSet<u64>| {
+                    let distinct = own.difference(other).count();
+                    let present =
+                        own.difference(other).filter(|word| self.parts[part].contains(word)).count();
+                    if distinct == 0 { 0.5 } else { present as f64 / distinct as f64 }
+                };
+                share(&a.parts[part], &b.parts[part]) - share(&b.parts[part], &a.parts[part])
+            })
+            .collect();
+        match leads.len() {
+            0 => f64::from(self.model == a.model) - f64::from(self.model == b.model),
+            parts => leads.iter().sum::<f64>() / parts as f64,
+        }
+    }
+}
+
+pub(super) enum Choice {
+    Clear(usize),
+    Tied(usize, usize),
+    /// Even the nearest is unlike the request.
+    NoneNear(usize),
+}
+
+/// Picks among recorded calls, taken or not, so that the order of arrival does not matter. There must be one.
+pub(super) fn choose<'a>(new: &Features, candidates: impl Iterator<Item = (usize, &'a Features)>) -> Choice {
+    let mut ranked: Vec<_> =
+        candidates.map(|(call, features)| (new.similarity(features), call, features)).collect();
+    ranked.sort_by(|a, b| b.0.total_cmp(&a.0));
+    match ranked[..] {
+        [(similarity, call, _), ..] if similarity < LEAST_SIMILARITY => Choice::NoneNear(call),
+        [(_, first, a), (_, second, b), ..] => match new.preference(a, b) {
+            lead if lead >= CLEAR_LEAD => Choice::Clear(first),
+            lead if lead <= -CLEAR_LEAD => Choice::Clear(second),
+            _ => Choice::Tied(first, second),
+        },
+        _ => Choice::Clear(ranked[0].1),
+    }
+}
+
+/// Words and pairs of words, as hashes that never leave the process. A Chinese character counts as a word.
+fn words<'a>(blocks: impl Iterator<Item = &'a Arc<Block>>, masker: &Masker) -> HashSet<u64> {
+    fn hash(value: impl Hash) -> u64 {
+        let mut hasher = DefaultHasher::new();
+        value.hash(&mut hasher);
+        hasher.finish()
+    }
+    let mut found = HashSet::new();
+    for block in blocks {
+        let text = masker.text(block).to_lowercase();
+        let spaced = text.split(|c: char| !c.is_alphanumeric());
+        let mut previous = "";
+        for word in spaced.flat_map(|word| word.split_inclusive(|c| c >= '\u{2e80}')) {
+            found.extend([hash(word), hash((previous, word))]);
+            previous = word;
+        }
+    }
+    found
+}
+
+/// From 0 to 1; a text that contains the other scores at least a half. `None` if both are empty.
+fn overlap(a: &HashSet<u64>, b: &HashSet<u64>) -> Option<f64> {
+    let (smaller, larger) = (a.len().min(b.len()) as f64, a.len().max(b.len()) as f64);
+    let shared = a.intersection(b).count() as f64;
+    (larger > 0.0).then(|| (shared / smaller.max(1.0) + shared / larger) / 2.0)
+}

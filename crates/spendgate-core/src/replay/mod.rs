@@ -1,0 +1,15 @@
+//! Recordings and scripts, and how a run's requests are matched to them.
+
+pub mod billing;
+mod builder;
+mod callee;
+pub mod mask;
+mod matching;
+mod recording;
+mod script;
+
+pub use self::builder::{Arrival, LedgerBuilder, Sender};
+pub use self::mask::{Mask, Masker};
+pub(crate) use self::matching::{Forest, RunSoFar};
+pub use self::recording::Recording;
+pub use self::script::{Script, ScriptedCall, ScriptedReply};

@@ -1,0 +1,303 @@
+//! `budgets/recordings/NAME.jsonl`: the replies of one live run, and the requests that they answered.
+//!
+//! A header line is followed by `block` and `exchange` lines. Blocks are numbered from 0 in the order written,
+//! and a prompt copies stretches of an earlier one, so a file grows in step with its conversation. `mcp` lines
+//! hold what MCP servers answered to requests other than tool calls.
+
+use std::collections::{HashMap, HashSet};
+use std::sync::Arc;
+
+use jiff::Timestamp;
+use serde::{Deserialize, Serialize};
+use serde_json::value::RawValue;
+
+use super::callee;
+use crate::ledger::{
+    Agent, Answer, Bill, Block, Failure, FailureKind, Fit, Ledger, Record, RecordKind, Reply, Request, Stop,
+    mcp,
+};
+use crate::util::{Digest, FileError, Scrubber, WORKING_FOLDER, check_format, replace_folder};
+
+const FORMAT: u32 = 1;
+
+#[derive(Clone, Debug)]
+pub struct Recording {
+    recorded_at: Timestamp,
+    ledger: Ledger,
+}
+
+#[derive(Serialize, Deserialize)]
+struct Header {
+    format: u32,
+    recorded_at: Timestamp,
+    agents: Vec<Agent>,
+}
+
+#[derive(Serialize, Deserialize)]
+#[serde(rename_all = "kebab-case")]
+enum Line {
+    Block(Arc<Block>),
+    Exchange(Box<Exchange>),
+    Mcp(mcp::Exchange),
+}
+
+#[derive(Serialize, Deserialize)]
+struct Exchange {
+    kind: RecordKind,
+    call: u32,
+    attempt: u32,
+    /// The exchange whose reply this one continues, numbered from 0.
+    parent: Option<usize>,
+    agent: String,
+    request: Request,
+    prompt: Vec<Piece>,
+    reply: Vec<usize>,
+    stop: Stop,
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    failure: Option<Failure>,
+    bill: Bill,
+    status: Option<u16>,
+    document: Option<Box<RawValue>>,
+}
+
+#[derive(Serialize, Deserialize)]
+#[serde(untagged)]
+enum Piece {
+    Block(usize),
+    /// A start and a length in the parent's prompt, or for a root in the prompt of the exchange before it.
+    Copied(usize, usize),
+}
+
+impl Recording {
+    /// Keeps what a replay needs of a run. Attempts that failed and were retried are left out, so that a
+    /// provider's bad day does not become headroom.
+    pub fn of(run: &Ledger, recorded_at: Timestamp) -> Self {
+        let mut kept_as: HashMap<usize, usize> = HashMap::new();
+        let mut calls: HashMap<(RecordKind, Option<usize>, Digest), (u32, u32)> = HashMap::new();
+        let mut calls_of_kind: HashMap<RecordKind, u32> = HashMap::new();
+        let mut records = Vec::new();
+        for index in kept_records(run) {
+            let record = &run.records[index];
+            let parent = record.parent.and_then(|parent| kept_as.get(&parent).copied());
+            let (call, attempt) =
+                calls.entry((record.kind, parent, record.request.digest())).or_insert_with(|| {
+                    (*calls_of_kind.entry(record.kind).and_modify(|count| *count += 1).or_insert(1), 0)
+                });
+            *attempt += 1;
+            kept_as.insert(index, records.len());
+            let (call, attempt, fit) = (*call, *attempt, Fit::Same(records.len()));
+            records.push(Record {
+                call,
+                attempt,
+                parent,
+                fit,
+                retry: false,
+                made_at: None,
+                ..record.clone()
+            });
+        }
+        let mcp = run.mcp.clone();
+        Self { recorded_at, ledger: Ledger { records, agents: run.agents.clone(), mcp, ..Ledger::default() } }
+    }
+
+    pub fn recorded_at(&self) -> Timestamp {
+        self.recorded_at
+    }
+
+    pub fn ledger(&self) -> &Ledger {
+        &self.ledger
+    }
+
+    pub fn exchanges(&self) -> &[Record] {
+        &self.ledger.records
+    }
+
+    /// Identifies a recording's text, whatever a checkout did to its line endings.
+    pub fn hash(text: &str) -> String {
+        Digest::of(lines(text).map(|(_, line)| line)).to_string()
+    }
+
+    /// The file's text, with no credential in it and a placeholder for the folder that the run worked in.
+    pub fn to_text(&self, scrubber: &Scrubber, folder: &str) -> String {
+        let clean = |text: &str| replace_folder(&scrubber.scrub(text), folder, WORKING_FOLDER);
+        let header =
+            Header { format: FORMAT, recorded_at: self.recorded_at, agents: self.ledger.agents.clone() };
+        let mut text = json_line(&header);
+        let requests: Vec<_> =
+            self.exchanges().iter().map(|record| callee::to_stored(&record.request)).collect();
+        let mut numbers: HashMap<&Block, usize> = HashMap::new();
+        for (index, (record, request)) in self.exchanges().iter().zip(&requests).enumerate() {
+            for block in request.prompt.iter().chain(&record.reply.blocks) {
+                let next = numbers.len();
+                numbers.entry(block).or_insert_with(|| {
+                    text += &json_line(&Line::Block(Arc::new(block.with_text(clean(block.text())))));
+                    next
+                });
+            }
+            let numbered =
+                |blocks: &[Arc<Block>]| blocks.iter().map(|b| numbers[b.as_ref()]).collect::<Vec<_>>();
+            let base = numbered(base_prompt(&requests[..index], record.parent));
+            let failure =
+                record.failure.clone().map(|failure| Failure { message: clean(&failure.message), ..failure });
+            let exchange = Exchange {
+                kind: record.kind,
+                call: record.call,
+                attempt: record.attempt,
+                parent: record.parent,
+                agent: record.agent.clone(),
+                request: Request { model: clean(&request.model), ..(**request).clone() },
+                prompt: pieces(&numbered(&request.prompt), &base),
+                reply: numbered(&record.reply.blocks),
+                stop: record.reply.stop,
+                failure,
+                bill: record.bill.clone(),
+                status: record.answer.as_ref().map(|answer| answer.status),
+                document: record.answer.as_ref().and_then(|a| RawValue::from_string(clean(&a.document)).ok()),
+            };
+            text += &json_line(&Line::Exchange(Box::new(exchange)));
+        }
+        for exchange in &self.ledger.mcp.exchanges {
+            let Ok(answer) = RawValue::from_string(clean(exchange.answer.get())) else { continue };
+            let exchange = mcp::Exchange { params: clean(&exchange.params), answer, ..exchange.clone() };
+            text += &json_line(&Line::Mcp(exchange));
+        }
+        text
+    }
+
+    /// Reads a recording as if it had been made in `folder`.
+    pub fn parse(text: &str, folder: &str) -> Result<Self, FileError> {
+        #[derive(Deserialize)]
+        struct Version {
+            format: u32,
+        }
+        let corrupt = |number: usize, why: String| FileError {
+            line: Some((number, String::new())),
+            message: format!(
+                "the recording is corrupt ({why}); restore it from version control, or record it again"
+            ),
+        };
+        let mut lines = lines(text);
+        let (number, first) = lines.next().ok_or_else(|| corrupt(1, "it is empty".into()))?;
+        let unreadable = |error: serde_json::Error| corrupt(number, error.to_string());
+        check_format(serde_json::from_str::<Version>(first).map_err(unreadable)?.format, FORMAT)?;
+        let header: Header = serde_json::from_str(first).map_err(unreadable)?;
+
+        let folder_in_json = serde_json::Value::from(folder).to_string();
+        let mut requests = Vec::new();
+        let (mut blocks, mut records, mut mcp) = (Vec::new(), Vec::new(), mcp::Servers::default());
+        for (number, line) in lines {
+            let line = line.replace(WORKING_FOLDER, &folder_in_json[1..folder_in_json.len() - 1]);
+            match serde_json::from_str(&line).map_err(|error| corrupt(number, error.to_string()))? {
+                Line::Block(block) => blocks.push(block),
+                Line::Mcp(exchange) => mcp.exchanges.push(exchange),
+                Line::Exchange(exchange) => records.push(
+                    (exchange.into_record(&blocks, &mut requests))
+                        .ok_or_else(|| corrupt(number, "it refers to a line that is missing".into()))?,
+                ),
+            }
+        }
+        Ok(Self {
+            recorded_at: header.recorded_at,
+            ledger: Ledger { records, agents: header.agents, mcp, ..Ledger::default() },
+        })
+    }
+}
+
+impl Exchange {
+    /// `earlier` holds the requests so far as they are stored, and gets this one.
+    fn into_record(self, blocks: &[Arc<Block>], earlier: &mut Vec<Arc<Request>>) -> Option<Record> {
+        /// Far above any model's window, and low enough that a corrupt file cannot fill the memory.
+        const MOST_BLOCKS: usize = 1 << 20;
+        if self.parent.is_some_and(|parent| parent >= earlier.len()) {
+            return None;
+        }
+        let mut request = self.request;
+        for piece in self.prompt {
+            request.prompt.extend_from_slice(match piece {
+                Piece::Block(number) => std::slice::from_ref(blocks.get(number)?),
+                Piece::Copied(start, length) => {
+                    base_prompt(earlier, self.parent).get(start..)?.get(..length)?
+                }
+            });
+            if request.prompt.len() > MOST_BLOCKS {
+                return None;
+            }
+        }
+        let reply_blocks =
+            self.reply.iter().map(|&number| blocks.get(number).cloned()).collect::<Option<_>>()?;
+        let model = self.bill.charges.first().map(|charge| charge.model.clone());
+        let request = Arc::new(request);
+        earlier.push(request.clone());
+        Some(Record {
+            kind: self.kind,
+            call: self.call,
+            attempt: self.attempt,
+            parent: self.parent,
+            agent: self.agent,
+            request: callee::from_stored(self.kind, request),
+            fit: Fit::Same(earlier.len() - 1),
+            reply: Reply { id: None, model, blocks: reply_blocks, stop: self.stop },
+            failure: self.failure,
+            bill: self.bill,
+            answer: self
+                .status
+                .zip(self.document)
+                .map(|(status, text)| Answer { status, document: text.get().into() }),
+            ..Record::default()
+        })
+    }
+}
+
+fn kept_records(run: &Ledger) -> impl Iterator<Item = usize> {
+    let continued: HashSet<usize> = run.records.iter().filter_map(|record| record.parent).collect();
+    let call = |record: &Record| (record.kind, record.call);
+    let answered: HashSet<_> = run.records.iter().filter(|record| record.is_good()).map(call).collect();
+    let retried: HashSet<_> =
+        run.records.iter().filter(|r| r.retry).map(|r| (call(r), r.attempt - 1)).collect();
+    (0..run.records.len()).filter(move |index| {
+        let record = &run.records[*index];
+        let superseded = retried.contains(&(call(record), record.attempt))
+            || (record.retry && answered.contains(&call(record)));
+        record.is_good()
+            || continued.contains(index)
+            || !(superseded || record.failed_with(FailureKind::Refused))
+    })
+}
+
+fn base_prompt(earlier: &[Arc<Request>], parent: Option<usize>) -> &[Arc<Block>] {
+    parent.map_or(earlier.last(), |parent| earlier.get(parent)).map_or(&[], |base| &base.prompt)
+}
+
+fn pieces(prompt: &[usize], base: &[usize]) -> Vec<Piece> {
+    let first_position: HashMap<usize, usize> =
+        base.iter().enumerate().rev().map(|(index, &n)| (n, index)).collect();
+    let mut pieces = Vec::new();
+    let mut index = 0;
+    while index < prompt.len() {
+        let length_from = |start: usize| {
+            prompt[index..].iter().zip(base.iter().skip(start)).take_while(|(a, b)| a == b).count()
+        };
+        let start = first_position
+            .get(&prompt[index])
+            .into_iter()
+            .chain([&index])
+            .copied()
+            .max_by_key(|&s| length_from(s));
+        let (piece, length) = match start.map(|start| (start, length_from(start))) {
+            Some((start, length)) if length > 1 => (Piece::Copied(start, length), length),
+            _ => (Piece::Block(prompt[index]), 1),
+        };
+        pieces.push(piece);
+        index += length;
+    }
+    pieces
+}
+
+fn lines(text: &str) -> impl Iterator<Item = (usize, &str)> {
+    let numbered = (1..).zip(text.trim_start_matches('\u{feff}').lines().map(str::trim));
+    numbered.filter(|(_, line)| !line.is_empty())
+}
+
+fn json_line(value: &impl Serialize) -> String {
+    serde_json::to_string(value).expect("a recording has only string keys") + "\n"
+}

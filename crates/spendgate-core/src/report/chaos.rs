@@ -1,0 +1,123 @@
+//! What chaos did to a run.
+
+use serde::{Deserialize, Serialize};
+
+use crate::budget::{Ending, Run};
+use crate::chaos::Schedule;
+use crate::ledger::{FaultKind, RecordKind, Variant};
+
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+#[serde(default)]
+#[non_exhaustive]
+pub struct ChaosReport {
+    pub profile: String,
+    pub seed: u64,
+    pub faults: Vec<FaultCount>,
+    /// spendgate chose the faults, in a sweep or at random.
+    pub explored: bool,
+    pub cell: Option<Cell>,
+    /// Its place in the whole job, however that was divided.
+    pub order: usize,
+    /// The failure did not come back when the run was repeated.
+    pub flaky: bool,
+    /// What the agent did about the first tool fault.
+    pub reaction: Option<Reaction>,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "kebab-case")]
+#[non_exhaustive]
+pub enum Reaction {
+    /// It made the call again.
+    Retried,
+    /// It carried on with what it got.
+    WentOn,
+    GaveUp,
+}
+
+impl Reaction {
+    fn of(run: &Run) -> Option<Self> {
+        let records = &run.ledger.records;
+        let index = records.iter().position(|it| it.kind == RecordKind::Tool && it.fault.is_some())?;
+        let (struck, later) = (&records[index], &records[index + 1..]);
+        if later.iter().any(|it| it.retry && (it.kind, it.call) == (struck.kind, struck.call)) {
+            return Some(Self::Retried);
+        }
+        match run.ending {
+            Ending::Completed | Ending::Contradicted(_) => Some(Self::WentOn),
+            _ if later.iter().any(|it| it.started >= struck.ended) => Some(Self::WentOn),
+            Ending::Failed(_) => Some(Self::GaveUp),
+            _ => None,
+        }
+    }
+
+    pub(crate) fn words(self) -> &'static str {
+        match self {
+            Self::Retried => "retried",
+            Self::WentOn => "went on",
+            Self::GaveUp => "gave up",
+        }
+    }
+}
+
+/// Planned against fired, for one rule of a profile.
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[non_exhaustive]
+pub struct FaultCount {
+    pub kind: FaultKind,
+    /// What the rule asks for, in words.
+    pub planned: String,
+    pub fired: usize,
+    /// The attempts that it selected and could not apply to.
+    pub not_applicable: usize,
+}
+
+/// One square of a sweep.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[non_exhaustive]
+pub struct Cell {
+    pub kind: FaultKind,
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub variant: Option<Variant>,
+    pub call: u32,
+    pub persistent: bool,
+}
+
+impl Cell {
+    #[doc(hidden)]
+    pub fn new(kind: FaultKind, variant: Option<Variant>, call: u32, persistent: bool) -> Self {
+        Self { kind, variant, call, persistent }
+    }
+}
+
+impl ChaosReport {
+    pub(crate) fn of(schedule: &Schedule, run: &Run) -> Self {
+        let ledger = &run.ledger;
+        let count = |rule: Option<usize>, kind, planned| {
+            let strikes =
+                |applied| ledger.strikes.iter().filter(|s| s.rule == rule && s.applied == applied).count();
+            FaultCount { kind, planned, fired: strikes(true), not_applicable: strikes(false) }
+        };
+        let rules = schedule
+            .profile
+            .faults
+            .iter()
+            .enumerate()
+            .map(|(index, rule)| count(Some(index), rule.kind, rule.plan()));
+        let quota = schedule
+            .profile
+            .quota
+            .map(|_| count(None, FaultKind::RateLimit, "when the quota runs out".into()));
+        Self {
+            profile: schedule.profile.name.clone(),
+            seed: schedule.seed,
+            faults: rules.chain(quota).collect(),
+            reaction: Reaction::of(run),
+            ..Self::default()
+        }
+    }
+
+    pub fn fired(&self) -> bool {
+        self.faults.iter().any(|fault| fault.fired > 0)
+    }
+}

@@ -1,0 +1,315 @@
+//! The plain-text summary, for terminals, CI logs and failed tests.
+
+mod growth;
+mod ladder;
+mod table;
+
+use std::fmt;
+
+pub use table::Table;
+
+use super::{ChaosReport, Grid, Report, RunReport, Standing};
+use crate::budget::{Finding, Severity};
+use crate::cost::{Metric, Metrics};
+use crate::ledger::{Basis, Source};
+use crate::util::text;
+use crate::util::text::printable;
+
+const MOST_CAUSES: usize = 5;
+const MOST_LINES: usize = 15;
+/// A wider grid is shown in several pieces.
+const GRID_COLUMNS: usize = 5;
+
+/// Lines of text. Whatever is pushed is made printable, so outside text cannot add a line or a colour.
+#[derive(Default)]
+struct Page(Vec<String>);
+
+impl Page {
+    fn line(&mut self, indent: usize, text: impl AsRef<str>) {
+        self.0.push(format!("{:indent$}{}", "", printable(text.as_ref())).trim_end().to_owned());
+    }
+
+    fn gap(&mut self) {
+        if self.0.last().is_some_and(|line| !line.is_empty()) {
+            self.0.push(String::new());
+        }
+    }
+
+    /// CI runners obey a line that starts with `::`, so quoted lines start with a bar.
+    fn quote(&mut self, lines: &[String]) {
+        lines.iter().take(MOST_LINES).for_each(|line| self.line(6, format!("| {line}")));
+        if lines.len() > MOST_LINES {
+            self.line(6, format!("| … and {} more", lines.len() - MOST_LINES));
+        }
+    }
+
+    fn table(&mut self, table: &Table) {
+        self.gap();
+        table.lines().iter().for_each(|line| self.line(2, line));
+    }
+
+    fn run(&mut self, run: &RunReport) {
+        self.gap();
+        self.line(
+            0,
+            format!("{}  {}{}", run.verdict.to_string().to_uppercase(), run.title(), run.how_it_ran()),
+        );
+        self.comparison(run);
+        match &run.ladder {
+            Some(ladder) => self.ladder(ladder),
+            None => self.breakdowns(run),
+        }
+        if run.source == Source::Import {
+            self.context_growth(run);
+        }
+        if let Some(chaos) = &run.chaos {
+            self.faults(chaos);
+        }
+        self.change(run);
+        self.gap();
+        for (index, finding) in run.findings.iter().enumerate() {
+            let fix_follows = run.findings.get(index + 1).is_some_and(|next| next.fix == finding.fix);
+            self.finding(finding, !fix_follows);
+        }
+        self.gap();
+        run.notes.iter().for_each(|note| self.line(2, note));
+        if let Some(next) = &run.next {
+            self.gap();
+            self.line(2, format!("{}: {}", next.purpose, next.command));
+        }
+    }
+
+    fn comparison(&mut self, run: &RunReport) {
+        if run.comparison.is_empty() {
+            return;
+        }
+        let mut table = Table::new(["metric", "baseline", "now", "change", "limit", ""]);
+        for row in &run.comparison {
+            let mark = match row.standing {
+                Standing::Within => "",
+                Standing::Unclear => "unclear",
+                Standing::Over => "OVER",
+            };
+            table.row([row.label()].into_iter().chain(row.cells()).chain([mark.into()]));
+        }
+        self.table(&table);
+    }
+
+    fn breakdowns(&mut self, run: &RunReport) {
+        let heading = |name| Table::new([name, "requests", "tokens", "cost", ""]);
+        let spend = |name: String, metrics: &Metrics, note: String| {
+            let shown =
+                |metric: Metric| metrics.get(metric).map_or("unknown".into(), |value| metric.format(value));
+            [name, shown(Metric::Requests), shown(Metric::TotalTokens), shown(Metric::CostUsd), note]
+        };
+        if run.agents.len() > 1 {
+            let mut table = heading("agent");
+            for (depth, agent) in run.agent_tree().into_iter().take(2 * MOST_LINES) {
+                let branch =
+                    if depth == 0 { "-".into() } else { format!("{}└", "  ".repeat(depth.min(8))) };
+                table.row(spend(
+                    format!("{branch} {}", agent.id),
+                    &agent.metrics,
+                    agent.name.clone().unwrap_or_default(),
+                ));
+            }
+            self.table(&table);
+            if run.agents.len() > 2 * MOST_LINES {
+                self.line(2, format!("… and {} more in the JSON report", run.agents.len() - 2 * MOST_LINES));
+            }
+        }
+        if run.upstreams.len() > 1 {
+            let mut table = heading("upstream");
+            run.upstreams
+                .iter()
+                .for_each(|(name, metrics)| table.row(spend(format!("- {name}"), metrics, String::new())));
+            self.table(&table);
+        }
+        let priced = |row: &Option<String>| {
+            row.as_ref().map_or("with no price".into(), |row| format!("priced by {row}"))
+        };
+        match &run.models[..] {
+            [] => {}
+            [only] => {
+                self.gap();
+                self.line(2, format!("Model {}, {}.", only.model, priced(&only.price_row)));
+            }
+            models => {
+                let mut table = heading("model");
+                models.iter().for_each(|it| {
+                    table.row(spend(format!("- {}", it.model), &it.metrics, priced(&it.price_row)))
+                });
+                self.table(&table);
+            }
+        }
+        if !run.tools.is_empty() && run.comparison.iter().all(|row| row.baseline.is_none()) {
+            let mut table = Table::new(["tool", "calls", "result tokens sent"]);
+            let mut tools: Vec<_> = run.tools.iter().collect();
+            tools.sort_by_key(|tool| std::cmp::Reverse((tool.result_tokens, tool.calls)));
+            for tool in tools.iter().take(MOST_LINES) {
+                let tokens =
+                    if tool.result_tokens > 0 { text::thousands(tool.result_tokens) } else { String::new() };
+                table.row([format!("- {}", tool.name), text::thousands(tool.calls), tokens]);
+            }
+            self.table(&table);
+        }
+    }
+
+    fn faults(&mut self, chaos: &ChaosReport) {
+        self.gap();
+        for fault in chaos.faults.iter().filter(|fault| !chaos.explored || fault.fired > 0) {
+            let skipped = (fault.not_applicable > 0)
+                .then(|| format!(", could not apply {}", text::count(fault.not_applicable, "time")));
+            self.line(
+                2,
+                format!(
+                    "Fault {}, planned {}: fired {}{}.",
+                    fault.kind,
+                    fault.planned,
+                    text::count(fault.fired, "time"),
+                    skipped.unwrap_or_default()
+                ),
+            );
+        }
+        if let Some(reaction) = chaos.reaction {
+            self.line(2, format!("After the first tool fault, the agent {}.", reaction.words()));
+        }
+    }
+
+    fn change(&mut self, run: &RunReport) {
+        if !run.causes.is_empty() && run.chaos.is_none() {
+            self.gap();
+            self.line(2, "What moved:");
+            run.causes.iter().take(MOST_CAUSES).for_each(|cause| self.line(4, &cause.message));
+        }
+        if let Some(change) = run.monthly_change() {
+            self.line(2, format!("That is {change} a month."));
+        }
+        if !run.tool_sequence_diff.is_empty() {
+            self.gap();
+            self.line(2, "The sequence of tool calls changed:");
+            self.quote(&run.tool_sequence_diff);
+        }
+    }
+
+    fn finding(&mut self, finding: &Finding, with_fix: bool) {
+        let severity = if finding.known { "known".into() } else { finding.severity.to_string() };
+        self.line(2, format!("{severity} [{}] {}", finding.check, finding.message));
+        self.quote(&finding.details);
+        if with_fix && !finding.known {
+            self.line(6, &finding.fix);
+        }
+    }
+
+    fn grid(&mut self, grid: &Grid<'_>) {
+        self.gap();
+        self.line(
+            0,
+            format!("Sweep of {}: each run's outcome, and its cost as a multiple of the baseline", grid.name),
+        );
+        for (piece, calls) in grid.calls.chunks(GRID_COLUMNS).enumerate() {
+            let mut table = Table::new(
+                ["fault".into(), String::new()]
+                    .into_iter()
+                    .chain(calls.iter().map(|call| format!("call {call}"))),
+            );
+            for row in &grid.rows {
+                let runs = row.runs.iter().skip(piece * GRID_COLUMNS).take(calls.len());
+                let how_long = if row.persistent { "always" } else { "once" };
+                table.row(
+                    [row.fault(), how_long.into()]
+                        .into_iter()
+                        .chain(runs.map(|run| run.map_or(grid.blank.into(), RunReport::outcome))),
+                );
+            }
+            self.table(&table);
+        }
+        if grid.rows.iter().all(|row| !row.kind.strikes_tools()) {
+            self.gap();
+            self.line(2, "Tools were not tested: no tool call passed through spendgate.");
+        }
+    }
+}
+
+impl RunReport {
+    /// What the figures rest on, such as ` (replay, estimated)`.
+    #[doc(hidden)]
+    pub fn how_it_ran(&self) -> String {
+        let source = match self.source {
+            Source::Live => "live",
+            Source::Replay => "replay",
+            Source::Script => "scripted model",
+            _ => "from a file",
+        };
+        let facts = [
+            Some(source.to_owned()),
+            self.sample.map(|sample| format!("{} of {} runs completed", sample.completed, sample.runs)),
+            self.chaos.as_ref().map(|chaos| format!("seed {}", chaos.seed)),
+            self.chaos.as_ref().filter(|_| self.completed == Some(false)).map(|_| "not completed".into()),
+            (self.metrics.basis != Basis::Reported).then(|| format!("figures {}", self.metrics.basis)),
+        ];
+        if self.ledger.is_empty() {
+            String::new()
+        } else {
+            format!(" ({})", Vec::from_iter(facts.into_iter().flatten()).join(", "))
+        }
+    }
+
+    #[doc(hidden)]
+    pub fn monthly_change(&self) -> Option<String> {
+        self.monthly_change_usd.as_ref()?.parse().ok().map(text::signed_dollars)
+    }
+}
+
+impl Report {
+    /// The warnings of the runs that spendgate chose itself, each cause once, with how many runs had it.
+    #[doc(hidden)]
+    pub fn explored_warnings(&self) -> Vec<(&RunReport, &Finding, usize)> {
+        let mut causes = std::collections::BTreeMap::new();
+        for run in self.runs.iter().filter(|run| run.is_explored()) {
+            for finding in run.findings.iter().filter(|finding| finding.severity == Severity::Warn) {
+                causes.entry((&run.name, finding.check)).or_insert((run, finding, 0)).2 += 1;
+            }
+        }
+        causes.into_values().collect()
+    }
+}
+
+impl fmt::Display for RunReport {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        let mut page = Page::default();
+        page.run(self);
+        f.write_str(page.0.join("\n").trim_end())
+    }
+}
+
+impl fmt::Display for Report {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        let mut page = Page::default();
+        self.grids().iter().for_each(|grid| page.grid(grid));
+        let sections = self.sections();
+        sections.iter().for_each(|run| page.run(run));
+        page.gap();
+        for (run, finding, runs) in self.explored_warnings() {
+            page.line(
+                0,
+                format!(
+                    "warn [{}] {}, in {}: {}",
+                    finding.check,
+                    run.name,
+                    text::count(runs, "run"),
+                    finding.message
+                ),
+            );
+        }
+        page.gap();
+        self.skipped
+            .iter()
+            .for_each(|skipped| page.line(0, format!("SKIPPED  {}: {}", skipped.name, skipped.reason)));
+        if sections.len() != 1 || self.runs.len() > 1 || !self.skipped.is_empty() {
+            page.gap();
+            page.line(0, format!("{}: {}.", self.verdict.to_string().to_uppercase(), self.tally()));
+        }
+        f.write_str(page.0.join("\n").trim_end())
+    }
+}

@@ -1,0 +1,19 @@
+//! What knows nothing of agents: digests, text, token counts, statistics, secrets, file syntax and JSON Schema.
+
+mod digest;
+mod schema;
+mod secret;
+pub(crate) mod stats;
+mod syntax;
+pub mod text;
+mod tokens;
+
+pub use self::digest::Digest;
+pub(crate) use self::schema::{ARGUMENT_KEYS, RESULT_KEYS, Schema, argument_names};
+pub(crate) use self::secret::KEY_SHAPES;
+pub use self::secret::{Scrubber, WORKING_FOLDER, names_a_credential, replace_folder};
+pub use self::syntax::{FileError, parse_duration};
+pub(crate) use self::syntax::{
+    Scalar, check_format, duration, from_toml, is_default, keyword, switch, whole_number,
+};
+pub(crate) use self::tokens::TextSize;

@@ -1,0 +1,117 @@
+//! Small helpers for text that people read or write.
+
+/// Whether `text` fits `pattern`, in which `*` stands for anything. Letter case is ignored.
+pub fn glob(pattern: &str, text: &str) -> bool {
+    let (pattern, text) = (pattern.to_lowercase(), text.to_lowercase());
+    let Some((first, rest)) = pattern.split_once('*') else { return pattern == text };
+    let (middle, last) = rest.rsplit_once('*').unwrap_or(("", rest));
+    let inner = text.strip_prefix(first).and_then(|text| text.strip_suffix(last));
+    inner.is_some_and(|inner| {
+        middle.split('*').try_fold(inner, |rest, piece| Some(rest.split_once(piece)?.1)).is_some()
+    })
+}
+
+/// Text from outside, made safe for one line of a terminal or a CI log.
+pub fn printable(text: &str) -> String {
+    let reorders = |c| matches!(c, '\u{2028}'..='\u{202e}' | '\u{2066}'..='\u{2069}');
+    let mut safe = String::with_capacity(text.len());
+    for c in text.chars() {
+        if c.is_control() || reorders(c) { safe.extend(c.escape_default()) } else { safe.push(c) }
+    }
+    // CI runners obey these markers wherever they stand in a line.
+    safe.replace("##[", "## [").replace("##vso[", "## vso[")
+}
+
+/// At most `limit` characters of `text`.
+pub fn excerpt(text: &str, limit: usize) -> String {
+    match text.char_indices().nth(limit) {
+        Some((end, _)) => format!("{}…", &text[..end]),
+        None => text.to_owned(),
+    }
+}
+
+/// The length in bytes of the longest start that two texts share.
+pub fn shared_start(a: &str, b: &str) -> usize {
+    a.floor_char_boundary(a.bytes().zip(b.bytes()).take_while(|(a, b)| a == b).count())
+}
+
+/// Two lines of a diff, which show the texts around the place where they part.
+pub fn first_difference(old: &str, new: &str) -> Vec<String> {
+    let shared = &old[..shared_start(old, new)];
+    // Starting at a word keeps a credential whole, so that it can still be recognised and removed.
+    let start = shared[..shared.floor_char_boundary(shared.len().saturating_sub(30))]
+        .rfind([' ', '\n'])
+        .map_or(0, |offset| offset + 1);
+    let start =
+        if shared.len() - start > 300 { shared.floor_char_boundary(shared.len() - 30) } else { start };
+    let line = |sign: char, text: &str| {
+        let end = text.ceil_char_boundary(shared.len() + 50);
+        let end = text[end..].find([' ', '\n']).map_or(text.len(), |offset| end + offset);
+        let dots = |cut: bool| if cut { "…" } else { "" };
+        format!("{sign} {}{}{}", dots(start > 0), excerpt(&text[start..end], 600), dots(end < text.len()))
+    };
+    vec![line('-', old), line('+', new)]
+}
+
+/// `1234567` as `1,234,567`.
+pub fn thousands(number: u64) -> String {
+    let digits = number.to_string();
+    let groups: Vec<_> = digits.as_bytes().rchunks(3).rev().map(String::from_utf8_lossy).collect();
+    groups.join(",")
+}
+
+/// Dollars with enough decimals to show a small amount.
+pub fn dollars(amount: f64) -> String {
+    match amount.abs() {
+        size if size >= 1000.0 => format!("${}", thousands(size.round() as u64)),
+        size if size >= 1.0 => format!("${size:.2}"),
+        size if size >= 0.001 || size == 0.0 => format!("${size:.4}"),
+        size => format!("${size:.6}"),
+    }
+}
+
+/// `+$0.0060` or `-$0.0060`.
+pub fn signed_dollars(amount: f64) -> String {
+    format!("{}{}", if amount < 0.0 { '-' } else { '+' }, dollars(amount))
+}
+
+/// `0.5` as `+50%`, with a decimal where the change is small.
+pub fn percent_change(share: f64) -> String {
+    let percent = format!("{:+.*}", usize::from(share.abs() < 0.2), share * 100.0);
+    format!("{}%", percent.trim_end_matches(".0"))
+}
+
+/// `1 call`, `2 calls`, `2 retries`.
+pub fn count(number: impl TryInto<u64>, noun: &str) -> String {
+    match (number.try_into().unwrap_or(u64::MAX), noun.strip_suffix('y')) {
+        (1, _) => format!("1 {noun}"),
+        (number, Some(stem)) => format!("{} {stem}ies", thousands(number)),
+        (number, None) => format!("{} {noun}s", thousands(number)),
+    }
+}
+
+/// The valid name that a mistyped one is most likely meant to be.
+pub fn nearest<'a>(typed: &str, valid: impl IntoIterator<Item = &'a str>) -> Option<&'a str> {
+    let typed = typed.to_lowercase();
+    let score = |name: &str| {
+        let part_of = if name.contains(&typed) || typed.contains(name) { 0.3 } else { 0.0 };
+        strsim::normalized_damerau_levenshtein(&typed, name) + part_of
+    };
+    valid.into_iter().max_by(|a, b| score(a).total_cmp(&score(b)))
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn globs_match_whole_names() {
+        assert!(glob("gpt-4o", "GPT-4o") && glob("gpt-*", "gpt-4o") && glob("*-*o", "gpt-4o"));
+        assert!(!glob("gpt-4o", "gpt-4o-mini") && !glob("a*a", "a") && !glob("*x*", "gpt"));
+    }
+
+    #[test]
+    fn outside_text_cannot_drive_a_terminal() {
+        assert_eq!(printable("a\x1b[2J\n::error::é"), "a\\u{1b}[2J\\n::error::é");
+    }
+}

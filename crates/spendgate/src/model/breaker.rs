@@ -1,0 +1,16 @@
+//! The breaker stage: refuses a request that would pass a cap.
+
+use spendgate_core::Usage;
+use tower::{ServiceExt, service_fn};
+
+use super::exchange::{Answer, Call, Exchange, Stage};
+
+pub(super) fn stage(next: impl Stage) -> impl Stage {
+    service_fn(move |mut call: Box<Call>| async move {
+        let Exchange { attempt, call: asked } = &mut *call.exchange;
+        match attempt.admit(asked.charge(Usage::default())) {
+            Ok(()) => next.oneshot(call).await,
+            Err(why) => Ok(Answer::refusal(call.exchange, &why, true)),
+        }
+    })
+}

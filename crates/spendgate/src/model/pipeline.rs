@@ -1,0 +1,67 @@
+//! Where a request goes, and the order of the stages that a model request passes.
+
+use bytes::Bytes;
+use http::Request;
+use spendgate_core::replay::Arrival;
+use spendgate_wire::{AGENT_HEADER, PARENT_AGENT_HEADER, Route};
+use tower::ServiceBuilder;
+
+use super::client::{self, Client, Outcome, UpstreamName};
+use super::exchange::Stage;
+use super::{breaker, chaos, meter, source, stress, tap, unmetered};
+use crate::Session;
+
+/// The stages below the meter, from the agent's side to the provider's. They hold no state, and one that the
+/// session has not switched on only calls the next.
+fn stages() -> impl Stage {
+    ServiceBuilder::new()
+        // Added history is paid for, so it goes in before the breaker weighs the request.
+        .layer_fn(stress::history)
+        // Above the faults, so that it also ends a storm of retries that never reach a provider.
+        .layer_fn(breaker::stage)
+        // A request that overflows the window is turned away before a fault can be spent on it.
+        .layer_fn(stress::window)
+        // Below the meter, which must see what the agent sees.
+        .layer_fn(chaos::stage)
+        // Below the faults, so that a reply that they lose or break is billed whole, as a provider would.
+        .layer_fn(tap::stage)
+        .service(source::stage())
+}
+
+/// The rarer ways are boxed, or every request in flight would have to make room for their state.
+pub(super) async fn handle(session: Session, mut request: Request<Bytes>, client: Client) -> Outcome {
+    let sender = spendgate_wire::sender(request.headers());
+    request.headers_mut().remove(AGENT_HEADER);
+    request.headers_mut().remove(PARENT_AGENT_HEADER);
+    note_credentials(&session, &request);
+    let named = request.extensions().get::<UpstreamName>().map(|name| name.0.clone());
+    let upstream = named.unwrap_or_else(|| client::host(&request));
+    let arrival = Arrival { sender, upstream, ..Arrival::default() };
+    match Route::of(request.method(), request.uri(), request.headers(), request.body()) {
+        // The meter comes first, so that even a refused request has a record.
+        Route::Model(call, asked) => {
+            meter::pass(
+                meter::open(&session, Arrival { request: asked, ..arrival }, call, request, client),
+                stages(),
+            )
+            .await
+        }
+        Route::Count(call, asked) => {
+            Box::pin(unmetered::count(&session, &call, &asked, request, client)).await
+        }
+        Route::Unknown => Box::pin(unmetered::pass(&session, arrival, request, client)).await,
+    }
+}
+
+fn note_credentials(session: &Session, request: &Request<Bytes>) {
+    let headers =
+        request.headers().iter().filter_map(|(name, value)| Some((name.as_str(), value.to_str().ok()?)));
+    let query = request
+        .uri()
+        .query()
+        .into_iter()
+        .flat_map(|query| query.split('&'))
+        .filter_map(|pair| pair.split_once('='));
+    let mut state = session.state();
+    headers.chain(query).for_each(|(name, value)| state.scrubber.add_if_credential(name, value));
+}

@@ -1,0 +1,162 @@
+//! Replies from a recording or a script, in the provider's place.
+
+use std::sync::Arc;
+use std::time::Duration;
+
+use spendgate_core::analysis::Load;
+use spendgate_core::cost::cache;
+use spendgate_core::replay::{Recording, Script, billing};
+use spendgate_core::{Basis, Bill, Block, BlockKind, Digest, Reply, Source, Usage};
+use spendgate_wire::{Json, ModelCall, Rendered};
+
+use super::exchange::{Answer, Exchange};
+use crate::session::{Replies, State};
+
+const SYNTHETIC_TEXT: &str = "This is a synthetic reply from spendgate.";
+/// Long enough for a clock that shows whole seconds to move.
+const ONE_TICK: Duration = Duration::from_millis(1050);
+
+enum Served {
+    Document(Json),
+    /// An answer that is served as it was recorded, such as an error.
+    AsStored(Rendered),
+    Miss(String),
+}
+
+/// What playback has decided, before any time passes.
+struct Found {
+    served: Served,
+    bill: Bill,
+    delay: Option<Duration>,
+}
+
+pub(super) async fn serve(mut exchange: Box<Exchange>) -> Answer {
+    let Exchange { attempt, call } = &mut *exchange;
+    let found = {
+        let (plan, mut state) = (attempt.session.plan(), attempt.session.state());
+        let is_undisturbed = plan.chaos.is_none() && plan.load.is_none();
+        let is_aside = plan
+            .load
+            .as_ref()
+            .is_some_and(|load| load.is_aside(&state.builder.record(attempt.index).request));
+        let found = match &plan.replies {
+            _ if is_aside => None,
+            Replies::Replay(recording) => {
+                recorded(&mut state, attempt.index, call, recording, is_undisturbed)
+            }
+            Replies::Script(script) => scripted(&mut state, attempt.index, call, script),
+            Replies::Live => None,
+        };
+        found.unwrap_or_else(|| {
+            let text = if is_aside { Load::summary(attempt.index) } else { SYNTHETIC_TEXT.to_owned() };
+            missing(&mut state, attempt.index, call, &plan.replies, (!is_undisturbed).then_some(text))
+        })
+    };
+    attempt.bill(found.bill, || None);
+    if let Some(delay) = found.delay {
+        tokio::time::sleep(delay).await;
+    }
+    match found.served {
+        Served::Document(document) => {
+            let rendered = call.render(&document);
+            Answer { document: Some(document), ..Answer::made(exchange, rendered) }
+        }
+        Served::AsStored(rendered) => Answer::made(exchange, rendered),
+        Served::Miss(why) => Answer::refusal(exchange, &why, false),
+    }
+}
+
+fn recorded(
+    state: &mut State,
+    index: usize,
+    call: &ModelCall,
+    recording: &Recording,
+    paces: bool,
+) -> Option<Found> {
+    let record = state.builder.record(index);
+    let chosen = record.fit.exchange()?;
+    let exchange = &recording.exchanges()[chosen];
+    let bill = billing::bill(record, exchange, call.charge(Usage::default()), state.builder.estimator());
+    let tag = (!state.playback.served_exchanges.insert(chosen)).then(|| format!("x{}", record.attempt));
+    let stored = || exchange.answer.as_ref().map(|answer| Served::AsStored(Rendered::stored(answer)));
+    let served = match &exchange.answer {
+        Some(answer) if answer.status >= 300 => stored()?,
+        _ => (call.replayed(exchange, &bill.main_usage(), tag.as_deref()).map(Served::Document))
+            .or_else(|| stored().filter(|_| !call.is_stream()))?,
+    };
+    let request = &record.request;
+    let is_cached = |rules: &spendgate_core::CacheRules| {
+        !rules.breakpoints.is_empty() || cache::shows_cache_use(recording.ledger())
+    };
+    let waits = paces
+        && request.cache.as_ref().is_some_and(is_cached)
+        && billing::shows_slow_clock(request, &exchange.request);
+    let setup =
+        || Digest::of(request.prompt.iter().filter(|it| it.kind().is_setup()).map(|it| it.digest().bytes()));
+    // A time that did not move after one wait was read once, when the agent started.
+    let waits = waits && state.playback.paced_setup.replace(setup()) != Some(setup());
+    Some(Found { served, bill, delay: waits.then_some(ONE_TICK) })
+}
+
+fn scripted(state: &mut State, index: usize, call: &ModelCall, script: &Script) -> Option<Found> {
+    let (record, cursor) = (state.builder.record(index), &mut state.playback);
+    let earlier = state.builder.ledger().records[..index].iter().rfind(|it| it.kind == record.kind);
+    let left_a_fault =
+        earlier.is_some_and(|it| it.fault.is_some() && !it.is_good() && it.call != record.call);
+    let starts_over = left_a_fault && record.attempt > 1 && !record.retry;
+    if std::mem::take(&mut cursor.restarted) || starts_over {
+        let continued =
+            record.parent.and_then(|parent| cursor.scripted_for_call.get(&state.builder.record(parent).call));
+        cursor.next_scripted = continued.map_or(0, |chosen| chosen + 1);
+        cursor.scripted_for_call.remove(&record.call);
+    }
+    let chosen = match cursor.scripted_for_call.get(&record.call).filter(|_| record.retry) {
+        Some(&chosen) => chosen,
+        None => {
+            cursor.scripted_for_call.insert(record.call, cursor.next_scripted);
+            cursor.next_scripted += 1;
+            cursor.next_scripted - 1
+        }
+    };
+    let line = script.replies.get(chosen)?;
+    let tag = format!("{}x{}", record.call, record.attempt);
+    let reply = Reply { blocks: line.blocks(&tag), id: Some(tag), ..Reply::default() };
+    let estimator = state.builder.estimator();
+    let usage =
+        Usage::new(estimator.input(&record.request), estimator.output(&record.request, &reply.blocks));
+    let served = Served::Document(call.document(&reply, &usage)?);
+    Some(Found { served, bill: Bill::new(Basis::Estimated, call.charge(usage)), delay: line.delay })
+}
+
+/// A request with no reply is priced as if it had been answered, so that it cannot hide an increase.
+fn missing(
+    state: &mut State,
+    index: usize,
+    call: &ModelCall,
+    replies: &Replies,
+    made_up: Option<String>,
+) -> Found {
+    state.builder.record_mut(index).source = Source::Synthetic;
+    let record = state.builder.record(index);
+    let recording = replies.recording().map(AsRef::as_ref);
+    let bill = billing::bill_for_miss(
+        &record.request,
+        recording,
+        call.charge(Usage::default()),
+        state.builder.estimator(),
+    );
+    let blocks = made_up.map(|text| vec![Arc::new(Block::new(BlockKind::Assistant, text))]);
+    let reply =
+        blocks.map(|blocks| Reply { id: Some(format!("synthetic{index}")), blocks, ..Reply::default() });
+    if let Some(document) = reply.and_then(|reply| call.document(&reply, &bill.main_usage())) {
+        return Found { served: Served::Document(document), bill, delay: None };
+    }
+    let why = match recording {
+        _ if !call.can_be_answered() => "this API can be metered live, and cannot be replayed or scripted",
+        Some(_) => "this request is not in the recording",
+        None => "the script has no reply left",
+    };
+    // Resending after our refusal is our doing, and a provider would have answered the first time.
+    let bill = if record.retry { Bill::default() } else { bill };
+    Found { served: Served::Miss(why.into()), bill, delay: None }
+}

@@ -1,0 +1,31 @@
+//! How to make one run of a scenario.
+
+use std::sync::Arc;
+use std::time::Duration;
+
+use spendgate_core::analysis::Load;
+use spendgate_core::budget::Scenario;
+use spendgate_core::chaos::Schedule;
+
+use crate::Breaker;
+
+#[derive(Clone, Debug, Default)]
+pub struct RunOptions {
+    pub live: bool,
+    pub records: bool,
+    pub replays_tools: bool,
+    pub chaos: Option<Schedule>,
+    pub load: Option<Arc<Load>>,
+    /// Applies where the scenario has none.
+    pub timeout: Option<Duration>,
+    /// Shared by all the runs of a command.
+    pub breaker: Option<Breaker>,
+}
+
+impl RunOptions {
+    const TIMEOUT: Duration = Duration::from_secs(600);
+
+    pub fn timeout(&self, scenario: &Scenario) -> Duration {
+        scenario.timeout.or(self.timeout).unwrap_or(Self::TIMEOUT)
+    }
+}
