@@ -156,3 +156,22 @@ async fn a_billed_fault_reaches_the_provider_and_a_refused_one_does_not() {
         assert_eq!(session.metrics().total_tokens, Some(billed), "{kind}");
     }
 }
+
+#[tokio::test(start_paused = true)]
+async fn a_refused_agent_is_not_ended_before_its_paid_replies_have_shown_their_cost() {
+    let session = Session::builder().breaker(spendgate::Breaker::max_requests(1)).build();
+    let slow = session.model_layer().layer(service_fn(|_: Sent| async {
+        tokio::time::sleep(Duration::from_secs(20)).await;
+        Ok::<_, BoxError>(Response::new(Full::<Bytes>::from(chat_reply("Done.", 4807, 9).to_string())))
+    }));
+    let ask = async || slow.clone().oneshot(chat(chat_request(false))).await?.into_body().collect().await;
+    let agent = async {
+        let _ = tokio::join!(ask(), ask());
+        std::future::pending().await
+    };
+    tokio::select! {
+        () = agent => {}
+        () = session.must_be_stopped() => {}
+    }
+    assert_eq!(session.metrics().input_tokens, Some(4807));
+}

@@ -38,12 +38,19 @@ fn interrupt(project: &Project, line: &str) {
 #[test]
 fn on_a_timeout() {
     let recorded = Recorded::new(Agent::chat());
-    let project = &recorded.project;
-    project.agent(&lingering()).scenario("refund", "timeout = \"4s\"");
-
-    let outcome = recorded.judge("gate");
-    assert_eq!(outcome.assert_exit(4).run().json["completed"], false);
-    assert!(all_started(project), "the timeout came before the tree was up\n{outcome}");
+    let project = recorded.project.agent(&lingering());
+    // A busy machine needs longer to bring the whole tree up.
+    let was_up_in_time = |seconds: u32| {
+        project.scenario("refund", &format!("timeout = \"{seconds}s\""));
+        let outcome = recorded.judge("gate");
+        let was_up = all_started(project);
+        assert!(!was_up || outcome.assert_exit(4).run().json["completed"] == false, "{outcome}");
+        if !was_up {
+            LINGER_LOCKS.iter().for_each(|lock| _ = std::fs::remove_file(project.path(lock)));
+        }
+        was_up
+    };
+    assert!([1, 4, 16, 64].into_iter().any(was_up_in_time), "the timeout came before the tree was up");
     assert_all_end(project);
 }
 

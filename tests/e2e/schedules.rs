@@ -66,8 +66,15 @@ fn a_quota_is_announced_in_the_providers_headers() {
 
 /// Runs a shell agent, live under `fault`, with the upstreams `primary` and `backup`.
 fn with_two_upstreams(agent: &str, fault: &str) -> (spendgate_tests::Outcome, [Provider; 2]) {
-    let providers = [(); 2].map(|()| Provider::with().plan([Reply::text("Done.")]).start());
     let project = project();
+    let providers = [(); 2].map(|()| {
+        let asked = project.path("asked");
+        let model = move |_: &_| {
+            std::fs::write(&asked, "").unwrap();
+            Reply::text("Done.")
+        };
+        Provider::with().model(model).start()
+    });
     let [primary, backup] = [0, 1].map(|at| providers[at].url());
     project.write(
         "spendgate.toml",
@@ -101,7 +108,9 @@ fn a_limit_on_the_failing_upstream_tests_the_agents_own_breaker() {
 
 #[test]
 fn the_loser_of_a_hedged_request_is_paid_for() {
-    let hedging = "(ask $PRIMARY_BASE_URL a && touch $SPENDGATE_RUN_DIR/won) & sleep 2; test -e $SPENDGATE_RUN_DIR/won || ask $BACKUP_BASE_URL a";
+    // It hedges only under the fault, and only once the primary has the request, however long that takes.
+    let hedging = "rm -f asked; ask $PRIMARY_BASE_URL a & until test -e asked; do sleep 0.1; done
+        if test -e down.toml; then sleep 1; ask $BACKUP_BASE_URL a; else wait; fi";
     let (outcome, [primary, backup]) = with_two_upstreams(hedging, "kind = \"latency\"\nduration = \"1m\"");
     let run = outcome.assert_exit(0).run().assert_billed([primary.bill(), backup.bill()].into_iter().sum());
     assert_eq!(run.json["upstreams"]["primary"]["total_tokens"], primary.bill().total_tokens());

@@ -1,10 +1,15 @@
-//! With only `command` and `verify` in the scenario, a sweep catches each bug under the right check.
+//! With no rules in the scenario, a sweep catches each bug under the right check.
 
 use std::collections::BTreeSet;
 
+use http_body_util::BodyExt;
 use serde_json::json;
-use spendgate_tests::{Outcome, Project, Provider, Reply, Runtime, items, text};
+use spendgate::{Report, Scenario, Session, Severity, Verdict};
+use spendgate_tests::zoo::ZooAgent;
+use spendgate_tests::{Project, Provider, Reply, Runtime};
+use tower::{Layer, ServiceExt, service_fn};
 
+use crate::in_process::{chat, no_provider};
 use crate::support::project;
 
 const ZOO: [(&str, &str); 15] = [
@@ -36,27 +41,37 @@ pub(crate) fn exhibit(bug: &str, more: &str) -> Project {
     project
 }
 
-fn failed_checks(outcome: &Outcome) -> BTreeSet<&str> {
-    let findings = outcome.runs().into_iter().flat_map(|run| items(&run.json["findings"]));
-    findings.filter(|finding| finding["severity"] == "fail").map(|finding| text(&finding["check"])).collect()
+async fn sweep(scenario: &Scenario, bug: &str) -> Report {
+    let agent = async |session: Session| {
+        let model = session.model_layer().layer(service_fn(no_provider));
+        let post = async |body: String| {
+            let (head, body) = model.clone().oneshot(chat(body)).await.ok()?.into_parts();
+            let wait = head.headers.get("retry-after").and_then(|it| it.to_str().ok()?.parse().ok());
+            let body = body.collect().await.ok()?.to_bytes();
+            Some((head.status.as_u16(), wait, String::from_utf8_lossy(&body).into_owned()))
+        };
+        ZooAgent { bug, post, refund: || () }.run().await
+    };
+    scenario.sweep(agent).await.unwrap()
 }
 
-#[test]
-#[ignore = "takes about two minutes, nearly all of it asleep"]
-fn a_sweep_catches_each_bug_and_passes_the_careful_twin() {
-    std::thread::scope(|scope| {
-        for (bug, check) in ZOO {
-            scope.spawn(move || {
-                let outcome = exhibit(bug, "").judge("chaos --sweep");
-                let failed = failed_checks(outcome.assert_exit(1));
-                assert!(failed.contains(check), "{bug} failed {failed:?}\n{}", outcome.stdout);
-            });
-        }
-        exhibit("none", "")
-            .spendgate("chaos --sweep")
-            .assert_exit(0)
-            .assert_mentions("Tools were not tested");
-    });
+#[tokio::test(start_paused = true)]
+async fn a_sweep_catches_each_bug_and_passes_the_careful_twin() {
+    // With no fault, every bug sends the same requests.
+    let project = exhibit("none", "");
+    let scenario = Scenario::load_from(project.path(""), "refund").unwrap();
+    for (bug, check) in ZOO {
+        let report = sweep(&scenario, bug).await;
+        let failed = report.findings().filter(|it| it.severity == Severity::Fail);
+        let failed: BTreeSet<String> = failed.map(|it| it.check.to_string()).collect();
+        assert!(
+            report.verdict == Verdict::Fail && failed.contains(check),
+            "{bug} failed {failed:?}\n{report}"
+        );
+    }
+    let careful = sweep(&scenario, "none").await;
+    careful.assert_pass();
+    assert!(careful.to_string().contains("Tools were not tested"));
 }
 
 #[test]

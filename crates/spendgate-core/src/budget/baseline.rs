@@ -9,7 +9,7 @@ use crate::cost::{Metric, Metrics, Parts, Priced, Pricing};
 use crate::ledger::{Charge, Ledger, Quote, Usd};
 use crate::util::{FileError, check_format, from_toml, is_default};
 
-const FORMAT: u32 = 1;
+const FORMAT: u32 = 2;
 const HEADING: &str = "# Written by `spendgate baseline refresh`. Review it like code, and do not edit it.\n";
 
 /// Prompt sizes above which some model's rates change. Calls on both sides of one are not summed.

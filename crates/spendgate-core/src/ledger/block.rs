@@ -152,6 +152,11 @@ impl Block {
         *self.size.get_or_init(|| TextSize::of(&self.text))
     }
 
+    /// Its size, or for a text that was not kept a guess from its length.
+    pub(crate) fn text_size(&self) -> TextSize {
+        if self.is_abridged() { TextSize::of_unread(self.text_bytes()) } else { self.size() }
+    }
+
     /// The text, with a tool call's arguments in one spelling, whatever their key order, spacing and `.0`s.
     pub fn canonical_text(&self) -> std::borrow::Cow<'_, str> {
         if self.kind == BlockKind::ToolCall

@@ -18,10 +18,11 @@ use crate::ledger::{
 };
 use crate::util::{Digest, FileError, Scrubber, WORKING_FOLDER, check_format, replace_folder};
 
-const FORMAT: u32 = 1;
+const FORMAT: u32 = 2;
 
 #[derive(Clone, Debug)]
 pub struct Recording {
+    format: u32,
     recorded_at: Timestamp,
     ledger: Ledger,
 }
@@ -97,7 +98,16 @@ impl Recording {
             });
         }
         let mcp = run.mcp.clone();
-        Self { recorded_at, ledger: Ledger { records, agents: run.agents.clone(), mcp, ..Ledger::default() } }
+        Self {
+            format: FORMAT,
+            recorded_at,
+            ledger: Ledger { records, agents: run.agents.clone(), mcp, ..Ledger::default() },
+        }
+    }
+
+    /// The format that it was stored in. What that never held cannot be compared.
+    pub fn format(&self) -> u32 {
+        self.format
     }
 
     pub fn recorded_at(&self) -> Timestamp {
@@ -197,6 +207,7 @@ impl Recording {
             }
         }
         Ok(Self {
+            format: header.format,
             recorded_at: header.recorded_at,
             ledger: Ledger { records, agents: header.agents, mcp, ..Ledger::default() },
         })

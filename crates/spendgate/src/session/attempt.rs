@@ -20,6 +20,7 @@ pub(crate) struct Attempt {
     sent: Option<Charge>,
     /// Stands in for whatever the reply's bytes would say.
     forced_failure: Option<Failure>,
+    is_being_billed: bool,
     billed: bool,
     delivered: bool,
 }
@@ -42,6 +43,7 @@ impl Session {
             held: None,
             sent: None,
             forced_failure: None,
+            is_being_billed: false,
             billed: false,
             delivered: false,
         }
@@ -61,6 +63,10 @@ impl Attempt {
     /// From here on, giving up does not make the request free.
     pub(crate) fn mark_sent(&mut self, asked: Charge) {
         self.sent = Some(asked);
+        self.is_being_billed = self.read(|record, _| !record.request.stream);
+        if self.is_being_billed {
+            self.session.signal(|signals| signals.being_billed += 1);
+        }
     }
 
     pub(crate) fn fail_as(&mut self, failure: Failure) {
@@ -132,6 +138,9 @@ impl Drop for Attempt {
         if let Some(observer) = &self.session.plan().observer {
             self.read(|record, _| observer(record));
         }
-        self.session.signal(|signals| signals.unsettled -= 1);
+        self.session.signal(|signals| {
+            signals.unsettled -= 1;
+            signals.being_billed -= usize::from(self.is_being_billed);
+        });
     }
 }

@@ -28,6 +28,8 @@ use tokio::time::Instant;
 
 /// How long an agent has to end by itself once it has been refused for good.
 const GRACE: Duration = Duration::from_secs(2);
+/// How long the end of an agent is put off for replies that will be billed whether or not it waits for them.
+const PAID_GRACE: Duration = Duration::from_secs(60);
 /// An agent that takes this many refusals is not going to stop.
 const MOST_REFUSALS: u32 = 50;
 
@@ -47,6 +49,8 @@ struct Shared {
 #[derive(Clone, Copy, Debug, Default)]
 struct Signals {
     unsettled: usize,
+    /// Requests that a provider has, and will finish and bill even if nobody waits.
+    being_billed: usize,
     refusals: u32,
     refused_for_good: bool,
     kills: u32,
@@ -174,6 +178,7 @@ impl Session {
         let is_deaf = |it: &Signals| it.refusals >= MOST_REFUSALS * if it.unsettled > 1 { 20 } else { 1 };
         self.until(|signals| signals.refused_for_good || is_deaf(signals)).await;
         let _ = tokio::time::timeout(GRACE, self.until(is_deaf)).await;
+        let _ = tokio::time::timeout(PAID_GRACE, self.until(|it| it.being_billed == 0 || is_deaf(it))).await;
     }
 
     /// Resolves when a `kill` fault has asked for the end of the agent's life with this number, from 1.

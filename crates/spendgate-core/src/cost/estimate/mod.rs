@@ -3,6 +3,7 @@
 //! A prompt is a tally of items: tokens of text, messages, tool calls and so on. A model has a rate for each
 //! item, which starts at what is usual for its family and is fitted to the counts that its provider gave.
 
+mod amounts;
 mod calibration;
 mod family;
 mod fit;

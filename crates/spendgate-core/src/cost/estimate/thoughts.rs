@@ -4,7 +4,7 @@ use std::collections::HashMap;
 use std::sync::Arc;
 
 use super::family::Family;
-use super::tally::text_size;
+
 use crate::ledger::{Block, BlockKind, Request};
 
 /// Encrypted text is base64, of about this many bytes for each token in it.
@@ -48,5 +48,5 @@ pub(super) fn guess(block: &Block, family: Option<Family>) -> f64 {
     let is_gemini = matches!(family, Some(Family::Gemini2 | Family::Gemini3));
     let seal = if is_gemini { GEMINI_SEAL_BYTES } else { SEAL_BYTES };
     let sealed = block.opaque_bytes().saturating_sub(seal) as f64 / SEALED_BYTES_PER_TOKEN;
-    sealed.max(text_size(block).tokens as f64)
+    sealed.max(block.text_size().tokens as f64)
 }
