@@ -15,7 +15,7 @@ use spendgate::report::{Basis, FailureKind};
 use spendgate::{Breaker, Session, ToolCall, ToolResult};
 use tokio::time::{Instant, sleep, timeout};
 use tower::limit::ConcurrencyLimit;
-use tower::{Layer, Service, ServiceExt, service_fn};
+use tower::{BoxError, Layer, Service, ServiceExt, service_fn};
 
 use crate::in_process::{Sent, chat, chat_reply, no_provider};
 use crate::support::chat_request;

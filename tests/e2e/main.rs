@@ -26,6 +26,7 @@ mod limits;
 mod live;
 mod manual;
 mod mcp;
+#[cfg(feature = "mcp-peers")]
 mod mcp_peers;
 mod metering;
 mod processes;

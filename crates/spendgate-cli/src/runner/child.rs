@@ -47,6 +47,15 @@ pub(crate) struct Child {
     tree: Tree,
 }
 
+/// What `cargo run` tells spendgate of its own package. A cargo that inherited these would build crates again.
+fn variables_of_cargo_run() -> impl Iterator<Item = String> {
+    let is_ours = std::env::var("CARGO_PKG_NAME").is_ok_and(|name| name == env!("CARGO_PKG_NAME"));
+    let names = std::env::vars_os().filter_map(|(name, _)| name.into_string().ok());
+    names.filter(move |name| {
+        is_ours && (name.starts_with("CARGO_PKG_") || name.starts_with("CARGO_MANIFEST_"))
+    })
+}
+
 impl Launch {
     pub(crate) fn new(root: &Path, streams: Streams) -> Result<Self, Error> {
         let made = tempfile::Builder::new().prefix("spendgate-run-").tempdir();
@@ -92,6 +101,9 @@ impl Launch {
         let program = program.into_iter().find(|path| command.program.contains('/') && path.exists());
         let mut process = tokio::process::Command::new(program.unwrap_or(command.program.clone().into()));
         process.args(&command.arguments).current_dir(&self.folder).env("PWD", &self.folder);
+        for name in variables_of_cargo_run() {
+            process.env_remove(name);
+        }
         process.envs(self.variables.iter().chain(&self.addresses).cloned());
         process.env(RUN_FOLDER, self.run_folder()).env("SPENDGATE_ROOT", &self.root);
         let append = |name| {
