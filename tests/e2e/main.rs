@@ -4,6 +4,7 @@
 //! need Python or Node; `.ci/run` installs the SDKs and runs them.
 
 mod in_process;
+mod pair;
 mod support;
 mod tool_play;
 
@@ -13,8 +14,10 @@ mod attach;
 mod attribution;
 mod bad_input;
 mod breaker;
+mod cache_rules;
 mod chaos;
 mod durability;
+mod embeddings;
 mod estimate;
 mod exploring;
 mod gate;
@@ -29,6 +32,7 @@ mod mcp;
 #[cfg(feature = "mcp-peers")]
 mod mcp_peers;
 mod metering;
+mod options;
 mod processes;
 mod proxy;
 mod real_agents;
@@ -51,6 +55,7 @@ mod tool_effects;
 mod tool_faults;
 mod tool_loops;
 mod traffic;
+mod unmetered;
 mod upstreams;
 mod workflow;
 mod zoo;

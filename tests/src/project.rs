@@ -21,6 +21,8 @@ pub enum Runtime {
     Python,
     /// `tests/agents/agent.cjs`, on the official `openai` SDK.
     Node,
+    /// Another Python file in `tests/agents`.
+    Script(&'static str),
     /// A file in `examples/python`, with its arguments.
     Example(&'static str, &'static [&'static str]),
 }
@@ -92,6 +94,10 @@ impl Project {
         match runtime {
             Runtime::Python => {
                 self.agent_command = vec![required("SPENDGATE_TEST_PYTHON"), source("agents/agent.py")];
+            }
+            Runtime::Script(file) => {
+                self.agent_command =
+                    vec![required("SPENDGATE_TEST_PYTHON"), source(&format!("agents/{file}"))];
             }
             Runtime::Node => {
                 self.agent_command = vec!["node".into(), source("agents/agent.cjs")];

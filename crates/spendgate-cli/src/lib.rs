@@ -1,6 +1,7 @@
 //! The `spendgate` command. This crate is a program, and has no stable Rust API.
 
 mod commands;
+mod git;
 mod interrupt;
 mod mcp;
 mod options;

@@ -20,8 +20,8 @@ pub use budget::{Check, Ending, FileFate, Finding, Run, Severity, Verdict};
 pub use cost::{Metric, Metrics, Pricing};
 pub use judge::{CustomCheck, LedgerView, TracedCall};
 pub use ledger::{
-    Agent, Answer, Basis, Bill, Block, BlockKind, Breakpoint, CacheRules, CalledTool, Callee, Charge,
-    Failure, FailureKind, Fit, HeldHistory, Ledger, MAIN_AGENT, Quote, Record, RecordKind, Reply, Request,
+    Agent, Answer, Basis, Bill, Block, BlockKind, Breakpoint, Caching, CalledTool, Callee, Charge, Failure,
+    FailureKind, Fit, HeldHistory, Ledger, MAIN_AGENT, Pixels, Quote, Record, RecordKind, Reply, Request,
     Source, Stop, Unread, Usage, Usd,
 };
 pub use util::Digest;

@@ -8,6 +8,8 @@ use serde_json::value::RawValue;
 use spendgate_core::{Charge, Request, Usage};
 
 use crate::dialect::{self, Dialect, Endpoint};
+use crate::fields::Options;
+use crate::vectors::Wanted;
 use crate::{Json, MAX_BODY_BYTES, encoding};
 
 /// What a request is.
@@ -31,7 +33,8 @@ pub struct ModelCall {
     /// A stream that will carry no usage, because the client did not ask for it.
     pub(crate) omits_usage: bool,
     pub(crate) provider_url: Option<String>,
-    endpoint: Endpoint,
+    /// `None` unless it asks for embeddings.
+    pub(crate) wanted: Option<Wanted>,
     has_stream_options: bool,
     readable: bool,
 }
@@ -51,6 +54,10 @@ impl Route {
         let parsed = parsed.unwrap_or_default();
         let mut request = dialect.read_request(path, &parsed);
         request.dialect = dialect.name().to_owned();
+        request.embeds = endpoint == Endpoint::Embedding;
+        // Each input of a batch repeats its options, and inputs may be batched in any way.
+        request.other_options =
+            Options::of(dialect.shape(&parsed), headers, &parsed).into_values(!request.embeds);
         request.name_tool_results();
         let call = ModelCall {
             dialect,
@@ -59,7 +66,7 @@ impl Route {
             streams_an_array: dialect.streams_an_array(uri.query().unwrap_or_default()),
             omits_usage: request.stream && dialect.omits_usage(&parsed),
             provider_url: dialect.price_list().map(str::to_owned).or_else(|| provider_url(uri)),
-            endpoint,
+            wanted: request.embeds.then(|| Wanted::by(&parsed)),
             has_stream_options: parsed.fields().iter().any(|(key, _)| key == "stream_options"),
             readable,
         };
@@ -82,7 +89,7 @@ impl ModelCall {
 
     /// Whether the reply is vectors. It has no blocks, and can be replayed but not made up.
     pub fn is_embedding(&self) -> bool {
-        self.endpoint == Endpoint::Embedding
+        self.wanted.is_some()
     }
 
     /// A charge to the model that was asked for.
@@ -111,6 +118,12 @@ impl ModelCall {
         let (fields, end) = body.split_at(memchr::memrchr(b'}', body)?);
         Some([fields, br#","stream_options":{"include_usage":true}"#, end].concat())
     }
+}
+
+/// The keys of a request that its dialect's tables do not name.
+pub fn unclassed_fields(path: &str, body: &Json) -> Vec<String> {
+    let dialect = dialect::ALL.iter().find(|dialect| dialect.endpoint(path).is_some());
+    dialect.iter().flat_map(|it| Options::of(it.shape(body), &HeaderMap::new(), body).unclassed).collect()
 }
 
 /// Whether a request is signed with AWS Signature Version 4. The signature covers the host, so a proxy breaks it.

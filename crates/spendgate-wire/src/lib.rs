@@ -2,11 +2,14 @@
 //!
 //! This crate is internal to spendgate, and does no I/O.
 
+mod background;
 mod call;
 mod dialect;
 pub mod encoding;
 mod error;
+mod fields;
 mod history;
+mod image;
 mod json;
 pub mod mcp;
 mod observed;
@@ -15,9 +18,12 @@ mod reader;
 mod render;
 mod sender;
 mod stream;
+pub mod unmetered;
 mod usage_filter;
+mod vectors;
 
-pub use call::{ModelCall, Route, is_sigv4};
+pub use background::Background;
+pub use call::{ModelCall, Route, is_sigv4, unclassed_fields};
 pub use json::Json;
 pub use observed::Observed;
 pub use reader::{End, Progress, Reader};
@@ -25,6 +31,7 @@ pub use render::{Rendered, Stream};
 pub use sender::{AGENT_HEADER, PARENT_AGENT_HEADER, sender};
 pub use stream::sse::Event;
 pub use usage_filter::UsageFilter;
+pub use vectors::stored_vectors;
 
 /// The most that is read of one body or one stream event, after decompression.
 pub const MAX_BODY_BYTES: usize = 64 << 20;

@@ -3,7 +3,7 @@
 use spendgate_core::cost::Estimator;
 use spendgate_core::{Answer, Basis, Bill, BlockKind, Charge, Failure, Reply, Request, Usage};
 
-use crate::{Json, ModelCall};
+use crate::{Json, ModelCall, vectors};
 
 /// JSON's own syntax takes about half of a reply that could not be parsed.
 const UNPARSED_BYTES_PER_TOKEN: u64 = 8;
@@ -63,8 +63,25 @@ impl Observed {
 
     /// What to store, for a replay to serve.
     pub fn answer(&self) -> Answer {
-        let stored = self.call.dialect.without_echoes(&self.document);
-        Answer { status: self.status, document: stored.as_ref().unwrap_or(&self.document).encode().into() }
+        let compact = self.call.is_embedding().then(|| vectors::compact(self.status, self.document.clone()));
+        compact.flatten().unwrap_or_else(|| {
+            let stored = self.call.dialect.without_echoes(&self.document);
+            Answer::new(self.status, stored.as_ref().unwrap_or(&self.document).encode())
+        })
+    }
+
+    /// The id of a reply that is still being written in the background. Its usage comes when that is fetched.
+    pub(crate) fn pending_id(&self) -> Option<&str> {
+        self.written.id.as_deref().filter(|_| self.call.dialect.is_still_running(&self.document))
+    }
+
+    /// Whether this is the finished reply with that id.
+    pub(crate) fn completes(&self, id: &str) -> bool {
+        self.written.id.as_deref() == Some(id) && self.pending_id().is_none() && self.extent == Extent::Whole
+    }
+
+    pub(crate) fn call(&self) -> &ModelCall {
+        &self.call
     }
 
     /// The provider's counts where they arrived, and an estimate where they did not. Absent is never zero.
@@ -96,6 +113,7 @@ impl Observed {
                 )
             }
         };
+        self.call.dialect.complete_bill(request, &mut bill);
         bill.charges.iter_mut().for_each(|charge| self.address(charge));
         bill
     }

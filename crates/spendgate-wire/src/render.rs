@@ -50,10 +50,17 @@ impl Rendered {
 
     /// A stored answer, as it was.
     pub fn stored(answer: &Answer) -> Self {
-        match Json::parse(&*answer.document) {
-            Some(Json::String(text)) => Self::plain(answer.status, "text/plain", text),
-            _ => Self::plain(answer.status, "application/json", answer.document.to_string()),
-        }
+        let (usual_type, body) = match Json::parse(&*answer.document) {
+            Some(Json::String(text)) if text.is_empty() => {
+                ("text/plain", Bytes::from_owner(answer.bytes.clone()))
+            }
+            Some(Json::String(text)) => ("text/plain", text.into()),
+            _ => ("application/json", answer.document.to_string().into()),
+        };
+        let header = |name: &'static str| Some((name, answer.headers.get(name)?.clone()));
+        let content_type = header("content-type").unwrap_or(("content-type", usual_type.into()));
+        let headers = [content_type].into_iter().chain(header("content-encoding")).collect();
+        Self { status: answer.status, headers, frames: vec![body], is_stream: false }
     }
 }
 
@@ -114,7 +121,9 @@ impl ModelCall {
                     usage,
                 )?,
             };
-        if self.dialect.read_usage(&document).is_none_or(|bill| bill.main_usage() != *usage) {
+        if self.dialect.read_usage(&document).is_none_or(|bill| bill.main_usage() != *usage)
+            && !self.dialect.is_still_running(&document)
+        {
             writer.write_usage(&mut document, usage);
         }
         if let Some(tag) = tag {

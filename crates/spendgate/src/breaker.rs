@@ -43,6 +43,10 @@ impl Breaker {
         Self { state: Arc::new(Mutex::new(budget::Breaker::new(caps, origin))), is_explicit: false }
     }
 
+    pub(crate) fn is_explicit(&self) -> bool {
+        self.is_explicit
+    }
+
     pub(crate) fn promises_a_cost(&self) -> bool {
         self.is_explicit && self.lock().caps().cost.is_some()
     }

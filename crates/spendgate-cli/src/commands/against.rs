@@ -1,64 +1,108 @@
 //! `gate --against`: the rules come from a commit, so that a change cannot raise or remove its own.
 
-use std::path::Path;
-use std::process::Command;
+use std::collections::BTreeSet;
+use std::path::Component;
 
 use spendgate::internal::{LoadedScenario, Project};
 use spendgate::{Check, Error, Finding, RunReport, Severity};
+use spendgate_core::budget::Settings;
+use spendgate_core::judge;
 use tempfile::TempDir;
 
 use super::scenarios;
+use crate::git::Tree;
 use crate::options::ScenarioFlags;
-use spendgate_core::judge;
 
-/// A copy of a commit's settings, scenarios and baselines.
+/// A copy of a commit's settings, scenarios, baselines and recordings.
 pub(super) struct Commit {
     reference: String,
+    /// Where the commit has the project, if that is not where it is now.
+    moved_from: Option<String>,
     project: Project,
     _folder: TempDir,
 }
 
-fn git(folder: &Path, arguments: &[&str]) -> Result<Vec<u8>, String> {
-    let output = Command::new("git").args(arguments).current_dir(folder).output();
-    let output = output.map_err(|error| format!("git cannot be started: {error}"))?;
-    if output.status.success() {
-        Ok(output.stdout)
-    } else {
-        Err(String::from_utf8_lossy(&output.stderr).trim().to_owned())
+fn toml_files(tree: &Tree, folder: &str) -> Result<Vec<String>, String> {
+    Ok(tree.list(folder)?.into_iter().filter(|name| name.ends_with(".toml") && !name.contains('/')).collect())
+}
+
+/// The project's folder in the commit. Only a project that is new since then may be held to its own rules.
+fn project_root(tree: &Tree, scenarios: &[String]) -> Result<String, String> {
+    let scenarios_in = |root: &str| toml_files(tree, &format!("{root}budgets"));
+    if !scenarios_in(&tree.prefix)?.is_empty() {
+        return Ok(tree.prefix.clone());
+    }
+    if tree.is_ignored(&format!("{}budgets/baselines/", tree.prefix)) {
+        return Err("git ignores budgets/, so no commit has its rules; commit that folder".into());
+    }
+    let root_of = |path: &String| {
+        let (root, rest) = path.rsplit_once("budgets")?;
+        let is_budgets = rest.is_empty() || (rest.starts_with("/baselines/") && rest.ends_with(".toml"));
+        (is_budgets && (root.is_empty() || root.ends_with('/'))).then(|| root.to_owned())
+    };
+    let is_gone = |root: &String| {
+        let names = Project::at(&tree.top.join(root)).and_then(|project| project.scenario_names());
+        names.is_ok_and(|names| names.is_empty()) && scenarios_in(root).is_ok_and(|names| !names.is_empty())
+    };
+    let roots: BTreeSet<String> = tree.all_paths()?.iter().filter_map(root_of).collect();
+    let gone: Vec<String> = roots.into_iter().filter(is_gone).collect();
+    let shares_a_scenario = |root: &&String| {
+        scenarios_in(root)
+            .is_ok_and(|files| scenarios.iter().any(|name| files.contains(&format!("{name}.toml"))))
+    };
+    match (&gone[..], &Vec::from_iter(gone.iter().filter(shares_a_scenario))[..]) {
+        ([], _) => Ok(tree.prefix.clone()),
+        ([only], _) | (_, &[only]) => Ok(only.clone()),
+        _ => Err(format!(
+            "it has no project in ./{}, and this one could be any of {}; move one project at a time",
+            tree.prefix,
+            gone.join(", ")
+        )),
     }
 }
 
 impl Commit {
     pub(super) fn read(current: &Project, reference: &str) -> Result<Self, Error> {
-        let failed = |why: String| {
+        let tree = Tree::open(&current.root, reference).map_err(|why| {
             Error::new(format!(
                 "cannot read `{reference}` ({why}); name a commit that this clone has, and in CI fetch it first"
             ))
-        };
-        let git = |arguments: &[&str]| git(&current.root, arguments).map_err(failed);
-        let commit = git(&["rev-parse", "--verify", "--end-of-options", &format!("{reference}^{{commit}}")])?;
-        let commit = String::from_utf8_lossy(&commit).trim().to_owned();
-        let listed = git(&[
-            "ls-tree",
-            "-z",
-            "--name-only",
-            &commit,
-            "--",
-            "spendgate.toml",
-            "budgets/",
-            "budgets/baselines/",
-        ])?;
+        })?;
+        let failed = |why: String| Error::new(format!("cannot take the rules from `{reference}`: {why}"));
+        let root = project_root(&tree, &current.scenario_names()?).map_err(failed)?;
         let folder = tempfile::tempdir()
             .map_err(|error| Error::io("make a folder in", std::env::temp_dir(), &error))?;
-        for file in String::from_utf8_lossy(&listed).split('\0').filter(|file| file.ends_with(".toml")) {
-            let (text, path) =
-                (git(&["cat-file", "blob", &format!("{commit}:./{file}")])?, folder.path().join(file));
-            let copied = std::fs::create_dir_all(folder.path().join("budgets/baselines"))
-                .and_then(|()| std::fs::write(&path, text));
-            copied.map_err(|error| Error::io("write", &path, &error))?;
+        let copy = |file: &str| {
+            let Some(bytes) = tree.read(&format!("{root}{file}")).map_err(failed)? else { return Ok(()) };
+            let path = folder.path().join(file);
+            let written = std::fs::create_dir_all(path.parent().unwrap_or(folder.path()))
+                .and_then(|()| std::fs::write(&path, bytes));
+            written.map_err(|error| Error::io("write", &path, &error))
+        };
+        copy("spendgate.toml")?;
+        for inner in ["budgets", "budgets/baselines"] {
+            for name in toml_files(&tree, &format!("{root}{inner}")).map_err(failed)? {
+                copy(&format!("{inner}/{name}"))?;
+            }
+        }
+        for file in toml_files(&tree, &format!("{root}budgets/baselines")).map_err(failed)? {
+            let [_, recording] = Project::pair_files(file.trim_end_matches(".toml"));
+            copy(&recording)?;
+        }
+        // The table is read where the commit has it, and must not be written outside the copy.
+        let settings = std::fs::read_to_string(folder.path().join("spendgate.toml")).unwrap_or_default();
+        if let Some(models) = Settings::parse(&settings).ok().and_then(|settings| settings.models) {
+            if !models.components().all(|part| matches!(part, Component::Normal(_) | Component::CurDir)) {
+                return Err(failed(format!(
+                    "its `models` is {}, outside the project; move that file in",
+                    models.display()
+                )));
+            }
+            copy(models.to_string_lossy().trim_start_matches("./"))?;
         }
         let project = Project::at(folder.path()).map_err(|error| error.within(reference))?;
-        Ok(Self { reference: reference.to_owned(), project, _folder: folder })
+        let moved_from = (root != tree.prefix).then(|| format!("./{root}"));
+        Ok(Self { reference: reference.to_owned(), moved_from, project, _folder: folder })
     }
 
     /// The scenarios to run under this commit's rules, and reports of those that it has and the project lacks.
@@ -85,24 +129,33 @@ impl Commit {
                 Some(mut loaded) => {
                     let baseline =
                         self.project.baseline(name).map_err(|error| error.within(&self.reference))?;
+                    let moved = self.moved_from.iter();
+                    loaded
+                        .notes
+                        .extend(moved.map(|root| format!("{} has this project in {root}.", self.reference)));
                     if baseline.is_none() {
                         loaded.notes.push(format!(
                             "{} has no baseline of this scenario, so it is held to its own.",
                             self.reference
                         ));
-                    } else if baseline != loaded.baseline {
+                    } else if baseline != current.baseline(name)? {
                         loaded.notes.push(format!(
                             "The baseline has been changed, and the one in {} still applies.",
                             self.reference
                         ));
                     }
-                    if self.project.settings.prices != current.settings.prices {
+                    if self.project.settings.prices != current.settings.prices
+                        || self.project.settings.models != current.settings.models
+                    {
                         loaded.notes.push(format!(
                             "[prices] has been changed, and the prices in {} still apply. Merge new ones first.",
                             self.reference
                         ));
                     }
-                    loaded.baseline = baseline.or(loaded.baseline);
+                    loaded.baseline = self
+                        .project
+                        .simulated_baseline(name, &current.root.to_string_lossy())?
+                        .or(loaded.baseline);
                     loaded.scenario =
                         rules.into_iter().fold(loaded.scenario, |own, rules| own.with_rules_of(rules));
                     loaded.project.prices = self.project.prices.clone();

@@ -5,7 +5,7 @@ use jiff::Timestamp;
 use spendgate::internal::Project;
 use spendgate::{Error, RunReport, Verdict};
 use spendgate_core::budget::{Baseline, Purpose, Scenario};
-use spendgate_core::cost::PriceBook;
+
 use spendgate_core::judge;
 use spendgate_core::judge::Judge;
 use spendgate_core::{Run, Source};
@@ -42,7 +42,6 @@ struct Rules {
 
 impl Analyze {
     pub(super) fn run(self) -> Result<Verdict, Error> {
-        std::thread::spawn(PriceBook::preload);
         let rules = Rules::load(self.budget.as_deref())?;
         let detail = if rules.scenario.is_some() { Detail::Arguments } else { Detail::Figures };
         let runs = spendgate_import::read(&self.paths, detail, |run| rules.judge(run))

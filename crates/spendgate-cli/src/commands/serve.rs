@@ -1,5 +1,4 @@
 use std::sync::{Arc, Mutex, PoisonError};
-use std::time::Duration;
 
 use clap::Args;
 use jiff::Timestamp;
@@ -17,9 +16,6 @@ use crate::{interrupt, output};
 /// A session is replaced after this much, which keeps memory flat. Only the totals last.
 const SESSION_REQUESTS: usize = 512;
 const SESSION_BYTES: usize = 8 << 20;
-/// Loading the prices takes most of the time to start, so a client that is already waiting goes first.
-const PRICES_AFTER: Duration = Duration::from_millis(50);
-
 /// Run the metering proxy alone, with Prometheus metrics at /metrics
 #[derive(Args, Debug)]
 #[command(after_help = "Example:\n  spendgate serve --port 8787 --max-cost 20")]
@@ -42,26 +38,10 @@ struct Totals {
 struct Counts {
     counters: Counters,
     prices: Arc<PriceBook>,
-    /// Records wait here until the prices are loaded, so that their replies need not. Then it is `None`.
-    early: Mutex<Option<Vec<Record>>>,
 }
 
 impl Counts {
     fn add(&self, record: &Record) {
-        match &mut *self.early.lock().unwrap_or_else(PoisonError::into_inner) {
-            Some(early) => early.push(record.clone()),
-            None => self.count(record),
-        }
-    }
-
-    /// On the proxy's own thread, where connections can reuse the 9 MB that decoding the table frees.
-    fn load_prices(&self) {
-        PriceBook::preload();
-        let early = self.early.lock().unwrap_or_else(PoisonError::into_inner).take();
-        early.iter().flatten().for_each(|record| self.count(record));
-    }
-
-    fn count(&self, record: &Record) {
         let cost = Pricing { book: &self.prices, date: Timestamp::now() }.cost(record);
         self.counters.add(&Entry::of(record, &[], cost));
     }
@@ -85,7 +65,6 @@ impl Host for Totals {
     }
 
     fn metrics(&self) -> Option<String> {
-        self.counts.load_prices();
         Some(self.counts.counters.text())
     }
 }
@@ -95,14 +74,8 @@ impl Serve {
         let project = options::current_project()?;
         let upstreams = Arc::new(Upstreams::resolve(&project.settings)?);
 
-        let (prices, early) = (project.prices.clone(), Mutex::new(Some(Vec::new())));
-        let counts = Arc::new(Counts { counters: Counters::default(), prices, early });
-        let totals = Totals {
-            project,
-            breaker: self.caps.breaker(),
-            counts: counts.clone(),
-            current: Mutex::default(),
-        };
+        let counts = Arc::new(Counts { counters: Counters::default(), prices: project.prices.clone() });
+        let totals = Totals { project, breaker: self.caps.breaker(), counts, current: Mutex::default() };
         interrupt::listen();
         let proxy = Proxy::start(self.port, upstreams.clone(), totals)?;
         let url = proxy.url();
@@ -112,8 +85,7 @@ impl Serve {
             "Listening on {url}, with totals at {url}/metrics. For the agent:{}",
             exports.collect::<String>()
         ));
-        tokio::time::sleep(PRICES_AFTER).await;
-        counts.load_prices();
+
         interrupt::wait().await;
         Ok(Verdict::Pass)
     }

@@ -2,7 +2,7 @@
 
 use bytes::Bytes;
 use futures_util::{StreamExt, stream};
-use http::{Method, Request, Response, StatusCode, header};
+use http::{HeaderMap, Method, Request, Response, StatusCode, header};
 use http_body_util::{BodyExt, Full, Limited, StreamBody};
 use spendgate::Body;
 use spendgate::internal::{McpAnswer, McpServer, respond};
@@ -14,6 +14,7 @@ use tower::BoxError;
 
 use super::client;
 use super::relay::remove_hop_by_hop;
+use super::resumption::Resumption;
 
 type Reply = Result<Response<Body>, BoxError>;
 type Chunk = Result<Bytes, BoxError>;
@@ -56,6 +57,11 @@ async fn send(server: &McpServer, request: Request<Bytes>) -> Result<Response<Bo
         );
     }
     Ok(response)
+}
+
+fn is_event_stream(headers: &HeaderMap) -> bool {
+    let kind = headers.get(header::CONTENT_TYPE).map(|kind| kind.as_bytes().to_ascii_lowercase());
+    kind.is_some_and(|kind| kind.starts_with(b"text/event-stream"))
 }
 
 fn unanswered(server: &McpServer, error: BoxError) -> Reply {
@@ -158,9 +164,9 @@ impl Exchange {
 
     /// The outer error is the connection's. The inner one is a response with no answer in it.
     async fn ask(&mut self, request: Request<Bytes>) -> Result<Result<Answer, String>, BoxError> {
+        let mut resumption = Resumption::of(&request);
         let (mut head, mut body) = send(&self.server, request).await?.into_parts();
-        let kind = head.headers.get(header::CONTENT_TYPE).map(|kind| kind.as_bytes().to_ascii_lowercase());
-        if !kind.is_some_and(|kind| kind.starts_with(b"text/event-stream")) {
+        if !is_event_stream(&head.headers) {
             let bytes = Limited::new(body, MAX_BODY_BYTES).collect().await?.to_bytes();
             let answer = match Message::read(&bytes) {
                 Message::Response { answer, .. } => Ok(answer),
@@ -184,6 +190,7 @@ impl Exchange {
             }
             .into_iter();
             while let Some(frame) = frames.next() {
+                resumption.note(&frame);
                 match frame.message() {
                     Some(Message::Response { id, answer }) if id == self.asked.id => {
                         self.held =
@@ -194,7 +201,14 @@ impl Exchange {
                 }
             }
             if chunk.is_none() {
-                return Ok(Err("the server's stream ended with no answer".into()));
+                let resumed = match resumption.request().await {
+                    Some(request) => Some(send(&self.server, request).await?),
+                    None => None,
+                };
+                match resumed.filter(|response| is_event_stream(response.headers())) {
+                    Some(response) => body = response.into_body(),
+                    None => return Ok(Err("the server's stream ended with no answer".into())),
+                }
             }
             if events.pending_bytes() > MAX_BODY_BYTES {
                 return Err(format!("an event is over the limit of {} MiB", MAX_BODY_BYTES >> 20).into());

@@ -4,6 +4,7 @@ mod bursts;
 mod client;
 mod mcp;
 mod relay;
+mod resumption;
 mod upstreams;
 
 use std::net::{Ipv4Addr, SocketAddr};

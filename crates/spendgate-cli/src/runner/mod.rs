@@ -41,7 +41,7 @@ impl Runner {
         let usual = || 2 * std::thread::available_parallelism().map_or(1, usize::from);
         let jobs = jobs.map_or_else(usual, usize::from).min(MOST_JOBS);
         let upstreams = Arc::new(Upstreams::resolve(&project.settings)?);
-        std::thread::spawn(spendgate_core::cost::PriceBook::preload);
+
         Ok(Self { upstreams, jobs, slots: Semaphore::new(jobs), progress: Progress::new() })
     }
 

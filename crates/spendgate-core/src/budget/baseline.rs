@@ -5,15 +5,12 @@ use std::collections::BTreeMap;
 use jiff::Timestamp;
 use serde::{Deserialize, Serialize};
 
-use crate::cost::{Metric, Metrics, Parts, Priced, Pricing};
-use crate::ledger::{Charge, Ledger, Quote, Usd};
+use super::Figures;
+use crate::cost::{Metric, Parts, Pricing};
 use crate::util::{FileError, check_format, from_toml, is_default};
 
 const FORMAT: u32 = 2;
 const HEADING: &str = "# Written by `spendgate baseline refresh`. Review it like code, and do not edit it.\n";
-
-/// Prompt sizes above which some model's rates change. Calls on both sides of one are not summed.
-const TIER_STARTS: [u64; 8] = [32_000, 100_000, 128_000, 200_000, 256_000, 272_000, 512_000, 524_288];
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 pub struct Baseline {
@@ -38,26 +35,9 @@ pub struct Baseline {
     #[serde(default)]
     pub(crate) parts: Parts,
     pub(crate) live: Option<Samples>,
-}
-
-#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
-pub struct Figures {
-    pub metrics: Metrics,
-    /// Empty where there is one agent.
-    #[serde(default, skip_serializing_if = "BTreeMap::is_empty")]
-    pub agents: BTreeMap<String, Metrics>,
-    /// What the cost is made of, so that it can be priced again when prices change.
-    #[serde(default)]
-    charges: Vec<Charges>,
-}
-
-/// The sum of one agent's calls that have the same rates.
-#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
-struct Charges {
-    agent: String,
-    calls: u64,
-    cost_usd: Option<Usd>,
-    sum: Charge,
+    /// What a live run is compared with, once it has been worked out from the recording.
+    #[serde(skip)]
+    pub(crate) billed: Option<Box<(Figures, Parts)>>,
 }
 
 /// The figures of each completed live run.
@@ -94,13 +74,35 @@ impl Baseline {
         Ok(format!("{HEADING}{text}"))
     }
 
+    /// The size at which a finding of this name was accepted.
+    pub(crate) fn accepted_size(&self, name: &str) -> Option<f64> {
+        let is_old_contract = self.format == 1 && name.starts_with("contract ");
+        let Some((part, way)) = name.split_once(", ").filter(|_| is_old_contract) else {
+            return self.known.get(name).copied();
+        };
+        // Format 1 has one name for the first three ways in which a value broke its schema, without their digits.
+        let way = way.replace(|c: char| c.is_ascii_digit(), "");
+        let may_cover = |stored: &str| {
+            let ways = stored.strip_prefix(part).and_then(|rest| rest.strip_prefix(", "));
+            ways.is_some_and(|ways| ways.contains(&way) || ways.split("; ").count() >= 3)
+        };
+        self.known.iter().filter(|(stored, _)| may_cover(stored)).map(|(_, size)| *size).reduce(|a, b| a + b)
+    }
+
     pub(crate) fn cold(&self) -> &Figures {
         self.cold.as_ref().unwrap_or(&self.bill)
     }
 
     /// What a live run is compared with.
     pub(crate) fn without_warm_start(&self) -> &Figures {
-        self.bill.without_warm_start(self.cold())
+        let read = |figures: &Figures| figures.metrics.cache_read_tokens.unwrap_or_default();
+        let was_warm =
+            read(&self.bill) > read(self.cold()) + self.bill.metrics.input_tokens.unwrap_or_default() / 50;
+        match &self.billed {
+            Some(billed) => &billed.0,
+            None if was_warm => self.cold(),
+            None => &self.bill,
+        }
     }
 
     /// A metric's value in each live run, if there were several.
@@ -122,106 +124,11 @@ impl Baseline {
         let mut new = self.clone();
         let factor = new.bill.reprice(pricing);
         new.parts.scale_dollars(new.cold.as_mut().map_or(factor, |cold| cold.reprice(pricing)));
+        if let Some((figures, parts)) = new.billed.as_deref_mut() {
+            parts.scale_dollars(figures.reprice(pricing));
+        }
         let costs = new.live.as_mut().and_then(|live| live.samples.get_mut(&Metric::CostUsd.to_string()));
         costs.into_iter().flatten().for_each(|cost| *cost *= factor);
         new
-    }
-}
-
-impl Figures {
-    pub(crate) fn of(ledger: &Ledger, costs: &[Priced<'_>], pricing: Pricing<'_>) -> Self {
-        let mut groups = BTreeMap::new();
-        for record in &ledger.records {
-            for charge in &record.bill.charges {
-                let tier = TIER_STARTS.partition_point(|&start| start < charge.usage.input_tokens);
-                let Charge { model, asked_model, provider_url, terms, quote, .. } = charge;
-                let key = (&record.agent, model, asked_model, provider_url, terms, tier, quote.is_some());
-                groups.entry(key).and_modify(|group: &mut Charges| group.add(charge)).or_insert_with(|| {
-                    Charges { agent: record.agent.clone(), calls: 1, cost_usd: None, sum: charge.clone() }
-                });
-            }
-        }
-        let priced = |group: Charges| Charges { cost_usd: group.cost(pricing), ..group };
-        let agents = if ledger.agents.len() > 1 {
-            Metrics::by(costs, |record| Some(&record.agent))
-        } else {
-            BTreeMap::new()
-        };
-        Self { metrics: Metrics::sum(costs), agents, charges: groups.into_values().map(priced).collect() }
-    }
-
-    /// This bill, or `cold` if earlier runs had warmed the cache. A bill shows the misses that no model can.
-    pub(crate) fn without_warm_start<'a>(&'a self, cold: &'a Self) -> &'a Self {
-        let read = |figures: &Self| figures.metrics.cache_read_tokens.unwrap_or_default();
-        let was_warm = read(self) > read(cold) + self.metrics.input_tokens.unwrap_or_default() / 50;
-        if was_warm { cold } else { self }
-    }
-
-    pub(crate) fn has_unpriced(&self, model: &str) -> bool {
-        self.charges.iter().any(|group| group.cost_usd.is_none() && group.sum.model == model)
-    }
-
-    pub(crate) fn has_tier(&self, tier: &String) -> bool {
-        self.charges.iter().any(|group| group.sum.terms.get("service_tier") == Some(tier))
-    }
-
-    /// One agent's own figures, or with `None` the whole run's.
-    pub(crate) fn of_agent(&self, agent: Option<&str>) -> Option<&Metrics> {
-        let is_alone =
-            |id: &str| self.agents.is_empty() && self.charges.iter().all(|group| group.agent == id);
-        match agent {
-            Some(id) if !is_alone(id) => self.agents.get(id),
-            _ => Some(&self.metrics),
-        }
-    }
-
-    /// The models and terms that were billed.
-    pub(crate) fn tariffs(&self) -> std::collections::BTreeSet<String> {
-        let tariff = |Charges { sum, .. }: &Charges| match sum.terms.get("service_tier") {
-            Some(tier) if !matches!(tier.as_str(), "default" | "standard") => {
-                format!("{} ({tier})", sum.model)
-            }
-            _ => sum.model.clone(),
-        };
-        self.charges.iter().map(tariff).collect()
-    }
-
-    /// Returns the factor by which the cost changed. A cost that can no longer be priced is kept.
-    fn reprice(&mut self, pricing: Pricing<'_>) -> f64 {
-        let before = self.metrics.cost_usd;
-        let prices: Vec<_> = self.charges.iter().map(|group| (group, group.cost(pricing))).collect();
-        let agents = self.agents.iter_mut().map(|(id, metrics)| (Some(id), metrics));
-        for (agent, metrics) in agents.chain([(None, &mut self.metrics)]) {
-            let own = prices.iter().filter(|(group, _)| agent.is_none_or(|id| *id == group.agent));
-            let then: Option<Usd> = own.clone().map(|(group, _)| group.cost_usd).sum();
-            let costs = own.map(|(_, cost)| *cost);
-            let now: Option<Usd> = costs.clone().sum();
-            // The stored cost is exact and the sums are not quite, so only their difference is used.
-            metrics.cost_usd = match (metrics.cost_usd, then, now) {
-                (Some(exact), Some(then), Some(now)) => Some((exact + now).saturating_sub(then)),
-                (exact, ..) => exact.or(now.filter(|_| metrics.total_tokens.is_some())),
-            };
-            metrics.cost_usd_at_least = metrics.cost_usd.is_none().then(|| costs.flatten().sum());
-        }
-        let factor = self.metrics.cost_usd.zip(before).map(|(now, before)| now.dollars() / before.dollars());
-        factor.filter(|factor| factor.is_finite()).unwrap_or(1.0)
-    }
-}
-
-impl Charges {
-    fn add(&mut self, charge: &Charge) {
-        self.calls += 1;
-        self.sum.usage = self.sum.usage + charge.usage;
-        for (key, count) in &charge.extras {
-            let sum = self.sum.extras.entry(key.clone()).or_default();
-            *sum = sum.saturating_add(*count);
-        }
-        let both = self.sum.quote.zip(charge.quote);
-        self.sum.quote =
-            both.map(|(a, b)| Quote { cost_usd: a.cost_usd + b.cost_usd, usage: a.usage + b.usage });
-    }
-
-    fn cost(&self, pricing: Pricing<'_>) -> Option<Usd> {
-        pricing.book.cost_of_calls(&self.sum, self.calls, pricing.date)
     }
 }

@@ -65,9 +65,9 @@ pub struct Finding {
     /// Who to ask about a custom check.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub owner: Option<String>,
-    /// Sets it apart from the tool's other findings of this check, so that accepting one excuses no other.
+    /// The rules that were broken. Each is accepted by itself, so that accepting one excuses no other.
     #[serde(skip)]
-    pub(crate) rule: Option<String>,
+    pub(crate) rules: Vec<String>,
 }
 
 impl Finding {
@@ -85,7 +85,7 @@ impl Finding {
             known: false,
             tool: None,
             owner: None,
-            rule: None,
+            rules: Vec::new(),
         }
     }
 
@@ -106,16 +106,18 @@ impl Finding {
     }
 
     /// What a baseline that accepts it knows it by. Accepting a mere warning would excuse a later failure.
-    pub(crate) fn name_in_baseline(&self) -> Option<String> {
+    pub(crate) fn names_in_baseline(&self) -> Vec<String> {
         match &self.tool {
-            _ if !self.check.can_be_accepted() => None,
-            Some(_) if self.severity != Severity::Fail => None,
-            Some(tool) => {
-                let rule = self.rule.as_ref().map(|rule| format!(": {rule}")).unwrap_or_default();
-                Some(format!("{} {tool}{rule}", self.check))
-            }
-            None => Some(self.check.to_string()),
+            _ if !self.check.can_be_accepted() => Vec::new(),
+            Some(_) if self.severity != Severity::Fail => Vec::new(),
+            Some(tool) if self.rules.is_empty() => vec![format!("{} {tool}", self.check)],
+            Some(tool) => self.rules.iter().map(|rule| Self::name_of(self.check, tool, rule)).collect(),
+            None => vec![self.check.to_string()],
         }
+    }
+
+    pub(crate) fn name_of(check: Check, tool: &str, rule: &str) -> String {
+        format!("{check} {tool}: {rule}")
     }
 
     /// One finding for many with one cause: the most serious, with the requests of all.

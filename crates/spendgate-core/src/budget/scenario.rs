@@ -11,7 +11,7 @@ use serde::{Deserialize, Deserializer};
 use super::{Check, ContextRules, Limits, StressSettings, ToolRules, Workflow};
 use crate::cost::Metric;
 use crate::replay::Mask;
-use crate::util::{FileError, Scalar, duration, from_toml, keyword, whole_number};
+use crate::util::{FileError, Scalar, duration, from_toml, keyword, text, whole_number};
 
 const DEFAULT_AMPLIFICATION: f64 = 4.0;
 const DEFAULT_RETRIES: f64 = 3.0;
@@ -34,6 +34,8 @@ pub struct Scenario {
     /// The variables that a live run needs. By default, the usual keys of the recorded providers.
     pub keys: Option<Vec<String>>,
     pub masks: Vec<Mask>,
+    /// Request options, and unmetered endpoints, whose changes cost nothing.
+    free_options: Vec<String>,
     #[serde(deserialize_with = "whole_number")]
     pub runs_per_month: Option<u64>,
     #[serde(deserialize_with = "factor")]
@@ -101,6 +103,7 @@ impl Scenario {
             replay_tools: own.replay_tools.or(defaults.replay_tools),
             keys: own.keys.or(defaults.keys),
             masks: [own.masks, defaults.masks].concat(),
+            free_options: [own.free_options, defaults.free_options].concat(),
             runs_per_month: own.runs_per_month.or(defaults.runs_per_month),
             amplification: own.amplification.or(defaults.amplification),
             limits: defaults.limits.into_iter().chain(own.limits).collect(),
@@ -134,9 +137,26 @@ impl Scenario {
         self.workflow.validate()
     }
 
+    /// Whether a TOML file is meant as a scenario, with or without mistakes.
+    pub fn looks_like_one(text: &str) -> bool {
+        from_toml::<toml::Table>(text).is_ok_and(|keys| {
+            keys.get("command").is_some_and(toml::Value::is_array)
+                || (!keys.is_empty() && from_toml::<Self>(text).is_ok())
+        })
+    }
+
     /// Whether it was read from a file. Otherwise nobody has asked for a budget.
     pub(crate) fn is_written(&self) -> bool {
         self.is_written
+    }
+
+    /// Whether `free_options` has an option, or one that it lies in. `*` stands for any text, and neither letter
+    /// case nor `_` for a space or a capital counts.
+    pub fn is_free(&self, option: &str) -> bool {
+        let plain = |name: &str| name.to_lowercase().replace(['_', ' '], "");
+        let option = plain(option);
+        let covers = |free: String| text::glob(&free, &option) || text::glob(&format!("{free}.*"), &option);
+        self.free_options.iter().any(|free| covers(plain(free)))
     }
 
     /// The rules for one tool.
@@ -159,8 +179,9 @@ impl Scenario {
 
     /// This scenario's way of running, held to the rules of another version of it.
     pub fn with_rules_of(self, other: Self) -> Self {
-        let Self { limits, agents, tools, workflow, checks, amplification, context, .. } = other;
-        Self { limits, agents, tools, workflow, checks, amplification, context, ..self }
+        let Self { limits, agents, tools, workflow, checks, amplification, context, free_options, .. } =
+            other;
+        Self { limits, agents, tools, workflow, checks, amplification, context, free_options, ..self }
     }
 
     /// Whether its runs may overlap.

@@ -1,11 +1,12 @@
 //! `spendgate.toml`: what holds for the whole project.
 
 use std::collections::BTreeMap;
+use std::path::PathBuf;
 
 use serde::Deserialize;
 
 use super::{Command, Scenario};
-use crate::cost::{OwnPrice, is_listed};
+use crate::cost::OwnPrice;
 use crate::util::{FileError, from_toml, whole_number};
 
 #[derive(Clone, Debug, Default, Deserialize)]
@@ -18,6 +19,8 @@ pub struct Settings {
     pub mcp: BTreeMap<String, McpUpstream>,
     /// Whether to ask for the usage of a Chat stream whose client did not. On unless turned off.
     pub ask_for_usage: Option<bool>,
+    /// A table of models to use in place of the built-in one, by its path from the project's root.
+    pub models: Option<PathBuf>,
     pub prices: BTreeMap<String, OwnPrice>,
     /// What each scenario has unless it says otherwise.
     pub defaults: Scenario,
@@ -49,7 +52,7 @@ impl Settings {
             )));
         }
         for (model, price) in &settings.prices {
-            price.validate(is_listed).map_err(|why| FileError::new(format!("[prices.\"{model}\"] {why}")))?;
+            price.validate().map_err(|why| FileError::new(format!("[prices.\"{model}\"] {why}")))?;
         }
         Ok(settings)
     }

@@ -5,7 +5,7 @@ use std::collections::{BTreeMap, BTreeSet};
 use serde::{Deserialize, Serialize};
 
 use super::{Estimator, Pricing};
-use crate::ledger::{Block, BlockKind, Charge, Ledger, Record, Usage};
+use crate::ledger::{Block, BlockKind, Charge, Ledger, Record, Source, Usage};
 use crate::util::text;
 
 const HISTORY: &str = "history";
@@ -80,11 +80,13 @@ impl Parts {
                 BTreeMap::from([(name.to_owned(), Part::once(usage.total_tokens(), cost, cost))])
             };
             // A lost attempt is the price of retrying, so the one that got through counts as the call.
-            let own = match record.fault.is_some() || !record.is_good() {
-                _ if extra.contains(&index) => whole(EXTRA),
-                true => whole(RETRIES),
-                false => split(record, cost, estimator, pricing),
-            };
+            // A request that a replay had no reply for is priced as if it had been answered.
+            let own =
+                match record.fault.is_some() || (!record.is_good() && record.source != Source::Synthetic) {
+                    _ if extra.contains(&index) => whole(EXTRA),
+                    true => whole(RETRIES),
+                    false => split(record, cost, estimator, pricing),
+                };
             own.into_iter().for_each(|(name, part)| parts.0.entry(name).or_default().add(part));
         }
         parts.scale_dollars(1.0);

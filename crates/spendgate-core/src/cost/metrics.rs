@@ -30,11 +30,13 @@ pub enum Metric {
     CompletionRate,
     LatencyMedian,
     LatencyP95,
+    /// Stands in for the cost of the models that have no price.
+    WeightedTokens,
 }
 
 impl Metric {
     /// Those that one run has a value of.
-    pub(crate) const OF_ONE_RUN: [Self; 15] = [
+    pub(crate) const OF_ONE_RUN: [Self; 16] = [
         Self::Requests,
         Self::Retries,
         Self::InputTokens,
@@ -45,6 +47,7 @@ impl Metric {
         Self::ReasoningTokens,
         Self::TotalTokens,
         Self::CostUsd,
+        Self::WeightedTokens,
         Self::MeanContextTokens,
         Self::PeakContextTokens,
         Self::ToolCalls,
@@ -104,6 +107,10 @@ pub struct Metrics {
     /// Where the cost is unknown, the part of it that is known.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub cost_usd_at_least: Option<Usd>,
+    /// What the models with no price used, in uncached input tokens: a cached or an output token counts for as
+    /// much as it usually costs.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub weighted_tokens: Option<u64>,
     pub mean_context_tokens: Option<u64>,
     pub peak_context_tokens: Option<u64>,
     pub tool_calls: u64,
@@ -182,6 +189,7 @@ impl Metrics {
             total_tokens: usage.map(|usage| usage.total_tokens()),
             cost_usd,
             cost_usd_at_least: cost_usd.is_none().then(|| costs.flatten().sum()),
+            weighted_tokens: None,
             mean_context_tokens: usage.map(|_| context_total / contexts.clone().count().max(1) as u64),
             peak_context_tokens: usage.map(|_| contexts.max().unwrap_or_default()),
             tool_calls: tool_calls(records).values().sum(),
@@ -208,6 +216,7 @@ impl Metrics {
             Metric::OutputTokens => self.output_tokens,
             Metric::ReasoningTokens => self.reasoning_tokens,
             Metric::TotalTokens => self.total_tokens,
+            Metric::WeightedTokens => self.total_tokens.map(|_| self.weighted_tokens.unwrap_or_default()),
             Metric::MeanContextTokens => self.mean_context_tokens,
             Metric::PeakContextTokens => self.peak_context_tokens,
             Metric::ToolCalls => Some(self.tool_calls),

@@ -3,16 +3,21 @@
 pub mod cache;
 mod causes;
 mod estimate;
+mod facts;
 mod learning;
 mod metrics;
 mod own_price;
 mod price;
+mod table;
 
 pub use self::causes::Cause;
 pub(crate) use self::causes::Parts;
 pub use self::estimate::Estimator;
+pub(crate) use self::estimate::image_tokens;
+pub(crate) use self::facts::{CacheKind, plain_name};
+pub use self::facts::{CacheRule, Facts, Reasons};
 pub use self::metrics::{Metric, Metrics, Pricing};
 pub(crate) use self::metrics::{Priced, tool_calls};
 pub use self::own_price::OwnPrice;
-pub(crate) use self::price::is_listed;
 pub use self::price::{PriceBook, PriceRow};
+pub use self::table::Table;

@@ -23,13 +23,12 @@ pub struct OwnPrice {
     #[serde(deserialize_with = "whole_number")]
     above: Option<u64>,
     free: bool,
-    /// A model in the bundled table whose price this one has.
+    /// A model in the table whose price this one has.
     pub(crate) same_as: Option<String>,
 }
 
 impl OwnPrice {
-    /// `is_listed` says whether the bundled table has a price for a name.
-    pub(crate) fn validate(&self, is_listed: fn(&str) -> bool) -> Result<(), String> {
+    pub(crate) fn validate(&self) -> Result<(), String> {
         let has_rates = self.input_mtok.is_some() || self.output_mtok.is_some();
         if [has_rates, self.free, self.same_as.is_some()].iter().filter(|&&given| given).count() != 1 {
             return Err("needs one of: `input_mtok` with `output_mtok`, `same_as`, or `free = true`".into());
@@ -37,14 +36,9 @@ impl OwnPrice {
         if has_rates && (self.input_mtok.is_none() || self.output_mtok.is_none()) {
             return Err("needs both `input_mtok` and `output_mtok`; write 0 for one that is free".into());
         }
-        if let Some(alias) = self.same_as.as_ref().filter(|alias| !is_listed(alias)) {
-            return Err(format!(
-                "is the same as `{alias}`, which has no known price; give its rates instead"
-            ));
-        }
         match &self.long_context {
             Some(tier) if tier.above.is_none() => Err("needs `above`, in tokens, in `long_context`".into()),
-            Some(tier) => tier.validate(is_listed),
+            Some(tier) => tier.validate(),
             None => Ok(()),
         }
     }

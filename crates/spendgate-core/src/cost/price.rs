@@ -1,4 +1,4 @@
-//! Turns a charge into dollars, from the bundled table or the project's own prices.
+//! Turns a charge into dollars, from the table of models or the project's own prices.
 
 use std::collections::{BTreeMap, HashMap};
 use std::sync::{Mutex, PoisonError};
@@ -6,17 +6,15 @@ use std::sync::{Mutex, PoisonError};
 use genai_prices::{Calculator, PriceCalculation, PriceRequest, UsageKey};
 use jiff::Timestamp;
 
-use super::OwnPrice;
-use crate::ledger::{Bill, Charge, Usage, Usd};
+use super::facts::{CacheKind, CacheRule, Ratios, Reasons, plain_name, undated};
+use super::{OwnPrice, Table};
+use crate::ledger::{Bill, Charge, Request, Usage, Usd};
 
 /// Anthropic's surcharge for inference that stays in the United States, which the table lacks.
 const US_ONLY_SURCHARGE: f64 = 1.1;
 
-/// What a long-lived cache write costs, in ordinary writes, where a row has no rate for it.
-const CLAUDE_LONG_WRITE: f64 = 1.6;
-const OTHER_LONG_WRITE: f64 = 2.0;
 /// The extras that are fees for each use. The rest are tokens, which have a rate in any case.
-const FEES: [&str; 2] = ["web_searches", "storage_searches"];
+const FEES: [&str; 3] = ["web_searches", "storage_searches", "maps_searches"];
 const MODALITIES: [[&str; 3]; 3] = [
     ["input_audio_tokens", "cache_audio_read_tokens", "output_audio_tokens"],
     ["input_image_tokens", "cache_image_read_tokens", "output_image_tokens"],
@@ -58,6 +56,8 @@ type RowKey = (Option<String>, String);
 
 #[derive(Debug, Default)]
 pub struct PriceBook {
+    /// The project's own table, in place of the built-in one.
+    table: Option<Table>,
     own: BTreeMap<String, OwnPrice>,
     rows: Mutex<HashMap<RowKey, Option<TableRow>>>,
 }
@@ -70,12 +70,59 @@ enum Rates<'a> {
 impl PriceBook {
     pub fn new(own: &BTreeMap<String, OwnPrice>) -> Self {
         let own = own.iter().map(|(model, price)| (model.to_lowercase(), price.clone())).collect();
-        Self { own, rows: Mutex::default() }
+        Self { own, ..Self::default() }
     }
 
-    /// Decodes the bundled table, which takes long enough to be worth doing while an agent starts.
-    pub fn preload() {
-        let _ = Calculator::bundled();
+    pub fn with_table(self, table: Option<Table>) -> Self {
+        Self { table, rows: Mutex::default(), ..self }
+    }
+
+    pub fn table(&self) -> &Table {
+        self.table.as_ref().unwrap_or_else(|| Table::built_in())
+    }
+
+    /// The error names a `same_as` that leads to no price.
+    pub fn check_aliases(&self) -> Result<(), String> {
+        let mut aliases = self.own.iter().filter_map(|(model, price)| Some((model, price.same_as.as_ref()?)));
+        match aliases.find(|(_, alias)| self.find_row(None, alias).is_none()) {
+            Some((model, alias)) => Err(format!(
+                "[prices.\"{model}\"] is the same as `{alias}`, which has no known price; give its rates instead"
+            )),
+            None => Ok(()),
+        }
+    }
+
+    /// The name under which the table may know a model: its own, or the one that the project says it is the same as.
+    fn listed_name<'a>(&'a self, model: &'a str) -> &'a str {
+        self.own.get(&model.to_lowercase()).and_then(|price| price.same_as.as_deref()).unwrap_or(model)
+    }
+
+    /// Whether the model may reason before it answers this request. One that the table lacks may.
+    pub(crate) fn may_reason(&self, request: &Request) -> bool {
+        let facts = || self.table().facts(self.listed_name(&request.model));
+        !request.embeds
+            && request.reasons.unwrap_or_else(|| facts().is_none_or(|it| it.reasons == Reasons::ByDefault))
+    }
+
+    /// `None` for a request that no cache serves.
+    pub fn cache_rule(&self, request: &Request) -> Option<CacheRule> {
+        let automatic = request.cache.as_ref()?.automatic;
+        let listed = self.table().fact_of_family(self.listed_name(&request.model), |facts| facts.cache);
+        let usual = if automatic { CacheRule::PREFIX } else { CacheRule::MARKED };
+        Some(listed.filter(|rule| automatic || rule.kind == CacheKind::Marked).unwrap_or(usual))
+    }
+
+    /// What a charge comes to in uncached input tokens, at the usual ratios of its model's family.
+    pub(crate) fn weighted_tokens(&self, charge: &Charge) -> f64 {
+        let ratios = self.table().fact_of_family(&charge.model, |facts| facts.ratios);
+        ratios.unwrap_or(Ratios::USUAL).weigh(&charge.usage, long_write(&charge.model))
+    }
+
+    /// Whether the table says what this service tier does to the charge's price.
+    pub(crate) fn has_rate_for_tier(&self, charge: &Charge, tier: &str) -> bool {
+        let mut tiered = charge.clone();
+        tiered.terms.insert("service_tier".into(), tier.into());
+        matches!(self.rates(charge), Some(Rates::Table(_))) && self.unlisted(&tiered).0.is_none()
     }
 
     /// `None` if any part of the bill is unknown or has no price.
@@ -118,7 +165,7 @@ impl PriceBook {
             Rates::Table(row) => row,
             Rates::Own(_) => self.table_row(charge.provider_url.as_deref(), &charge.model)?,
         };
-        let providers = Calculator::bundled().providers();
+        let providers = self.table().prices(&row.provider)?.providers();
         // A provider may borrow another's row.
         let rows = providers.flat_map(|provider| provider.models().map(move |model| (provider.id(), model)));
         let (_, model) =
@@ -149,7 +196,9 @@ impl PriceBook {
     fn listed_cost(&self, charge: &Charge, usage: &Usage, calls: u64, date: Timestamp) -> Option<Usd> {
         let dollars = match self.rates(charge)? {
             Rates::Own(price) => price.dollars(usage, &charge.extras, calls),
-            Rates::Table(row) => table_dollars(&row, charge, usage, calls, date)?,
+            Rates::Table(row) => {
+                table_dollars(self.table().prices(&row.provider)?, &row, charge, usage, calls, date)?
+            }
         };
         Usd::from_dollars(dollars)
     }
@@ -168,42 +217,51 @@ impl PriceBook {
         let mut rows = self.rows.lock().unwrap_or_else(PoisonError::into_inner);
         let key = (url.map(str::to_owned), model.to_owned());
         rows.entry(key)
-            .or_insert_with(|| find_row(url, model).or_else(|| row_of_snapshot(url, model)))
+            .or_insert_with(|| self.find_row(url, model).or_else(|| self.row_of_snapshot(url, model)))
             .clone()
+    }
+
+    /// The row of a snapshot that the table does not list. Short endings such as `-2512` often name a new model.
+    fn row_of_snapshot(&self, url: Option<&str>, model: &str) -> Option<TableRow> {
+        let row = self.find_row(url, undated(model))?;
+        let has_full_date = model.len() - undated(model).len() > "-latest".len();
+        Some(TableRow { loose: row.loose || !has_full_date, ..row })
+    }
+
+    fn find_row(&self, url: Option<&str>, model: &str) -> Option<TableRow> {
+        let table = self.table();
+        let provider = url.and_then(|url| table.provider_at(url)).or_else(|| table.maker_of(model))?;
+        let probe = |name: &str| -> Option<PriceCalculation> {
+            let usage = [(UsageKey::INPUT_TOKENS, 1000.0), (UsageKey::OUTPUT_TOKENS, 1000.0)].into();
+            table
+                .prices(provider)?
+                .calculate(&PriceRequest::new(name, &usage).with_provider_id(provider))
+                .ok()
+        };
+        // Many rows have no prices at all. Only a name that says so is believed to be free.
+        let found = probe(model).filter(|found| found.total_price > 0.0 || model.ends_with(":free"))?;
+        // A row that would take any ending has not declared this name as one of its own.
+        let takes_any_ending =
+            probe(&format!("{model}-zzz")).is_some_and(|row| row.model_id == found.model_id);
+        let [asked, listed] = [model, &found.model_id].map(plain_name);
+        let loose = takes_any_ending && asked.trim_end_matches("-0") != listed.trim_end_matches("-0");
+        Some(TableRow { provider: found.provider_id, name: model.to_owned(), id: found.model_id, loose })
     }
 }
 
-/// Whether the bundled table has a price for this name.
-pub(crate) fn is_listed(model: &str) -> bool {
-    find_row(None, model).is_some()
+/// What a long-lived cache write costs, in ordinary writes, where a row has no rate for it.
+fn long_write(model: &str) -> f64 {
+    if model.contains("claude") { 1.6 } else { 2.0 }
 }
 
-/// The row of a snapshot that the table does not list. Short endings such as `-2512` often name a new model.
-fn row_of_snapshot(url: Option<&str>, model: &str) -> Option<TableRow> {
-    let row = find_row(url, undated(model))?;
-    let has_full_date = model.len() - undated(model).len() > "-latest".len();
-    Some(TableRow { loose: row.loose || !has_full_date, ..row })
-}
-
-fn find_row(url: Option<&str>, model: &str) -> Option<TableRow> {
-    let provider = url.and_then(|url| Calculator::bundled().find_provider(None, Some(url)).ok().flatten());
-    let probe = |name: &str| -> Option<PriceCalculation> {
-        let usage = [(UsageKey::INPUT_TOKENS, 1000.0), (UsageKey::OUTPUT_TOKENS, 1000.0)].into();
-        let mut request = PriceRequest::new(name, &usage);
-        // The table does not tell the maker of these by their name.
-        let maker = name.starts_with("text-embedding-").then_some("openai");
-        request.provider_id = provider.map(|provider| provider.id()).or(maker);
-        genai_prices::calculate(&request).ok()
-    };
-    // Many rows have no prices at all. Only a name that says so is believed to be free.
-    let found = probe(model).filter(|found| found.total_price > 0.0 || model.ends_with(":free"))?;
-    // A row that would take any ending has not declared this name as one of its own.
-    let takes_any_ending = probe(&format!("{model}-zzz")).is_some_and(|row| row.model_id == found.model_id);
-    let loose = takes_any_ending && plain_name(model) != plain_name(&found.model_id);
-    Some(TableRow { provider: found.provider_id, name: model.to_owned(), id: found.model_id, loose })
-}
-
-fn table_dollars(row: &TableRow, charge: &Charge, usage: &Usage, calls: u64, date: Timestamp) -> Option<f64> {
+fn table_dollars(
+    prices: &Calculator,
+    row: &TableRow,
+    charge: &Charge,
+    usage: &Usage,
+    calls: u64,
+    date: Timestamp,
+) -> Option<f64> {
     let calls = calls.max(1) as f64;
     let of_mean_call = |usage: &Usage, extras: &BTreeMap<String, u64>| {
         // The size of one call picks the tier, so the mean call is priced.
@@ -216,7 +274,7 @@ fn table_dollars(row: &TableRow, charge: &Charge, usage: &Usage, calls: u64, dat
         request.timestamp = std::time::UNIX_EPOCH.checked_add(since_epoch);
         request.price_context =
             charge.terms.iter().map(|(key, value)| (key.as_str(), value.as_str())).collect();
-        Some(genai_prices::calculate(&request).ok()?.total_price)
+        Some(prices.calculate(&request).ok()?.total_price)
     };
     let mut dollars = of_mean_call(usage, &charge.extras)?;
     if usage.long_cache_write_tokens > 0 {
@@ -226,7 +284,7 @@ fn table_dollars(row: &TableRow, charge: &Charge, usage: &Usage, calls: u64, dat
             |long| of_mean_call(&Usage::new(prompt, 0).with_cache(0, prompt, long), &BTreeMap::new());
         let ordinary = written(0)?;
         if written(prompt)? == ordinary {
-            let factor = if row.id.contains("claude") { CLAUDE_LONG_WRITE } else { OTHER_LONG_WRITE };
+            let factor = long_write(&row.id);
             dollars +=
                 ordinary * (factor - 1.0) * usage.long_cache_write_tokens as f64 / prompt.max(1) as f64;
         }
@@ -271,23 +329,4 @@ fn table_counts(usage: &Usage, extras: &BTreeMap<String, u64>) -> Vec<(UsageKey,
     ];
     let extras = extras.into_iter().map(|(key, count)| (UsageKey::from(key), count));
     tokens.into_iter().filter(|(_, count)| *count > 0).chain(extras).collect()
-}
-
-/// A model's name without its snapshot date or `-latest`.
-fn undated(name: &str) -> &str {
-    let name = name.strip_suffix("-latest").unwrap_or(name);
-    let fits = |shape: &str| {
-        let start = name.len().checked_sub(shape.len())?;
-        let mut pairs = name.as_bytes()[start..].iter().zip(shape.bytes());
-        pairs.all(|(&c, s)| if s == b'0' { c.is_ascii_digit() } else { c == s }).then(|| &name[..start])
-    };
-    ["-0000-00-00", "-00000000", "@00000000", "-0000"].into_iter().find_map(fits).unwrap_or(name)
-}
-
-/// A model's name without the vendor, region, date and punctuation that vary between catalogues.
-fn plain_name(name: &str) -> String {
-    let name = name.rsplit('/').next().unwrap_or(name).to_lowercase();
-    let regions = ["regional.", "global.", "us.", "us-gov.", "eu.", "apac.", "au.", "jp."];
-    let name = regions.iter().find_map(|region| name.strip_prefix(region)).unwrap_or(&name);
-    undated(name).replace('.', "-").trim_end_matches("-0").to_owned()
 }

@@ -12,6 +12,17 @@ pub(super) struct Change {
     pub(super) tool_sequence_diff: Vec<String>,
 }
 
+impl Change {
+    /// A replay that ended early, or that is stale, shows some of the cost. What it lacks is not saved.
+    pub(super) fn claim_no_saving(&mut self, rows: &mut [Comparison]) {
+        for row in rows {
+            row.at_least = row.now.zip(row.baseline).is_some_and(|(now, then)| now < then);
+        }
+        self.causes.retain(|cause| cause.dollars() > 0.0 || (cause.dollars() == 0.0 && cause.tokens > 0));
+        self.monthly_usd.take_if(|change| change.starts_with('-'));
+    }
+}
+
 impl Judge<'_> {
     pub(super) fn change(&self, typical: &Measured<'_>, rows: &[Comparison]) -> Change {
         let Some(baseline) = self.baseline.as_ref().filter(|_| typical.bill.metrics.requests > 0) else {
@@ -20,8 +31,9 @@ impl Judge<'_> {
         let [then, now] =
             [baseline.cold(), &typical.cold].map(|figures| Vec::from_iter(figures.tariffs()).join(", "));
         let tariffs = (then != now).then(|| format!("{then} → {now}"));
-        let (mut parts, mut parts_then) =
-            (typical.parts(Some(baseline), self.pricing), baseline.parts.clone());
+        let billed = baseline.billed.as_ref().filter(|_| typical.mode.has_real_model());
+        let mut parts_then = billed.map_or(&baseline.parts, |billed| &billed.1).clone();
+        let mut parts = typical.parts(Some(baseline), self.pricing);
         // A price that is missing on one side would read as a saving.
         if typical.bill.metrics.cost_usd.is_some() != baseline.bill.metrics.cost_usd.is_some() {
             [&mut parts, &mut parts_then].into_iter().for_each(|parts| parts.scale_dollars(0.0));

@@ -62,6 +62,8 @@ pub(crate) struct Compared {
     pub(crate) rows: Vec<Comparison>,
     pub(crate) findings: Vec<Finding>,
     pub(crate) notes: Vec<String>,
+    /// How far each of the whole run's limited figures is below its limit.
+    pub(crate) room: Vec<(Metric, f64)>,
 }
 
 /// A metric's value in each run. `None` where any is unknown.
@@ -152,17 +154,32 @@ impl Budget<'_> {
             });
         } else if !self.mode.only_meters() {
             for metric in spend {
-                limits.entry(metric).or_insert(Limit::growth(if self.mode.has_real_model() {
-                    LIVE_GROWTH
-                } else {
-                    REPLAY_GROWTH
-                }));
+                limits.entry(metric).or_insert(Limit::growth(self.usual_growth()));
             }
             limits
                 .entry(Metric::Retries)
                 .or_insert(Limit { max: self.scenario.most_retries(), ..Limit::default() });
         }
+        if self.baseline.is_some_and(|it| it.bill.metrics.weighted_tokens.is_some())
+            && !self.mode.only_meters()
+        {
+            let of_cost = self
+                .scenario
+                .limits
+                .get(&Metric::CostUsd)
+                .filter(|it| it.max.is_none() || it.growth.is_some());
+            let growth = match of_cost {
+                _ if self.mode.is_under_chaos() => Some(self.scenario.amplification() - 1.0),
+                Some(limit) => limit.growth,
+                None => Some(self.usual_growth()),
+            };
+            limits.entry(Metric::WeightedTokens).or_insert(Limit { growth, ..Limit::default() });
+        }
         limits
+    }
+
+    fn usual_growth(&self) -> f64 {
+        if self.mode.has_real_model() { LIVE_GROWTH } else { REPLAY_GROWTH }
     }
 
     fn values(&self, metric: Metric, agent: Option<&str>) -> Values {
@@ -207,6 +224,7 @@ impl Budget<'_> {
             agent: agent.map(str::to_owned),
             baseline: values.then.as_deref().map(stats::mean),
             now: values.now.as_deref().map(stats::mean),
+            at_least: false,
             interval: ratio
                 .filter(|ratio| ratio.low < ratio.high)
                 .map(|ratio| [ratio.low - 1.0, ratio.high - 1.0]),
@@ -220,6 +238,10 @@ impl Budget<'_> {
             row.standing =
                 if finding.severity == Severity::Inconclusive { Standing::Unclear } else { Standing::Over };
         }
+        let most = limit.growth.zip(row.baseline).map(|(growth, then)| then * (1.0 + growth));
+        let room =
+            most.into_iter().chain(limit.max).reduce(f64::min).zip(row.now).filter(|_| agent.is_none());
+        compared.room.extend(room.map(|(most, now)| (metric, most - now)));
         compared.findings.extend(finding);
         compared.rows.push(row);
     }
@@ -333,6 +355,7 @@ impl Budget<'_> {
             agent: None,
             baseline: sampled.map(|live| live.completed as f64 / live.runs.max(1) as f64),
             now: Some(rate),
+            at_least: false,
             interval: None,
             limit: Some(format!("at least {}", metric.format(floor))),
             standing: if under { Standing::Over } else { Standing::Within },

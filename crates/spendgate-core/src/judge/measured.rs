@@ -17,7 +17,9 @@ pub(super) struct Measured<'a> {
     pub(super) provider_caches: bool,
     pub(super) bill: Figures,
     pub(super) cold: Figures,
-    cold_ledger: Cow<'a, Ledger>,
+    /// What is compared with the baseline: a live run's bill without its warm start, or else the run from cold.
+    pub(super) comparable: Figures,
+    compared_ledger: Cow<'a, Ledger>,
     pub(super) costs: Vec<Priced<'a>>,
 }
 
@@ -37,27 +39,30 @@ impl<'a> Measured<'a> {
             || (mode.is_live() && baseline.is_some_and(|baseline| baseline.provider_caches));
         let cold_ledger = match mode.is_imported() {
             true => Cow::Borrowed(&run.ledger),
-            false => Cow::Owned(cache::from_cold(&run.ledger, provider_caches, &estimator)),
+            false => Cow::Owned(cache::from_cold(&run.ledger, provider_caches, &estimator, pricing.book)),
         };
         let costs = pricing.each(&run.ledger.records);
         let bill = Figures::of(&run.ledger, &costs, pricing);
-        let cold = match &cold_ledger {
+        let figures = |ledger: &Cow<'_, Ledger>| match ledger {
             Cow::Borrowed(_) => bill.clone(),
-            Cow::Owned(cold) => Figures::of(cold, &pricing.each(&cold.records), pricing),
+            Cow::Owned(ledger) => Figures::of_ledger(ledger, pricing),
+        };
+        let cold = figures(&cold_ledger);
+        let (comparable, compared_ledger) = if mode.is_live() {
+            let corrected = cache::without_warm_start(&run.ledger, &cold_ledger, &estimator);
+            let ledger = corrected.map_or(Cow::Borrowed(&run.ledger), Cow::Owned);
+            (figures(&ledger), ledger)
+        } else {
+            (cold.clone(), cold_ledger)
         };
         let trace = Trace::of(&run.ledger, scenario);
-        Self { run, mode, trace, estimator, provider_caches, bill, cold, cold_ledger, costs }
-    }
-
-    /// What is compared with the baseline.
-    pub(super) fn comparable(&self) -> &Figures {
-        if self.mode.is_live() { self.bill.without_warm_start(&self.cold) } else { &self.cold }
+        Self { run, mode, trace, estimator, provider_caches, bill, cold, comparable, compared_ledger, costs }
     }
 
     pub(super) fn side(&self) -> Side<'_> {
         Side {
             bill: &self.bill,
-            comparable: self.comparable(),
+            comparable: &self.comparable,
             agents: &self.run.ledger.agents,
             hides_tool_calls: self.run.ledger.unread.hides_tool_calls(),
             is_lower_bound: !self.run.ledger.gaps.is_empty(),
@@ -87,7 +92,7 @@ impl<'a> Measured<'a> {
         };
         let usual = baseline.map_or(usize::MAX, |baseline| baseline.bill.metrics.requests as usize);
         extra.drain(..extra.len().saturating_sub(calls.count().saturating_sub(usual)));
-        Parts::of(&self.cold_ledger, &extra.into_iter().collect(), &self.estimator, pricing)
+        Parts::of(&self.compared_ledger, &extra.into_iter().collect(), &self.estimator, pricing)
     }
 
     /// The tools that models asked for, one agent after another, so that concurrency does not reorder them.

@@ -28,7 +28,7 @@ pub use self::snapshot::Snapshot;
 pub use self::stress::Climb;
 pub use self::verdict::{conclude, not_run};
 use crate::budget::{Baseline, Check, Ending, Finding, Purpose, Run, Scenario, Severity};
-use crate::cost::{PriceBook, Pricing};
+use crate::cost::{Metric, PriceBook, Pricing};
 use crate::report::{ChaosReport, Next, RunReport, Sample, TraceEntry};
 
 #[derive(Clone, Debug)]
@@ -98,12 +98,20 @@ impl<'a> Judge<'a> {
         compared.notes.extend(self.notes(typical, &counted));
         let change = self.change(typical, &compared.rows);
         let with_findings = |one: Measured<'r>| {
-            let mut findings = self.findings(&one);
+            let mut findings = self.findings(&one, &compared.room);
             findings.extend(compared.findings.iter().cloned());
             self.weigh(&mut findings, &one, completed > 0);
             (one, findings)
         };
-        Assessment { runs: measured.into_iter().map(with_findings).collect(), compared, change }
+        let runs = measured.into_iter().map(with_findings).collect();
+        let mut assessment = Assessment { runs, compared, change };
+        let is_unfinished = |(one, findings): &(Measured<'_>, Vec<Finding>)| {
+            one.mode.must_follow_recording() && (completed == 0 || severity::is_stale(findings))
+        };
+        if assessment.runs.iter().any(is_unfinished) {
+            assessment.change.claim_no_saving(&mut assessment.compared.rows);
+        }
+        assessment
     }
 
     fn compare(&self, counted: &[&Measured<'_>], completion_rate: f64) -> Compared {
@@ -120,7 +128,7 @@ impl<'a> Judge<'a> {
         budget.compare()
     }
 
-    fn findings(&self, measured: &Measured<'_>) -> Vec<Finding> {
+    fn findings(&self, measured: &Measured<'_>, room: &[(Metric, f64)]) -> Vec<Finding> {
         let cx = CheckContext {
             run: measured.run,
             metrics: &measured.bill.metrics,
@@ -132,6 +140,7 @@ impl<'a> Judge<'a> {
             pricing: self.pricing,
             estimator: &measured.estimator,
             provider_caches: measured.provider_caches,
+            room,
         };
         cx.findings()
     }

@@ -18,17 +18,30 @@ impl Judge<'_> {
                 text::count(typical.bill.metrics.requests, "request"),
             ));
         }
+        let stand_ins: usize = run.ledger.records.iter().map(|record| record.stand_ins).sum();
+        if stand_ins > 0 {
+            notes.push(format!(
+                "The recording has no vector for {}, so a stand-in was served at an estimated cost. A search may find other results than it would live.",
+                text::count(stand_ins, "embedded input")
+            ));
+        }
+        if typical.mode.must_follow_recording() && run.recording.as_ref().is_some_and(|it| it.format() == 1) {
+            notes.push(
+                "The recording is of format 1, so unknown options, image sizes and the bodies of unmetered requests are not compared. A live refresh would add them."
+                    .into(),
+            );
+        }
         if let (Some(billed), true) = (
             typical.bill.metrics.cost_usd,
             typical.mode.is_replay() && typical.bill.metrics != typical.cold.metrics,
         ) {
             notes.push(format!("Both sides are compared from a cold prompt cache. With the cache as recorded, the run costs {}.", text::dollars(billed.dollars())));
         }
-        let is_warm = |it: &&Measured<'_>| it.comparable().metrics != it.bill.metrics;
+        let is_warm = |it: &&Measured<'_>| it.comparable.metrics != it.bill.metrics;
         if typical.mode.is_live() && counted.iter().any(is_warm) {
             let billed = typical.bill.metrics.cost_usd.map(|cost| text::dollars(cost.dollars()));
             notes.push(format!(
-                "The provider's prompt cache was already warm, so the table shows the figures from a cold one.{}",
+                "The provider's prompt cache was already warm, so the table counts what an earlier run had cached as from a cold one.{}",
                 billed.map(|cost| format!(" The bill was {cost}.")).unwrap_or_default()
             ));
         }

@@ -21,7 +21,7 @@ impl Judge<'_> {
             self.scenario.checks.get(&check).filter(|_| !mode.is_refresh() || !check.rules_out_a_baseline())
         };
         findings.retain(|finding| setting(finding.check) != Some(&Setting::Off));
-        for finding in findings {
+        for finding in findings.iter_mut() {
             finding.known = self.is_known(finding, &sizes, mode);
             let being_accepted = mode.is_refresh() && finding.check.can_be_accepted();
             finding.severity = match setting(finding.check) {
@@ -35,29 +35,47 @@ impl Judge<'_> {
                 *text = run.scrubber.scrub(text);
             }
         }
+        if is_stale(findings) && matches!(run.ending, Ending::Failed(_) | Ending::Contradicted(_)) {
+            let is_failure =
+                |it: &&mut Finding| it.check == Check::CommandFailed && it.severity == Severity::Error;
+            for failure in findings.iter_mut().filter(is_failure) {
+                failure.severity = Severity::Warn;
+                failure.fix =
+                    "The recording no longer fits, which may be the cause. Only a live run can tell.".into();
+            }
+        }
     }
 
     /// Whether the baseline has this finding, and it has not grown.
     fn is_known(&self, finding: &Finding, sizes: &BTreeMap<String, f64>, mode: Mode) -> bool {
-        let Some(name) = finding.name_in_baseline() else { return false };
-        let Some(accepted) = self.baseline.as_ref().and_then(|it| it.known.get(&name)) else { return false };
+        let names = finding.names_in_baseline();
+        let Some(baseline) = self.baseline.as_ref().filter(|_| !names.is_empty()) else { return false };
         let leeway = match finding.check {
             // Live runs differ in length, and faults add turns, so there a count of turns cannot be compared.
-            Check::CacheBroken if mode.is_live() || mode.had_fault() => return true,
+            Check::CacheBroken if mode.is_live() || mode.had_fault() => f64::INFINITY,
             Check::CacheBroken => 1.0,
             _ if mode.has_real_model() => 1.5,
             // Tools run for real in a replay, and their results vary a little.
             Check::OversizedResult => 1.1,
             _ => 1.0,
         };
-        sizes[&name] <= accepted * leeway
+        names
+            .iter()
+            .all(|name| baseline.accepted_size(name).is_some_and(|accepted| sizes[name] <= accepted * leeway))
     }
+}
+
+/// Whether a stale recording keeps the run from passing.
+pub(super) fn is_stale(findings: &[Finding]) -> bool {
+    findings.iter().any(|it| it.check == Check::StaleRecording && it.severity > Severity::Warn)
 }
 
 pub(super) fn accepted_sizes(findings: &[Finding]) -> BTreeMap<String, f64> {
     let mut sizes = BTreeMap::new();
-    for (name, finding) in findings.iter().filter_map(|it| Some((it.name_in_baseline()?, it))) {
-        *sizes.entry(name).or_default() += finding.observed.unwrap_or(1.0);
+    for finding in findings {
+        for name in finding.names_in_baseline() {
+            *sizes.entry(name).or_default() += finding.observed.unwrap_or(1.0);
+        }
     }
     sizes
 }

@@ -35,9 +35,10 @@ impl Judge<'_> {
         let recording =
             recording.map(|recording| recording.to_text(&chosen.run.scrubber, &chosen.run.folder));
         let samples = Metric::OF_ONE_RUN.into_iter().filter_map(|metric| {
-            let figures = measured.iter().map(|one| one.bill.without_warm_start(&one.cold));
-            let values: Option<Vec<f64>> = figures.map(|it| it.metrics.get(metric)).collect();
-            Some((metric.to_string(), values?))
+            let values: Option<Vec<f64>> =
+                measured.iter().map(|one| one.comparable.metrics.get(metric)).collect();
+            let is_used = metric != Metric::WeightedTokens || chosen.bill.metrics.weighted_tokens.is_some();
+            Some((metric.to_string(), values.filter(|_| is_used)?))
         });
         // One run's figures are the baseline's own.
         let samples = if runs.len() > 1 { samples.collect() } else { Default::default() };
@@ -52,10 +53,11 @@ impl Judge<'_> {
             },
             provider_caches: chosen.provider_caches,
             tool_sequence: chosen.tool_sequence(),
-            known: accepted_sizes(&self.findings(chosen)),
+            known: accepted_sizes(&self.findings(chosen, &[])),
             bill: chosen.bill.clone(),
             cold: (chosen.cold != chosen.bill).then(|| chosen.cold.clone()),
             parts: chosen.parts(None, self.pricing),
+            billed: None,
             live: is_live.then_some(Samples { runs: runs.len(), completed: measured.len(), samples }),
         };
         let left_out =

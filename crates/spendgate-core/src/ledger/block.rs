@@ -36,6 +36,16 @@ impl BlockKind {
     }
 }
 
+/// The dimensions of an image.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Pixels {
+    pub width: u32,
+    pub height: u32,
+    /// The model is to see only a thumbnail.
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub low_detail: bool,
+}
+
 /// One piece of a prompt or reply. Immutable once built, since it caches its hash and size.
 #[derive(Clone, Debug, Serialize, Deserialize)]
 pub struct Block {
@@ -48,6 +58,8 @@ pub struct Block {
     error: bool,
     #[serde(default, skip_serializing_if = "is_default")]
     opaque_bytes: u64,
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pixels: Option<Pixels>,
     text: String,
     /// The size of a text that was not kept.
     #[serde(skip)]
@@ -66,6 +78,7 @@ impl Block {
             id: None,
             error: false,
             opaque_bytes: 0,
+            pixels: None,
             text: text.into(),
             abridged_bytes: None,
             digest: OnceLock::new(),
@@ -98,10 +111,19 @@ impl Block {
         Self { opaque_bytes: bytes as u64, ..self }
     }
 
+    pub fn with_pixels(self, pixels: Option<Pixels>) -> Self {
+        Self { pixels, ..self }
+    }
+
     pub fn with_text(&self, text: impl Into<String>) -> Self {
-        Self { name: self.name.clone(), id: self.id.clone(), ..Self::new(self.kind, text) }
-            .failed(self.error)
-            .with_opaque_bytes(self.opaque_bytes as usize)
+        Self {
+            name: self.name.clone(),
+            id: self.id.clone(),
+            pixels: self.pixels,
+            ..Self::new(self.kind, text)
+        }
+        .failed(self.error)
+        .with_opaque_bytes(self.opaque_bytes as usize)
     }
 
     pub fn kind(&self) -> BlockKind {
@@ -136,6 +158,20 @@ impl Block {
 
     pub fn opaque_bytes(&self) -> u64 {
         self.opaque_bytes
+    }
+
+    pub fn pixels(&self) -> Option<Pixels> {
+        self.pixels
+    }
+
+    /// The model that a tool of the provider's own is told to use, such as an advisor's.
+    pub fn model_of_tool(&self) -> Option<String> {
+        #[derive(Deserialize)]
+        struct Definition {
+            model: String,
+        }
+        let text = Some(&self.text).filter(|_| self.kind == BlockKind::ToolDefinition)?;
+        serde_json::from_str::<Definition>(text).ok().map(|definition| definition.model)
     }
 
     /// Identifies the content. The id is left out, since it differs on every run.

@@ -12,12 +12,12 @@ mod tool_names;
 mod usage;
 
 pub(crate) use self::block::Interner;
-pub use self::block::{Block, BlockKind};
+pub use self::block::{Block, BlockKind, Pixels};
 pub use self::fault::{FaultKind, Strike, Variant};
 pub use self::money::Usd;
 pub use self::record::{Agent, Answer, Fit, Ledger, MAIN_AGENT, Record, RecordKind, Source, Unread};
 pub use self::reply::{Failure, FailureKind, Reply, Stop};
-pub use self::request::{Breakpoint, CacheRules, CalledTool, Callee, HeldHistory, Request};
+pub use self::request::{Breakpoint, Caching, CalledTool, Callee, HeldHistory, Request};
 pub(crate) use self::role::speaks_of_summary;
 pub(crate) use self::tool_names::own_names;
 pub use self::usage::{Basis, Bill, Charge, Quote, Usage};

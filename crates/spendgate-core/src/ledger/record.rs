@@ -1,5 +1,6 @@
 //! The ledger: one record for each attempt, whatever the source.
 
+use std::collections::BTreeMap;
 use std::sync::Arc;
 use std::time::Duration;
 
@@ -88,8 +89,15 @@ pub struct Record {
     pub source: Source,
     pub fit: Fit,
     pub fault: Option<FaultKind>,
-    /// A tool call that had no effect: it was stopped before the tool, or the tool only asked for input.
+    /// A tool call that was stopped before the tool or only asked for input, or an unmetered request that is
+    /// known to be free.
     pub had_no_effect: bool,
+    /// Another request was writing the same cache entry at the same time, so neither could read it.
+    pub raced: bool,
+    /// In a recording: it took a while, and the agent sent no other request meanwhile.
+    pub was_alone: bool,
+    /// How many of the vectors in its reply were made up, for inputs that the recording lacks.
+    pub stand_ins: usize,
     /// As much of the reply as the agent got.
     pub reply: Reply,
     pub failure: Option<Failure>,
@@ -115,6 +123,14 @@ impl Record {
     /// Whether a fault of this kind strikes attempts such as this.
     pub fn can_meet(&self, fault: FaultKind) -> bool {
         self.kind == if fault.strikes_tools() { RecordKind::Tool } else { RecordKind::Llm }
+    }
+
+    /// Whether it is a request to an unknown endpoint that may do paid work, as opposed to looking something up.
+    pub fn may_cost_unseen(&self) -> bool {
+        let method = self.request.target().split(' ').next().unwrap_or_default();
+        self.kind == RecordKind::Unmetered
+            && !self.had_no_effect
+            && !["GET", "HEAD", "OPTIONS"].contains(&method)
     }
 
     pub fn failed_with(&self, kind: FailureKind) -> bool {
@@ -159,11 +175,22 @@ impl Fit {
     }
 }
 
-/// A whole answer as JSON text. A stream is folded into the document that a plain request would have got.
+/// A whole answer.
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub struct Answer {
     pub status: u16,
+    /// JSON text. A stream is folded into the document that a plain request would have got.
     pub document: Arc<str>,
+    /// What is not text, and is kept out of the document: vectors, or a body such as a sound.
+    pub bytes: Arc<[u8]>,
+    /// The `content-type` and `content-encoding` of a body that is to be served byte for byte.
+    pub headers: BTreeMap<String, String>,
+}
+
+impl Answer {
+    pub fn new(status: u16, document: impl Into<Arc<str>>) -> Self {
+        Self { status, document: document.into(), bytes: Arc::default(), headers: BTreeMap::new() }
+    }
 }
 
 impl Ledger {

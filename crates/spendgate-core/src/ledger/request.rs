@@ -24,13 +24,22 @@ pub struct Request {
     pub stream: bool,
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub output_cap: Option<u64>,
-    /// Settings that change the bill, such as reasoning effort. Replay cannot price a change.
+    /// Options that change the bill and that dialects spell in several ways, such as reasoning effort.
     #[serde(rename = "effort", default, skip_serializing_if = "BTreeMap::is_empty")]
     pub billing_options: BTreeMap<String, String>,
+    /// Every other key and header that is neither priced nor known to be free, by its path.
+    #[serde(default, skip_serializing_if = "BTreeMap::is_empty")]
+    pub other_options: BTreeMap<String, String>,
+    /// Whether reasoning is turned on or off. `None` leaves it to the model.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub reasons: Option<bool>,
+    /// It asks for a vector for each block of its prompt.
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub embeds: bool,
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub service_tier: Option<String>,
     #[serde(default, skip_serializing_if = "Option::is_none")]
-    pub cache: Option<CacheRules>,
+    pub cache: Option<Caching>,
     /// History that the provider holds, and that `prompt` therefore lacks.
     #[serde(skip)]
     pub held_history: Option<HeldHistory>,
@@ -62,26 +71,37 @@ pub struct CalledTool {
 pub enum HeldHistory {
     /// Everything up to the reply with this id.
     AfterReply(String),
+    /// The same, and also the tools, the system prompt and their breakpoints.
+    Thread(String),
     /// Everything said so far in the conversation with this id.
     Conversation(String),
 }
 
-/// How the provider's prompt cache treats a request.
+/// What a request asks of the provider's prompt cache.
 #[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
-pub struct CacheRules {
-    /// Any prefix can be read back, unasked. Otherwise only prefixes that end at a breakpoint can.
-    #[serde(default, skip_serializing_if = "is_default")]
+#[serde(default)]
+pub struct Caching {
+    /// In this dialect, a provider may cache a prompt unasked.
+    #[serde(skip_serializing_if = "is_default")]
     pub automatic: bool,
-    /// A shorter prefix is not cached.
-    pub minimum_tokens: u64,
-    /// Automatic reads are rounded down to a multiple of this.
-    #[serde(default, skip_serializing_if = "is_default")]
-    pub step_tokens: u64,
-    /// Tokens written to the cache have their own price.
-    #[serde(default, skip_serializing_if = "is_default")]
-    pub bills_writes: bool,
-    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    /// The request has turned that off.
+    #[serde(skip_serializing_if = "is_default")]
+    pub opted_out: bool,
+    /// Requests with different keys have different caches.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub key: Option<String>,
+    /// It asks for its entries to be kept for longer, at no charge.
+    #[serde(skip_serializing_if = "is_default")]
+    pub retained: bool,
+    #[serde(skip_serializing_if = "Vec::is_empty")]
     pub breakpoints: Vec<Breakpoint>,
+    /// Format 1 also holds, in these three, the rule by which its baseline was simulated.
+    #[serde(skip_serializing)]
+    pub minimum_tokens: u64,
+    #[serde(skip_serializing)]
+    pub step_tokens: u64,
+    #[serde(skip_serializing)]
+    pub bills_writes: bool,
 }
 
 /// The request asks for its first `blocks` prompt blocks to be cached.
@@ -96,9 +116,12 @@ impl Request {
     /// The name of a system block that a provider does not carry over into the history that it holds.
     pub const INSTRUCTIONS: &str = "instructions";
 
+    /// The name of the definition that holds the schema of the reply. It has a space, which no tool's name can.
+    pub const OUTPUT_SCHEMA: &str = "output schema";
+
     /// Identifies what was asked, however it was sent.
     pub fn digest(&self) -> Digest {
-        let settings = self.billing_options.iter().flat_map(|(name, value)| [name, value]).map(Digest::quick);
+        let settings = self.options().flat_map(|(name, value)| [name, value]).map(Digest::quick);
         let blocks = self.prompt.iter().map(|block| block.digest());
         let origin =
             self.tool().into_iter().flat_map(|tool| tool.server.iter().chain([&tool.input_responses]));
@@ -107,6 +130,32 @@ impl Request {
             .chain(settings)
             .chain(blocks)
             .fold(Digest::quick(self.target()), Digest::then)
+    }
+
+    /// The options whose change a replay cannot price, and their values.
+    pub fn options(&self) -> impl Iterator<Item = (&String, &String)> {
+        self.billing_options.iter().chain(&self.other_options)
+    }
+
+    pub fn breakpoints(&self) -> &[Breakpoint] {
+        self.cache.as_ref().map_or(&[], |caching| &caching.breakpoints)
+    }
+
+    /// Drops what a recording of format 1 does not hold, so that it can be compared with one.
+    pub(crate) fn reduce_to_format_1(&mut self) {
+        self.other_options.clear();
+        if let Callee::Endpoint(_) = self.callee {
+            self.prompt.clear();
+        }
+        if let Some(caching) = &mut self.cache {
+            (caching.opted_out, caching.key, caching.retained) = (false, None, false);
+        }
+        if let Some(HeldHistory::Thread(id)) = &self.held_history {
+            self.held_history = Some(HeldHistory::AfterReply(id.clone()));
+        }
+        for image in self.prompt.iter_mut().filter(|block| block.pixels().is_some()) {
+            *image = Arc::new(Block::clone(image).with_pixels(None));
+        }
     }
 
     /// The name of the model, tool or endpoint that it is sent to.

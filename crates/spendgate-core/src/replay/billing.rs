@@ -1,21 +1,29 @@
 //! What a replayed request would have been billed.
 
-use std::sync::LazyLock;
+use std::sync::{Arc, LazyLock};
 
 use regex::Regex;
 
 use super::Recording;
-use crate::cost::{Estimator, cache};
-use crate::ledger::{Basis, Bill, Charge, Fit, Ledger, Record, Request, Usage};
+use crate::cost::{Estimator, PriceBook, cache, plain_name};
+use crate::ledger::{Basis, Bill, Block, BlockKind, Charge, Fit, Ledger, Record, Request, Usage};
 
 /// The bill for answering a request with a recorded reply. `asked` is an empty charge to the model it names.
-pub fn bill(record: &Record, exchange: &Record, asked: Charge, estimator: &Estimator) -> Bill {
+/// Without an `input`, that is estimated from the recorded one.
+pub fn bill(
+    record: &Record,
+    exchange: &Record,
+    asked: Charge,
+    input: Option<u64>,
+    estimator: &Estimator,
+) -> Bill {
     let (request, recorded) = (&record.request, &exchange.request);
     let mut bill = exchange.bill.clone();
     let unchanged = matches!(record.fit, Fit::Same(_)) && request.service_tier == recorded.service_tier;
-    let Some(charge) = bill.charges.first_mut().filter(|_| !unchanged) else { return bill };
-    charge.usage =
-        charge.usage.with_input(estimator.input_near(request, recorded, charge.usage.input_tokens));
+    let Some((charge, further)) = bill.charges.split_first_mut().filter(|_| !unchanged) else { return bill };
+    let estimate = || estimator.input_near(request, recorded, charge.usage.input_tokens);
+    charge.usage = charge.usage.with_input(input.unwrap_or_else(estimate));
+    further.iter_mut().for_each(|charge| follow_tool(charge, recorded, request));
     if request.model != recorded.model {
         // A replay has no provider, so only the recording knows whose price list applies.
         let provider_url = charge.provider_url.take().filter(|_| request.dialect == recorded.dialect);
@@ -28,6 +36,19 @@ pub fn bill(record: &Record, exchange: &Record, asked: Charge, estimator: &Estim
         charge.quote = None;
     }
     Bill { basis: bill.basis.max(Basis::Estimated), disputed_total: None, ..bill }
+}
+
+/// Moves the charge of a tool that has a model of its own, such as an advisor, to the model that it has now.
+fn follow_tool(charge: &mut Charge, recorded: &Request, request: &Request) {
+    let is_charged = |tool: &&Arc<Block>| {
+        tool.model_of_tool().is_some_and(|it| plain_name(&it) == plain_name(&charge.model))
+    };
+    let tool = recorded.blocks(BlockKind::ToolDefinition).find(is_charged);
+    let now =
+        tool.and_then(|old| request.blocks(BlockKind::ToolDefinition).find(|new| new.name() == old.name()));
+    if let Some(model) = now.filter(|new| Some(*new) != tool).and_then(|new| new.model_of_tool()) {
+        (charge.model, charge.asked_model, charge.quote) = (model, None, None);
+    }
 }
 
 /// The bill for a request that has no recorded reply, as if it had been answered like the others.
@@ -66,10 +87,15 @@ pub fn shows_slow_clock(request: &Request, recorded: &Request) -> bool {
 }
 
 /// Corrects the cached share of a replay's bill wherever the recorded share cannot be right any more.
-pub fn correct_cached_share(run: &mut Ledger, recording: &Recording, estimator: &Estimator) {
+pub fn correct_cached_share(
+    run: &mut Ledger,
+    recording: &Recording,
+    estimator: &Estimator,
+    book: &PriceBook,
+) {
     let provider_caches = cache::shows_cache_use(recording.ledger());
-    let then = cache::from_cold(recording.ledger(), provider_caches, estimator);
-    let now = cache::from_cold(run, provider_caches, estimator);
+    let then = cache::from_cold(recording.ledger(), provider_caches, estimator, book);
+    let now = cache::from_cold(run, provider_caches, estimator, book);
     for (record, modelled) in run.records.iter_mut().zip(now.records) {
         let as_recorded = match record.fit {
             Fit::Same(exchange) => is_cached_alike(&modelled, &then.records[exchange]),

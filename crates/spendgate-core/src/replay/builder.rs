@@ -4,10 +4,11 @@ use std::collections::{HashMap, HashSet};
 use std::sync::Arc;
 use std::time::Duration;
 
-use super::{Forest, Mask, Masker, Recording, RunSoFar};
+use super::races::Races;
+use super::{Embedded, Forest, Mask, Masker, Recording, RunSoFar, Vectors};
 use crate::cost::Estimator;
 use crate::ledger::{
-    Agent, Answer, Bill, BlockKind, Failure, Interner, Ledger, MAIN_AGENT, Record, RecordKind, Reply,
+    Agent, Answer, Bill, BlockKind, Failure, Fit, Interner, Ledger, MAIN_AGENT, Record, RecordKind, Reply,
     Request, Source,
 };
 
@@ -40,6 +41,7 @@ pub struct LedgerBuilder {
     forests: HashMap<RecordKind, Forest>,
     interner: Interner,
     masker: Masker,
+    races: Races,
     estimator: Estimator,
     /// From the ids that senders give to the ids in the ledger.
     agent_ids: HashMap<String, String>,
@@ -61,6 +63,7 @@ impl LedgerBuilder {
             forests: HashMap::new(),
             interner: Interner::default(),
             masker: Masker::new(masks),
+            races: Races::default(),
             estimator,
             agent_ids: HashMap::new(),
             agent_of_call: HashMap::new(),
@@ -70,6 +73,9 @@ impl LedgerBuilder {
     /// Places a request and opens its record. Returns the record's index.
     pub fn open(&mut self, arrival: Arrival) -> usize {
         let Arrival { kind, mut request, sender, upstream, started } = arrival;
+        if self.recording.as_ref().is_some_and(|recording| recording.format() == 1) {
+            request.reduce_to_format_1();
+        }
         let forest = self.forests.entry(kind).or_insert_with(|| Forest::new(kind, self.recording.clone()));
         let parent = forest.parent_of(&mut request, &self.ledger.records);
         self.interner.intern(&mut request.prompt);
@@ -89,9 +95,42 @@ impl LedgerBuilder {
         self.ledger.records.len() - 1
     }
 
+    /// Notes a request on its way to a provider, which may race others for a cache entry.
+    pub fn send(&mut self, index: usize) {
+        self.races.enter(&mut self.ledger.records, index);
+    }
+
+    /// The same for a request that this exchange will answer. Says whether to hold that back for [`super::HOLD`].
+    pub fn replay(&mut self, index: usize, exchange: usize, may_hold: bool) -> bool {
+        let recorded = self.recording.as_ref().map_or(&[][..], |recording| recording.exchanges());
+        self.ledger.records[index].raced = recorded[exchange].raced;
+        may_hold
+            && self.races.is_watched(recorded, exchange)
+            && self.races.enter(&mut self.ledger.records, index)
+    }
+
+    /// Answers a request for embeddings, and gives it a place in the recording if it has none.
+    pub fn embed(&mut self, index: usize, vectors: &mut Vectors) -> Option<Embedded> {
+        let record = &mut self.ledger.records[index];
+        let embedded = vectors.answer(&record.request, &mut self.masker)?;
+        record.stand_ins = embedded.stand_ins;
+        if record.fit.exchange().is_none() {
+            record.fit = Fit::Drifted(embedded.exchange);
+        }
+        Some(embedded)
+    }
+
+    /// Notes that a reply has begun, or that none will.
+    pub fn begin_reply(&mut self, index: usize) {
+        self.races.leave(&self.ledger.records, index);
+    }
+
     /// Settles the agent's side of an attempt.
     pub fn deliver(&mut self, index: usize, mut reply: Reply, failure: Option<Failure>, ended: Duration) {
         self.interner.intern(&mut reply.blocks);
+        if failure.is_some() {
+            self.begin_reply(index);
+        }
         let record = &mut self.ledger.records[index];
         (record.reply, record.failure, record.ended) = (reply, failure, ended);
         if let Some(forest) = self.forests.get_mut(&record.kind) {

@@ -69,6 +69,7 @@ pub struct Masker {
     own: Vec<Mask>,
     digests: HashMap<Digest, Digest>,
     texts: HashMap<Digest, Arc<str>>,
+    hidden: HashMap<Digest, Arc<[Digest]>>,
 }
 
 impl Masker {
@@ -84,6 +85,18 @@ impl Masker {
             }
         }
         text
+    }
+
+    /// What the masks hide in a block.
+    pub(crate) fn hidden(&mut self, block: &Block) -> Arc<[Digest]> {
+        let known = self.hidden.entry(block.digest()).or_insert_with(|| {
+            let patterns = self.own.iter().map(|mask| &mask.0).chain([&*DEFAULT]);
+            patterns
+                .flat_map(|pattern| pattern.find_iter(block.text()))
+                .map(|it| Digest::quick(it.as_str()))
+                .collect()
+        });
+        known.clone()
     }
 
     /// For a block that will be compared with many others.

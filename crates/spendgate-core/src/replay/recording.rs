@@ -4,19 +4,20 @@
 //! and a prompt copies stretches of an earlier one, so a file grows in step with its conversation. `mcp` lines
 //! hold what MCP servers answered to requests other than tool calls.
 
-use std::collections::{HashMap, HashSet};
+use std::collections::{BTreeMap, HashMap, HashSet};
 use std::sync::Arc;
 
+use base64::prelude::{BASE64_STANDARD, Engine};
 use jiff::Timestamp;
 use serde::{Deserialize, Serialize};
 use serde_json::value::RawValue;
 
-use super::callee;
+use super::{callee, races};
 use crate::ledger::{
     Agent, Answer, Bill, Block, Failure, FailureKind, Fit, Ledger, Record, RecordKind, Reply, Request, Stop,
     mcp,
 };
-use crate::util::{Digest, FileError, Scrubber, WORKING_FOLDER, check_format, replace_folder};
+use crate::util::{Digest, FileError, Scrubber, WORKING_FOLDER, check_format, is_default, replace_folder};
 
 const FORMAT: u32 = 2;
 
@@ -57,8 +58,16 @@ struct Exchange {
     #[serde(default, skip_serializing_if = "Option::is_none")]
     failure: Option<Failure>,
     bill: Bill,
+    #[serde(default, skip_serializing_if = "is_default")]
+    raced: bool,
+    #[serde(default, skip_serializing_if = "is_default")]
+    alone: bool,
     status: Option<u16>,
+    #[serde(default, skip_serializing_if = "BTreeMap::is_empty")]
+    headers: BTreeMap<String, String>,
     document: Option<Box<RawValue>>,
+    #[serde(default, skip_serializing_if = "String::is_empty")]
+    base64: String,
 }
 
 #[derive(Serialize, Deserialize)]
@@ -76,7 +85,7 @@ impl Recording {
         let mut kept_as: HashMap<usize, usize> = HashMap::new();
         let mut calls: HashMap<(RecordKind, Option<usize>, Digest), (u32, u32)> = HashMap::new();
         let mut calls_of_kind: HashMap<RecordKind, u32> = HashMap::new();
-        let mut records = Vec::new();
+        let (mut records, alone) = (Vec::new(), races::sent_alone(run));
         for index in kept_records(run) {
             let record = &run.records[index];
             let parent = record.parent.and_then(|parent| kept_as.get(&parent).copied());
@@ -94,6 +103,7 @@ impl Recording {
                 fit,
                 retry: false,
                 made_at: None,
+                was_alone: alone.contains(&index),
                 ..record.clone()
             });
         }
@@ -149,18 +159,33 @@ impl Recording {
             let base = numbered(base_prompt(&requests[..index], record.parent));
             let failure =
                 record.failure.clone().map(|failure| Failure { message: clean(&failure.message), ..failure });
+            let cleaned = |options: &BTreeMap<String, String>| {
+                options.iter().map(|(name, value)| (clean(name), clean(value))).collect()
+            };
             let exchange = Exchange {
                 kind: record.kind,
                 call: record.call,
                 attempt: record.attempt,
                 parent: record.parent,
                 agent: record.agent.clone(),
-                request: Request { model: clean(&request.model), ..(**request).clone() },
+                request: Request {
+                    model: clean(&request.model),
+                    other_options: cleaned(&request.other_options),
+                    ..(**request).clone()
+                },
                 prompt: pieces(&numbered(&request.prompt), &base),
                 reply: numbered(&record.reply.blocks),
                 stop: record.reply.stop,
                 failure,
                 bill: record.bill.clone(),
+                raced: record.raced,
+                alone: record.was_alone,
+                headers: record.answer.as_ref().map(|answer| answer.headers.clone()).unwrap_or_default(),
+                base64: record
+                    .answer
+                    .as_ref()
+                    .map(|it| BASE64_STANDARD.encode(&it.bytes))
+                    .unwrap_or_default(),
                 status: record.answer.as_ref().map(|answer| answer.status),
                 document: record.answer.as_ref().and_then(|a| RawValue::from_string(clean(&a.document)).ok()),
             };
@@ -200,10 +225,11 @@ impl Recording {
             match serde_json::from_str(&line).map_err(|error| corrupt(number, error.to_string()))? {
                 Line::Block(block) => blocks.push(block),
                 Line::Mcp(exchange) => mcp.exchanges.push(exchange),
-                Line::Exchange(exchange) => records.push(
-                    (exchange.into_record(&blocks, &mut requests))
-                        .ok_or_else(|| corrupt(number, "it refers to a line that is missing".into()))?,
-                ),
+                Line::Exchange(exchange) => {
+                    records.push((exchange.into_record(&blocks, &mut requests)).ok_or_else(|| {
+                        corrupt(number, "it refers to a line that is missing, or has bad base64".into())
+                    })?)
+                }
             }
         }
         Ok(Self {
@@ -222,7 +248,13 @@ impl Exchange {
         if self.parent.is_some_and(|parent| parent >= earlier.len()) {
             return None;
         }
-        let mut request = self.request;
+        let (mut request, bytes) = (self.request, BASE64_STANDARD.decode(self.base64).ok()?.into());
+        // Format 1 says it only by the name of the dialect.
+        request.embeds |= request.dialect.ends_with("-embeddings");
+        // It also kept two defaults where a request spelled them out.
+        (request.billing_options).retain(|name, value| {
+            !matches!((&**name, &**value), ("verbosity", "medium") | ("reasoning mode", "standard"))
+        });
         for piece in self.prompt {
             request.prompt.extend_from_slice(match piece {
                 Piece::Block(number) => std::slice::from_ref(blocks.get(number)?),
@@ -250,10 +282,13 @@ impl Exchange {
             reply: Reply { id: None, model, blocks: reply_blocks, stop: self.stop },
             failure: self.failure,
             bill: self.bill,
-            answer: self
-                .status
-                .zip(self.document)
-                .map(|(status, text)| Answer { status, document: text.get().into() }),
+            answer: self.status.zip(self.document).map(|(status, text)| Answer {
+                bytes,
+                headers: self.headers,
+                ..Answer::new(status, text.get())
+            }),
+            raced: self.raced,
+            was_alone: self.alone,
             ..Record::default()
         })
     }

@@ -8,6 +8,7 @@ use super::{ChaosReport, Entry, Ladder, TraceEntry};
 use crate::budget::{Finding, Severity, Verdict};
 use crate::cost::{Cause, Metric, Metrics, PriceRow};
 use crate::ledger::Source;
+use crate::util::is_default;
 use crate::util::text;
 
 /// One judged run.
@@ -106,6 +107,9 @@ pub struct Comparison {
     pub agent: Option<String>,
     pub baseline: Option<f64>,
     pub now: Option<f64>,
+    /// `now` is only the least that the run would come to, since its replay ended early or is stale.
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub at_least: bool,
     /// Over several runs, the least and the most that the change is likely to be, as shares of the baseline.
     pub interval: Option<[f64; 2]>,
     /// As people write it, such as `+10%`.
@@ -140,6 +144,7 @@ impl Comparison {
     pub fn cells(&self) -> [String; 4] {
         let value = |value: Option<f64>| value.map(|value| self.metric.format(value));
         let change = match self.baseline.zip(self.now) {
+            _ if self.at_least => String::new(),
             Some((then, now)) if then == now => "0%".into(),
             Some((0.0, now)) => format!("+{}", self.metric.format(now)),
             Some((then, now)) => text::percent_change(now / then - 1.0),
@@ -149,7 +154,8 @@ impl Comparison {
             self.interval.map(|ends| format!(" ({})", ends.map(text::percent_change).join(" to ")));
         [
             value(self.baseline).unwrap_or_default(),
-            value(self.now).unwrap_or("unknown".into()),
+            value(self.now)
+                .map_or("unknown".into(), |now| if self.at_least { format!("at least {now}") } else { now }),
             change + &interval.unwrap_or_default(),
             self.limit.clone().unwrap_or_default(),
         ]

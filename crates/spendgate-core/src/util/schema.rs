@@ -6,7 +6,8 @@ use serde_json::Value;
 
 use super::text;
 
-const MOST_BREACHES: usize = 3;
+/// Bounds the work on a huge value that is wrong throughout.
+const MOST_ERRORS: usize = 10_000;
 /// Where the dialects, and MCP, keep a tool's schemas.
 pub(crate) const ARGUMENT_KEYS: &[&str] =
     &["parameters", "input_schema", "inputSchema", "parametersJsonSchema", "parameters_json_schema"];
@@ -36,6 +37,15 @@ impl Schema {
         })
     }
 
+    /// The schema that a definition gives for a model's whole reply. Chat wraps it, to give it a name.
+    pub(crate) fn of_reply(definition: &str) -> Option<Self> {
+        let written: Value = serde_json::from_str(definition).ok()?;
+        let mut schema =
+            written.get("schema").filter(|_| written.get("name").is_some()).unwrap_or(&written).clone();
+        from_open_api(&mut schema);
+        Self::compile(&schema).ok()
+    }
+
     pub(crate) fn accepts(&self, value: &Value) -> bool {
         self.0.is_valid(value)
     }
@@ -47,11 +57,10 @@ impl Schema {
         Some(Self::compile(&schema))
     }
 
-    /// The first few ways in which a value breaks the schema. The value is not quoted, since it may be private.
-    pub(crate) fn breach(&self, value: &Value) -> Option<String> {
-        let errors = self.0.iter_errors(value).take(MOST_BREACHES);
-        let ways = errors.map(|error| at_its_place(&error, error.masked_with("the value").to_string()));
-        Some(Vec::from_iter(ways).join("; ")).filter(|ways| !ways.is_empty())
+    /// Each way in which a value breaks the schema. The value is not quoted, since it may be private.
+    pub(crate) fn breaches(&self, value: &Value) -> Vec<String> {
+        let errors = self.0.iter_errors(value).take(MOST_ERRORS);
+        errors.map(|error| at_its_place(&error, error.masked_with("the value").to_string())).collect()
     }
 }
 

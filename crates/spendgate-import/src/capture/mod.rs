@@ -13,10 +13,8 @@ use http::{HeaderMap, HeaderName, HeaderValue, Method, Uri};
 use jiff::Timestamp;
 use spendgate_core::replay::{Arrival, LedgerBuilder};
 use spendgate_core::util::Scrubber;
-use spendgate_core::{
-    Basis, Bill, Callee, Failure, FailureKind, Ledger, RecordKind, Reply, Request, Source, Usage,
-};
-use spendgate_wire::{End, Json, ModelCall, Reader, Route};
+use spendgate_core::{Basis, Bill, Failure, FailureKind, Ledger, RecordKind, Reply, Request, Source, Usage};
+use spendgate_wire::{Background, End, Json, ModelCall, Observed, Reader, Route, unmetered};
 
 use crate::find::{self, File};
 use crate::{Detail, Error, Format, Imported, input};
@@ -70,8 +68,13 @@ pub(crate) fn read(file: &File, detail: Detail) -> Result<Imported, Error> {
     };
     drop(documents);
 
-    let mut meter =
-        Meter { builder: LedgerBuilder::new(None, Vec::new()), gaps: Vec::new(), start: None, detail };
+    let mut meter = Meter {
+        builder: LedgerBuilder::new(None, Vec::new()),
+        background: Background::default(),
+        gaps: Vec::new(),
+        start: None,
+        detail,
+    };
     let mut scrubber = Scrubber::default();
     let mut exchanges = Vec::new();
     for entry in entries {
@@ -90,6 +93,7 @@ pub(crate) fn read(file: &File, detail: Detail) -> Result<Imported, Error> {
 
 struct Meter {
     builder: LedgerBuilder,
+    background: Background,
     gaps: Vec<String>,
     start: Option<Timestamp>,
     detail: Detail,
@@ -110,17 +114,24 @@ impl Meter {
                 _ if exchange.status == Some(101) && exchange.is_model_socket() => {
                     self.gaps.push(format!("entry {} is a WebSocket, which is not metered", exchange.number));
                 }
+                _ if self.background.awaits(uri.path()) => self.fetch(exchange),
                 _ => unknown.push(exchange),
             }
         }
         // A browser's capture is mostly requests that have nothing to do with a model.
         for exchange in unknown.into_iter().filter(|exchange| exchange.method == Method::POST) {
             if model_hosts.contains(&exchange.uri.host()) || exchange.looks_like_a_prompt() {
-                let request = Request {
-                    callee: Callee::Endpoint(format!("POST {}", exchange.uri.path())),
-                    ..Request::default()
-                };
-                let at = self.open(exchange, RecordKind::Unmetered, request);
+                let Exchange { method, uri, request, response, .. } = exchange;
+                let at = self.open(
+                    exchange,
+                    RecordKind::Unmetered,
+                    unmetered::request(method, uri, &request.headers, &request.body),
+                );
+                self.builder.record_mut(at).had_no_effect = unmetered::is_free(method, uri);
+                let status = exchange.status.filter(|_| self.detail == Detail::Replies);
+                let answer =
+                    status.map(|status| unmetered::answer(status, &response.headers, &response.body));
+                self.builder.bill(at, Bill::default(), answer);
                 self.builder.deliver(at, Reply::default(), None, self.ended(at, exchange));
             }
         }
@@ -140,6 +151,20 @@ impl Meter {
         let record = self.builder.record_mut(at);
         (record.made_at, record.source) = (exchange.at, Source::Import);
         at
+    }
+
+    /// A reply that was written in the background has its usage here.
+    fn fetch(&mut self, exchange: &Exchange) {
+        let Exchange { uri, response, .. } = exchange;
+        if let Some((at, observed)) = self.background.finish(uri.path(), &response.headers, &response.body) {
+            self.settle(at, &observed, self.builder.record(at).ended);
+        }
+    }
+
+    fn settle(&mut self, at: usize, observed: &Observed, ended: Duration) {
+        let bill = observed.bill(&self.builder.record(at).request, self.builder.estimator());
+        self.builder.deliver(at, observed.reply(), observed.failure.clone(), ended);
+        self.builder.bill(at, bill, (self.detail == Detail::Replies).then(|| observed.answer()));
     }
 
     fn ended(&self, at: usize, exchange: &Exchange) -> Duration {
@@ -166,9 +191,8 @@ impl Meter {
         let mut reader = Reader::new(call, status, &exchange.response.headers);
         reader.push(&exchange.response.body);
         let observed = reader.finish(End::Complete);
-        let bill = observed.bill(&request, self.builder.estimator());
-        self.builder.deliver(at, observed.reply(), observed.failure.clone(), ended);
-        self.builder.bill(at, bill, (self.detail == Detail::Replies).then(|| observed.answer()));
+        self.background.note(at, &observed);
+        self.settle(at, &observed, ended);
     }
 }
 

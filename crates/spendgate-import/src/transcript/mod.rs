@@ -96,6 +96,8 @@ fn read_file(file: File, detail: Detail) -> Result<Transcript, Error> {
     }
     let mut transcript = parser.map(|parser| parser.finish(&file.path)).unwrap_or_default();
     let name = find::name(&file.path);
+    // An unfinished line may hold a tool call too.
+    transcript.unread.lines = corrupt_count;
     if let Some(number) = torn {
         corrupt_count -= 1;
         corrupt.truncate(corrupt_count);
@@ -103,7 +105,7 @@ fn read_file(file: File, detail: Detail) -> Result<Transcript, Error> {
             .notes
             .push(format!("the last line of {name}, line {number}, is unfinished and was left out"));
     }
-    transcript.unread.lines = corrupt_count;
+
     let skipped = corrupt.iter().map(|number| format!("line {number} of {name} is corrupt and was skipped"));
     transcript.gaps.extend(skipped);
     if corrupt_count > corrupt.len() {

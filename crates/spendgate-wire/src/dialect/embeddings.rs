@@ -6,6 +6,7 @@ use super::chat::Chat;
 use super::gemini::{self, Gemini, one_or_many};
 use super::prompt::{Prompt, settings};
 use super::{Dialect, Endpoint, Writer, openai};
+use crate::fields::{self, Shape};
 use crate::render::Problem;
 use crate::{Json, Rendered};
 
@@ -19,6 +20,10 @@ impl Dialect for OpenAiEmbeddings {
 
     fn endpoint(&self, path: &str) -> Option<Endpoint> {
         path.ends_with("/embeddings").then_some(Endpoint::Embedding)
+    }
+
+    fn shape(&self, _body: &Json) -> &'static Shape {
+        &fields::openai::EMBEDDINGS
     }
 
     fn read_request(&self, path: &str, body: &Json) -> Request {
@@ -82,6 +87,10 @@ impl Dialect for GeminiEmbeddings {
             (model, "predict") if model.contains("embedding") => Some(Endpoint::Embedding),
             _ => None,
         }
+    }
+
+    fn shape(&self, _body: &Json) -> &'static Shape {
+        &fields::gemini::EMBEDDINGS
     }
 
     fn read_request(&self, path: &str, body: &Json) -> Request {

@@ -5,7 +5,7 @@
 
 mod anthropic;
 mod bedrock;
-mod caching;
+
 mod chat;
 mod embeddings;
 mod gemini;
@@ -18,6 +18,7 @@ use std::collections::BTreeMap;
 use http::HeaderMap;
 use spendgate_core::{Bill, Reply, Request, Usage};
 
+use crate::fields::Shape;
 use crate::render::Problem;
 use crate::{Event, Json, ModelCall, Progress, Rendered, Stream};
 
@@ -49,6 +50,9 @@ pub(crate) trait Dialect: std::fmt::Debug + Sync {
 
     fn read_request(&self, path: &str, body: &Json) -> Request;
 
+    /// What is known of each key of this request.
+    fn shape(&self, body: &Json) -> &'static Shape;
+
     /// The default is for a dialect that has no streams.
     fn fold(&self) -> Box<dyn Fold> {
         Box::<LastEvent>::default()
@@ -58,6 +62,9 @@ pub(crate) trait Dialect: std::fmt::Debug + Sync {
 
     /// A charge with no model goes to the reply's model.
     fn read_usage(&self, document: &Json) -> Option<Bill>;
+
+    /// Adds to a bill what only the request says.
+    fn complete_bill(&self, _request: &Request, _bill: &mut Bill) {}
 
     /// `None` for a dialect that is only metered.
     fn writer(&self) -> Option<&dyn Writer> {

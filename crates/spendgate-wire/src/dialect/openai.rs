@@ -1,7 +1,8 @@
 //! What Chat Completions, Responses and the providers that copy them have in common.
 
-use spendgate_core::{Basis, Bill, Charge, FailureKind, Quote, Usage, Usd};
+use spendgate_core::{Basis, Bill, Breakpoint, Caching, Charge, Digest, FailureKind, Quote, Usage, Usd};
 
+use super::prompt::Prompt;
 use crate::json::object;
 use crate::render::Problem;
 use crate::{Json, Rendered};
@@ -10,6 +11,26 @@ use crate::{Json, Rendered};
 pub(super) fn asked_model<'a>(path: &'a str, body: &'a Json) -> &'a str {
     let deployment = path.split_once("/deployments/").and_then(|(_, rest)| rest.split('/').next());
     body["model"].str().or(deployment).unwrap_or_default()
+}
+
+/// An empty prompt, whose marks have the lifetime that the request asks for unless they name their own.
+pub(super) fn prompt(body: &Json) -> Prompt {
+    Prompt::with_long_lived_marks(body["prompt_cache_options"]["ttl"] == "12h")
+}
+
+pub(super) fn caching(body: &Json, prompt: &Prompt) -> Caching {
+    let options = &body["prompt_cache_options"];
+    let opted_out = options["mode"] == "explicit";
+    let implicit = (options["ttl"] == "12h" && !opted_out)
+        .then_some(Breakpoint { blocks: prompt.blocks.len(), long_lived: true });
+    Caching {
+        automatic: true,
+        opted_out,
+        key: body["prompt_cache_key"].str().map(|key| Digest::of([key]).to_string()),
+        retained: body["prompt_cache_retention"] == "24h",
+        breakpoints: prompt.breakpoints.iter().copied().chain(implicit).collect(),
+        ..Caching::default()
+    }
 }
 
 /// Reads `usage`, whose input and output are named `input` and `output`.

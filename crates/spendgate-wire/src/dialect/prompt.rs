@@ -5,7 +5,7 @@ use std::sync::Arc;
 
 use spendgate_core::{Block, BlockKind, Breakpoint, Digest};
 
-use crate::Json;
+use crate::{Json, image};
 
 /// Keys that mark a cache breakpoint. They move between turns and are not content.
 pub(super) const CACHE_MARKS: [&str; 2] = ["cache_control", "prompt_cache_breakpoint"];
@@ -16,9 +16,14 @@ pub(super) struct Prompt {
     pub(super) breakpoints: Vec<Breakpoint>,
     /// How many images ask for each level of detail.
     details: BTreeMap<String, usize>,
+    long_lived_marks: bool,
 }
 
 impl Prompt {
+    pub(super) fn with_long_lived_marks(long_lived_marks: bool) -> Self {
+        Self { long_lived_marks, ..Self::default() }
+    }
+
     pub(super) fn push(&mut self, block: Block) {
         self.blocks.push(Arc::new(block));
     }
@@ -32,7 +37,8 @@ impl Prompt {
     /// Notes a breakpoint after the blocks so far, if `holder` asks for one.
     pub(super) fn mark(&mut self, holder: &Json) {
         if let Some(mark) = CACHE_MARKS.iter().find_map(|key| holder[*key].present()) {
-            let long_lived = matches!(mark["ttl"].text(), "1h" | "12h");
+            let long_lived =
+                mark["ttl"].str().map_or(self.long_lived_marks, |ttl| matches!(ttl, "1h" | "12h"));
             self.breakpoints.push(Breakpoint { blocks: self.blocks.len(), long_lived });
         }
     }
@@ -46,7 +52,10 @@ impl Prompt {
     /// The schema that a reply must follow is sent, and billed, like a tool's.
     pub(super) fn output_schema(&mut self, schema: &Json) {
         if !schema.is_null() {
-            self.push(Block::new(BlockKind::ToolDefinition, schema.to_string()).named(Some("output schema")));
+            self.push(
+                Block::new(BlockKind::ToolDefinition, schema.to_string())
+                    .named(Some(spendgate_core::Request::OUTPUT_SCHEMA)),
+            );
         }
     }
 
@@ -100,13 +109,14 @@ impl Prompt {
 
     /// Labelled by its type and a hash, since its bytes are not text and would swamp a recording.
     pub(super) fn media(&mut self, part: &Json) {
-        if let Some(level) = part["image_url"]["detail"].or(&part["detail"]).str().filter(|it| *it != "auto")
-        {
+        let detail = part["image_url"]["detail"].or(&part["detail"]);
+        if let Some(level) = detail.str().filter(|it| *it != "auto") {
             *self.details.entry(level.to_owned()).or_default() += 1;
         }
         let data = unmarked(part);
         let label = format!("{} {}", part["type"].str().unwrap_or("media"), Digest::of([&data]));
-        self.push(Block::new(BlockKind::Media, label).with_opaque_bytes(data.len()));
+        let pixels = image::pixels(part, *detail == "low");
+        self.push(Block::new(BlockKind::Media, label).with_opaque_bytes(data.len()).with_pixels(pixels));
     }
 
     /// As a setting, such as `2 high, 1 low`.
@@ -170,6 +180,12 @@ pub(super) fn tool_choice(choice: &Json) -> &Json {
     choice["function"]["name"].or(&choice["name"]).or(&choice["mode"]).or(&choice["type"]).or(choice)
 }
 
+/// Whether the first of these settings that is given turns reasoning on or off.
+pub(super) fn reasons(settings: &[&Json]) -> Option<bool> {
+    let setting = settings.iter().find_map(|setting| setting.present())?.to_text();
+    Some(!matches!(setting.as_str(), "none" | "disabled" | "false" | "0"))
+}
+
 /// Stands for a setting whose value is too long to show.
 pub(super) fn presence(value: &Json) -> Json {
     value.present().map_or(Json::Null, |_| "set".into())
@@ -183,6 +199,8 @@ pub(super) fn settings<const N: usize>(named: [(&str, &Json); N]) -> BTreeMap<St
         "parallel_tool_calls" => value.is_true(),
         "disable_parallel_tool_use" => !value.is_true(),
         "inference_geo" => *value == "global",
+        "verbosity" => *value == "medium",
+        "reasoning mode" => *value == "standard",
         _ => false,
     };
     let given = named.into_iter().filter(|(name, value)| !value.is_null() && !is_default(name, value));

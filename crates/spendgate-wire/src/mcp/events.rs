@@ -36,6 +36,12 @@ impl Frame {
         data_of(&self.0).map(|data| Message::read(&data))
     }
 
+    /// The value of a field other than `data`, such as `id` or `retry`.
+    pub fn field(&self, name: &str) -> Option<&str> {
+        let mut lines = str::from_utf8(&self.0).ok()?.lines();
+        lines.find_map(|line| line.strip_prefix(name)?.strip_prefix(':')).map(str::trim)
+    }
+
     pub fn of(message: &str) -> Self {
         Self(format!("event: message\ndata: {message}\n\n").into())
     }

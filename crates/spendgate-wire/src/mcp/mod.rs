@@ -111,6 +111,11 @@ impl Request {
         Some((name, self.params.get("arguments").filter(|it| !it.is_null()).cloned().unwrap_or(json!({}))))
     }
 
+    /// The task that it asks about.
+    pub fn task_id(&self) -> Option<&str> {
+        self.params["taskId"].as_str()
+    }
+
     /// What the client adds when it repeats a request for which the server wanted input.
     pub fn input_responses(&self) -> Option<String> {
         self.params.get("inputResponses").cloned().map(sorted_text)

@@ -3,7 +3,7 @@
 use serde_json::{Value, json};
 use spendgate_core::chaos::Output;
 
-use super::{Answer, INTERNAL_ERROR};
+use super::{Answer, INTERNAL_ERROR, Request};
 
 #[derive(Debug)]
 pub enum ToolReply {
@@ -26,6 +26,36 @@ fn text_of(block: &Value) -> Option<&str> {
 }
 
 impl Answer {
+    /// The id of the task that will have the result, if the answer is only that.
+    pub fn task_id(&self) -> Option<String> {
+        let result = self.part("result");
+        let task = if result["resultType"] == "task" {
+            result.get("task").unwrap_or(&result)
+        } else {
+            &result["task"]
+        };
+        task["taskId"].as_str().map(str::to_owned)
+    }
+
+    /// The tool's own answer, if this answer to a request about its task holds it.
+    pub fn of_finished_task(&self, request: &Request) -> Option<Self> {
+        let task = self.part("result");
+        let answer = |key: &str, value: &Value| Self(json!({ key: value }).to_string().into());
+        match (request.method.as_str(), task["status"].as_str()) {
+            ("tasks/result", _) => Some(self.clone()),
+            ("tasks/get", Some("completed" | "failed")) if task["result"].is_object() => {
+                Some(answer("result", &task["result"]))
+            }
+            ("tasks/get", Some("failed")) if task["error"].is_object() => {
+                Some(answer("error", &task["error"]))
+            }
+            ("tasks/get", Some("cancelled")) => {
+                Some(Self::error(INTERNAL_ERROR, "the task was cancelled", None))
+            }
+            _ => None,
+        }
+    }
+
     pub fn tool_reply(&self) -> ToolReply {
         let result = self.part("result");
         if result.is_null() {

@@ -26,7 +26,10 @@ pub(super) async fn forward(
     }
     let host = client::host(&request);
     attempt.mark_sent(call.charge(Usage::default()));
-    match client(request).await {
+    attempt.session.state().builder.send(attempt.index);
+    let sent = client(request).await;
+    attempt.session.state().builder.begin_reply(attempt.index);
+    match sent {
         Ok(response) => Ok(Answer { hides_usage, ..Answer::new(exchange, response) }),
         Err(error) => {
             let failure = client::failure_of(&error, &host);

@@ -5,9 +5,9 @@ use std::time::Duration;
 
 use spendgate_core::analysis::Load;
 use spendgate_core::cost::cache;
-use spendgate_core::replay::{Recording, Script, billing};
-use spendgate_core::{Basis, Bill, Block, BlockKind, Digest, Reply, Source, Usage};
-use spendgate_wire::{Json, ModelCall, Rendered};
+use spendgate_core::replay::{HOLD, Recording, Script, Vectors, billing};
+use spendgate_core::{Basis, Bill, Block, BlockKind, Caching, Digest, Fit, Reply, Source, Usage};
+use spendgate_wire::{Json, ModelCall, Rendered, stored_vectors};
 
 use super::exchange::{Answer, Exchange};
 use crate::session::{Replies, State};
@@ -41,6 +41,9 @@ pub(super) async fn serve(mut exchange: Box<Exchange>) -> Answer {
             .is_some_and(|load| load.is_aside(&state.builder.record(attempt.index).request));
         let found = match &plan.replies {
             _ if is_aside => None,
+            Replies::Replay(recording) if call.is_embedding() => {
+                embedded(&mut state, attempt.index, call, recording)
+            }
             Replies::Replay(recording) => {
                 recorded(&mut state, attempt.index, call, recording, is_undisturbed)
             }
@@ -56,6 +59,7 @@ pub(super) async fn serve(mut exchange: Box<Exchange>) -> Answer {
     if let Some(delay) = found.delay {
         tokio::time::sleep(delay).await;
     }
+    attempt.session.state().builder.begin_reply(attempt.index);
     match found.served {
         Served::Document(document) => {
             let rendered = call.render(&document);
@@ -76,7 +80,8 @@ fn recorded(
     let record = state.builder.record(index);
     let chosen = record.fit.exchange()?;
     let exchange = &recording.exchanges()[chosen];
-    let bill = billing::bill(record, exchange, call.charge(Usage::default()), state.builder.estimator());
+    let bill =
+        billing::bill(record, exchange, call.charge(Usage::default()), None, state.builder.estimator());
     let tag = (!state.playback.served_exchanges.insert(chosen)).then(|| format!("x{}", record.attempt));
     let stored = || exchange.answer.as_ref().map(|answer| Served::AsStored(Rendered::stored(answer)));
     let served = match &exchange.answer {
@@ -85,9 +90,8 @@ fn recorded(
             .or_else(|| stored().filter(|_| !call.is_stream()))?,
     };
     let request = &record.request;
-    let is_cached = |rules: &spendgate_core::CacheRules| {
-        !rules.breakpoints.is_empty() || cache::shows_cache_use(recording.ledger())
-    };
+    let is_cached =
+        |asked: &Caching| !asked.breakpoints.is_empty() || cache::shows_cache_use(recording.ledger());
     let waits = paces
         && request.cache.as_ref().is_some_and(is_cached)
         && billing::shows_slow_clock(request, &exchange.request);
@@ -95,7 +99,30 @@ fn recorded(
         || Digest::of(request.prompt.iter().filter(|it| it.kind().is_setup()).map(|it| it.digest().bytes()));
     // A time that did not move after one wait was read once, when the agent started.
     let waits = waits && state.playback.paced_setup.replace(setup()) != Some(setup());
-    Some(Found { served, bill, delay: waits.then_some(ONE_TICK) })
+    let is_held = state.builder.replay(index, chosen, paces);
+    Some(Found { served, bill, delay: waits.then_some(ONE_TICK).or(is_held.then_some(HOLD)) })
+}
+
+/// A request that is not in the recording as a whole is answered input by input.
+fn embedded(state: &mut State, index: usize, call: &ModelCall, recording: &Recording) -> Option<Found> {
+    let record = state.builder.record(index);
+    let (chosen, vectors, tokens) = match record.fit {
+        Fit::Same(chosen) => (chosen, stored_vectors(&recording.exchanges()[chosen]), None),
+        _ if call.inputs() != record.request.prompt.len() || !call.can_be_answered() => return None,
+        _ => {
+            let known = state.playback.vectors.get_or_insert_with(|| Vectors::of(recording, stored_vectors));
+            let found = state.builder.embed(index, known)?;
+            (found.exchange, found.vectors, Some(found.tokens))
+        }
+    };
+    if vectors.is_empty() {
+        return recorded(state, index, call, recording, false);
+    }
+    let (record, exchange) = (state.builder.record(index), &recording.exchanges()[chosen]);
+    let bill =
+        billing::bill(record, exchange, call.charge(Usage::default()), tokens, state.builder.estimator());
+    let served = Served::Document(call.embedded(exchange, &vectors, &bill.main_usage())?);
+    Some(Found { served, bill, delay: None })
 }
 
 fn scripted(state: &mut State, index: usize, call: &ModelCall, script: &Script) -> Option<Found> {

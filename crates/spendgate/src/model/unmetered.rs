@@ -1,19 +1,16 @@
 //! Requests that are not spend: token counts, and endpoints that no dialect knows.
 
 use bytes::Bytes;
-use http::{Request, Response};
-use http_body_util::BodyExt;
+use http::{HeaderMap, Request, Response};
+use http_body_util::{BodyExt, Full};
 use spendgate_core::replay::Arrival;
-use spendgate_core::{Answer, Bill, Callee, RecordKind, Reply, Source};
-use spendgate_wire::{Json, ModelCall, Rendered, encoding};
+use spendgate_core::{Answer, Bill, Fit, RecordKind, Reply, Source};
+use spendgate_wire::{ModelCall, Rendered, unmetered};
 
 use super::client::{self, Client, Outcome};
 use super::respond::respond;
 use crate::session::Attempt;
 use crate::{Body, Session};
-
-/// A longer reply from an unknown endpoint is not recorded.
-const MOST_RECORDED_BYTES: usize = 1 << 20;
 
 pub(super) async fn count(
     session: &Session,
@@ -35,29 +32,54 @@ pub(super) async fn pass(
     request: Request<Bytes>,
     client: Client,
 ) -> Outcome {
-    let callee = Callee::Endpoint(format!("{} {}", request.method(), request.uri().path()));
-    let asked = spendgate_core::Request { callee, ..Default::default() };
+    let asked = unmetered::request(request.method(), request.uri(), request.headers(), request.body());
     let mut attempt = session.open(Arrival { kind: RecordKind::Unmetered, request: asked, ..arrival });
+    attempt.edit(|record| record.had_no_effect = unmetered::is_free(request.method(), request.uri()));
+    if let Err(why) = attempt.admit_unpriced() {
+        attempt.refuse(&why, true);
+        return Ok(respond(Rendered::refusal(&why)));
+    }
     attempt.deliver(Reply::default(), None);
-    if attempt.is_live() {
+    let path = request.uri().path().to_owned();
+    let response = if attempt.is_live() {
         let host = client::host(&request);
         let sent = client(request).await;
         let response = sent
             .inspect_err(|error| attempt.deliver(Reply::default(), Some(client::failure_of(error, &host))))?;
-        return Ok(if session.plan().records { recorded(attempt, response) } else { response });
+        if session.plan().records { recorded(attempt, response) } else { response }
+    } else {
+        respond(replayed(&attempt).map_or_else(not_recorded, Rendered::stored))
+    };
+    if !response.status().is_success() || !session.state().background.awaits(&path) {
+        return Ok(response);
     }
-    let recording = session.plan().replies.recording();
-    let exchange = attempt
-        .read(|record, _| record.fit.exchange())
-        .zip(recording)
-        .map(|(index, it)| &it.exchanges()[index]);
-    // Looking something up costs nothing, so only a new request that may do work makes a recording stale.
-    if exchange.is_none() && recording.is_some() && !request.method().is_safe() {
+    // It is read whole, since the agent's next request may continue it at once.
+    let (head, body) = response.into_parts();
+    let body = body.collect().await?.to_bytes();
+    let finished = session.state().background.finish(&path, &head.headers, &body);
+    if let Some((index, observed)) = finished {
+        session.settle_late(index, &observed);
+    }
+    Ok(Response::from_parts(head, Body::new(Full::new(body))))
+}
+
+/// A changed request gets the endpoint's recorded answer too, so that the run can go on. The judge reports it.
+fn replayed(attempt: &Attempt) -> Option<&Answer> {
+    let exchanges = attempt.session.plan().replies.recording()?.exchanges();
+    let chosen = attempt.read(|record, _| match record.fit {
+        Fit::Same(chosen) | Fit::Drifted(chosen) => Some(chosen),
+        _ => exchanges.iter().position(|exchange| exchange.request.callee == record.request.callee),
+    });
+    let answer = chosen.and_then(|chosen| exchanges[chosen].answer.as_ref());
+    let plan = attempt.session.plan();
+    // Under a fault, the checks must know that the agent has left the recording.
+    if answer.is_none()
+        && (plan.chaos.is_some() || plan.load.is_some())
+        && attempt.read(|it, _| it.may_cost_unseen())
+    {
         attempt.edit(|record| record.source = Source::Synthetic);
     }
-    Ok(respond(
-        exchange.and_then(|exchange| exchange.answer.as_ref()).map_or_else(not_recorded, Rendered::stored),
-    ))
+    answer
 }
 
 fn not_recorded() -> Rendered {
@@ -72,37 +94,25 @@ fn not_recorded() -> Rendered {
 struct BodyCopy {
     attempt: Attempt,
     status: u16,
-    encoding: Option<String>,
+    headers: HeaderMap,
     bytes: Vec<u8>,
 }
 
 fn recorded(attempt: Attempt, response: Response<Body>) -> Response<Body> {
-    let encoding = response.headers().get(http::header::CONTENT_ENCODING).and_then(|name| name.to_str().ok());
-    let mut copy = BodyCopy {
-        attempt,
-        status: response.status().as_u16(),
-        encoding: encoding.map(str::to_owned),
-        bytes: Vec::new(),
-    };
+    let (status, headers) = (response.status().as_u16(), response.headers().clone());
+    let mut copy = BodyCopy { attempt, status, headers, bytes: Vec::new() };
     response.map(|body| Body::new(body.inspect_frame(move |frame| copy.push(frame.data_ref()))))
 }
 
 impl BodyCopy {
     fn push(&mut self, chunk: Option<&Bytes>) {
-        if self.bytes.len() <= MOST_RECORDED_BYTES {
-            self.bytes.extend(chunk.into_iter().flatten());
-        }
+        self.bytes.extend_from_slice(chunk.map_or(&[], |chunk| chunk));
     }
 }
 
 impl Drop for BodyCopy {
     fn drop(&mut self) {
-        let decoded = encoding::decode(self.encoding.as_deref(), &self.bytes);
-        let answer = decoded.filter(|body| body.len() <= MOST_RECORDED_BYTES).map(|body| {
-            let document =
-                Json::parse(&body).unwrap_or_else(|| String::from_utf8_lossy(&body).into_owned().into());
-            Answer { status: self.status, document: document.to_string().into() }
-        });
-        self.attempt.bill(Bill::default(), || answer);
+        self.attempt
+            .bill(Bill::default(), || Some(unmetered::answer(self.status, &self.headers, &self.bytes)));
     }
 }

@@ -75,6 +75,7 @@ impl Watched {
         if let Some((mut attempt, reader)) = self.open.take() {
             let observed = reader.finish(end);
             bill(&mut attempt, &observed);
+            attempt.session.state().background.note(attempt.index, &observed);
             attempt.deliver(observed.reply(), observed.failure);
         }
     }

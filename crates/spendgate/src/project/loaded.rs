@@ -31,12 +31,22 @@ pub struct LoadedScenario {
 impl Project {
     pub fn load(&self, name: &str) -> Result<LoadedScenario, Error> {
         let mut loaded = self.load_without_baseline(name)?;
-        let Some((baseline, recording)) = self.load_pair(name)? else { return Ok(loaded) };
+        let Some((mut baseline, recording)) = self.load_pair(name)? else { return Ok(loaded) };
         if let Some(text) = recording.filter(|_| loaded.script.is_none()) {
             let recording = loaded.read_recording(&text, &self.root.to_string_lossy())?;
+            baseline = baseline.simulated_again(&recording, &self.prices);
             loaded.recording = Some((text.into(), recording));
         }
         Ok(LoadedScenario { baseline: Some(baseline), ..loaded })
+    }
+
+    /// A scenario's baseline, with its figures worked out again from the recording where that is its own.
+    pub fn simulated_baseline(&self, name: &str, folder: &str) -> Result<Option<Baseline>, Error> {
+        let pair = self.load_pair(name).ok().flatten();
+        match pair.and_then(|(baseline, text)| Some((baseline, Recording::parse(&text?, folder).ok()?))) {
+            Some((baseline, recording)) => Ok(Some(baseline.simulated_again(&recording, &self.prices))),
+            None => self.baseline(name),
+        }
     }
 
     /// A live refresh is the way out of a damaged recording, so it does not need to read the old one.

@@ -15,7 +15,7 @@ pub use loaded::LoadedScenario;
 pub use options::RunOptions;
 pub use profiles::DEFAULT_PROFILES;
 use spendgate_core::budget::{Baseline, Scenario, Settings};
-use spendgate_core::cost::PriceBook;
+use spendgate_core::cost::{PriceBook, Table};
 use spendgate_core::util::{FileError, Scrubber, text};
 pub use watch::FileWatch;
 
@@ -52,7 +52,21 @@ impl Project {
     pub fn at(root: &Path) -> Result<Self, Error> {
         let empty = Self { root: root.to_owned(), settings: Arc::default(), prices: Arc::default() };
         let settings = empty.parse(SETTINGS, Settings::parse)?.unwrap_or_default();
-        Ok(Self { prices: Arc::new(PriceBook::new(&settings.prices)), settings: Arc::new(settings), ..empty })
+        let prices = PriceBook::new(&settings.prices).with_table(empty.table(&settings)?);
+        prices.check_aliases().map_err(|why| Error::in_file(SETTINGS, &FileError::new(why)))?;
+        Ok(Self { prices: Arc::new(prices), settings: Arc::new(settings), ..empty })
+    }
+
+    /// The project's own table of models, if it names one.
+    fn table(&self, settings: &Settings) -> Result<Option<Table>, Error> {
+        let Some(file) = &settings.models else { return Ok(None) };
+        let text = read_text(&self.root.join(file), disk::MOST_RECORDING_BYTES)?.ok_or_else(|| {
+            Error::new(format!(
+                "{SETTINGS} has `models = \"{}\"`, and there is no such file; add it, or remove the key",
+                file.display()
+            ))
+        })?;
+        Table::parse(&text).map(Some).map_err(|error| Error::in_file(file, &error))
     }
 
     pub fn scenario_file(name: &str) -> String {
@@ -63,7 +77,34 @@ impl Project {
     pub fn scenario_names(&self) -> Result<Vec<String>, Error> {
         let names = disk::stems(&self.root.join(BUDGETS), "toml")?;
         names.iter().try_for_each(|name| check_name(name))?;
-        Ok(names)
+        match self.scenario_in_a_subfolder() {
+            Some(file) => Err(Error::new(format!(
+                "{} would be overlooked, since scenarios in subfolders are not run; move it to {BUDGETS}/",
+                file.strip_prefix(&self.root).unwrap_or(&file).display()
+            ))),
+            None => Ok(names),
+        }
+    }
+
+    /// A subfolder may also hold scripts, workspaces and other projects.
+    fn scenario_in_a_subfolder(&self) -> Option<PathBuf> {
+        let is_searched = |entry: &walkdir::DirEntry| {
+            let name = entry.file_name().to_string_lossy();
+            let is_stored = entry.depth() == 1 && ["baselines", "recordings"].contains(&&*name);
+            entry.depth() == 0 || !(is_stored || name.starts_with('.') || name == BUDGETS)
+        };
+        let is_scenario = |path: &PathBuf| {
+            let is_toml =
+                path.is_file() && path.extension().is_some_and(|it| it.eq_ignore_ascii_case("toml"));
+            is_toml
+                && read_text(path, disk::MOST_WRITTEN_BYTES)
+                    .ok()
+                    .flatten()
+                    .is_some_and(|it| Scenario::looks_like_one(&it))
+        };
+        let walk = walkdir::WalkDir::new(self.root.join(BUDGETS)).follow_links(true).sort_by_file_name();
+        let nested = walk.into_iter().filter_entry(is_searched).flatten().filter(|entry| entry.depth() > 1);
+        nested.map(walkdir::DirEntry::into_path).find(is_scenario)
     }
 
     pub fn scenario(&self, name: &str) -> Result<Scenario, Error> {
@@ -89,6 +130,11 @@ impl Project {
     /// A scenario's baseline, without its recording.
     pub fn baseline(&self, name: &str) -> Result<Option<Baseline>, Error> {
         self.parse(pair::baseline_file(name), Baseline::parse)
+    }
+
+    /// The files that a scenario's baseline and recording are stored in.
+    pub fn pair_files(name: &str) -> [String; 2] {
+        [pair::baseline_file(name), pair::recording_file(name)]
     }
 
     /// A session with the project's prices, which knows the credentials in this process's environment.

@@ -1,9 +1,10 @@
 //! The breaker stage: whether an attempt may go on.
 
 use spendgate_core::budget::Spend;
-use spendgate_core::{Charge, Usage};
+use spendgate_core::{Charge, Source, Usage};
+use spendgate_wire::Observed;
 
-use super::Attempt;
+use super::{Attempt, Session, State};
 use crate::Breaker;
 
 impl Attempt {
@@ -45,6 +46,25 @@ impl Attempt {
         Ok(())
     }
 
+    /// Counts a request to an unmetered endpoint against the caps that were asked for.
+    pub(crate) fn admit_unpriced(&self) -> Result<(), String> {
+        let (plan, mut state) = (self.session.plan(), self.session.state());
+        let record = state.builder.record(self.index);
+        let endpoint = record.request.target().to_owned();
+        if !record.may_cost_unseen() || plan.scenario.is_free(&endpoint) {
+            return Ok(());
+        }
+        if plan.breakers.iter().any(Breaker::promises_a_cost) && !state.unpriced.insert(endpoint.clone()) {
+            return Err(format!("{endpoint} has no known price, so the cap on cost cannot be kept"));
+        }
+        let one = Spend { requests: 1, ..Spend::default() };
+        for mut breaker in plan.breakers.iter().filter(|it| it.is_explicit()).map(Breaker::lock) {
+            breaker.admit(one).inspect_err(|why| _ = state.why_breaker_opened.get_or_insert(why.clone()))?;
+            breaker.settle(one, one);
+        }
+        Ok(())
+    }
+
     /// If not, no request has to wait for the price table to load.
     fn caps_cost(&self) -> bool {
         self.session.plan().breakers.iter().any(|breaker| breaker.lock().caps().cost.is_some())
@@ -81,7 +101,31 @@ impl Attempt {
                 .flatten()
                 .unwrap_or(held.cost),
         };
-        for breaker in &self.session.plan().breakers {
+        self.session.settle_breakers(state, held, billed);
+    }
+}
+
+impl Session {
+    /// Settles a reply that was written in the background, and has now been fetched.
+    pub(crate) fn settle_late(&self, index: usize, observed: &Observed) {
+        let mut guard = self.state();
+        let state = &mut *guard;
+        let ended = state.builder.record(index).ended;
+        state.builder.deliver(index, observed.reply(), observed.failure.clone(), ended);
+        if self.source() == Source::Live {
+            let record = state.builder.record(index);
+            let bill = observed.bill(&record.request, state.builder.estimator());
+            let answer = record.answer.clone();
+            state.builder.bill(index, bill, answer);
+            let record = state.builder.record(index);
+            let tokens = record.bill.usage().unwrap_or_default().total_tokens();
+            let billed = Spend { requests: 0, tokens, cost: self.pricing().cost(record).unwrap_or_default() };
+            self.settle_breakers(state, Spend::default(), billed);
+        }
+    }
+
+    fn settle_breakers(&self, state: &mut State, held: Spend, billed: Spend) {
+        for breaker in &self.plan().breakers {
             let mut breaker = breaker.lock();
             let was_open = breaker.why_open().is_some();
             breaker.settle(held, billed);

@@ -19,10 +19,11 @@ use spendgate_core::cost::cache;
 use spendgate_core::judge::Judge;
 use spendgate_core::ledger::Strike;
 use spendgate_core::ledger::mcp::Servers;
-use spendgate_core::replay::{LedgerBuilder, Recording, billing};
+use spendgate_core::replay::{LedgerBuilder, Recording, Vectors, billing};
 use spendgate_core::report::RunReport;
 use spendgate_core::util::Scrubber;
 use spendgate_core::{Digest, Ending, Metrics, Pricing, RecordKind, Run, Source};
+use spendgate_wire::Background;
 use tokio::sync::watch;
 use tokio::time::Instant;
 
@@ -61,6 +62,11 @@ pub(crate) struct State {
     pub(crate) scrubber: Scrubber,
     pub(crate) playback: Playback,
     pub(crate) mcp: Servers,
+    pub(crate) background: Background,
+    /// The record of each tool call whose result is still to come, by its server and its task's id.
+    pub(crate) tasks: HashMap<(String, String), usize>,
+    /// The unmetered endpoints that have had their one request under a cap on cost.
+    unpriced: HashSet<String>,
     /// When the first request arrived.
     epoch: Option<Instant>,
     forecast: Forecast,
@@ -75,6 +81,8 @@ pub(crate) struct State {
 #[derive(Default)]
 pub(crate) struct Playback {
     pub(crate) served_exchanges: HashSet<usize>,
+    /// Read on first need.
+    pub(crate) vectors: Option<Vectors>,
     /// How often each MCP request has been answered.
     pub(crate) served_mcp: HashMap<Digest, usize>,
     pub(crate) next_scripted: usize,
@@ -100,6 +108,9 @@ impl Session {
             scrubber: plan.scrubber.clone(),
             playback: Playback::default(),
             mcp: Servers::default(),
+            background: Background::default(),
+            tasks: HashMap::new(),
+            unpriced: HashSet::new(),
             epoch: None,
             forecast: Forecast::default(),
             why_breaker_opened: None,
@@ -138,9 +149,11 @@ impl Session {
         match &plan.replies {
             Replies::Live => {}
             Replies::Replay(recording) => {
-                billing::correct_cached_share(&mut ledger, recording, state.builder.estimator())
+                billing::correct_cached_share(&mut ledger, recording, state.builder.estimator(), &plan.prices)
             }
-            Replies::Script(_) => ledger = cache::from_cold(&ledger, false, state.builder.estimator()),
+            Replies::Script(_) => {
+                ledger = cache::from_cold(&ledger, false, state.builder.estimator(), &plan.prices)
+            }
         }
         Run {
             ledger,
@@ -222,7 +235,7 @@ impl Session {
 }
 
 impl State {
-    fn now(&mut self) -> Duration {
+    pub(crate) fn now(&mut self) -> Duration {
         self.epoch.get_or_insert_with(Instant::now).elapsed()
     }
 }

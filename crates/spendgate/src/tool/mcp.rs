@@ -148,6 +148,11 @@ impl McpServer {
         if request.method == "tools/list" {
             state.mcp.tools.entry(self.name.clone()).or_default().extend(answer.tools());
         }
+        if let Some((task, result)) =
+            request.task_id().and_then(|task| Some((task, answer.of_finished_task(request)?)))
+        {
+            stages::settle_task(&mut state, &self.name, task, result);
+        }
         if session.plan().records
             && request.method != "ping"
             && let Ok(answer) = RawValue::from_string(answer.text().to_string())

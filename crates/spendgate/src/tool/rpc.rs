@@ -24,6 +24,11 @@ pub(super) fn outcome_of(answer: Answer) -> Outcome {
 }
 
 impl ToolResult {
+    /// The task that will have the real result.
+    pub(super) fn task_id(&self) -> Option<String> {
+        self.original.as_ref().filter(|_| self.content.is_empty())?.task_id()
+    }
+
     pub(super) fn asks_for_input(&self) -> bool {
         let is_round = |answer: &Answer| matches!(answer.tool_reply(), ToolReply::InputRequired);
         self.content.is_empty() && self.original.as_ref().is_some_and(is_round)

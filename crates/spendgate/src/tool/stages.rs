@@ -14,7 +14,7 @@ use spendgate_wire::mcp::Answer;
 use super::call::{Outcome, ToolCall, ToolError, ToolResult};
 use super::rpc::{RpcError, outcome_of};
 use crate::Session;
-use crate::session::{Attempt, Struck};
+use crate::session::{Attempt, State, Struck};
 
 /// `server` and `input_responses` tell an MCP call from one to a tool of the same name elsewhere, and from its
 /// own earlier round.
@@ -107,7 +107,10 @@ fn corrupt_result(attempt: &mut Attempt, struck: &Struck, real: ToolResult) -> T
         (record.request.target().to_owned(), record.upstream.clone(), record.had_no_effect)
     });
     // An error has no shape to break, though it can be too long.
-    if had_no_effect || (real.is_error && struck.rule.kind != FaultKind::ToolOversized) {
+    if had_no_effect
+        || real.task_id().is_some()
+        || (real.is_error && struck.rule.kind != FaultKind::ToolOversized)
+    {
         return real;
     }
     let declared = || attempt.session.state().mcp.output_schema(&server, &tool).cloned();
@@ -165,13 +168,37 @@ async fn refuse(attempt: &mut Attempt, why: String, for_good: bool) -> Outcome {
 }
 
 fn settle(mut attempt: Attempt, outcome: &Outcome) {
-    let (blocks, failure, original) = match outcome {
+    let (reply, failure) = received(&attempt.session.state(), attempt.index, outcome);
+    attempt.deliver(reply, failure);
+    attempt.bill(Bill::default(), || None);
+    let original = match outcome {
+        Ok(result) => result.original.as_ref(),
+        Err(error) => error.downcast_ref::<RpcError>().map(|error| &error.original),
+    };
+    let answer = original.map(|it| spendgate_core::Answer::new(200, it.text().clone()));
+    attempt.edit(|record| record.answer = answer);
+    if let Some(task) = outcome.as_ref().ok().and_then(ToolResult::task_id) {
+        let server = attempt.read(|record, _| record.upstream.clone());
+        attempt.session.state().tasks.insert((server, task), attempt.index);
+    }
+}
+
+/// Gives a call that was answered with a task the result that the task came to.
+pub(super) fn settle_task(state: &mut State, server: &str, task: &str, answer: Answer) {
+    if let Some(index) = state.tasks.remove(&(server.to_owned(), task.to_owned())) {
+        let ((reply, failure), now) = (received(state, index, &outcome_of(answer)), state.now());
+        state.builder.deliver(index, reply, failure, now);
+    }
+}
+
+fn received(state: &State, index: usize, outcome: &Outcome) -> (Reply, Option<Failure>) {
+    match outcome {
         Ok(result) => {
-            let name = attempt.read(|record, _| record.request.target().to_owned());
+            let name = state.builder.record(index).request.target();
             let block =
-                Block::new(BlockKind::ToolResult, &result.content).named(Some(&name)).failed(result.is_error);
+                Block::new(BlockKind::ToolResult, &result.content).named(Some(name)).failed(result.is_error);
             let failure = Failure::new(FailureKind::ToolError, "the tool gave an error result");
-            (vec![Arc::new(block)], result.is_error.then_some(failure), result.original.as_ref())
+            (Reply { blocks: vec![Arc::new(block)], ..Reply::default() }, result.is_error.then_some(failure))
         }
         Err(error) => {
             let (kind, retry_after) = match error.downcast_ref() {
@@ -179,13 +206,8 @@ fn settle(mut attempt: Attempt, outcome: &Outcome) {
                 Some(ToolError::TimedOut | ToolError::Crashed) => (FailureKind::Cut, None),
                 _ => (FailureKind::ToolError, None),
             };
-            let message = attempt.session.state().scrubber.scrub(&error.to_string());
-            let original = error.downcast_ref::<RpcError>().map(|error| &error.original);
-            (Vec::new(), Some(Failure::new(kind, message).answered(None, retry_after)), original)
+            let message = state.scrubber.scrub(&error.to_string());
+            (Reply::default(), Some(Failure::new(kind, message).answered(None, retry_after)))
         }
-    };
-    attempt.deliver(Reply { blocks, ..Reply::default() }, failure);
-    attempt.bill(Bill::default(), || None);
-    let answer = original.map(|it| spendgate_core::Answer { status: 200, document: it.text().clone() });
-    attempt.edit(|record| record.answer = answer);
+    }
 }

@@ -6,6 +6,7 @@ use std::ops::Add;
 use super::family::Family;
 use super::tally::{Item, Tally};
 use super::thoughts::{self, SEALED_BYTES_PER_TOKEN, Thoughts};
+use crate::cost::Table;
 use crate::ledger::{Block, BlockKind, Request};
 use crate::util::TextSize;
 
@@ -47,7 +48,10 @@ impl Tally {
             BlockKind::ToolDefinition if block.size().is_deferred && !used.contains(&block.name()) => {
                 Self::default().with(Item::DeferredText, block.size().tokens as f64)
             }
-            _ => Self::of_block(block),
+            _ => match image_tokens(&request.model, block) {
+                Some(tokens) => Self::default().with(Item::Image, tokens),
+                None => Self::of_block(block),
+            },
         })
     }
 
@@ -65,9 +69,14 @@ impl Tally {
         let text = Self::of_text(size);
         match block.kind() {
             BlockKind::System | BlockKind::User | BlockKind::Assistant => text.with(Item::Message, 1.0),
+            BlockKind::ToolDefinition if !is_tool(block) => text
+                .with(Item::ReplyPreamble, 1.0)
+                .with(Item::Text, size.tokens.saturating_sub(size.syntax) as f64)
+                .with(Item::Symbol, size.symbols.saturating_sub(size.syntax) as f64)
+                .with(Item::ReplySyntax, size.syntax as f64),
             BlockKind::ToolDefinition => text
                 .with(Item::Definition, 1.0)
-                .with(Item::BuiltInTool, f64::from(size.is_built_in() && is_tool(block)))
+                .with(Item::BuiltInTool, f64::from(size.is_built_in()))
                 .with(Item::Text, size.tokens.saturating_sub(size.syntax) as f64)
                 .with(Item::Symbol, size.symbols.saturating_sub(size.syntax) as f64)
                 .with(Item::SchemaSyntax, (size.syntax - size.wrapping) as f64),
@@ -90,6 +99,12 @@ impl Tally {
             .with(Item::DigitSurplus, size.digit_surplus as f64)
             .with(Item::ScriptSurplus, size.script_surplus as f64)
     }
+}
+
+/// `None` unless it is an image of known dimensions, for a model whose rule is known.
+pub(crate) fn image_tokens(model: &str, block: &Block) -> Option<f64> {
+    let pixels = block.pixels()?;
+    Some(Table::built_in().fact_of_family(model, |facts| facts.image)?.tokens(pixels))
 }
 
 /// The schema of a reply is a definition too, under a name with a space, which no tool can have.

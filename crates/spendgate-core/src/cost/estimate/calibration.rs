@@ -12,7 +12,7 @@ use crate::ledger::Request;
 /// How many conversations can be interleaved and still be followed.
 const MOST_CONVERSATIONS: usize = 8;
 /// The standard deviation of a block's count, for one of each item, even with the right rates.
-const NOISE: [(Item, f64); 13] = [
+const NOISE: [(Item, f64); 16] = [
     (Item::Text, 0.015),
     (Item::ScriptSurplus, 0.1),
     (Item::SchemaSyntax, 0.1),
@@ -25,6 +25,9 @@ const NOISE: [(Item, f64); 13] = [
     (Item::Reasoning, 0.4),
     (Item::EarlierReasoning, 0.2),
     (Item::SealedResult, 0.4),
+    (Item::Image, 0.03),
+    (Item::ReplySyntax, 0.1),
+    (Item::ReplyPreamble, 2.0),
     (Item::Media, 400.0),
 ];
 

@@ -51,6 +51,9 @@ const PRIORS: [(Item, [(f64, f64); 5]); ITEMS] = [
     (Item::Reasoning,        [(1.0, 0.5),     (1.0, 0.5),     (1.1, 0.5),      (1.0, 0.5),     (1.0, 0.5)]),
     (Item::EarlierReasoning, [(0.0, 0.5),     (0.0, 0.5),     (0.0, 0.5),      (0.0, 0.5),     (0.0, 0.5)]),
     (Item::SealedResult,     [(1.0, 0.5),     (1.0, 0.5),     (1.0, 0.5),      (1.0, 0.5),     (1.0, 0.5)]),
+    (Item::Image,            [(1.0, 0.1),     (1.0, 0.1),     (1.0, 0.1),      (1.0, 0.1),     (1.0, 0.1)]),
+    (Item::ReplySyntax,      [(0.9, 0.1),     (0.25, 0.1),    (1.7, 0.3),      (1.2, 0.4),     (0.7, 0.25)]),
+    (Item::ReplyPreamble,    [(0.0, 3.0),     (0.0, 3.0),     (13.0, 10.0),    (10.0, 10.0),   (7.0, 5.0)]),
     (Item::Media,            [(800.0, 1e3),   (800.0, 1e3),   (1500.0, 1e3),   (800.0, 1e3),   (258.0, 1e3)]),
 ];
 
@@ -120,7 +123,7 @@ impl Family {
             (rates[Item::CallBatch], spreads[Item::ToolPreamble]) = (0.0, 30.0);
         }
         if self == Self::DenseClaude {
-            for item in [Item::Text, Item::SchemaSyntax, Item::Reasoning] {
+            for item in [Item::Text, Item::SchemaSyntax, Item::ReplySyntax, Item::Reasoning] {
                 rates[item] *= 1.3;
                 spreads[item] *= 1.3;
             }

@@ -16,6 +16,7 @@ use std::collections::BTreeMap;
 use std::sync::Arc;
 
 use crate::ledger::{Block, Request};
+pub(crate) use amounts::image_tokens;
 use calibration::Calibration;
 use family::Family;
 use tally::Tally;

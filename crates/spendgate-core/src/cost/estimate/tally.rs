@@ -35,6 +35,13 @@ pub(super) enum Item {
     EarlierReasoning,
     /// A token of an encrypted result from a tool that the provider runs.
     SealedResult,
+    /// A token of an image, by the provider's rule for its dimensions.
+    Image,
+    /// A token of JSON syntax in the schema of the reply.
+    ReplySyntax,
+    /// The instructions that a provider adds to such a schema.
+    ReplyPreamble,
+    /// Any other attachment.
     Media,
 }
 
@@ -57,9 +64,16 @@ impl Tally {
 
     /// The part whose content cannot be read, and whose size is therefore a guess.
     pub(super) fn unseen(&self) -> Self {
-        [Item::BuiltInTool, Item::Reasoning, Item::EarlierReasoning, Item::SealedResult, Item::Media]
-            .into_iter()
-            .fold(Self::default(), |unseen, item| unseen.with(item, self[item]))
+        [
+            Item::BuiltInTool,
+            Item::Reasoning,
+            Item::EarlierReasoning,
+            Item::SealedResult,
+            Item::Image,
+            Item::Media,
+        ]
+        .into_iter()
+        .fold(Self::default(), |unseen, item| unseen.with(item, self[item]))
     }
 }
 

@@ -5,6 +5,7 @@ use std::sync::Arc;
 
 use super::CheckContext;
 use crate::budget::{Check, Finding, Severity};
+use crate::cost::CacheKind;
 use crate::ledger::{Block, BlockKind, Record, Request};
 use crate::replay::Masker;
 use crate::util::{Digest, text};
@@ -46,11 +47,12 @@ fn masked_setup(request: &Request, masker: &mut Masker) -> Digest {
 
 /// How many of a prompt's first blocks the provider would have cached.
 fn cacheable_blocks(cx: &CheckContext<'_>, record: &Record) -> usize {
-    let Some(rules) = &record.request.cache else { return 0 };
-    let asked = rules.breakpoints.iter().map(|point| point.blocks).max();
+    let Some(rule) = cx.pricing.book.cache_rule(&record.request) else { return 0 };
+    let is_automatic = rule.kind != CacheKind::Marked && record.request.cache.iter().all(|it| !it.opted_out);
+    let asked = record.request.breakpoints().iter().map(|point| point.blocks).max();
     match asked {
-        _ if record.bill.main_usage().input_tokens < rules.minimum_tokens.max(1) => 0,
-        _ if rules.automatic && (cx.provider_caches || asked.is_some() || !cx.mode.is_gate()) => {
+        _ if record.bill.main_usage().input_tokens < rule.minimum.max(1) => 0,
+        _ if is_automatic && (cx.provider_caches || asked.is_some() || !cx.mode.is_gate()) => {
             record.request.prompt.len()
         }
         asked => asked.unwrap_or_default().min(record.request.prompt.len()),
@@ -75,15 +77,15 @@ fn first_break(
     if before.model != now.model || earlier.agent != record.agent && !setup_only || compacted {
         return None;
     }
-    let rules = before.cache.as_ref()?;
+    let rule = cx.pricing.book.cache_rule(before)?;
     let input = earlier.bill.main_usage().input_tokens;
     let sizes = cx.estimator.split(before, input);
     let shared = text::shared_start(old.text(), new.text());
-    let (lost_from, kept) = match rules.automatic {
+    let (lost_from, kept) = match rule.kind == CacheKind::Prefix {
         true => (position, sizes[position] * shared as u64 / old.text().len().max(1) as u64),
         false => (
-            rules
-                .breakpoints
+            before
+                .breakpoints()
                 .iter()
                 .map(|point| point.blocks)
                 .filter(|&end| end <= position)
@@ -99,7 +101,7 @@ fn first_break(
     };
     let lost = sizes.get(lost_from..end)?.iter().sum::<u64>().saturating_sub(kept);
     let was_cached =
-        sizes[..end].iter().sum::<u64>() + input.saturating_sub(sizes.iter().sum()) >= rules.minimum_tokens;
+        sizes[..end].iter().sum::<u64>() + input.saturating_sub(sizes.iter().sum()) >= rule.minimum;
     (was_cached && lost as f64 >= LEAST_LOSS * input as f64).then(|| {
         let place = match old.label() == new.label() {
             true => format!("at character {} of {}", old.text()[..shared].chars().count() + 1, old.label()),

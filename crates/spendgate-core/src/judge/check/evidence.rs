@@ -103,21 +103,36 @@ pub(super) fn prices(cx: &CheckContext<'_>) -> Vec<Finding> {
         charges.map(|charge| (cx.pricing.book.row(charge), has_new_tier(charge))).collect();
     let limit = cx.scenario.limits.get(&Metric::CostUsd).filter(|_| !cx.mode.is_refresh());
     let is_limited = |model: &str| match limit {
-        Some(limit) => *limit != Default::default(),
-        None => stored.is_some_and(|it| it.metrics.known_cost().is_some() && !it.has_unpriced(model)),
+        Some(limit) if limit.max.is_some() || limit.growth.is_none() => limit.max.is_some(),
+        // A model that the baseline has too is held to its weighted tokens.
+        _ => {
+            stored.map_or(limit.is_some(), |it| !it.has_model(model) || it.metrics.weighted_tokens.is_none())
+        }
     };
     let unless_limited = |is_limited| if is_limited { Severity::Inconclusive } else { Severity::Warn };
     let finding = |(row, has_new_tier): (PriceRow, bool)| {
         let fix = format!("Give its price under [prices.\"{}\"] in spendgate.toml.", row.model);
         match &row.row {
             None => {
-                let severity = unless_limited(cx.run.has_cost_cap || is_limited(&row.model));
+                let severity = unless_limited(cx.run.has_cost_cap || is_limited(&row.model) || has_new_tier);
                 Some(Finding::new(
                     Check::Unpriced,
                     severity,
                     format!("model {} has no known price, so the cost is unknown", row.model),
                     &fix,
                 ))
+            }
+            Some(_)
+                if stored.is_some_and(|it| {
+                    it.metrics.known_cost().is_none()
+                        && it.metrics.weighted_tokens.is_some()
+                        && !it.has_model(&row.model)
+                }) =>
+            {
+                let message =
+                    format!("model {} is new, and the baseline has no cost to compare it with", row.model);
+                let fix = "Give the price of the baseline's model under [prices] in spendgate.toml, or refresh the baseline.";
+                Some(Finding::new(Check::Unpriced, unless_limited(is_limited(&row.model)), message, fix))
             }
             Some(found) => {
                 let how = match row.unlisted().join(" or ") {
@@ -126,7 +141,8 @@ pub(super) fn prices(cx: &CheckContext<'_>) -> Vec<Finding> {
                 };
                 let message = format!("model {} is priced as {found}, which {how}", row.model);
                 let hides_a_change = has_new_tier && row.unlisted_tier.is_some();
-                let severity = unless_limited(hides_a_change && is_limited(&row.model));
+                let severity =
+                    unless_limited(hides_a_change && limit.is_none_or(|it| *it != Default::default()));
                 Some(Finding::new(Check::LoosePrice, severity, message, &fix))
             }
         }
@@ -145,12 +161,23 @@ pub(super) fn gaps(cx: &CheckContext<'_>) -> Vec<Finding> {
             "Meter the agent through the proxy to see all of it.",
         )
     });
-    let unmetered =
-        records().filter(|(_, record)| record.kind == RecordKind::Unmetered).map(|(index, record)| {
+    let unmetered = records()
+        .filter(|(_, record)| record.kind == RecordKind::Unmetered && !record.had_no_effect)
+        .map(|(index, record)| {
             let message = format!("{} is unmetered: spendgate does not know this endpoint", record.label());
-            warn(Check::Unmetered, message, "If it costs money, that is missing from the totals.")
-                .about([index])
+            let defeats_cap = cx.run.has_cost_cap
+                && record.may_cost_unseen()
+                && !cx.scenario.is_free(record.request.target());
+            let severity = if defeats_cap { Severity::Inconclusive } else { Severity::Warn };
+            Finding::new(
+                Check::Unmetered,
+                severity,
+                message,
+                "If it costs money, that is missing from the totals.",
+            )
+            .about([index])
         });
+    let (unknown, lookups): (Vec<_>, Vec<_>) = unmetered.partition(|it| it.severity > Severity::Warn);
     let disputed = records().filter_map(|(index, record)| {
         let (theirs, ours) = (record.bill.disputed_total?, record.bill.usage()?.total_tokens());
         let message = format!(
@@ -159,5 +186,5 @@ pub(super) fn gaps(cx: &CheckContext<'_>) -> Vec<Finding> {
         );
         Some(warn(Check::DisputedTotal, message, "Compare with the provider's invoice.").about([index]))
     });
-    missing.chain(Finding::once(unmetered)).chain(Finding::once(disputed)).collect()
+    missing.chain([unknown, lookups, disputed.collect()].into_iter().flat_map(Finding::once)).collect()
 }

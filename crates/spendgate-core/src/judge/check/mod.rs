@@ -1,11 +1,13 @@
 //! Checks: pure functions from a run to findings.
 
 mod cache;
+mod changed;
 mod context;
 mod custom;
 mod evidence;
 
 mod mcp;
+mod misfit;
 mod outcome;
 mod retries;
 mod stale;
@@ -15,7 +17,7 @@ pub use custom::{CustomCheck, LedgerView, TracedCall};
 
 use crate::analysis::Trace;
 use crate::budget::{Baseline, Finding, Mode, Run, Scenario};
-use crate::cost::{Estimator, Metrics, Pricing};
+use crate::cost::{Estimator, Metric, Metrics, Pricing};
 
 /// Every check of one run. Limits are judged over a set of runs, in `compare`.
 const CHECKS: &[fn(&CheckContext<'_>) -> Vec<Finding>] = &[
@@ -44,7 +46,10 @@ const CHECKS: &[fn(&CheckContext<'_>) -> Vec<Finding>] = &[
     context::compaction_loops,
     stale::misses,
     stale::unused,
-    stale::changed,
+    misfit::replies,
+    changed::requests,
+    changed::models,
+    changed::unmetered,
     mcp::problems,
     evidence::no_calls,
     evidence::collapsed,
@@ -66,6 +71,8 @@ pub(crate) struct CheckContext<'a> {
     pub(crate) estimator: &'a Estimator,
     /// Whether the provider was seen to cache prompts unasked.
     pub(crate) provider_caches: bool,
+    /// How far each limited figure is below its limit.
+    pub(crate) room: &'a [(Metric, f64)],
 }
 
 impl CheckContext<'_> {

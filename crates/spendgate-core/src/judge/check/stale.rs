@@ -3,13 +3,13 @@
 use std::collections::HashSet;
 
 use super::CheckContext;
-use crate::budget::{Check, Finding, Severity};
+use crate::budget::{Check, Ending, Finding, Severity};
 use crate::cost::Metric;
-use crate::ledger::{Block, BlockKind, Fit, Record, RecordKind, Request, Source, Stop};
+use crate::ledger::{Block, Fit, Record, RecordKind, Request, Source};
 use crate::replay::{Masker, Recording};
 use crate::util::text;
 
-fn stale(cx: &CheckContext<'_>, message: String) -> Finding {
+pub(super) fn stale(cx: &CheckContext<'_>, message: String) -> Finding {
     Finding::new(Check::StaleRecording, Severity::Inconclusive, message, cx.how_to_record())
 }
 
@@ -17,7 +17,9 @@ pub(super) fn misses(cx: &CheckContext<'_>) -> Vec<Finding> {
     let records = cx.run.ledger.records.iter().enumerate();
     let missed = records.filter(|(_, record)| {
         // A request can lose its place, after it was answered, to one that fits the place better.
-        let displaced = record.kind == RecordKind::Llm && matches!(record.fit, Fit::Nowhere { .. });
+        let displaced = record.kind == RecordKind::Llm
+            && !record.request.embeds
+            && matches!(record.fit, Fit::Nowhere { .. });
         cx.mode.must_follow_recording()
             && record.attempt == 1
             && (record.source == Source::Synthetic || displaced)
@@ -50,7 +52,7 @@ fn nearest_by_history(cx: &CheckContext<'_>, record: &Record, recording: &Record
 }
 
 /// The blocks that differ, after masks.
-fn diff(cx: &CheckContext<'_>, recorded: &Request, sent: &Request) -> Vec<String> {
+pub(super) fn diff(cx: &CheckContext<'_>, recorded: &Request, sent: &Request) -> Vec<String> {
     const MOST_LINES: usize = 12;
     let masker = Masker::new(cx.scenario.masks.clone());
     let [old, new] = [recorded, sent].map(|request| {
@@ -78,7 +80,14 @@ fn diff(cx: &CheckContext<'_>, recorded: &Request, sent: &Request) -> Vec<String
 
 pub(super) fn unused(cx: &CheckContext<'_>) -> Vec<Finding> {
     let run = cx.run;
-    if !cx.mode.must_follow_recording() || !run.completed() || run.was_refused() || cx.metrics.requests == 0 {
+    let may_have_misread = match run.ending {
+        Ending::Completed | Ending::Contradicted(_) => true,
+        // An agent that fails on the very replies that its requests were given has failed by itself.
+        Ending::Failed(_) => run.ledger.model_requests().any(|record| matches!(record.fit, Fit::Drifted(_))),
+        _ => false,
+    };
+    if !cx.mode.must_follow_recording() || !may_have_misread || run.was_refused() || cx.metrics.requests == 0
+    {
         return Vec::new();
     }
     let message = match &run.recording {
@@ -86,8 +95,9 @@ pub(super) fn unused(cx: &CheckContext<'_>) -> Vec<Finding> {
             let used: HashSet<usize> =
                 run.ledger.records.iter().filter_map(|record| record.fit.exchange()).collect();
             let exchanges = recording.exchanges().iter().enumerate();
-            let left = exchanges
-                .filter(|(index, exchange)| exchange.kind == RecordKind::Llm && !used.contains(index));
+            let left = exchanges.filter(|(index, exchange)| {
+                exchange.kind == RecordKind::Llm && !exchange.request.embeds && !used.contains(index)
+            });
             let left: Vec<_> = left.map(|(_, exchange)| exchange.label()).collect();
             left.first().map(|first| {
                 format!(
@@ -107,63 +117,4 @@ pub(super) fn unused(cx: &CheckContext<'_>) -> Vec<Finding> {
             }),
     };
     message.map(|message| stale(cx, message)).into_iter().collect()
-}
-
-/// Requests that have their place in the recording, but that its reply says too little about.
-pub(super) fn changed(cx: &CheckContext<'_>) -> Vec<Finding> {
-    let Some(recording) = cx.run.recording.as_ref().filter(|_| cx.mode.must_follow_recording()) else {
-        return Vec::new();
-    };
-    let findings_of = |why_stale: fn(&Record, &Record) -> Option<String>| {
-        Finding::once(cx.run.ledger.records.iter().enumerate().filter_map(|(index, record)| {
-            let message = why_stale(record, &recording.exchanges()[record.fit.exchange()?])?;
-            Some(stale(cx, message).about([index]))
-        }))
-    };
-    [changed_setting, withdrawn_tool, larger_media].into_iter().flat_map(findings_of).collect()
-}
-
-fn changed_setting(record: &Record, exchange: &Record) -> Option<String> {
-    let (old, new) = (&exchange.request, &record.request);
-    let shown = |value: Option<String>| value.unwrap_or("unset".into());
-    let mut keys = old.billing_options.keys().chain(new.billing_options.keys());
-    let setting = keys.find(|&key| old.billing_options.get(key) != new.billing_options.get(key));
-    let would_cut = new.output_cap.is_some_and(|cap| cap < exchange.bill.main_usage().output_tokens);
-    let cap_matters =
-        old.output_cap != new.output_cap && (exchange.reply.stop == Stop::OutputCap || would_cut);
-    let (what, [old, new]) = match setting {
-        Some(key) => (format!("`{key}`"), [old, new].map(|it| shown(it.billing_options.get(key).cloned()))),
-        None if cap_matters => {
-            ("its output cap".into(), [old, new].map(|it| shown(it.output_cap.map(text::thousands))))
-        }
-        None => return None,
-    };
-    Some(format!(
-        "{} changed {what} from {old} to {new}, and a replay cannot know what that would cost",
-        record.label()
-    ))
-}
-
-/// A model cannot call a tool that it is not offered.
-fn withdrawn_tool(record: &Record, exchange: &Record) -> Option<String> {
-    let offers = |record: &Record, tool: &str| {
-        record.request.blocks(BlockKind::ToolDefinition).any(|it| it.name() == Some(tool))
-    };
-    let tool = exchange.reply.tool_names().find(|tool| offers(exchange, tool) && !offers(record, tool))?;
-    Some(format!("{} does not offer {tool}, which its recorded reply calls", record.label()))
-}
-
-/// What an image or a file costs depends on what it shows, and a replay cannot count that.
-fn larger_media(record: &Record, exchange: &Record) -> Option<String> {
-    const MOST_GROWTH: f64 = 1.5;
-    let bytes = |it: &Record| it.request.blocks(BlockKind::Media).map(|it| it.opaque_bytes()).sum::<u64>();
-    let (old, new) = (bytes(exchange), bytes(record));
-    (new as f64 > MOST_GROWTH * old as f64).then(|| {
-        format!(
-            "the attachments of {} went from {} to {} bytes, and a replay cannot count their tokens",
-            record.label(),
-            text::thousands(old),
-            text::thousands(new)
-        )
-    })
 }

@@ -38,7 +38,7 @@ impl ServedReplies {
 
     pub(super) fn parent_of(&self, request: &mut Request, records: &[Record]) -> Option<usize> {
         let holder = match &request.held_history {
-            Some(HeldHistory::AfterReply(id)) => self.by_reply_id.get(id),
+            Some(HeldHistory::AfterReply(id) | HeldHistory::Thread(id)) => self.by_reply_id.get(id),
             Some(HeldHistory::Conversation(id)) => self.by_conversation.get(id),
             None => None,
         };
@@ -81,12 +81,20 @@ fn add_owner(owners: &mut Vec<usize>, index: usize) {
 
 /// What a piece of a reply is recognised by when it comes back.
 fn mark(block: &Block) -> Option<Digest> {
-    let recognisable = match block.kind() {
-        BlockKind::ToolCall => true,
-        BlockKind::Assistant => !block.text().trim().is_empty(),
-        _ => false,
-    };
-    recognisable.then(|| block.digest_with_text(block.canonical_text().trim()))
+    match block.kind() {
+        BlockKind::ToolCall => Some(block.digest_with_text(block.canonical_text().trim())),
+        BlockKind::Assistant => Some(without_thinking(block.text()))
+            .filter(|it| !it.is_empty())
+            .map(|it| block.digest_with_text(it)),
+        _ => None,
+    }
+}
+
+/// Some models think aloud at the start of their text, and an agent may send that part back or leave it out.
+/// A chat template may have written the opening tag already.
+fn without_thinking(text: &str) -> &str {
+    let answer = ["</think>", "</thinking>"].iter().find_map(|end| Some(text.split_once(end)?.1));
+    answer.filter(|it| !it.trim().is_empty()).unwrap_or(text).trim()
 }
 
 /// How many blocks one prompt has that the other lacks.
@@ -103,18 +111,22 @@ fn distance(a: &[std::sync::Arc<Block>], b: &[std::sync::Arc<Block>]) -> usize {
 
 /// The provider bills the history that it holds as input, so the prompt must show it.
 fn restore_history(request: &mut Request, parent: &Record) {
-    let sent_each_time = |block: &Block| {
-        block.kind() == BlockKind::ToolDefinition
-            || (block.kind() == BlockKind::System && block.name() == Some(Request::INSTRUCTIONS))
+    let is_thread = matches!(request.held_history, Some(HeldHistory::Thread(_)));
+    let is_sent_again = |block: &Block| match block.kind() {
+        BlockKind::ToolDefinition => !is_thread || request.blocks(BlockKind::ToolDefinition).next().is_some(),
+        BlockKind::System => block.name() == Some(Request::INSTRUCTIONS),
+        _ => false,
     };
-    let held =
-        parent.request.prompt.iter().filter(|block| !sent_each_time(block)).chain(&parent.reply.blocks);
+    let held = parent.request.prompt.iter().filter(|block| !is_sent_again(block)).chain(&parent.reply.blocks);
     let held: Vec<_> = held.cloned().collect();
-    let start = request.prompt.iter().take_while(|block| sent_each_time(block)).count();
-    for breakpoint in request.cache.iter_mut().flat_map(|rules| &mut rules.breakpoints) {
-        if breakpoint.blocks > start {
-            breakpoint.blocks += held.len();
-        }
+    let start = request.prompt.iter().take_while(|block| is_sent_again(block)).count();
+    if let Some(caching) = &mut request.cache {
+        caching.breakpoints.iter_mut().filter(|it| it.blocks > start).for_each(|it| it.blocks += held.len());
+        let setup =
+            held.iter().take_while(|block| is_thread && start == 0 && block.kind().is_setup()).count();
+        caching
+            .breakpoints
+            .splice(..0, parent.request.breakpoints().iter().copied().filter(|it| it.blocks <= setup));
     }
     request.prompt.splice(start..start, held);
     request.name_tool_results();

@@ -5,12 +5,14 @@
 
 mod history;
 mod similarity;
+mod twins;
 
 use std::collections::{BTreeSet, HashMap};
 use std::sync::Arc;
 
 use history::ServedReplies;
 use similarity::{Choice, Features};
+use twins::HiddenValues;
 
 use super::{Masker, Recording};
 use crate::ledger::{Block, FailureKind, Fit, Record, RecordKind, Reply, Request};
@@ -45,6 +47,7 @@ pub(crate) struct Forest {
     recorded_by_content: HashMap<(Node, Digest), usize>,
     /// Built on first need, since an unchanged agent needs no masks.
     recorded_by_masked: Option<HashMap<Digest, Vec<usize>>>,
+    hidden_values: Option<HiddenValues>,
     recorded_features: HashMap<usize, Features>,
     seen_by_content: HashMap<(Node, Digest), usize>,
     /// Calls whose last attempt failed.
@@ -68,6 +71,7 @@ impl Forest {
             recorded_under: HashMap::new(),
             recorded_by_content: HashMap::new(),
             recorded_by_masked: None,
+            hidden_values: None,
             recorded_features: HashMap::new(),
             seen_by_content: HashMap::new(),
             failing: BTreeSet::new(),
@@ -192,7 +196,7 @@ impl Forest {
         if self.recording.is_none() {
             return seen.ok_or(Fit::Unrecorded);
         }
-        let equals = self.masked_equals(new, run.masker);
+        let equals = self.twins_of(new, new, run.masker);
         let (here, elsewhere): (Vec<_>, Vec<_>) =
             equals.into_iter().partition(|&c| self.calls[c].under == under);
         let found = (here.iter().copied().find(|&call| self.claim(call, new, run)))
@@ -202,7 +206,7 @@ impl Forest {
             .or(here.last().copied());
         match found {
             Some(call) => Ok(call),
-            None if self.kind == RecordKind::Llm => self.most_similar(new, under, run),
+            None if self.kind == RecordKind::Llm && !new.embeds => self.most_similar(new, under, run),
             None => Err(Fit::Nowhere { nearest: None, ambiguous: false }),
         }
     }
@@ -258,35 +262,29 @@ impl Forest {
             let candidates = candidates.iter().map(|call| (*call, &self.recorded_features[call]));
             similarity::choose(&Features::of(new, run.masker), candidates)
         };
-        let nowhere =
-            |call: usize, ambiguous| Fit::Nowhere { nearest: Some(self.calls[call].exchanges[0]), ambiguous };
+        let nowhere = |call: &Call, ambiguous| Fit::Nowhere { nearest: Some(call.exchanges[0]), ambiguous };
         match choice {
             // One to one: a call that is taken has room only for the same request again.
             Choice::Clear(call) => match self.calls[call].attempts.first() {
                 Some(&first) if !similarity::is_repeat(new, &run.records[first].request, run.masker) => {
-                    Err(nowhere(call, false))
+                    Err(nowhere(&self.calls[call], false))
                 }
                 _ => Ok(call),
             },
             Choice::Tied(first, second) => {
-                // Twins that differ only in what the masks hide are interchangeable.
-                let request = |call: usize| &recording.exchanges()[self.calls[call].exchanges[0]].request;
-                let twins = self.recorded_by_masked.as_ref().and_then(|by_masked| {
-                    by_masked
-                        .get(&similarity::masked_digest(request(first), run.masker))
-                        .filter(|t| t.contains(&second))
-                });
+                let nearest = &recording.exchanges()[self.calls[first].exchanges[0]].request;
+                let twins = self.twins_of(nearest, new, run.masker);
                 let is_free =
-                    |call: &usize| candidates.contains(call) && self.calls[*call].attempts.is_empty();
-                twins
-                    .and_then(|twins| twins.iter().copied().find(is_free))
-                    .ok_or_else(|| nowhere(first, true))
+                    |call: &usize| self.calls[*call].under == under && self.calls[*call].attempts.is_empty();
+                let own = twins.iter().copied().find(is_free).filter(|_| twins.contains(&second));
+                own.ok_or_else(|| nowhere(&self.calls[first], true))
             }
-            Choice::NoneNear(call) => Err(nowhere(call, false)),
+            Choice::NoneNear(call) => Err(nowhere(&self.calls[call], false)),
         }
     }
 
-    fn masked_equals(&mut self, new: &Request, masker: &mut Masker) -> Vec<usize> {
+    /// The recorded calls that equal `like` after masks, with the one that `new` most likely is first.
+    fn twins_of(&mut self, like: &Request, new: &Request, masker: &mut Masker) -> Vec<usize> {
         let exchanges = self.recording.as_ref().map_or(&[][..], |recording| recording.exchanges());
         let by_masked = self.recorded_by_masked.get_or_insert_with(|| {
             let mut by_masked: HashMap<Digest, Vec<usize>> = HashMap::new();
@@ -300,7 +298,16 @@ impl Forest {
             }
             by_masked
         });
-        by_masked.get(&similarity::masked_digest(new, masker)).cloned().unwrap_or_default()
+        let mut twins = by_masked.get(&similarity::masked_digest(like, masker)).cloned().unwrap_or_default();
+        if twins.len() > 1 {
+            let calls = self.calls.iter().enumerate();
+            let calls = calls
+                .filter_map(|(index, call)| Some((index, &*exchanges[*call.exchanges.first()?].request)));
+            self.hidden_values
+                .get_or_insert_with(|| HiddenValues::of(calls, masker))
+                .rank(&mut twins, new, masker);
+        }
+        twins
     }
 
     /// The call's first recorded reply that no attempt has used or is using.

@@ -37,7 +37,11 @@ pub(super) fn is_same_after_masks(new: &Request, recorded: &Request, masker: &mu
     let size =
         |request: &Request| request.prompt.iter().map(|b| b.canonical_text().len() as u64).sum::<u64>();
     let (share, bytes) = MASKED_SLACK;
+    let media = |request: &Request| {
+        Vec::from_iter(request.blocks(BlockKind::Media).map(|it| it.pixels().ok_or(it.opaque_bytes())))
+    };
     masked_digest(new, masker) == masked_digest(recorded, masker)
+        && media(new) == media(recorded)
         && size(new).abs_diff(size(recorded)) <= bytes.max((size(recorded) as f64 * share) as u64)
 }
 
@@ -91,6 +95,22 @@ impl Features {
         overlaps.iter().sum::<f64>() / overlaps.len().max(1) as f64 + model_breaks_ties
     }
 
+    /// Whether this has the few words that set `own` apart, and the many of `other` besides. It is then `own`,
+    /// sent with the other's text in it: a call for a title, say, that now gets the whole document.
+    fn has_grown_from(&self, own: &Self, other: &Self) -> bool {
+        // How many words set `a` apart from `b`, if this has most of them.
+        let held = |a: &Self, b: &Self| {
+            let apart = || {
+                (0..a.parts.len())
+                    .flat_map(|part| a.parts[part].difference(&b.parts[part]).map(move |word| (part, word)))
+            };
+            let (all, present) =
+                (apart().count(), apart().filter(|(part, word)| self.parts[*part].contains(word)).count());
+            (all > 0 && 3 * present >= 2 * all).then_some(all)
+        };
+        held(own, other).zip(held(other, own)).is_some_and(|(few, many)| 2 * few <= many)
+    }
+
     /// How much more this has of what only `a` has than of what only `b` has, from -1 to 1.
     /// Judging by the differences alone tells apart two uses of one long template.
     fn preference(&self, a: &Self, b: &Self) -> f64 {
@@ -130,6 +150,8 @@ pub(super) fn choose<'a>(new: &Features, candidates: impl Iterator<Item = (usize
         [(_, first, a), (_, second, b), ..] => match new.preference(a, b) {
             lead if lead >= CLEAR_LEAD => Choice::Clear(first),
             lead if lead <= -CLEAR_LEAD => Choice::Clear(second),
+            _ if new.has_grown_from(a, b) => Choice::Clear(first),
+            _ if new.has_grown_from(b, a) => Choice::Clear(second),
             _ => Choice::Tied(first, second),
         },
         _ => Choice::Clear(ranked[0].1),

@@ -103,3 +103,55 @@ fn only_a_request_that_asks_again_after_a_failure_is_a_retry() {
     let twice = play(Agent::live(), &[RECORDED[2], RECORDED[2]]);
     assert!(twice.ledger.records.iter().all(|record| !record.retry));
 }
+
+/// The recorded exchange that each request of a run is given.
+fn exchanges(recorded: &[Turn<'_>], turns: &[Turn<'_>]) -> Vec<Option<usize>> {
+    let run = play(Agent::replaying(&play(Agent::live(), recorded)), turns);
+    run.ledger.records.iter().map(|record| record.fit.exchange()).collect()
+}
+
+#[test]
+fn a_reply_is_the_same_with_and_without_its_thinking() {
+    let spellings = [
+        "assistant: <think>It is blue.</think>\n\nTomorrow.",
+        "assistant: It is blue.</think>Tomorrow.",
+        SOON,
+    ];
+    for (served, sent_back) in
+        spellings.iter().flat_map(|served| spellings.map(|sent_back| (served, sent_back)))
+    {
+        let run =
+            play(Agent::live(), &[(&[SHIPPING], served), (&[SHIPPING, sent_back, "user: Thanks."], DONE)]);
+        assert_eq!(run.ledger.records[1].parent, Some(0), "{served} {sent_back}");
+    }
+}
+
+#[test]
+fn first_turns_that_differ_only_in_what_is_masked_keep_their_own_replies() {
+    let days = ["user: Sum up 2026-03-01.", "user: Sum up 2026-03-02.", "user: Sum up 2026-03-03."];
+    let then = days.map(|day| ["system: You keep the diary. It is 09:00:00.", day]);
+    let recorded = [0, 1, 2].map(|day| -> Turn<'_> { (&then[day], [DONE, SOON, LOOK_UP][day]) });
+    for system in [
+        "system: You keep the diary. It is 17:30:12.",
+        "system: You keep the diary, briefly. It is 09:00:00.",
+    ] {
+        let now = [2, 0, 1].map(|day| [system, days[day]]);
+        let turns = now.each_ref().map(|prompt| -> Turn<'_> { (prompt, DONE) });
+        assert_eq!(exchanges(&recorded, &turns), [Some(2), Some(0), Some(1)], "{system}");
+    }
+}
+
+#[test]
+fn a_side_call_that_now_holds_the_main_one_keeps_its_place() {
+    let document: String = (0..200).map(|clause| format!("clause{clause} applies. ")).collect();
+    let main = format!("user: {document}");
+    for title in [
+        |text: &str| format!("user: Name this chat: {text}"),
+        |text: &str| format!("user: {text} Name this chat."),
+    ] {
+        let (short, grown) = (title(&document[..170]), title(&document));
+        let recorded: [Turn<'_>; 2] = [(&[&main], DONE), (&[&short], SOON)];
+        assert_eq!(exchanges(&recorded, &[recorded[0], (&[&grown], SOON)]), [Some(0), Some(1)]);
+        assert_eq!(exchanges(&recorded, &[(&[&grown], SOON), recorded[0]]), [Some(1), Some(0)]);
+    }
+}

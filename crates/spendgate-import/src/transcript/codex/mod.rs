@@ -40,6 +40,7 @@ struct Pending {
     /// The results that the request carried, then the reply.
     pieces: Vec<Piece>,
     at: Option<Timestamp>,
+    web_searches: u64,
 }
 
 /// Codex writes its counter after every stream, so one that nothing explains is all that is left of a stream
@@ -223,7 +224,14 @@ impl Codex {
         let reply = self.reply.get_or_insert_with(|| Pending {
             pieces: std::mem::take(&mut self.results),
             at: time_of(&line.timestamp),
+            web_searches: 0,
         });
+        if kind == "web_search_call" {
+            // Opening a page that a search found is free.
+            let action = Json::parse(item.action.map_or("", |action| action.get())).unwrap_or_default();
+            reply.web_searches +=
+                u64::from(!matches!(action["type"].text(), "open_page" | "find_in_page" | "find"));
+        }
         reply.pieces.reserve_exact(piece.iter().len());
         reply.pieces.extend(piece);
     }
@@ -292,6 +300,10 @@ impl Codex {
     }
 
     fn add(&mut self, mut call: Call) {
+        let web_searches = self.unbilled.iter().chain(&self.reply).map(|reply| reply.web_searches).sum();
+        if web_searches > 0 {
+            call.rare().web_searches = web_searches;
+        }
         // Only a running total can find unbilled replies here, and it cannot tell a cut from a late write.
         call.pieces =
             self.unbilled.drain(..).chain(self.reply.take()).flat_map(|reply| reply.pieces).collect();
@@ -303,7 +315,7 @@ impl Codex {
 
     /// A stream that was cut has no usage. It sent the last context again, at best all from the cache.
     fn add_cut_replies(&mut self) {
-        for Pending { pieces, at } in self.unbilled.drain(..) {
+        for Pending { pieces, at, .. } in self.unbilled.drain(..) {
             self.thread.calls.push(Call {
                 at,
                 tariff: self.tariff.clone(),

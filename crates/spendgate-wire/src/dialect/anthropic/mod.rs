@@ -3,11 +3,14 @@
 mod fold;
 mod write;
 
-use spendgate_core::{Basis, Bill, Block, BlockKind, Charge, HeldHistory, Reply, Request, Stop, Usage};
+use spendgate_core::{
+    Basis, Bill, Block, BlockKind, Caching, Charge, HeldHistory, Quote, Reply, Request, Stop, Usage, Usd,
+};
 
-use super::prompt::{Prompt, kind_of_role, settings, tool_choice};
-use super::{Composer, Dialect, Endpoint, Fold, Writer, caching, openai};
+use super::prompt::{Prompt, kind_of_role, reasons, settings, tool_choice};
+use super::{Composer, Dialect, Endpoint, Fold, Writer, openai};
 use crate::Json;
+use crate::fields::{self, Shape};
 
 #[derive(Debug)]
 pub(super) struct Anthropic;
@@ -25,6 +28,10 @@ impl Dialect for Anthropic {
         }
         // OpenAI's threads have messages too.
         (on_vertex || (path.ends_with("/messages") && !path.contains("/threads/"))).then_some(Endpoint::Model)
+    }
+
+    fn shape(&self, _body: &Json) -> &'static Shape {
+        &fields::anthropic::MESSAGES
     }
 
     fn read_request(&self, path: &str, body: &Json) -> Request {
@@ -57,10 +64,11 @@ impl Dialect for Anthropic {
                 ("inference_geo", &body["inference_geo"]),
             ]),
             service_tier: openai::special_tier(&body["speed"]),
-            cache: Some(caching::explicit(model, prompt.breakpoints)),
+            reasons: reasons(&[&body["thinking"]["type"]]),
+            cache: Some(Caching { breakpoints: prompt.breakpoints, ..Caching::default() }),
             held_history: body["thread"]["previous_message_id"]
                 .str()
-                .map(|id| HeldHistory::AfterReply(id.into())),
+                .map(|id| HeldHistory::Thread(id.into())),
             ..Request::default()
         }
     }
@@ -92,6 +100,9 @@ impl Dialect for Anthropic {
         }
         let further = further_charges(&mut main, counts["iterations"].items());
         main.quote = openai::quote(counts, main.usage).filter(|_| further.is_empty());
+        if is_free_refusal(document) {
+            main.quote = Some(Quote { cost_usd: Usd::default(), usage: main.usage });
+        }
         openai::add_extra(
             &mut main,
             "web_searches",
@@ -109,6 +120,17 @@ impl Dialect for Anthropic {
     fn composer(&self) -> Option<&dyn Composer> {
         Some(self)
     }
+}
+
+/// A refusal that comes before any output is billed in only three categories.
+fn is_free_refusal(document: &Json) -> bool {
+    document["stop_reason"] == "refusal"
+        && document["content"].items().is_empty()
+        && document["stop_details"].is_object()
+        && !matches!(
+            document["stop_details"]["category"].text(),
+            "bio" | "frontier_llm" | "reasoning_extraction"
+        )
 }
 
 /// The iterations that are billed beside `main`, some at another model's price.

@@ -1,13 +1,16 @@
 //! Converse: one format for every model on Bedrock.
 
 use http::HeaderMap;
-use spendgate_core::{Basis, Bill, Block, BlockKind, Breakpoint, Charge, Reply, Request, Stop, Usage};
+use spendgate_core::{
+    Basis, Bill, Block, BlockKind, Breakpoint, Caching, Charge, Reply, Request, Stop, Usage,
+};
 
 use super::converse_fold::ConverseFold;
 use super::{PRICE_LIST, error_type, model_and_operation};
 use crate::Json;
-use crate::dialect::prompt::{Prompt, kind_of_role, settings};
-use crate::dialect::{Dialect, Endpoint, Fold, caching, openai};
+use crate::dialect::prompt::{Prompt, kind_of_role, reasons, settings};
+use crate::dialect::{Dialect, Endpoint, Fold, openai};
+use crate::fields::{self, Shape};
 
 #[derive(Debug)]
 pub(in crate::dialect) struct Converse;
@@ -23,6 +26,10 @@ impl Dialect for Converse {
             "count-tokens" => Some(Endpoint::Count),
             _ => None,
         }
+    }
+
+    fn shape(&self, _body: &Json) -> &'static Shape {
+        &fields::bedrock::CONVERSE
     }
 
     fn read_request(&self, path: &str, body: &Json) -> Request {
@@ -51,7 +58,11 @@ impl Dialect for Converse {
                 ("thinking", own["thinking"].or(&own["reasoning_config"]).or(&own["reasoningConfig"])),
             ]),
             service_tier: openai::special_tier(&body["serviceTier"]["type"]),
-            cache: Some(caching::explicit(model, prompt.breakpoints)),
+            reasons: reasons(&[
+                &own["reasoning_effort"],
+                &own["thinking"].or(&own["reasoning_config"]).or(&own["reasoningConfig"])["type"],
+            ]),
+            cache: Some(Caching { breakpoints: prompt.breakpoints, ..Caching::default() }),
             ..Request::default()
         }
     }

@@ -10,6 +10,7 @@ use crate::dialect::anthropic::Anthropic;
 use crate::dialect::chat::Chat;
 use crate::dialect::prompt::Prompt;
 use crate::dialect::{Dialect, Endpoint, Fold};
+use crate::fields::{self, Shape};
 use crate::json::object;
 use crate::{Json, Progress};
 
@@ -34,16 +35,14 @@ impl Dialect for Invoke {
 
     fn read_request(&self, path: &str, body: &Json) -> Request {
         let (model, operation) = model_and_operation(path).unwrap_or_default();
-        let is_untyped = |part: &Json| part.is_object() && part["type"].is_null();
-        let request = match body["messages"].items().first() {
-            None => read_plain_request(body),
-            Some(_) if !body["anthropic_version"].is_null() => Anthropic.read_request(path, body),
-            Some(message) if message["content"].items().iter().any(is_untyped) => {
-                Converse.read_request(path, body)
-            }
-            Some(_) => Chat.read_request(path, body),
-        };
+        let format = format_of_request(body);
+        let request =
+            format.map_or_else(|| read_plain_request(body), |format| format.read_request(path, body));
         Request { model: model.to_owned(), stream: operation.ends_with("stream"), ..request }
+    }
+
+    fn shape(&self, body: &Json) -> &'static Shape {
+        format_of_request(body).map_or(&fields::bedrock::PLAIN, |format| format.shape(body))
     }
 
     fn fold(&self) -> Box<dyn Fold> {
@@ -90,6 +89,16 @@ impl Dialect for Invoke {
     fn price_list(&self) -> Option<&'static str> {
         Some(PRICE_LIST)
     }
+}
+
+/// `None` for a plain completion.
+fn format_of_request(body: &Json) -> Option<&'static dyn Dialect> {
+    let is_untyped = |part: &Json| part.is_object() && part["type"].is_null();
+    Some(match body["messages"].items().first()? {
+        _ if !body["anthropic_version"].is_null() => &Anthropic,
+        message if message["content"].items().iter().any(is_untyped) => &Converse,
+        _ => &Chat,
+    })
 }
 
 /// The dialect of a reply, or of the first event of its stream. `None` for a plain completion.

@@ -5,9 +5,10 @@ mod write;
 
 use spendgate_core::{Bill, Block, BlockKind, Reply, Request, Stop};
 
-use super::prompt::{Prompt, kind_of_role, presence, settings, tool_choice};
-use super::{Composer, Dialect, Endpoint, Fold, Writer, caching, openai};
+use super::prompt::{Prompt, kind_of_role, presence, reasons, settings, tool_choice};
+use super::{Composer, Dialect, Endpoint, Fold, Writer, openai};
 use crate::Json;
+use crate::fields::{self, Shape};
 
 #[derive(Debug)]
 pub(super) struct Chat;
@@ -21,8 +22,12 @@ impl Dialect for Chat {
         path.ends_with("/chat/completions").then_some(Endpoint::Model)
     }
 
+    fn shape(&self, _body: &Json) -> &'static Shape {
+        &fields::openai::CHAT
+    }
+
     fn read_request(&self, path: &str, body: &Json) -> Request {
-        let mut prompt = Prompt::default();
+        let mut prompt = openai::prompt(body);
         for tool in body["tools"].items().iter().chain(body["functions"].items()) {
             let name = tool["function"].or(&tool["custom"]).or(tool)["name"].or(&tool["type"]);
             prompt.tool_definition(name, tool);
@@ -34,7 +39,8 @@ impl Dialect for Chat {
         }
         prompt.mark(body);
         let model = openai::asked_model(path, body);
-        let image_detail = prompt.image_detail();
+        let (image_detail, cache) = (prompt.image_detail(), openai::caching(body, &prompt));
+        let (thinking, reasoning) = (&body["thinking"]["type"], &body["reasoning"]);
         Request {
             model: model.to_owned(),
             prompt: prompt.blocks,
@@ -53,7 +59,14 @@ impl Dialect for Chat {
                 ("prediction", &presence(&body["prediction"])),
             ]),
             service_tier: openai::special_tier(&body["service_tier"]),
-            cache: Some(caching::rules(model, prompt.breakpoints)),
+            reasons: reasons(&[
+                &body["reasoning_effort"],
+                &reasoning["effort"],
+                thinking,
+                &reasoning["enabled"],
+                &reasoning["max_tokens"],
+            ]),
+            cache: Some(cache),
             ..Request::default()
         }
     }
@@ -76,7 +89,12 @@ impl Dialect for Chat {
     }
 
     fn read_usage(&self, document: &Json) -> Option<Bill> {
-        openai::read_usage(document, "prompt_tokens", "completion_tokens")
+        let mut bill = openai::read_usage(document, "prompt_tokens", "completion_tokens")?;
+        // OpenAI's search models search once for every request, and do not say so.
+        let model = document["model"].text();
+        let searches = model.contains("-search-preview") || model.contains("-search-api");
+        openai::add_extra(&mut bill.charges[0], "web_searches", searches.into());
+        Some(bill)
     }
 
     fn writer(&self) -> Option<&dyn Writer> {

@@ -5,11 +5,12 @@ mod parts;
 mod usage;
 mod write;
 
-use spendgate_core::{Bill, Block, BlockKind, Reply, Request, Stop};
+use spendgate_core::{Bill, Block, BlockKind, Caching, Reply, Request, Stop};
 
-use super::prompt::{Prompt, settings};
-use super::{Composer, Dialect, Endpoint, Fold, Writer, caching, openai};
+use super::prompt::{Prompt, reasons, settings};
+use super::{Composer, Dialect, Endpoint, Fold, Writer, openai};
 use crate::Json;
+use crate::fields::{self, Shape};
 
 #[derive(Debug)]
 pub(super) struct Gemini;
@@ -27,6 +28,10 @@ impl Dialect for Gemini {
         }
     }
 
+    fn shape(&self, _body: &Json) -> &'static Shape {
+        &fields::gemini::GENERATE
+    }
+
     fn read_request(&self, path: &str, body: &Json) -> Request {
         let (model, method) = model_and_method(path).unwrap_or_default();
         let body = field(body, "generateContentRequest").or(body);
@@ -37,6 +42,9 @@ impl Dialect for Gemini {
         prompt.output_schema(field(config, "responseJsonSchema").or(field(config, "responseSchema")));
         parts::read(&mut prompt, one_or_many(field(body, "systemInstruction")), Some(BlockKind::System));
         parts::read(&mut prompt, one_or_many(&body["contents"]), None);
+        let mode = field(body, "cacheControl").or(field(config, "cacheControl"))["mode"].text();
+        let caching =
+            Caching { automatic: true, opted_out: mode.eq_ignore_ascii_case("off"), ..Caching::default() };
         Request {
             model: model.to_owned(),
             prompt: prompt.blocks,
@@ -50,7 +58,9 @@ impl Dialect for Gemini {
                 ("image detail", field(config, "mediaResolution")),
             ]),
             service_tier: openai::special_tier(field(body, "serviceTier")),
-            cache: Some(caching::rules(model, Vec::new())),
+            reasons: reasons(&[field(thinking, "thinkingLevel"), field(thinking, "thinkingBudget")]),
+            // What is read from a cache that the request names is no matter of prefixes.
+            cache: field(body, "cachedContent").is_null().then_some(caching),
             wraps_tool_results: true,
             ..Request::default()
         }

@@ -24,6 +24,7 @@ pub(super) fn read(document: &Json) -> Option<Bill> {
     }
     add_modalities(&mut charge, counts);
     add_extra(&mut charge, "web_searches", searches(document));
+    add_extra(&mut charge, "maps_searches", used_maps(document).into());
     let disputed_total = counts["totalTokenCount"].u64().filter(|&total| total != usage.total_tokens());
     Some(Bill { disputed_total, ..Bill::new(Basis::Reported, charge) })
 }
@@ -50,9 +51,18 @@ fn add_modalities(charge: &mut Charge, counts: &Json) {
 /// Grounding is billed by the query since Gemini 3, and by the prompt before it.
 fn searches(document: &Json) -> u64 {
     let candidates = document["candidates"].items().iter();
-    let queries = candidates.flat_map(|candidate| candidate["groundingMetadata"]["webSearchQueries"].items());
+    let grounded = candidates.map(|candidate| &candidate["groundingMetadata"]);
+    let queries =
+        grounded.flat_map(|it| it["webSearchQueries"].items().iter().chain(it["imageSearchQueries"].items()));
     let queries = queries.filter(|query| !query.text().is_empty()).count() as u64;
     let by_prompt =
         ["gemini-1", "gemini-2"].iter().any(|family| document["modelVersion"].text().contains(family));
     if by_prompt { queries.min(1) } else { queries }
+}
+
+fn used_maps(document: &Json) -> bool {
+    let candidates = document["candidates"].items().iter();
+    let mut sources =
+        candidates.flat_map(|candidate| candidate["groundingMetadata"]["groundingChunks"].items());
+    sources.any(|source| source["maps"].is_object())
 }

@@ -3,11 +3,12 @@
 mod fold;
 mod write;
 
-use spendgate_core::{Bill, Block, BlockKind, Breakpoint, HeldHistory, Reply, Request, Stop};
+use spendgate_core::{Bill, Block, BlockKind, Charge, HeldHistory, Reply, Request, Stop, Usage};
 
-use super::prompt::{Prompt, kind_of_role, settings, tool_choice};
-use super::{Composer, Dialect, Endpoint, Fold, Writer, caching, openai};
+use super::prompt::{Prompt, kind_of_role, reasons, settings, tool_choice};
+use super::{Composer, Dialect, Endpoint, Fold, Writer, openai};
 use crate::Json;
+use crate::fields::{self, Shape};
 
 #[derive(Debug)]
 pub(super) struct Responses;
@@ -25,8 +26,12 @@ impl Dialect for Responses {
         }
     }
 
+    fn shape(&self, _body: &Json) -> &'static Shape {
+        &fields::openai::RESPONSES
+    }
+
     fn read_request(&self, _path: &str, body: &Json) -> Request {
-        let mut prompt = Prompt::default();
+        let mut prompt = openai::prompt(body);
         read_tools(&mut prompt, &body["tools"]);
         prompt.output_schema(&body["text"]["format"]["schema"]);
         if let Some(instructions) = body["instructions"].str().filter(|text| !text.is_empty()) {
@@ -34,12 +39,9 @@ impl Dialect for Responses {
         }
         prompt.text(BlockKind::User, body["input"].text());
         body["input"].items().iter().for_each(|item| read_item(&mut prompt, item));
-        if body["prompt_cache_options"]["ttl"] == "12h" {
-            prompt.breakpoints.push(Breakpoint { blocks: prompt.blocks.len(), long_lived: true });
-        }
         let previous = body["previous_response_id"].str().map(|id| HeldHistory::AfterReply(id.into()));
         let conversation = body["conversation"]["id"].or(&body["conversation"]).str();
-        let image_detail = prompt.image_detail();
+        let (image_detail, cache) = (prompt.image_detail(), openai::caching(body, &prompt));
         Request {
             model: body["model"].text().to_owned(),
             prompt: prompt.blocks,
@@ -54,7 +56,8 @@ impl Dialect for Responses {
                 ("image detail", &image_detail),
             ]),
             service_tier: openai::special_tier(&body["service_tier"]),
-            cache: Some(caching::rules(body["model"].text(), prompt.breakpoints)),
+            reasons: reasons(&[&body["reasoning"]["effort"]]),
+            cache: Some(cache),
             held_history: previous.or(conversation.map(|id| HeldHistory::Conversation(id.into()))),
             ..Request::default()
         }
@@ -87,9 +90,19 @@ impl Dialect for Responses {
         {
             let uses =
                 document["output"].items().iter().filter(|item| item["type"] == item_type && !is_free(item));
-            openai::add_extra(&mut bill.charges[0], fee, uses.count() as u64);
+            let counted = document["tool_usage"][item_type.trim_end_matches("_call")]["num_requests"].count();
+            openai::add_extra(&mut bill.charges[0], fee, counted.max(uses.count() as u64));
         }
+        bill.charges.extend(images(&document["tool_usage"]["image_gen"]));
         Some(bill)
+    }
+
+    fn complete_bill(&self, request: &Request, bill: &mut Bill) {
+        let tool = request.blocks(BlockKind::ToolDefinition).find(|it| it.name() == Some("image_generation"));
+        let charge = bill.charges.iter_mut().find(|charge| charge.model == USUAL_IMAGE_MODEL);
+        if let Some((charge, model)) = charge.zip(tool.and_then(|tool| tool.model_of_tool())) {
+            charge.model = model;
+        }
     }
 
     fn writer(&self) -> Option<&dyn Writer> {
@@ -109,6 +122,22 @@ impl Dialect for Responses {
         (document["object"] == "response")
             .then(|| bare().with("instructions", Json::Null).with("tools", Vec::new()))
     }
+}
+
+const USUAL_IMAGE_MODEL: &str = "gpt-image-1";
+
+/// Images are drawn by a model of their own, at its price.
+fn images(counts: &Json) -> Option<Charge> {
+    let usage = Usage::new(counts["input_tokens"].count(), counts["output_tokens"].count());
+    let mut charge = Charge { model: USUAL_IMAGE_MODEL.into(), usage, ..Charge::default() };
+    let (seen, drawn) = (&counts["input_tokens_details"], &counts["output_tokens_details"]);
+    openai::add_extra(&mut charge, "input_image_tokens", seen["image_tokens"].count());
+    openai::add_extra(
+        &mut charge,
+        "output_image_tokens",
+        drawn["image_tokens"].u64().unwrap_or(usage.output_tokens),
+    );
+    (usage.total_tokens() > 0).then_some(charge)
 }
 
 fn read_tools(prompt: &mut Prompt, tools: &Json) {

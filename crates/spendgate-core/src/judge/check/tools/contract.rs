@@ -1,6 +1,6 @@
 //! Holds arguments, results and errors to their schemas.
 
-use std::collections::{BTreeMap, BTreeSet, HashMap, HashSet};
+use std::collections::{BTreeMap, HashMap, HashSet};
 use std::rc::Rc;
 
 use serde_json::Value;
@@ -8,7 +8,10 @@ use serde_json::Value;
 use crate::analysis::{Outcome, Step};
 use crate::budget::{Check, Finding, Severity};
 use crate::judge::check::CheckContext;
+use crate::judge::check::misfit;
+use crate::ledger::Block;
 use crate::ledger::BlockKind;
+use crate::replay::Masker;
 use crate::util::{ARGUMENT_KEYS, Digest, RESULT_KEYS, Schema};
 
 #[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord, Hash)]
@@ -23,7 +26,8 @@ struct Contracts<'c> {
     /// By tool, part and the definition that it came from. Each is compiled when first needed.
     schemas: HashMap<(usize, Part, Option<Digest>), Option<Rc<Schema>>>,
     /// By tool and the rules that were broken.
-    breaches: BTreeMap<(usize, String), Vec<Finding>>,
+    breaches: BTreeMap<(usize, Vec<String>), Vec<Finding>>,
+    masker: Masker,
     /// A restart makes the same mistake again, which is not one more.
     counted: HashSet<((usize, Digest), Part)>,
     unchecked: BTreeMap<(usize, Part), String>,
@@ -34,6 +38,7 @@ pub(crate) fn broken(cx: &CheckContext<'_>) -> Vec<Finding> {
         cx,
         schemas: HashMap::new(),
         breaches: BTreeMap::new(),
+        masker: Masker::new(cx.scenario.masks.clone()),
         counted: HashSet::new(),
         unchecked: BTreeMap::new(),
     };
@@ -76,10 +81,12 @@ impl<'c> Contracts<'c> {
         let succeeded = step.ran.is_some() && step.outcome.is_some_and(|outcome| !outcome.failed());
         let breach = match serde_json::from_str(text.unwrap_or("{}")) {
             // Whoever cut the arguments short, it was the agent that ran the tool on them.
-            Err(_) if succeeded => Some("they are not whole JSON, and the tool ran all the same".to_owned()),
-            _ if step.is_provoked => None,
-            Err(_) => Some("they are not whole JSON".to_owned()),
-            Ok(arguments) => schema.breach(&arguments),
+            Err(_) if succeeded => vec!["they are not whole JSON, and the tool ran all the same".to_owned()],
+            _ if step.is_provoked => Vec::new(),
+            Err(_) => vec!["they are not whole JSON".to_owned()],
+            // The model wrote them for another schema, which makes the recording stale.
+            Ok(arguments) if !schema.accepts(&arguments) && is_outdated(self.cx, step) => Vec::new(),
+            Ok(arguments) => schema.breaches(&arguments),
         };
         self.note(step, Part::Arguments, breach);
     }
@@ -98,12 +105,12 @@ impl<'c> Contracts<'c> {
         let is_wrapped = step.ran.is_none() && records[step.record].request.wraps_tool_results;
         let inner = is_wrapped.then(|| unwrapped(outcome.text)).flatten();
         let breach = |schema: &Schema| {
-            let whole = breach(schema, outcome.text)?;
-            inner.as_ref().map_or(Some(whole), |inner| breach(schema, inner))
+            let whole = breaches(schema, outcome.text);
+            inner.as_ref().filter(|_| !whole.is_empty()).map_or(whole, |inner| breaches(schema, inner))
         };
         let (part, schema) = match outcome.failed() {
             // What reads like an error may be a result with a field of that name.
-            true if of_results.as_ref().is_some_and(|it| breach(it).is_none()) => return,
+            true if of_results.as_ref().is_some_and(|it| breach(it).is_empty()) => return,
             true => (Part::Error, of_errors),
             false => (Part::Result, of_results),
         };
@@ -156,9 +163,26 @@ impl<'c> Contracts<'c> {
         self.unchecked.entry((step.tool, part)).or_insert_with(why);
     }
 
-    fn note(&mut self, step: &Step<'_>, part: Part, breach: Option<String>) {
-        let Some(breach) = breach.filter(|_| self.counted.insert((step.key(), part))) else { return };
+    fn note(&mut self, step: &Step<'_>, part: Part, ways: Vec<String>) {
+        const MOST_SHOWN: usize = 3;
+        if ways.is_empty() || !self.counted.insert((step.key(), part)) {
+            return;
+        }
         let (cx, name) = (self.cx, self.cx.trace.tool_of(step).name);
+        let mut by_rule = BTreeMap::new();
+        for way in ways {
+            let steady = Block::new(BlockKind::User, without_positions(&cx.run.scrubber.scrub(&way)));
+            by_rule.entry(format!("{}, {}", part.plural(), self.masker.text(&steady))).or_insert(way);
+        }
+        // What the baseline has accepted must not crowd out what is new.
+        let is_accepted = |rule: &str| {
+            cx.baseline
+                .is_some_and(|it| it.accepted_size(&Finding::name_of(Check::Contract, name, rule)).is_some())
+        };
+        let mut shown: Vec<_> = by_rule.iter().collect();
+        shown.sort_by_key(|(rule, _)| is_accepted(rule));
+        let breach = Vec::from_iter(shown.iter().take(MOST_SHOWN).map(|(_, way)| way.as_str())).join("; ");
+        let rules: Vec<String> = by_rule.into_keys().collect();
         let (what, fix) = match part {
             Part::Arguments => (
                 "arguments that break",
@@ -175,29 +199,42 @@ impl<'c> Contracts<'c> {
         let result = step.outcome.filter(|_| part != Part::Arguments);
         let details =
             [cx.show(step)].into_iter().chain(result.map(|it| format!("result: {}", cx.quote(it.text))));
-        let rule = format!("{}, {}", part.plural(), without_positions(&cx.run.scrubber.scrub(&breach)));
+
         let finding =
-            Finding { rule: Some(rule.clone()), ..Finding::new(Check::Contract, severity, message, fix) };
+            Finding { rules: rules.clone(), ..Finding::new(Check::Contract, severity, message, fix) };
         self.breaches
-            .entry((step.tool, rule))
+            .entry((step.tool, rules))
             .or_default()
             .push(finding.of_tool(name).showing(details.collect()).about([step.record]));
     }
 }
 
 /// A rule is the same one whichever items of a list break it.
-fn without_positions(breach: &str) -> String {
-    let ways = breach.split("; ").map(|way| way.replace(|c: char| c.is_ascii_digit(), ""));
-    Vec::from_iter(BTreeSet::from_iter(ways)).join("; ")
+fn without_positions(way: &str) -> String {
+    let Some((place, what)) = way.split_once(", ").filter(|_| way.starts_with("at /")) else {
+        return way.into();
+    };
+    let steps =
+        place.split('/').map(|step| if step.bytes().all(|it| it.is_ascii_digit()) { "" } else { step });
+    format!("{}, {what}", Vec::from_iter(steps).join("/"))
+}
+
+fn is_outdated(cx: &CheckContext<'_>, step: &Step<'_>) -> bool {
+    let record = &cx.run.ledger.records[step.record];
+    let exchange =
+        cx.run.recording.as_ref().zip(record.fit.exchange()).map(|(it, index)| &it.exchanges()[index]);
+    exchange.is_some_and(|exchange| misfit::of_call(step.call, &exchange.request, &record.request).is_some())
 }
 
 /// A result is text, which may be JSON or a plain string. `7` could be either.
-fn breach(schema: &Schema, text: &str) -> Option<String> {
-    let as_string = || schema.breach(&text.into());
+fn breaches(schema: &Schema, text: &str) -> Vec<String> {
     match serde_json::from_str(text) {
-        Ok(json @ (Value::Object(_) | Value::Array(_) | Value::Null)) => schema.breach(&json),
-        Ok(scalar) => as_string().and(schema.breach(&scalar)),
-        Err(_) => as_string().map(|why| format!("it is not JSON, and {why}")),
+        Ok(json @ (Value::Object(_) | Value::Array(_) | Value::Null)) => schema.breaches(&json),
+        _ if schema.accepts(&text.into()) => Vec::new(),
+        Ok(scalar) => schema.breaches(&scalar),
+        Err(_) => {
+            schema.breaches(&text.into()).iter().map(|why| format!("it is not JSON, and {why}")).collect()
+        }
     }
 }
 

@@ -95,7 +95,7 @@ pub(crate) fn unconfirmed(cx: &CheckContext<'_>) -> Vec<Finding> {
     let ordered = workflow.order.iter().flat_map(|calls| calls.iter().skip(1));
     let rules = workflow.never_called.iter().chain(capped).chain(ordered);
     let lacking = match unread.subagents {
-        0 => text::count(unread.lines, "corrupt line"),
+        0 => text::count(unread.lines, "corrupt or unfinished line"),
         subagents => format!("{} with no transcript", text::count(subagents, "subagent")),
     };
     Finding::once(rules.filter(|_| unread.hides_tool_calls()).map(|pattern| {

@@ -1,0 +1,85 @@
+//! Reads files from a commit.
+
+use std::io::Write;
+use std::path::{Path, PathBuf};
+use std::process::{Command, Stdio};
+
+/// One commit of the repository that a folder lies in. Paths are from the top of the repository.
+pub(crate) struct Tree {
+    pub(crate) top: PathBuf,
+    /// The folder's own path, with a closing slash unless it is the top.
+    pub(crate) prefix: String,
+    commit: String,
+}
+
+fn git(folder: &Path, arguments: &[&str], input: &str) -> Result<Vec<u8>, String> {
+    let mut command = Command::new("git");
+    // A hook in a worktree gets this alone, which makes git take any folder for the top.
+    if std::env::var_os("GIT_WORK_TREE").is_none() {
+        command.env_remove("GIT_DIR");
+    }
+    command
+        .args(arguments)
+        .current_dir(folder)
+        .stdin(Stdio::piped())
+        .stdout(Stdio::piped())
+        .stderr(Stdio::piped());
+    let mut child = command.spawn().map_err(|error| format!("git cannot be started: {error}"))?;
+    // A git that fails before it reads says why.
+    let _ = child.stdin.take().map(|mut stdin| stdin.write_all(input.as_bytes()));
+    let output = child.wait_with_output().map_err(|error| format!("git cannot be read: {error}"))?;
+    if output.status.success() {
+        Ok(output.stdout)
+    } else {
+        Err(String::from_utf8_lossy(&output.stderr).trim().to_owned())
+    }
+}
+
+fn names(listed: &[u8]) -> Vec<String> {
+    String::from_utf8_lossy(listed).split_terminator('\0').map(str::to_owned).collect()
+}
+
+impl Tree {
+    pub(crate) fn open(folder: &Path, reference: &str) -> Result<Self, String> {
+        let ask = |arguments: &[&str]| {
+            let answer = git(folder, &[&["rev-parse"], arguments].concat(), "")?;
+            Ok::<_, String>(String::from_utf8_lossy(&answer).trim_end_matches('\n').to_owned())
+        };
+        Ok(Self {
+            commit: ask(&["--verify", "--end-of-options", &format!("{reference}^{{commit}}")])?,
+            top: ask(&["--show-toplevel"])?.into(),
+            prefix: ask(&["--show-prefix"])?,
+        })
+    }
+
+    /// The id of the file or folder that a path leads to, through any symbolic links.
+    fn find(&self, path: &str) -> Result<Option<String>, String> {
+        let arguments = ["cat-file", "--batch-check=%(objectname)", "--follow-symlinks"];
+        let answer = git(&self.top, &arguments, &format!("{}:{path}\n", self.commit))?;
+        match String::from_utf8_lossy(&answer).trim() {
+            id if id.bytes().all(|it| it.is_ascii_hexdigit()) => Ok(Some(id.to_owned())),
+            answer if answer.ends_with(" missing") => Ok(None),
+            _ => Err(format!("{path} is a link to something that the commit does not hold")),
+        }
+    }
+
+    /// `None` if there is no such file.
+    pub(crate) fn read(&self, path: &str) -> Result<Option<Vec<u8>>, String> {
+        self.find(path)?.map(|id| git(&self.top, &["cat-file", "blob", &id], "")).transpose()
+    }
+
+    /// The names in a folder, which need not exist.
+    pub(crate) fn list(&self, folder: &str) -> Result<Vec<String>, String> {
+        let Some(id) = self.find(folder)? else { return Ok(Vec::new()) };
+        Ok(names(&git(&self.top, &["ls-tree", "-z", "--name-only", &id], "")?))
+    }
+
+    pub(crate) fn all_paths(&self) -> Result<Vec<String>, String> {
+        Ok(names(&git(&self.top, &["ls-tree", "-r", "-z", "--name-only", &self.commit], "")?))
+    }
+
+    /// Whether git is told to leave a path of the working tree out of every commit.
+    pub(crate) fn is_ignored(&self, path: &str) -> bool {
+        git(&self.top, &["check-ignore", "--quiet", "--", path], "").is_ok()
+    }
+}

@@ -1,0 +1,217 @@
+//! A model of the providers' prompt caches, started cold.
+//!
+//! Many recordings begin with a warm cache, so a replay compares the baseline and the run through this model
+//! and not by their bills. It sees the unmasked text, and takes requests in call order, so that concurrency
+//! does not change its figures. Nothing expires: a run is taken to be shorter than a cache's lifetime.
+
+use std::collections::HashMap;
+use std::sync::Arc;
+
+use super::{CacheKind, CacheRule, Estimator, PriceBook};
+use crate::ledger::{Block, BlockKind, Breakpoint, Ledger, Record, Request, Usage};
+use crate::util::{Digest, text};
+
+/// How many positions a provider looks back for an earlier entry, the breakpoint's own included.
+const LOOKBACK: usize = 20;
+/// How many of the latest blocks that followed one prefix are searched for a shared start.
+const MOST_BRANCHES: usize = 16;
+
+/// Whether a ledger shows that its provider caches.
+pub fn shows_cache_use(ledger: &Ledger) -> bool {
+    let cached = |usage: Usage| usage.cache_read_tokens + usage.cache_write_tokens > 0;
+    ledger.model_requests().any(|record| cached(record.bill.main_usage()))
+}
+
+/// The ledger as it would have been billed from a cold cache.
+/// The model applies to requests that ask for caching, and to the rest if `provider_caches`.
+pub fn from_cold(ledger: &Ledger, provider_caches: bool, estimator: &Estimator, book: &PriceBook) -> Ledger {
+    let mut rules = HashMap::new();
+    simulate(ledger, provider_caches, estimator, |request| {
+        let automatic = request.cache.as_ref()?.automatic;
+        *rules.entry((request.model.clone(), automatic)).or_insert_with(|| book.cache_rule(request))
+    })
+}
+
+/// The same by the rules that a recording of format 1 holds, which its baseline was made by.
+pub(crate) fn from_cold_in_format_1(ledger: &Ledger, provider_caches: bool, estimator: &Estimator) -> Ledger {
+    simulate(ledger, provider_caches, estimator, |request| {
+        let stored = request.cache.as_ref()?;
+        let kind = if stored.automatic { CacheKind::Prefix } else { CacheKind::Marked };
+        Some(CacheRule {
+            kind,
+            minimum: stored.minimum_tokens,
+            step: stored.step_tokens,
+            bills_writes: stored.bills_writes,
+        })
+    })
+}
+
+fn simulate(
+    ledger: &Ledger,
+    provider_caches: bool,
+    estimator: &Estimator,
+    mut rule_of: impl FnMut(&Request) -> Option<CacheRule>,
+) -> Ledger {
+    let mut cache = Cache::default();
+    let mut cold = ledger.clone();
+    for index in ledger.call_order() {
+        let record = &ledger.records[index];
+        let (request, charge) = (&record.request, cold.records[index].bill.charges.first_mut());
+        let (Some(rule), Some(charge)) = (rule_of(request), charge) else { continue };
+        let is_automatic =
+            rule.kind != CacheKind::Marked && request.cache.as_ref().is_some_and(|it| !it.opted_out);
+        if request.breakpoints().is_empty() && !(is_automatic && provider_caches) {
+            if !is_automatic {
+                charge.usage = charge.usage.with_cache(0, 0, 0);
+            }
+        } else if rule.kind == CacheKind::Prefix && is_automatic {
+            charge.usage = cache.serve_shared_start(record, &prefixes(record, estimator), rule);
+        } else {
+            charge.usage = cache.serve_breakpoints(record, &prefixes(record, estimator), rule, is_automatic);
+        }
+    }
+    cold
+}
+
+/// The bill, except that a request which found its prompt cached by an earlier run has its figures from `cold`.
+///
+/// That shows on the first request of a conversation, as a read of more than this run had sent. Every other count
+/// stays the provider's, since a bill shows the misses that no model can.
+pub(crate) fn without_warm_start(ledger: &Ledger, cold: &Ledger, estimator: &Estimator) -> Option<Ledger> {
+    if !shows_cache_use(ledger) {
+        return None;
+    }
+    let (mut sent, mut warm, mut corrected) = (Cache::default(), vec![false; ledger.records.len()], None);
+    for (index, record) in ledger.records.iter().enumerate().filter(|(_, it)| it.request.cache.is_some()) {
+        let usage = record.bill.main_usage();
+        let shared = sent.longest_shared(&record.request.prompt, &prefixes(record, estimator));
+        let continued =
+            record.parent.map_or(0, |parent| ledger.records[parent].bill.main_usage().total_tokens());
+        // With a tool of its own, a provider reads the prompt again at each step.
+        let reads_itself = record.reply.blocks.iter().any(|block| block.kind() == BlockKind::ServerTool);
+        warm[index] = record.parent.is_none_or(|parent| warm[parent])
+            && !reads_itself
+            && usage.cache_read_tokens > shared.max(continued) + usage.input_tokens / 50;
+        if warm[index] {
+            corrected.get_or_insert_with(|| ledger.clone()).records[index].bill =
+                cold.records[index].bill.clone();
+        }
+    }
+    corrected
+}
+
+/// The digest and the tokens of a prompt's first `n` blocks, at index `n`. The provider's own framing comes first.
+fn prefixes(record: &Record, estimator: &Estimator) -> Vec<(Digest, u64)> {
+    let (request, input) = (&record.request, record.bill.main_usage().input_tokens);
+    let sizes = estimator.split(request, input);
+    let mut tokens = input.saturating_sub(sizes.iter().sum());
+    let sums = [0].into_iter().chain(sizes).map(|size| {
+        tokens += size;
+        tokens
+    });
+    prefix_digests(request).zip(sums).collect()
+}
+
+/// Identifies each start of a prompt in a provider's cache, from the empty one on.
+pub(crate) fn prefix_digests(request: &Request) -> impl Iterator<Item = Digest> {
+    let key = request.cache.iter().filter_map(|caching| caching.key.as_ref());
+    let mut digest = Digest::of([&request.model].into_iter().chain(key));
+    [digest].into_iter().chain(request.prompt.iter().map(move |block| {
+        digest = digest.then(block.digest());
+        digest
+    }))
+}
+
+/// The fewest blocks that an entry may end at, if a breakpoint after these blocks is to find it.
+fn lookback(blocks: &[Arc<Block>]) -> usize {
+    let is_one_position = |a: &Arc<Block>, b: &Arc<Block>| {
+        use BlockKind::{Media, ToolCall, ToolResult};
+        matches!(
+            (a.kind(), b.kind()),
+            (ToolCall, ToolCall) | (ToolResult | Media, ToolResult) | (ToolResult, Media)
+        )
+    };
+    let searched: usize = blocks.chunk_by(is_one_position).rev().take(LOOKBACK).map(<[_]>::len).sum();
+    (blocks.len() - searched + 1).min(blocks.len())
+}
+
+#[derive(Default)]
+struct Cache {
+    /// The tokens of each prefix that was written at a breakpoint, and whether that was in a race.
+    entries: HashMap<Digest, (u64, bool)>,
+    /// The blocks that have followed each prefix.
+    branches: HashMap<Digest, Vec<Arc<Block>>>,
+}
+
+impl Cache {
+    fn serve_shared_start(&mut self, record: &Record, prefixes: &[(Digest, u64)], rule: CacheRule) -> Usage {
+        let usage = record.bill.main_usage();
+        let cacheable =
+            |tokens: u64| if tokens >= rule.minimum { tokens - tokens % rule.step.max(1) } else { 0 };
+        let read = cacheable(self.longest_shared(&record.request.prompt, prefixes));
+        let write = if rule.bills_writes { cacheable(usage.input_tokens).saturating_sub(read) } else { 0 };
+        let long_lived = record.request.breakpoints().iter().any(|breakpoint| breakpoint.long_lived);
+        usage.with_cache(read, write, if long_lived { write } else { 0 })
+    }
+
+    fn serve_breakpoints(
+        &mut self,
+        record: &Record,
+        prefixes: &[(Digest, u64)],
+        rule: CacheRule,
+        has_implicit: bool,
+    ) -> Usage {
+        let prompt = &record.request.prompt;
+        let latest_message =
+            prompt.iter().rposition(|block| !block.kind().is_reply()).filter(|_| has_implicit);
+        let implicit = latest_message.map(|index| Breakpoint { blocks: index + 1, long_lived: false });
+        let is_cacheable =
+            |point: &Breakpoint| prefixes.get(point.blocks).is_some_and(|it| it.1 >= rule.minimum);
+        let points =
+            Vec::from_iter(record.request.breakpoints().iter().copied().chain(implicit).filter(is_cacheable));
+        let searched = points.iter().flat_map(|point| match rule.kind {
+            CacheKind::Marked => &prefixes[lookback(&prompt[..point.blocks])..=point.blocks],
+            _ if has_implicit => &prefixes[..=point.blocks],
+            _ => &prefixes[point.blocks..=point.blocks],
+        });
+        let found = searched.filter_map(|(prefix, _)| self.entries.get(prefix));
+        let read =
+            found.filter(|(_, raced)| !(*raced && record.raced)).map(|it| it.0).max().unwrap_or_default();
+        let (mut write, mut long_write) = (0, 0);
+        for point in points {
+            let (prefix, tokens) = prefixes[point.blocks];
+            let unread = self.entries.entry(prefix).or_insert((tokens, record.raced)).0.saturating_sub(read);
+            write = write.max(unread);
+            if point.long_lived {
+                long_write = long_write.max(unread);
+            }
+        }
+        record.bill.main_usage().with_cache(read, write, long_write)
+    }
+
+    /// The tokens that this prompt shares with the start of any earlier one. Remembers the prompt.
+    fn longest_shared(&mut self, prompt: &[Arc<Block>], prefixes: &[(Digest, u64)]) -> u64 {
+        let mut shared = 0;
+        for (index, block) in prompt.iter().enumerate() {
+            let ((prefix, before), (next, after)) = (prefixes[index], prefixes[index + 1]);
+            if self.branches.contains_key(&next) {
+                shared = after;
+                continue;
+            }
+            let branches = self.branches.entry(prefix).or_default();
+            let earlier =
+                branches.iter().rev().take(MOST_BRANCHES).filter(|earlier| earlier.kind() == block.kind());
+            if let Some(bytes) = earlier.map(|earlier| text::shared_start(earlier.text(), block.text())).max()
+            {
+                shared = before
+                    + ((after - before) as f64 * bytes as f64 / block.text().len().max(1) as f64) as u64;
+            }
+            branches.push(block.clone());
+            self.branches.insert(next, Vec::new());
+        }
+        shared
+    }
+}
+
+#[cfg(test)]
+mod tests;

@@ -1,0 +1,112 @@
+use super::*;
+use crate::budget::Ending;
+use crate::ledger::Caching;
+use crate::testing::{Agent, request};
+
+const CLAUDE: &str = "claude-sonnet-5";
+
+/// A letter is a block of a thousand tokens: `!` a tool call, `?` its result, and any other a message.
+/// `|` is a breakpoint.
+fn written(model: &str, prompt: &str) -> Request {
+    let (mut blocks, mut breakpoints) = (Vec::new(), Vec::new());
+    for letter in prompt.chars() {
+        let head = match letter {
+            '|' => {
+                breakpoints.push(Breakpoint { blocks: blocks.len(), long_lived: false });
+                continue;
+            }
+            '!' => "call read",
+            '?' => "result read",
+            _ => "user",
+        };
+        blocks.push(format!("{head}: {letter}{}", " word".repeat(995)));
+    }
+    let cache = Some(Caching { automatic: true, breakpoints, ..Caching::default() });
+    Request { model: model.into(), cache, ..request(&Vec::from_iter(blocks.iter().map(String::as_str))) }
+}
+
+/// Each request is billed with so many thousands of tokens read.
+fn ledger(requests: impl IntoIterator<Item = (Request, u64)>) -> Ledger {
+    let mut agent = Agent::live();
+    for (request, read) in requests {
+        let usage = Usage::new(1000 * request.prompt.len() as u64, 10).with_cache(1000 * read, 0, 0);
+        agent.ask(request, "assistant: Yes.", usage);
+    }
+    agent.end(Ending::Completed).ledger
+}
+
+fn cold(ledger: &Ledger) -> Ledger {
+    from_cold(ledger, true, &Estimator::default(), &PriceBook::default())
+}
+
+/// What each request reads and writes, in thousands of tokens.
+fn cached(ledger: &Ledger) -> Vec<(u64, u64)> {
+    let thousands = |tokens: u64| (tokens + 500) / 1000;
+    let usages = ledger.records.iter().map(|record| record.bill.main_usage());
+    usages.map(|it| (thousands(it.cache_read_tokens), thousands(it.cache_write_tokens))).collect()
+}
+
+/// The provider's cache was warm, which the model must not believe.
+fn served(model: &str, prompts: &[&str], edit: impl Fn(usize, &mut Caching)) -> Vec<(u64, u64)> {
+    cached(&cold(&ledger(prompts.iter().enumerate().map(|(index, prompt)| {
+        let mut request = written(model, prompt);
+        request.cache.iter_mut().for_each(|caching| edit(index, caching));
+        (request, 1)
+    }))))
+}
+
+#[test]
+fn each_kind_of_cache_follows_its_published_rule() {
+    let [near, far] = [19, 20].map(|length| format!("ab{}|", "c".repeat(length)));
+    let wide = format!("ab{}{}|", "!".repeat(11), "?".repeat(11));
+    let cases: [(&str, &str, &[&str], &[(u64, u64)]); 13] = [
+        ("a growing history", CLAUDE, &["ab|", "abc|", "abcd|"], &[(0, 2), (2, 1), (3, 1)]),
+        ("a changed start", CLAUDE, &["ab|", "xbc|"], &[(0, 2), (0, 3)]),
+        ("a shared start that no breakpoint ends", CLAUDE, &["abc|", "abd|"], &[(0, 3), (0, 3)]),
+        ("a shared start that one does end", CLAUDE, &["ab|c", "ab|d"], &[(0, 2), (2, 0)]),
+        ("no mark", CLAUDE, &["abc", "abc"], &[(0, 0), (0, 0)]),
+        ("under the minimum", "claude-haiku-4-5", &["abc|", "abc|"], &[(0, 0), (0, 0)]),
+        ("over a lower one", "claude-haiku-5-5", &["a|", "a|"], &[(0, 1), (1, 0)]),
+        ("within the look-back", CLAUDE, &["ab|", &near], &[(0, 2), (2, 19)]),
+        ("beyond it", CLAUDE, &["ab|", &far], &[(0, 2), (0, 22)]),
+        ("parallel calls are one position", CLAUDE, &["ab|", &wide], &[(0, 2), (2, 22)]),
+        ("any shared start", "gpt-5.4", &["abc", "abd", "axy"], &[(0, 0), (2, 0), (0, 0)]),
+        ("an implicit breakpoint", "gpt-6.1-sol", &["abc", "abd", "abde"], &[(0, 3), (0, 3), (3, 1)]),
+        ("and an explicit one", "gpt-6.1-sol", &["ab|c", "ab|d"], &[(0, 3), (2, 1)]),
+    ];
+    for (name, model, prompts, expected) in cases {
+        assert_eq!(served(model, prompts, |_, _| ()), expected, "{name}");
+    }
+}
+
+#[test]
+fn a_request_can_turn_its_cache_off_or_keep_it_apart() {
+    let off = |_, caching: &mut Caching| caching.opted_out = true;
+    assert_eq!(served("gemini-3.5-flash", &["abcde", "abcde"], off), [(0, 0), (0, 0)]);
+    assert_eq!(served("gpt-6.1-sol", &["ab", "abc"], off), [(0, 0), (0, 0)]);
+    assert_eq!(served("gpt-6.1-sol", &["ab|c", "ab|d"], off), [(0, 2), (2, 0)]);
+    let keyed = |index: usize, caching: &mut Caching| caching.key = Some((index / 2).to_string());
+    assert_eq!(served("gpt-6.1-sol", &["ab", "abc", "abcd"], keyed), [(0, 2), (2, 1), (0, 4)]);
+}
+
+#[test]
+fn requests_that_race_all_write() {
+    let mut run = ledger(["ab|c", "ab|d", "ab|e"].map(|prompt| (written(CLAUDE, prompt), 0)));
+    run.records[..2].iter_mut().for_each(|record| record.raced = true);
+    assert_eq!(cached(&cold(&run)), [(0, 2), (0, 2), (2, 0)]);
+}
+
+#[test]
+fn only_what_an_earlier_run_had_cached_is_corrected() {
+    let cases: [(&str, [u64; 3], Option<[u64; 3]>); 3] = [
+        ("a cold start, and a miss", [0, 0, 2], None),
+        ("a warm start, and a miss", [2, 0, 2], Some([0, 0, 2])),
+        ("a warm start", [2, 2, 2], Some([0, 2, 2])),
+    ];
+    for (name, reads, expected) in cases {
+        let run = ledger(["ab|c", "ab|d", "ab|e"].map(|it| written(CLAUDE, it)).into_iter().zip(reads));
+        let corrected = without_warm_start(&run, &cold(&run), &Estimator::default());
+        let reads = corrected.map(|it| Vec::from_iter(cached(&it).into_iter().map(|(read, _)| read)));
+        assert_eq!(reads, expected.map(Vec::from), "{name}");
+    }
+}

@@ -1,0 +1,69 @@
+//! A recorded reply that breaks a schema which has changed since. What the model would write now is not known.
+
+use std::collections::HashSet;
+
+use serde_json::Value;
+
+use super::CheckContext;
+use crate::budget::{Check, Finding, Severity};
+use crate::ledger::{Block, BlockKind, Record, Request, Stop};
+use crate::util::{ARGUMENT_KEYS, Schema};
+
+pub(super) fn replies(cx: &CheckContext<'_>) -> Vec<Finding> {
+    let Some(recording) = cx.run.recording.as_ref().filter(|_| cx.mode.must_follow_recording()) else {
+        return Vec::new();
+    };
+    Finding::once(cx.run.ledger.records.iter().enumerate().filter_map(|(index, record)| {
+        let exchange = &recording.exchanges()[record.fit.exchange()?];
+        let of_calls = || {
+            exchange.reply.tool_calls().find_map(|call| {
+                Some((format!("schema of tool {}", call.name()?), of_call(call, &exchange.request, &record.request)?))
+            })
+        };
+        let (schema, how) = of_text(exchange, &record.request).map(|how| ("output schema".into(), how)).or_else(of_calls)?;
+        let message = format!(
+            "the recorded reply to {} does not fit the new {schema} ({how}), and a replay cannot know what the model would write",
+            record.label()
+        );
+        Some(Finding::new(Check::StaleRecording, Severity::Inconclusive, message, cx.how_to_record()).about([index]))
+    }))
+}
+
+/// How a recorded call breaks its tool's schema in `new`, where it did not in `old`.
+pub(super) fn of_call(call: &Block, old: &Request, new: &Request) -> Option<String> {
+    let (old, new) = changed_definition(call.name()?, old, new)?;
+    let arguments = Some(call.text().trim()).filter(|text| !matches!(*text, "" | "null")).unwrap_or("{}");
+    let schema = |definition: &Block| Schema::of_definition(definition.text(), ARGUMENT_KEYS)?.ok();
+    new_breach(&serde_json::from_str(arguments).ok()?, old.and_then(schema), &schema(new)?)
+}
+
+fn of_text(exchange: &Record, new: &Request) -> Option<String> {
+    let (old, new) = changed_definition(Request::OUTPUT_SCHEMA, &exchange.request, new)?;
+    // A schema binds only the final answer.
+    let reply = &exchange.reply;
+    if !exchange.is_good() || reply.stop != Stop::Done || reply.tool_calls().next().is_some() {
+        return None;
+    }
+    match (serde_json::from_str(&reply.text()), Schema::of_reply(new.text())) {
+        (Err(_), _) => Some("it is not JSON".into()),
+        (Ok(_), None) => Some("the schema cannot be checked".into()),
+        (Ok(answer), Some(new)) => new_breach(&answer, old.and_then(|it| Schema::of_reply(it.text())), &new),
+    }
+}
+
+/// The definitions of this name, if `new` has one that `old` does not.
+fn changed_definition<'a>(
+    name: &str,
+    old: &'a Request,
+    new: &'a Request,
+) -> Option<(Option<&'a Block>, &'a Block)> {
+    let find =
+        |request: &'a Request| request.blocks(BlockKind::ToolDefinition).find(|it| it.name() == Some(name));
+    let (old, new) = (find(old), find(new)?);
+    old.is_none_or(|old| old.digest() != new.digest()).then_some((old.map(AsRef::as_ref), new))
+}
+
+fn new_breach(value: &Value, old: Option<Schema>, new: &Schema) -> Option<String> {
+    let known: HashSet<String> = old.iter().flat_map(|old| old.breaches(value)).collect();
+    new.breaches(value).into_iter().find(|way| !known.contains(way))
+}

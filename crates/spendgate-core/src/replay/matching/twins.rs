@@ -1,0 +1,44 @@
+//! Tells apart recorded calls that differ only in what the masks hide, such as a date or an id.
+
+use std::cmp::Reverse;
+use std::collections::{BTreeSet, HashMap};
+
+use crate::ledger::Request;
+use crate::replay::Masker;
+use crate::util::Digest;
+
+/// A value that more calls than this have says nothing of which is meant.
+const MOST_HOLDERS: usize = 64;
+
+/// The recorded calls that hold each hidden value.
+#[derive(Debug, Default)]
+pub(super) struct HiddenValues(HashMap<Digest, Vec<usize>>);
+
+fn values(request: &Request, masker: &mut Masker) -> BTreeSet<Digest> {
+    request.prompt.iter().flat_map(|block| masker.hidden(block).to_vec()).collect()
+}
+
+impl HiddenValues {
+    pub(super) fn of<'a>(calls: impl Iterator<Item = (usize, &'a Request)>, masker: &mut Masker) -> Self {
+        let mut holders = Self::default();
+        for (call, request) in calls {
+            values(request, masker)
+                .into_iter()
+                .for_each(|value| holders.0.entry(value).or_default().push(call));
+        }
+        holders
+    }
+
+    /// Puts first the twins that share most with a request. Those that share as much keep their order.
+    pub(super) fn rank(&self, twins: &mut [usize], new: &Request, masker: &mut Masker) {
+        let mut shared: HashMap<usize, usize> = HashMap::new();
+        let holders = values(new, masker).into_iter().filter_map(|value| self.0.get(&value));
+        holders
+            .filter(|calls| calls.len() <= MOST_HOLDERS)
+            .flatten()
+            .for_each(|&call| *shared.entry(call).or_default() += 1);
+        if !shared.is_empty() {
+            twins.sort_by_cached_key(|call| Reverse(shared.get(call).copied()));
+        }
+    }
+}

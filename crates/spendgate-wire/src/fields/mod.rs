@@ -1,0 +1,205 @@
+//! Accounts for every key of a request: it is priced, it is free, or it is an option that must not change.
+//!
+//! Each dialect has a table of shapes. A key that no table names is an option too, so the tables only ever make
+//! the gate more lenient, and a provider's newest key is never overlooked.
+
+pub(crate) mod anthropic;
+pub(crate) mod bedrock;
+pub(crate) mod gemini;
+mod headers;
+pub(crate) mod openai;
+mod parts;
+mod values;
+
+use std::borrow::Cow;
+use std::collections::{BTreeMap, BTreeSet};
+
+use http::HeaderMap;
+
+pub(crate) use self::values::{canonical, unsigned};
+use crate::Json;
+
+/// The keys of one kind of object. Each list holds names with spaces between them. A name may start or end in `*`.
+pub(crate) struct Shape {
+    /// The values of `type` that it is for, where `-` is none. Empty for any.
+    types: &'static str,
+    /// Read into the prompt or into a named setting, with all that they hold.
+    read: &'static str,
+    free: &'static str,
+    /// Known to change the bill in a way that a replay cannot price. `*` makes the whole object such an option.
+    costly: &'static str,
+    /// Name an attachment that the provider fetches, unless they hold its data.
+    references: &'static str,
+    /// Each `key=value` is the same as no key.
+    defaults: &'static str,
+    /// The shapes of the objects under some keys. Any other value there goes by the lists above.
+    inner: &'static [(&'static str, &'static [&'static Shape])],
+    /// An empty object here switches something on.
+    switches: bool,
+    /// From here down, `snake_case` is another spelling of `camelCase`.
+    any_case: bool,
+}
+
+const NO_KEYS: Shape = Shape {
+    types: "",
+    read: "",
+    free: "",
+    costly: "",
+    references: "",
+    defaults: "",
+    inner: &[],
+    switches: false,
+    any_case: false,
+};
+
+/// An object that is an option as a whole, such as a tool of the provider's own.
+const fn option(types: &'static str) -> Shape {
+    let free = "id eager_input_streaming";
+    Shape { types, free, costly: "*", inner: &[parts::MARKS], switches: true, ..NO_KEYS }
+}
+
+fn has(list: &str, name: &str) -> bool {
+    list.split_ascii_whitespace().any(|listed| match (listed.strip_prefix('*'), listed.strip_suffix('*')) {
+        (Some(end), _) => name.ends_with(end),
+        (_, Some(start)) => name.starts_with(start),
+        _ => listed == name,
+    })
+}
+
+/// The options of one request.
+#[derive(Default)]
+pub(crate) struct Options {
+    /// How often each path has each value.
+    found: BTreeMap<String, BTreeMap<String, usize>>,
+    /// The paths that no table names.
+    pub(crate) unclassed: BTreeSet<String>,
+}
+
+impl Options {
+    pub(crate) fn of(shape: &'static Shape, headers: &HeaderMap, body: &Json) -> Self {
+        let mut walk = Walk { options: Self::default(), path: Vec::new(), any_case: shape.any_case };
+        walk.fields(shape, body);
+        for (name, value) in headers::options(headers, body) {
+            walk.options.note(name, value);
+        }
+        walk.options
+    }
+
+    fn note(&mut self, path: String, value: String) {
+        *self.found.entry(path).or_default().entry(value).or_default() += 1;
+    }
+
+    /// Without `counts`, a value that is there several times is the same as one that is there once.
+    pub(crate) fn into_values(self, counts: bool) -> BTreeMap<String, String> {
+        let shown = |(value, times): (String, usize)| {
+            if counts && times > 1 { format!("{value} ({times} times)") } else { value }
+        };
+        let joined =
+            |all: BTreeMap<_, _>| values::short(Vec::from_iter(all.into_iter().map(shown)).join(", "));
+        self.found.into_iter().map(|(path, all)| (path, joined(all))).collect()
+    }
+}
+
+struct Walk<'a> {
+    options: Options,
+    path: Vec<Cow<'a, str>>,
+    any_case: bool,
+}
+
+impl<'a> Walk<'a> {
+    /// Below this depth, what an option holds is one value.
+    const DEEPEST: usize = 8;
+
+    fn fields(&mut self, shape: &Shape, object: &'a Json) {
+        for (key, value) in object.fields() {
+            if key != "type" || shape.types.is_empty() {
+                let key = self.spelled(key);
+                self.path.push(key.clone());
+                self.field(shape, &key, value);
+                self.path.pop();
+            }
+        }
+    }
+
+    fn field(&mut self, shape: &Shape, key: &str, value: &'a Json) {
+        if let Json::Object(_) | Json::Array(_) = value
+            && let Some((_, shapes)) = shape.inner.iter().find(|(keys, _)| has(keys, key))
+        {
+            match value {
+                Json::Array(items) => items.iter().for_each(|item| self.field(shape, key, item)),
+                _ => self.object(shapes, value),
+            }
+        } else if has(shape.read, key) || has(shape.free, key) || is_default(shape, key, value) {
+        } else if let Some(address) = value.str().filter(|_| has(shape.references, key)) {
+            if !address.starts_with("data:") {
+                self.note(values::unsigned(address), true);
+            }
+        } else {
+            self.option(key, value, shape.switches, has(shape.costly, key));
+        }
+    }
+
+    fn object(&mut self, shapes: &[&Shape], object: &'a Json) {
+        static UNKNOWN: Shape = Shape { costly: "", ..option("*") };
+        let kind = object["type"].str();
+        let known = shapes.iter().find(|it| it.types.is_empty() || has(it.types, kind.unwrap_or("-")));
+        match known {
+            Some(shape) if shape.costly != "*" => self.fields(shape, object),
+            _ if object.fields().is_empty() => {}
+            _ => {
+                self.path.push(kind.unwrap_or("untyped").into());
+                self.note("set".into(), known.is_some());
+                self.fields(known.unwrap_or(&&UNKNOWN), object);
+                self.path.pop();
+            }
+        }
+    }
+
+    fn option(&mut self, key: &str, value: &'a Json, switches: bool, is_classed: bool) {
+        match value {
+            Json::Null => {}
+            Json::Array(items) if items.is_empty() => {}
+            Json::Object(fields) if fields.iter().all(|(_, value)| value.is_null()) => {
+                if switches {
+                    self.note("set".into(), is_classed);
+                }
+            }
+            _ if values::is_secret(key) => self.note("set".into(), is_classed),
+            Json::Object(fields) if self.path.len() < Self::DEEPEST => {
+                for (key, value) in fields {
+                    let key = self.spelled(key);
+                    self.path.push(key.clone());
+                    self.option(&key, value, switches, is_classed);
+                    self.path.pop();
+                }
+            }
+            _ => self.note(values::short(canonical(value).to_text()), is_classed),
+        }
+    }
+
+    fn note(&mut self, value: String, is_classed: bool) {
+        let path = Vec::from_iter(self.path.iter().map(|key| values::short_key(key))).join(".");
+        if !is_classed {
+            self.options.unclassed.insert(path.clone());
+        }
+        self.options.note(path, value);
+    }
+
+    fn spelled(&self, key: &'a str) -> Cow<'a, str> {
+        if !self.any_case || !key.contains('_') {
+            return key.into();
+        }
+        let mut words = key.split('_');
+        let mut camel_case = words.next().unwrap_or_default().to_owned();
+        for mut letters in words.map(str::chars) {
+            camel_case
+                .extend(letters.next().map(|first| first.to_ascii_uppercase()).into_iter().chain(letters));
+        }
+        camel_case.into()
+    }
+}
+
+fn is_default(shape: &Shape, key: &str, value: &Json) -> bool {
+    let mut defaults = shape.defaults.split_ascii_whitespace().filter_map(|pair| pair.split_once('='));
+    defaults.any(|(name, default)| name == key && default.eq_ignore_ascii_case(&canonical(value).to_text()))
+}

@@ -1,0 +1,55 @@
+//! The value of an option, in one spelling and fit to be stored.
+
+use std::borrow::Cow;
+
+use spendgate_core::Digest;
+use spendgate_core::util::names_a_credential;
+
+use crate::Json;
+
+const MOST_BYTES: usize = 300;
+
+/// The same value with its keys sorted, and with no null, `.0` or credential in it.
+pub(crate) fn canonical(value: &Json) -> Json {
+    match value {
+        Json::Number(number) => match number.as_f64().filter(|it| number.is_f64() && it.fract() == 0.0) {
+            Some(whole) if whole.abs() < 1e15 => Json::Number((whole as i64).into()),
+            _ => value.clone(),
+        },
+        Json::Array(items) => Json::Array(items.iter().map(canonical).collect()),
+        Json::Object(fields) => {
+            let given = fields.iter().filter(|(_, value)| !value.is_null());
+            let shown = |key: &str, value| if is_secret(key) { "set".into() } else { canonical(value) };
+            let mut fields = Vec::from_iter(given.map(|(key, value)| (key.clone(), shown(key, value))));
+            fields.sort_by(|a, b| a.0.cmp(&b.0));
+            Json::Object(fields)
+        }
+        _ => value.clone(),
+    }
+}
+
+/// `key` alone is an ordinary word in a body, as in a search filter.
+pub(super) fn is_secret(key: &str) -> bool {
+    key == "headers" || (key != "key" && names_a_credential(key))
+}
+
+pub(super) fn short(text: String) -> String {
+    if text.len() > MOST_BYTES { format!("{} bytes ({})", text.len(), Digest::of([&text])) } else { text }
+}
+
+pub(super) fn short_key(key: &str) -> Cow<'_, str> {
+    if key.len() > 64 { Digest::of([key]).to_string().into() } else { key.into() }
+}
+
+/// An address without the signature that makes it new on every run.
+pub(crate) fn unsigned(address: &str) -> String {
+    const SIGNING: &str = "x-amz-* x-goog-* awsaccesskeyid googleaccessid key-pair-id policy expires signature \
+                           sig se st sp spr sr sv skoid sktid skt ske sks skv";
+    let Some((place, query)) = address.split_once('?') else { return address.to_owned() };
+    let is_kept = |pair: &&str| {
+        let name = pair.split('=').next().unwrap_or_default().to_ascii_lowercase();
+        !super::has(SIGNING, &name) && !names_a_credential(&name)
+    };
+    let kept = Vec::from_iter(query.split('&').filter(is_kept)).join("&");
+    if kept.is_empty() { place.to_owned() } else { format!("{place}?{kept}") }
+}

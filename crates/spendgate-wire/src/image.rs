@@ -1,0 +1,27 @@
+//! Finds the dimensions of an image in a request, from the start of its data.
+
+use base64::prelude::{BASE64_STANDARD, BASE64_URL_SAFE, Engine};
+use spendgate_core::Pixels;
+
+use crate::Json;
+
+/// Most formats have their dimensions at the start. A JPEG has them after its thumbnail and its colour profile.
+const SEARCHED: [usize; 2] = [512, 256 << 10];
+
+/// `None` for an attachment that is no image, or is sent by reference.
+pub(crate) fn pixels(part: &Json, low_detail: bool) -> Option<Pixels> {
+    let text = longest_string(part);
+    let data = text.strip_prefix("data:").and_then(|url| url.split_once(',')).map_or(text, |(_, data)| data);
+    let size = SEARCHED.into_iter().find_map(|most| {
+        let start = &data.as_bytes()[..data.len().min(most) / 4 * 4];
+        // Google's Python SDK writes the URL-safe alphabet.
+        let bytes = BASE64_STANDARD.decode(start).or_else(|_| BASE64_URL_SAFE.decode(start)).ok()?;
+        imagesize::blob_size(&bytes).ok()
+    })?;
+    Some(Pixels { width: size.width.try_into().ok()?, height: size.height.try_into().ok()?, low_detail })
+}
+
+fn longest_string(value: &Json) -> &str {
+    let inner = value.fields().iter().map(|(_, value)| longest_string(value));
+    inner.max_by_key(|text| text.len()).unwrap_or(value.text())
+}
