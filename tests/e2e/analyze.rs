@@ -194,3 +194,14 @@ fn shared_a_missing_subagent_still_counts_and_leaves_rules_on_calls_unconfirmed(
             .assert_exit(code);
     }
 }
+
+#[test]
+fn a_torn_last_line_may_have_held_a_forbidden_call() {
+    let rules = "[workflow]\nnever_called = [\"Bash\"]";
+    let (project, last) = (session(&[]), reply(5, 10, tool_use(5, "Bash", json!({}))).to_string());
+    assert_eq!(exit_under(&project, rules), Some(0));
+    let whole = project.read("logs/s.jsonl");
+    for (line, code) in [(&last[..], 1), (&last[..last.len() / 2], 3)] {
+        assert_eq!(exit_under(project.write("logs/s.jsonl", format!("{whole}{line}")), rules), Some(code));
+    }
+}

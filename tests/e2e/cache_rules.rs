@@ -57,7 +57,7 @@ async fn turning_geminis_cache_off_fails() {
 
 #[tokio::test]
 async fn each_model_has_its_own_minimum() {
-    let asking = |model: &str, mark: Value| json!({ "model": model, "system": SYSTEM_PROMPT.repeat(20), "cache_control": mark });
+    let asking = |model: &str, mark: Value| json!({ "model": model, "system": SYSTEM_PROMPT.repeat(4), "cache_control": mark });
     let unmarked = async |model| {
         gate_change(MESSAGES, asking(model, json!({ "type": "ephemeral" })), asking(model, Value::Null)).await
     };

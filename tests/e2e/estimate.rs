@@ -367,3 +367,23 @@ fn shared_conversations_are_predicted_within_two_percent() {
     assert!(held_out.len() >= 50, "only {} requests were predicted", held_out.len());
     assert!(held_out[held_out.len() / 2] <= 2.0);
 }
+
+#[test]
+#[ignore = "needs recorded traffic"]
+fn shared_output_schemas_are_estimated_with_no_count_to_learn_from() {
+    let mut errors = Vec::new();
+    for builder in real_conversations().values() {
+        let has_schema = |record: &&Record| {
+            let is_schema =
+                |block: &std::sync::Arc<spendgate_core::Block>| block.name() == Some("output schema");
+            record.request.prompt.iter().any(is_schema) && !record.request.dialect.starts_with("bedrock")
+        };
+        let first = builder.ledger().model_requests().next().filter(has_schema);
+        errors.extend(first.filter(|it| it.bill.basis == Basis::Reported && input_tokens(it) > 0).map(
+            |record| percent_off(Estimator::default().input(&record.request), input_tokens(record)).abs(),
+        ));
+    }
+    errors.sort_by(f64::total_cmp);
+    println!("{errors:.0?}");
+    assert!(errors.len() >= 10 && errors[errors.len() / 2] <= 5.0 && errors[errors.len() - 1] <= 30.0);
+}

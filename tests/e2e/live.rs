@@ -243,3 +243,42 @@ fn a_cache_that_an_earlier_run_warmed_neither_hides_growth_nor_raises_an_alarm()
         project.spendgate("gate --live").assert_exit(1);
     }
 }
+
+#[test]
+fn against_a_commit_a_project_that_has_moved_keeps_its_rules() {
+    let recorded = Recorded::new(Agent::chat());
+    let project = &recorded.project;
+    let shell = |line: &str| project.execute(&["sh", "-c", line]);
+    shell("mkdir old && mv budgets agent.json old").assert_exit(0);
+    commit(project);
+    shell("mv old/* .").assert_exit(0);
+    recorded.gate_after(triple_prompt);
+    project.spendgate("baseline refresh").assert_exit(0);
+    recorded.judge("gate --against HEAD").assert_exit(1).assert_mentions("./old/");
+    // A hook in a worktree has this variable.
+    let line = format!(
+        "mv budgets agent.json old && cd old && GIT_DIR=$PWD/../.git {} gate --against HEAD",
+        project.binary()
+    );
+    shell(&line).assert_exit(1);
+}
+
+#[test]
+fn against_a_commit_that_ignores_the_budgets_is_an_error() {
+    let recorded = Recorded::new(Agent::chat());
+    commit(recorded.project.write(".gitignore", "budgets/"));
+    recorded.project.spendgate("gate --against HEAD").assert_exit(2).assert_mentions("git ignores budgets/");
+}
+
+#[test]
+fn a_scenario_in_a_subfolder_is_not_overlooked() {
+    let recorded = Recorded::new(Agent::chat());
+    recorded.project.write("budgets/workspace/Cargo.toml", "[package]\nname = \"shop\"");
+    recorded.judge("gate").assert_exit(0);
+    recorded
+        .project
+        .scenario("team/billing", "")
+        .spendgate("gate")
+        .assert_exit(2)
+        .assert_mentions("team/billing.toml");
+}

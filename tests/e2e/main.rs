@@ -27,6 +27,7 @@ mod install;
 mod layers;
 mod limits;
 mod live;
+mod made_up_keys;
 mod manual;
 mod mcp;
 #[cfg(feature = "mcp-peers")]

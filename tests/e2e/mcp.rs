@@ -362,3 +362,23 @@ fn bad_settings_name_the_value_and_the_way_out() {
         .assert_exit(2)
         .assert_mentions("MCP server `shop`: `localhost:3001` is not an address");
 }
+
+#[test]
+fn a_stream_that_the_server_closes_is_resumed_and_is_no_failure() {
+    let shop = Shop::new(Transport::Http, "talk");
+    let outcome = shop.will_send(&[call(1, "whoami")]).run("");
+    assert_eq!(shop.replies().last().unwrap()["result"]["content"][0]["text"], "null");
+    assert!(tool_entries(outcome.assert_exit(0))[0]["failure"].is_null(), "{outcome}");
+    assert_eq!(shop.http.as_ref().unwrap().log().last().unwrap().method, "GET");
+}
+
+#[test]
+fn a_task_gives_its_call_the_result_that_it_came_to() {
+    for transport in BOTH {
+        let shop = Shop::new(transport, "talk");
+        let failed =
+            |messages: &[Value]| !tool_entries(&shop.will_send(messages).run(""))[0]["failure"].is_null();
+        assert!(!failed(&[call(1, "export")]));
+        assert!(failed(&[call(1, "export"), request(2, "tasks/get", json!({ "taskId": "t1" }))]));
+    }
+}

@@ -80,3 +80,24 @@ fn upstreams_in_the_project_file_come_before_the_environment() {
     project.judge("run -- AGENT").assert_exit(0).run().assert_billed(from_file.bill());
     assert!(from_environment.log().is_empty());
 }
+
+#[test]
+fn a_project_can_have_its_own_table_of_models() {
+    let provider = Provider::start();
+    let project = project_with(&provider, &Agent { model: "house-model-x".into(), ..Agent::chat() });
+    project.write("spendgate.toml", "models = \"models.txt\"");
+    project.spendgate("run -- AGENT").assert_exit(2).assert_mentions("models.txt");
+    let table = r#"provider house {"id":"house","name":"House","api_pattern":"-","model_match":{"starts_with":"house"}}
+        price house {"id":"house-model-x","match":{"equals":"house-model-x"},"prices":{"input_mtok":1,"output_mtok":4}}"#;
+    project
+        .write("models.txt", table)
+        .judge("run -- AGENT")
+        .assert_exit(0)
+        .run()
+        .assert_billed(provider.bill());
+    project
+        .write("models.txt", format!("{table}\nprices"))
+        .spendgate("run -- AGENT")
+        .assert_exit(2)
+        .assert_mentions("models.txt:3");
+}

@@ -183,9 +183,8 @@ async fn a_failure_on_a_recording_that_no_longer_fits_is_stale_and_no_saving() {
     let pair = Pair::record(AS_USUAL, async |client| client.converse(CHAT, &json!({})).await).await;
     let report = pair
         .gate(async |client| {
-            client
-                .converse(CHAT, &json!({ "+first": [{ "role": "assistant", "content": "Hello." }] }))
-                .await?;
+            let question = json!({ "role": "user", "content": "Where is order A1?" });
+            client.ask(CHAT, json!({ "model": "gpt-4o", "messages": [question] })).await?;
             Err("the answer was wrong".into())
         })
         .await;

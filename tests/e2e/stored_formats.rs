@@ -84,3 +84,23 @@ fn a_stored_report_is_read_whole_and_converts() {
         }
     }
 }
+
+#[test]
+fn a_stored_pair_with_a_cache_passes_unchanged_and_fails_without_it() {
+    // Format 1 took the minimum of Haiku 5.5 for 4,096 tokens, so its baseline has no cache in it.
+    for folder in versions().iter().flat_map(|version| ["cached", "cached-haiku"].map(|it| version.join(it)))
+    {
+        let project = project();
+        restore(project.scenario("refund", ""), &folder);
+        let mut agent = read_json(folder.join("agent.json"));
+        let outcome = project.write("agent.json", agent.to_string()).judge("gate");
+        assert_keeps(&outcome.assert_exit(0).run().json["metrics"], &read_json(folder.join("bill.json")), "");
+
+        agent["cache_control"] = false.into();
+        project
+            .write("agent.json", agent.to_string())
+            .judge("gate")
+            .assert_exit(1)
+            .assert_mentions("lost cache");
+    }
+}

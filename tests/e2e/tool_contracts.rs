@@ -98,15 +98,12 @@ async fn a_definition_that_cannot_be_used_warns_and_nothing_is_fetched() {
 }
 
 #[test]
-fn a_changed_definition_that_the_recorded_call_breaks_fails_the_gate() {
+fn a_changed_definition_that_the_recorded_call_breaks_makes_the_recording_stale() {
     for api in [Api::Chat, Api::Anthropic] {
         let recorded = Recorded::new(Agent::new(api));
         let outcome = recorded.gate_after(|agent| agent.tools[1].parameters["required"] = json!(["reason"]));
-        outcome
-            .assert_exit(1)
-            .assert_mentions("\"reason\" is a required")
-            .run()
-            .assert_finding("contract", "fail");
+        let run = outcome.assert_exit(3).assert_mentions("\"reason\" is a required").run();
+        assert!(!run.assert_finding("stale-recording", "inconclusive").has_finding("contract", "fail"));
     }
 }
 
@@ -175,6 +172,9 @@ async fn an_accepted_breach_excuses_no_other() {
     for other in [json!({ "oops": 1 }), json!({ "note": null })] {
         found(&returning(other).gated(&scenario).await, Check::Contract, Fail);
     }
+    let behind_it =
+        Play::of([json!({ "total": 1, "note": null }), json!({})].map(|it| call("get", it.clone(), it)));
+    found(&behind_it.gated(&scenario).await, Check::Contract, Fail);
 }
 
 #[tokio::test]

@@ -20,7 +20,7 @@ use crate::in_process::{Sent, post};
 const DOUBTFUL: [&str; 4] =
     ["total_mismatch", "oracle_misses_cache", "iterations_not_in_usage", "zero_input"];
 
-fn exchanges() -> Vec<Value> {
+pub(crate) fn exchanges() -> Vec<Value> {
     let folder = format!("{}/traffic", env::var("SPENDGATE_SHARED").expect("SPENDGATE_SHARED is set"));
     let files = fs::read_dir(folder).unwrap().map(|entry| entry.unwrap().path());
     let files = files.filter(|path| path.extension().is_some_and(|it| it == "jsonl"));
@@ -30,7 +30,7 @@ fn exchanges() -> Vec<Value> {
 }
 
 /// Sends a row's request, or another body in its place, to a provider that answers with the row's response.
-async fn send(session: &Session, row: &Value, body: &str) -> Result<(u16, Bytes), BoxError> {
+pub(crate) async fn send(session: &Session, row: &Value, body: &str) -> Result<(u16, Bytes), BoxError> {
     let response = row["response"].clone();
     let provider = service_fn(move |_: Sent| {
         let chunks = text(&response["body"]).as_bytes().chunks(61).map(Bytes::copy_from_slice);

@@ -118,7 +118,8 @@ async fn what_a_providers_tool_costs_is_charged_or_warned_of() {
         reply["candidates"][0]["groundingMetadata"] =
             json!({ "groundingChunks": [{ "maps": { "title": "Oslo" } }] });
     };
-    assert!(metered(GEMINI, json!({}), mapped).await.1.contains("maps searches"));
+    let (dollars, findings) = metered(GEMINI, json!({ "contents": "Where is Oslo?" }), mapped).await;
+    assert!(findings.contains("maps searches"), "{dollars} {findings}");
 }
 
 #[tokio::test]

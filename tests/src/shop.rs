@@ -32,6 +32,9 @@ pub fn respond(message: &Value, folder: &Path) -> Option<String> {
             } },
         ] }),
         "tools/call" => call(params, folder),
+        "tasks/get" => {
+            json!({ "taskId": params["taskId"], "status": "completed", "result": call(&json!({}), folder) })
+        }
         _ => json!({ "echo": params }),
     };
     if params["_meta"].get(REVISION_KEY).is_some() && result.get("resultType").is_none() {
@@ -59,12 +62,14 @@ fn call(params: &Value, folder: &Path) -> Value {
             "content": [{ "type": "text", "text": "é".repeat(5000) }, { "type": "image", "data": "AAAA" }],
             "structuredContent": { "count": 900, "rows": vec!["paid"; 900] },
         }),
+        "export" => json!({ "resultType": "task", "taskId": "t1", "status": "working" }),
         "whoami" => json!({ "content": content(&json!(std::env::var("SHOP_TOKEN").ok())) }),
         _ => json!({ "content": content(&json!("no such tool")), "isError": true }),
     }
 }
 
 /// The shop over Streamable HTTP. It streams its answer to a tool call, after a notification.
+/// The answer of `whoami` has to be fetched with `Last-Event-ID`.
 pub struct HttpShop {
     pub url: String,
     log: Arc<Mutex<Vec<Request>>>,
@@ -97,6 +102,18 @@ fn serve(mut socket: TcpStream, log: &Mutex<Vec<Request>>, folder: &Path) -> std
     let head = |status, kind| {
         format!("HTTP/1.1 {status} X\r\nconnection: close\r\nmcp-session-id: s1\r\ncontent-type: {kind}\r\n")
     };
+    if request.headers.get("last-event-id") == Some("1") {
+        let requests = log.lock().expect("no holder panics").clone();
+        let call = requests.iter().rev().find_map(|earlier| serde_json::from_slice(&earlier.body).ok());
+        let event =
+            format!("id: 2\ndata: {}\n\n", call.and_then(|call| respond(&call, folder)).unwrap_or_default());
+        return write!(
+            socket,
+            "{}content-length: {}\r\n\r\n{event}",
+            head(200, "text/event-stream"),
+            event.len()
+        );
+    }
     let Some(response) = respond(&message, folder) else {
         return write!(socket, "{}content-length: 0\r\n\r\n", head(202, "text/plain"));
     };
@@ -113,6 +130,7 @@ fn serve(mut socket: TcpStream, log: &Mutex<Vec<Request>>, folder: &Path) -> std
     write!(socket, "{}transfer-encoding: chunked\r\n\r\n{first}", head(200, "text/event-stream"))?;
     match text(&message["params"]["name"]) {
         "die" => Ok(()),
+        "whoami" => write!(socket, "{}0\r\n\r\n", chunk("retry: 10\r\n\r\n".into())),
         "hang" => std::io::copy(&mut socket, &mut std::io::sink()).map(drop),
         _ => write!(socket, "{}0\r\n\r\n", chunk(format!("id: 2\r\ndata: {response}\r\n\r\n"))),
     }

@@ -26,7 +26,7 @@ fn book() -> PriceBook {
 }
 
 fn when() -> Timestamp {
-    "2026-12-01T12:00:00Z".parse().unwrap()
+    "2026-11-30T12:00:00Z".parse().unwrap()
 }
 
 fn charge(model: &str, usage: Usage) -> Charge {

@@ -116,6 +116,10 @@ impl Figures {
         self.charges.iter().any(|group| plain_name(&group.sum.model) == plain_name(model))
     }
 
+    pub(crate) fn has_models_of(&self, other: &Self) -> bool {
+        other.charges.iter().all(|group| self.has_model(&group.sum.model))
+    }
+
     pub(crate) fn has_tier(&self, tier: &String) -> bool {
         self.charges.iter().any(|group| group.sum.terms.get("service_tier") == Some(tier))
     }

@@ -160,9 +160,12 @@ impl Budget<'_> {
                 .entry(Metric::Retries)
                 .or_insert(Limit { max: self.scenario.most_retries(), ..Limit::default() });
         }
-        if self.baseline.is_some_and(|it| it.bill.metrics.weighted_tokens.is_some())
-            && !self.mode.only_meters()
-        {
+        // The tokens of another model have other weights, and say nothing of its cost.
+        let can_be_weighed = |it: &Baseline| {
+            it.bill.metrics.weighted_tokens.is_some()
+                && self.sides.iter().all(|side| it.bill.has_models_of(side.bill))
+        };
+        if self.baseline.is_some_and(can_be_weighed) && !self.mode.only_meters() {
             let of_cost = self
                 .scenario
                 .limits

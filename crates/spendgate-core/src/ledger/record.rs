@@ -127,10 +127,13 @@ impl Record {
 
     /// Whether it is a request to an unknown endpoint that may do paid work, as opposed to looking something up.
     pub fn may_cost_unseen(&self) -> bool {
+        self.is_unmetered_work() && !self.had_no_effect
+    }
+
+    /// The same, even if the work is known to be free.
+    pub(crate) fn is_unmetered_work(&self) -> bool {
         let method = self.request.target().split(' ').next().unwrap_or_default();
-        self.kind == RecordKind::Unmetered
-            && !self.had_no_effect
-            && !["GET", "HEAD", "OPTIONS"].contains(&method)
+        self.kind == RecordKind::Unmetered && !["GET", "HEAD", "OPTIONS"].contains(&method)
     }
 
     pub fn failed_with(&self, kind: FailureKind) -> bool {

@@ -189,3 +189,13 @@ fn a_command_that_failed_is_an_error_and_one_that_prints_an_exit_code_is_not() {
         assert_eq!(run.ledger.records[1].tool_results[0].is_error(), failed, "{result}");
     }
 }
+
+#[test]
+fn a_web_search_is_charged_and_opening_a_page_is_not() {
+    let cost = |action: &str| {
+        let search =
+            line("response_item", json!({ "type": "web_search_call", "action": { "type": action } }));
+        metrics(&run_of(&[meta("t"), search, record("r1", 100)])).cost_usd.unwrap().dollars()
+    };
+    assert!((cost("search") - cost("open_page") - 0.01).abs() < 1e-9);
+}

@@ -4,12 +4,13 @@ use super::{NO_KEYS, Shape};
 
 pub(crate) static GENERATE: Shape = Shape {
     read: "model contents systemInstruction serviceTier",
-    free: "safetySettings labels store modelArmorConfig",
+    free: "labels store modelArmorConfig",
     costly: "cachedContent",
     inner: &[
         ("contents systemInstruction", &[&CONTENT]),
         ("tools", &[&TOOL]),
         ("toolConfig", &[&TOOL_CONFIG]),
+        ("safetySettings", &[&SAFETY]),
         ("generationConfig", &[&CONFIG]),
         ("cacheControl", &[&CACHE]),
         ("generateContentRequest", &[&GENERATE]),
@@ -75,6 +76,7 @@ static CONFIG: Shape = Shape {
 };
 
 static THINKING: Shape = Shape { read: "thinkingLevel thinkingBudget", free: "includeThoughts", ..NO_KEYS };
+static SAFETY: Shape = Shape { free: "category method threshold", ..NO_KEYS };
 static CACHE: Shape = Shape { read: "mode", ..NO_KEYS };
 
 pub(crate) static EMBEDDINGS: Shape = Shape {

@@ -52,6 +52,13 @@ const NO_KEYS: Shape = Shape {
     any_case: false,
 };
 
+impl Shape {
+    /// A request in a batch has the options that it would have by itself.
+    fn holds_itself_under(&self, key: &str) -> bool {
+        self.inner.iter().any(|(keys, shapes)| std::ptr::eq(shapes[0], self) && has(keys, key))
+    }
+}
+
 /// An object that is an option as a whole, such as a tool of the provider's own.
 const fn option(types: &'static str) -> Shape {
     let free = "id eager_input_streaming";
@@ -113,10 +120,12 @@ impl<'a> Walk<'a> {
     fn fields(&mut self, shape: &Shape, object: &'a Json) {
         for (key, value) in object.fields() {
             if key != "type" || shape.types.is_empty() {
-                let key = self.spelled(key);
-                self.path.push(key.clone());
+                let (key, depth) = (self.spelled(key), self.path.len());
+                if !(depth == 0 && shape.holds_itself_under(&key)) {
+                    self.path.push(key.clone());
+                }
                 self.field(shape, &key, value);
-                self.path.pop();
+                self.path.truncate(depth);
             }
         }
     }

@@ -69,13 +69,20 @@ static TOOL_CHANGE: Shape = option("tool_addition tool_removal");
 pub(super) static ECHO: Shape = Shape {
     read: "type *id *ids *_index *_number *_name *_type name input arguments input_schema parameters content \
            encrypted_* signature status text title url summary data format index output result error action \
-           caller ECHOWORDS",
+           caller source path trigger model category description annotations attributes env skills definition is_error \
+           *_text *_title *_url *_code *_message *_reason *_bytes *_seconds *_tokens *lines *_start *_line *width \
+           *height stdout stderr page_age retrieved_at is_file_update active code message reason param filename bytes \
+           logprob token button command commands keys pattern query queries x y scroll_* timeout_ms user diff logs \
+           working_directory max_output_length approve background compression current_time execution fingerprint \
+           *fps modalities has_audio output_format quality size caption score snippet revised_prompt server_label \
+           categories moderation_stage transcript expires_at",
+    costly: "context transformations enabled",
     inner: &[
         MARKS,
         (
             "content caller source citations action actions results outputs output error tools tool tool_changes \
              tool_references tabs state_changes from to trigger sources operation environment path outcome \
-             *_safety_checks url_citation top_logprobs frames audio crop size",
+             *_safety_checks url_citation top_logprobs frames audio crop size svg_usage moderation_details",
             &[&ECHO],
         ),
     ],

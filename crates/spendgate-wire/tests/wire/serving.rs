@@ -48,12 +48,15 @@ fn a_price_for_the_recorded_counts_is_not_served_with_others() {
 #[test]
 fn embeddings_are_replayed_as_they_were_and_never_made_up() {
     let documents = [
-        (EMBEDDINGS, r#"{"data":[{"embedding":[0.01403727289289236,-0.5]}],"usage":{"total_tokens":8}}"#),
+        (EMBEDDINGS, r#"{"data":[{"embedding":[0.014037273,-0.5]}],"usage":{"total_tokens":8}}"#),
         ("/v1beta/models/e:embedContent", r#"{"embedding":{"values":[0.25]}}"#),
     ];
     for (url, document) in documents {
-        let (asked, usage) = (question(url, false), Usage::new(8, 0));
-        let replayed = asked.call.replayed(&recorded(&asked, document), &usage, Some("_2")).unwrap();
+        let body = if url == EMBEDDINGS { json!({ "input": "Hi" }) } else { json!({ "content": "Hi" }) };
+        let (asked, usage) = (ask(url, body), Usage::new(8, 0));
+        let exchange = recorded(&asked, document);
+        let replayed =
+            asked.call.embedded(&exchange, &spendgate_wire::stored_vectors(&exchange), &usage).unwrap();
         assert_eq!(asked.call.render(&replayed).frames, [document]);
         assert!(asked.call.can_be_answered() && asked.call.document(&Default::default(), &usage).is_none());
     }

@@ -42,7 +42,9 @@ impl Tally {
                 let item = if Some(index) < turn_start { Item::EarlierReasoning } else { Item::Reasoning };
                 Self::default().with(item, thoughts.tokens(block, family))
             }
-            BlockKind::ToolDefinition if family == Some(Family::Gemini2) && !is_tool(block) => {
+            BlockKind::ToolDefinition
+                if matches!(family, Some(Family::Gemini2 | Family::Gemini3)) && !is_tool(block) =>
+            {
                 Self::default().with(Item::DeferredText, block.size().tokens as f64)
             }
             BlockKind::ToolDefinition if block.size().is_deferred && !used.contains(&block.name()) => {

@@ -21,7 +21,7 @@ pub(super) enum Item {
     /// A tool of the provider's own, whose description the request does not show.
     BuiltInTool,
     /// A token of a definition that is kept out of the prompt: a tool that is loaded on demand and has not
-    /// been used, or a reply's schema on Gemini 2.
+    /// been used, or a reply's schema on Gemini.
     DeferredText,
     Call,
     /// A reply with more than one call.

@@ -5,7 +5,7 @@ use std::collections::BTreeSet;
 use super::CheckContext;
 use crate::budget::{Check, Ending, Finding, Severity};
 use crate::cost::{Metric, PriceRow};
-use crate::ledger::{Charge, Record, RecordKind};
+use crate::ledger::{Charge, Record};
 use crate::util::{stats, text};
 
 pub(super) fn no_calls(cx: &CheckContext<'_>) -> Vec<Finding> {
@@ -161,22 +161,19 @@ pub(super) fn gaps(cx: &CheckContext<'_>) -> Vec<Finding> {
             "Meter the agent through the proxy to see all of it.",
         )
     });
-    let unmetered = records()
-        .filter(|(_, record)| record.kind == RecordKind::Unmetered && !record.had_no_effect)
-        .map(|(index, record)| {
-            let message = format!("{} is unmetered: spendgate does not know this endpoint", record.label());
-            let defeats_cap = cx.run.has_cost_cap
-                && record.may_cost_unseen()
-                && !cx.scenario.is_free(record.request.target());
-            let severity = if defeats_cap { Severity::Inconclusive } else { Severity::Warn };
-            Finding::new(
-                Check::Unmetered,
-                severity,
-                message,
-                "If it costs money, that is missing from the totals.",
-            )
-            .about([index])
-        });
+    let unmetered = records().filter(|(_, record)| record.is_unmetered_work()).map(|(index, record)| {
+        let message = format!("{} is unmetered: spendgate does not know this endpoint", record.label());
+        let defeats_cap =
+            cx.run.has_cost_cap && record.may_cost_unseen() && !cx.scenario.is_free(record.request.target());
+        let severity = if defeats_cap { Severity::Inconclusive } else { Severity::Warn };
+        Finding::new(
+            Check::Unmetered,
+            severity,
+            message,
+            "If it costs money, that is missing from the totals.",
+        )
+        .about([index])
+    });
     let (unknown, lookups): (Vec<_>, Vec<_>) = unmetered.partition(|it| it.severity > Severity::Warn);
     let disputed = records().filter_map(|(index, record)| {
         let (theirs, ours) = (record.bill.disputed_total?, record.bill.usage()?.total_tokens());
