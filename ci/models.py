@@ -126,7 +126,11 @@ def model_lines(table: dict[str, Any]) -> Iterator[str]:
     by_name: dict[str, list[dict[str, Any]]] = {}
     for name, entry in table.items():
         is_chat = entry.get("mode") in ("chat", "responses")
-        if is_chat and re.fullmatch(r"[a-z][a-z0-9-]*", plain := plain_name(name)) and plain_name(plain) == plain:
+        if (
+            is_chat
+            and re.fullmatch(r"[a-z][a-z0-9-]*", plain := plain_name(name))
+            and plain_name(plain) == plain
+        ):
             by_name.setdefault(plain, []).append(entry)
     for name, entries in sorted(by_name.items()):
         # A model's maker knows best. Of the others, one that says that it reasons is believed.

@@ -64,9 +64,20 @@ def objects(fields, above):
 
 def gemini_bodies():
     """The SDK spreads one config over the body and its `generationConfig`, and keeps two fields to itself."""
-    beside = {"systemInstruction": gemini.Content, "tools": list[gemini.Tool], "contents": list[gemini.Content]}
+    beside = {
+        "systemInstruction": gemini.Content,
+        "tools": list[gemini.Tool],
+        "contents": list[gemini.Content],
+    }
     config = fields_of(gemini.GenerateContentConfig)
-    for name in ("toolConfig", "safetySettings", "labels", "cachedContent", "serviceTier", "modelArmorConfig"):
+    for name in (
+        "toolConfig",
+        "safetySettings",
+        "labels",
+        "cachedContent",
+        "serviceTier",
+        "modelArmorConfig",
+    ):
         beside[name] = config[name]
     own = {"httpOptions", "shouldReturnHttpResponse", "automaticFunctionCalling"}
     inside = {name: kind for name, kind in config.items() if name not in own and name not in beside}
