@@ -96,7 +96,8 @@ def plain_name(name: str) -> str:
 
 def reasoning(name: str, entry: dict[str, Any]) -> str:
     if not entry.get("supports_reasoning"):
-        return "never"
+        # The flag is missing on some models that do nothing but reason.
+        return "by-default" if re.search(r"grok-3-mini|thinking|reasoner|-r1\b", name) else "never"
     if name.startswith("claude"):
         is_on = entry.get("thinking_on_by_default") or entry.get("thinking_always_on")
     else:
@@ -135,7 +136,9 @@ def model_lines(table: dict[str, Any]) -> Iterator[str]:
     for name, entries in sorted(by_name.items()):
         # A model's maker knows best. Of the others, one that says that it reasons is believed.
         best = max(entries, key=lambda it: (it["litellm_provider"] in MAKERS, reasoning(name, it) != "never"))
-        yield line("model", name, facts(name, best))
+        # A model that searches by itself is left unknown, so that a change to it is stale.
+        if not re.search(r"search|sonar|compound", name):
+            yield line("model", name, facts(name, best))
 
 
 def main() -> None:
@@ -148,7 +151,7 @@ def main() -> None:
         version = importlib.metadata.version
         lines = [
             f"# Written by ci/models.py on {datetime.datetime.now(datetime.UTC).date()}.",
-            f"# Prices are from genai-prices {version('genai-prices')} (MIT licence, Pydantic Services Inc.).",
+            f"# Prices are from genai-prices {version('genai-prices')} (MIT licence, Pydantic).",
             f"# Facts about models are from LiteLLM {version('litellm')} (MIT licence, Berri AI),",
             "# and the rules for caches and images from the providers' guides.",
             *price_lines(importlib.import_module("genai_prices.data").providers),

@@ -1,6 +1,6 @@
 """Prints, as lines of JSON, one small request for each field that the official SDKs' types allow.
 
-A line is `[path of the endpoint, body]`. A body holds one field, and the `type` of each object on the way to it.
+A line is `[path of the endpoint, body]`. A body holds one field, and the `type` of each object around it.
 """
 
 import collections.abc

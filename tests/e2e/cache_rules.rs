@@ -100,17 +100,17 @@ async fn first_requests_that_start_together_all_write() {
             )
             .await
     };
-    let in_turn = async |client: Client| {
-        for question in QUESTIONS {
-            ask(&client, question).await?;
+    let at_once = async |client: Client, workers: usize| {
+        for questions in QUESTIONS.chunks(workers) {
+            try_join_all(questions.iter().map(|question| ask(&client, question))).await?;
         }
         Ok(())
     };
-    let pair = Pair::record(AS_USUAL, &in_turn).await;
-    pair.gate(&in_turn).await.assert_pass();
-    assert_fails(
-        &pair.gate(async |client| try_join_all(QUESTIONS.map(|it| ask(&client, it))).await.map(drop)).await,
-    );
+    for workers in [1, 2] {
+        let pair = Pair::record(AS_USUAL, async |client| at_once(client, workers).await).await;
+        pair.gate(async |client| at_once(client, workers).await).await.assert_pass();
+        assert_fails(&pair.gate(async |client| at_once(client, 4).await).await);
+    }
 }
 
 #[tokio::test]

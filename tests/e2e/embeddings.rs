@@ -60,6 +60,13 @@ async fn each_input_gets_its_own_vector_in_any_order_and_batch() {
 }
 
 #[tokio::test]
+async fn inputs_that_differ_only_in_a_date_keep_their_own_vectors() {
+    let paid = |days: [u8; 2]| days.map(|day| format!("The invoice of 2026-03-0{day} was paid.")).to_vec();
+    let pair = Pair::record(SERVE, async |client| get_own_vectors(client, paid([1, 2]), 2).await).await;
+    pair.gate(async |client| get_own_vectors(client, paid([2, 1]), 2).await).await.assert_pass();
+}
+
+#[tokio::test]
 async fn a_new_input_gets_a_repeatable_stand_in_and_is_paid_for() {
     let pair = forty_recorded().await;
     let seen = std::sync::Mutex::new(Vec::new());

@@ -13,6 +13,7 @@ use crate::support::project;
 async fn a_change_of_unknown_cost_is_stale_and_is_named() {
     let first = |item: Value| json!({ "+first": [item] });
     let effort = |it| first(json!({ "role": "system", "output_config": { "effort": it } }));
+    let efforts = |all: [&str; 2]| json!({ "+first": all.map(|it| json!({ "role": "system", "output_config": { "effort": it } })) });
     let update = |it| first(json!({ "type": "configuration_update", "reasoning": { "effort": it } }));
     let search = |it| json!({ "tools": [{ "type": "web_search", "search_context_size": it }] });
     let file = |it| first(json!({ "role": "user", "content": [{ "type": "input_file", "file_url": it }] }));
@@ -24,7 +25,7 @@ async fn a_change_of_unknown_cost_is_stale_and_is_named() {
     let none = || json!({});
     for (url, old, new, words) in [
         (CHAT, none(), json!({ "pondering": { "rounds": 8 } }), "`pondering.rounds` from unset to 8"),
-        (CHAT, json!({ "stop": ["END"] }), none(), "`stop` from [\"END\"] to unset"),
+        (CHAT, json!({ "stop": ["END"] }), none(), "`stop` from END to unset"),
         (CHAT, none(), first(json!({ "role": "user", "content": "", "weight": 2 })), "`messages.weight`"),
         (MESSAGES, effort("low"), effort("max"), "`messages.output_config.effort` from low to max"),
         (
@@ -51,6 +52,18 @@ async fn a_change_of_unknown_cost_is_stale_and_is_named() {
         ),
         (RESPONSES, search("low"), search("high"), "search_context_size` from low to high"),
         (RESPONSES, file("https://a.example/1.pdf"), file("https://a.example/900.pdf"), "900.pdf"),
+        (RESPONSES, file("https://a.example/get?key=1"), file("https://a.example/get?key=900"), "key=900"),
+        (
+            RESPONSES,
+            none(),
+            json!({ "previous_response_id": "resp_0" }),
+            "`stored history` from unset to resp_0",
+        ),
+        (RESPONSES, none(), first(json!({ "type": "item_reference", "id": "msg_0" })), "`input.id`"),
+        (RESPONSES, none(), json!({ "prompt_cache_options": { "mode": "never" } }), "to never"),
+        (MESSAGES, efforts(["max", "low"]), efforts(["low", "max"]), "from max, low to low, max"),
+        (CHAT, none(), json!({ "model": "gpt-4o-search-preview" }), "changed its model"),
+        (CHAT, json!({ "response_format": { "json_schema": { "schema": {} } } }), none(), "no output schema"),
         (GEMINI, video(1), video(24), "videoMetadata.fps` from 1 to 24"),
         (GEMINI, none(), json!({ "tools": [{ "google_search": {} }] }), "`tools.googleSearch`"),
         (GEMINI, none(), json!({ "cachedContent": "cachedContents/large" }), "`cachedContent`"),
@@ -74,7 +87,8 @@ async fn a_change_that_is_free_passes() {
         (CHAT, none(), json!({ "n": 1, "verbosity": "medium", "response_format": { "type": "text" } })),
         (CHAT, none(), json!({ "stop": null, "tools": [], "plugins": {}, "modalities": ["text"] })),
         (CHAT, json!({ "router": { "a": 1, "b": [2] } }), json!({ "router": { "b": [2.0], "a": 1 } })),
-        (CHAT, signed("0a1b2c3d4e"), signed("9f8e7d6c5b")),
+        (CHAT, signed("0a1b2c3d4e"), signed("9f8e7d6c5b4a39281706f5e4d3c2b1a0")),
+        (CHAT, json!({ "stop": ["END", "STOP"] }), json!({ "stop": ["STOP", "END"] })),
         (RESPONSES, json!({ "prompt_cache_key": "run-1" }), json!({ "prompt_cache_key": "run-2" })),
         (
             RESPONSES,
@@ -137,6 +151,8 @@ async fn an_output_schema_is_stale_once_the_recorded_reply_does_not_fit() {
     let gate = async |new: Value| pair.gate(async |client| client.converse(CHAT, &new).await).await;
     gate(schema(json!({ "required": ["answer"], "description": "Be brief." }))).await.assert_pass();
     assert_stale(&gate(schema(json!({ "required": ["reasoning", "answer"] }))).await, "reasoning");
+    // These replies are prose, and did not fit the old schema either.
+    gate_change(CHAT, old, schema(json!({ "required": ["answer"], "title": "Reply" }))).await.assert_pass();
 }
 
 /// The start of a PNG file with these dimensions, in base64.

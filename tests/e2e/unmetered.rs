@@ -32,6 +32,23 @@ async fn an_unmetered_request_is_matched_by_its_body_and_its_count() {
 }
 
 #[tokio::test]
+async fn data_in_an_unmetered_body_is_compared_by_size_and_a_file_by_its_id() {
+    let edit =
+        |size: usize, file: &str| [json!({ "image": "QUJD".repeat(size), "file_id": file, "user": size })];
+    let (first, second) = ("file-0a1b2c3d4e5f6a7b8c9d", "file-9f8e7d6c5b4a39281706");
+    let pair = Pair::record(AS_USUAL, async |client| draw(client, IMAGES, &edit(1000, first)).await).await;
+    pair.gate(async |client| draw(client, IMAGES, &edit(1030, first)).await).await.assert_pass();
+    assert_stale(
+        &pair.gate(async |client| draw(client, IMAGES, &edit(9000, first)).await).await,
+        "36,000 bytes",
+    );
+    assert_stale(
+        &pair.gate(async |client| draw(client, IMAGES, &edit(1000, second)).await).await,
+        "`file_id`",
+    );
+}
+
+#[tokio::test]
 async fn traces_may_differ_on_every_run() {
     let traced = async |client, id: &str| {
         draw(client, "https://api.openai.com/v1/traces/ingest", &[json!([id])]).await

@@ -1,30 +1,47 @@
 //! Requests to endpoints that no dialect knows. They have no price, so they are kept to be compared and replayed.
 
+use std::collections::BTreeMap;
 use std::sync::Arc;
 
 use http::header::{CONTENT_ENCODING, CONTENT_TYPE};
 use http::{HeaderMap, Method, Uri};
-use spendgate_core::{Answer, Block, BlockKind, Callee, Digest, Request};
+use spendgate_core::{Answer, Block, BlockKind, Callee, Request};
 
 use crate::{Json, encoding, fields};
 
-/// A longer string with no space in it is data, and only its hash is kept.
+/// A longer string with no space in it is data.
 const LONGEST_WORD: usize = 1024;
 
-/// The endpoint, with the query and the body as its prompt.
+/// The endpoint, with the query and the body as its prompt. Of the data in a body, only the size is kept.
 pub fn request(method: &Method, uri: &Uri, headers: &HeaderMap, body: &[u8]) -> Request {
     let mut texts = Vec::from_iter(uri.query().map(|query| fields::unsigned(&format!("?{query}"))));
+    let mut found = Found::default();
     // Traces are large, and differ on every run.
     if !is_free(method, uri) {
         let body = encoding::decode(encoding::of(headers).as_deref(), body).unwrap_or(body.into());
-        texts.push(boundary(headers).map_or_else(|| describe(&body), |boundary| form(&body, boundary)));
+        texts.push(match boundary(headers) {
+            Some(boundary) => found.form(&body, boundary),
+            None => found.describe(&body),
+        });
     }
-    let blocks = texts.into_iter().filter(|text| !text.is_empty());
+    texts.retain(|text| !text.is_empty());
+    let texts = texts.into_iter().map(|text| Block::new(BlockKind::User, text).named(Some(Block::BODY)));
+    let data = found.sizes.into_iter().map(|size| Block::new(BlockKind::Media, DATA).with_opaque_bytes(size));
     Request {
         callee: Callee::Endpoint(format!("{method} {}", uri.path())),
-        prompt: blocks.map(|text| Arc::new(Block::new(BlockKind::User, text))).collect(),
+        prompt: texts.chain(data).map(Arc::new).collect(),
+        other_options: found.files,
         ..Request::default()
     }
+}
+
+const DATA: &str = "data";
+
+#[derive(Default)]
+struct Found {
+    sizes: Vec<usize>,
+    /// The ids of the files that it names, which masks would hide in its text.
+    files: BTreeMap<String, String>,
 }
 
 /// Whether it is known that no provider charges for the request.
@@ -46,34 +63,39 @@ fn boundary(headers: &HeaderMap) -> Option<&str> {
     Some(rest.split(';').next()?.trim_matches('"')).filter(|boundary| !boundary.is_empty())
 }
 
-/// A form by its fields, since its boundary and the names of its files are new on every run.
-fn form(body: &[u8], boundary: &str) -> String {
-    let delimiter = format!("--{boundary}");
-    let starts = Vec::from_iter(memchr::memmem::find_iter(body, &delimiter));
-    let fields = starts.windows(2).filter_map(|ends| {
-        let part = &body[ends[0] + delimiter.len()..ends[1]];
-        let (head, content) = part.split_at(memchr::memmem::find(part, b"\r\n\r\n")?);
-        let head = String::from_utf8_lossy(head);
-        let name = head.split_once(" name=\"")?.1.split('"').next()?;
-        Some((name.to_owned(), describe(content.trim_ascii()).into()))
-    });
-    fields::canonical(&Json::Object(fields.collect())).to_text()
-}
+impl Found {
+    /// A form by its fields, since its boundary and the names of its files are new on every run.
+    fn form(&mut self, body: &[u8], boundary: &str) -> String {
+        let delimiter = format!("--{boundary}");
+        let starts = Vec::from_iter(memchr::memmem::find_iter(body, &delimiter));
+        let fields = starts.windows(2).filter_map(|ends| {
+            let part = &body[ends[0] + delimiter.len()..ends[1]];
+            let (head, content) = part.split_at(memchr::memmem::find(part, b"\r\n\r\n")?);
+            let head = String::from_utf8_lossy(head);
+            let name = head.split_once(" name=\"")?.1.split('"').next()?;
+            Some((name.to_owned(), self.describe(content.trim_ascii()).into()))
+        });
+        fields::canonical(&Json::Object(fields.collect())).to_text()
+    }
 
-fn describe(body: &[u8]) -> String {
-    let hashed = |data: &[u8]| format!("{} bytes ({})", data.len(), Digest::of([data]));
-    match (Json::parse(body), str::from_utf8(body)) {
-        (Some(json), _) => {
-            let mut json = fields::canonical(&json);
-            json.edit_strings("", &mut |_, text| {
-                if text.len() > LONGEST_WORD && !text.contains(' ') {
-                    *text = hashed(text.as_bytes());
-                }
-            });
-            json.to_text()
-        }
-        (None, Ok(text)) => text.to_owned(),
-        (None, Err(_)) => hashed(body),
+    fn describe(&mut self, body: &[u8]) -> String {
+        let mut json = match (Json::parse(body), str::from_utf8(body)) {
+            (Some(json @ Json::Object(_)), _) => fields::canonical(&json.without(&["metadata", "user"])),
+            (Some(json), _) => fields::canonical(&json),
+            (None, Ok(text)) => return text.to_owned(),
+            (None, Err(_)) => {
+                self.sizes.push(body.len());
+                return DATA.into();
+            }
+        };
+        json.edit_strings("", &mut |key, text| {
+            if text.len() > LONGEST_WORD && !text.contains(' ') {
+                self.sizes.push(std::mem::replace(text, DATA.into()).len());
+            } else if ["file_id", "file_ids", "_file"].iter().any(|ending| key.ends_with(ending)) {
+                self.files.entry(key.to_owned()).or_default().push_str(text);
+            }
+        });
+        json.to_text()
     }
 }
 

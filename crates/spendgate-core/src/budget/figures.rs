@@ -98,7 +98,8 @@ impl Figures {
                 long_write,
             );
             for metrics in self.agents.get_mut(&group.agent).into_iter().chain([&mut self.metrics]) {
-                let parts: [(_, fn(&Usage) -> u64); 3] = [
+                type Part = fn(&Usage) -> u64;
+                let parts: [(_, Part); 3] = [
                     (&mut metrics.cache_read_tokens, |it| it.cache_read_tokens),
                     (&mut metrics.cache_write_tokens, |it| it.cache_write_tokens),
                     (&mut metrics.uncached_input_tokens, Usage::fresh_input_tokens),

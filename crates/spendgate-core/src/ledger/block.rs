@@ -71,6 +71,9 @@ pub struct Block {
 }
 
 impl Block {
+    /// The name of the text of a request to an unknown endpoint.
+    pub const BODY: &str = "body";
+
     pub fn new(kind: BlockKind, text: impl Into<String>) -> Self {
         Self {
             kind,
@@ -211,6 +214,7 @@ impl Block {
         match self.kind {
             BlockKind::ToolDefinition => format!("the definition of tool {name}"),
             BlockKind::System => "the system prompt".into(),
+            BlockKind::User if name == Self::BODY => "the body".into(),
             BlockKind::User => "a user message".into(),
             BlockKind::Assistant | BlockKind::Reasoning => "an assistant message".into(),
             BlockKind::ToolCall | BlockKind::ServerTool => format!("a call of tool {name}"),

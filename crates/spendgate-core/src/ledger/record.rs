@@ -94,7 +94,7 @@ pub struct Record {
     pub had_no_effect: bool,
     /// Another request was writing the same cache entry at the same time, so neither could read it.
     pub raced: bool,
-    /// In a recording: it took a while, and the agent sent no other request meanwhile.
+    /// In a recording: it took a while, and the agent sent no other request meanwhile but those that it raced.
     pub was_alone: bool,
     /// How many of the vectors in its reply were made up, for inputs that the recording lacks.
     pub stand_ins: usize,

@@ -77,6 +77,13 @@ pub enum HeldHistory {
     Conversation(String),
 }
 
+impl HeldHistory {
+    pub(crate) fn id(&self) -> &str {
+        let (Self::AfterReply(id) | Self::Thread(id) | Self::Conversation(id)) = self;
+        id
+    }
+}
+
 /// What a request asks of the provider's prompt cache.
 #[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(default)]

@@ -73,11 +73,16 @@ impl LedgerBuilder {
     /// Places a request and opens its record. Returns the record's index.
     pub fn open(&mut self, arrival: Arrival) -> usize {
         let Arrival { kind, mut request, sender, upstream, started } = arrival;
-        if self.recording.as_ref().is_some_and(|recording| recording.format() == 1) {
+        let is_format_1 = self.recording.as_ref().is_some_and(|recording| recording.format() == 1);
+        if is_format_1 {
             request.reduce_to_format_1();
         }
         let forest = self.forests.entry(kind).or_insert_with(|| Forest::new(kind, self.recording.clone()));
         let parent = forest.parent_of(&mut request, &self.ledger.records);
+        // History from before the run is of unknown size, like any attachment by reference.
+        if let Some(held) = request.held_history.as_ref().filter(|_| parent.is_none() && !is_format_1) {
+            request.other_options.insert("stored history".into(), held.id().to_owned());
+        }
         self.interner.intern(&mut request.prompt);
         let request = Arc::new(request);
         let mut record =

@@ -37,20 +37,22 @@ fn new_entries(records: &[Record], index: usize) -> Vec<Digest> {
 }
 
 impl Races {
-    /// Notes a request that is about to be answered. Says whether it is the first to write.
+    /// Notes a request that is about to be answered. Says whether it writes an entry.
     pub(super) fn enter(&mut self, records: &mut [Record], index: usize) -> bool {
-        let mut is_first = false;
+        let mut writes = false;
         for entry in new_entries(records, index) {
             match self.writers.get(&entry) {
-                Some(&Some(writer)) => (records[writer].raced, records[index].raced) = (true, true),
+                Some(&Some(writer)) => {
+                    (records[writer].raced, records[index].raced, writes) = (true, true, true)
+                }
                 Some(None) => {}
                 None => {
                     self.writers.insert(entry, Some(index));
-                    is_first = true;
+                    writes = true;
                 }
             }
         }
-        is_first
+        writes
     }
 
     /// Its reply has begun.
@@ -67,15 +69,21 @@ impl Races {
                     .into_iter()
                     .for_each(|entry| owners.entry(entry).or_default().push(index));
             }
-            let shared =
-                owners.into_values().filter(|owners| owners.len() > 1 && recorded[owners[0]].was_alone);
+            // Any other work between racing requests ends sooner in a replay, and would bring them together.
+            let is_timed = |owners: &Vec<usize>| {
+                let mut between = owners[0]..owners[owners.len() - 1];
+                let is_other =
+                    |index: usize| recorded[index].parent.is_none() && owners.binary_search(&index).is_err();
+                recorded[owners[0]].was_alone && !(recorded[owners[0]].raced && between.any(is_other))
+            };
+            let shared = owners.into_values().filter(|owners| owners.len() > 1 && is_timed(owners));
             shared.flatten().collect()
         };
         self.watched.get_or_insert_with(watched).contains(&exchange)
     }
 }
 
-/// The requests with breakpoints that took well over a hold, with no other request in flight meanwhile.
+/// The requests with breakpoints that took well over a hold, with no other in flight meanwhile but rivals.
 pub(super) fn sent_alone(run: &Ledger) -> HashSet<usize> {
     let requests =
         Vec::from_iter(run.records.iter().enumerate().filter(|(_, it)| it.kind == RecordKind::Llm));
@@ -83,7 +91,10 @@ pub(super) fn sent_alone(run: &Ledger) -> HashSet<usize> {
     for (position, &(index, record)) in requests.iter().enumerate() {
         let is_clear = record.started >= busy_until
             && requests.get(position + 1).is_none_or(|(_, next)| next.started + HOLD / 10 >= record.ended);
-        if is_clear && record.ended >= record.started + 2 * HOLD && !record.request.breakpoints().is_empty() {
+        if (is_clear || record.raced)
+            && record.ended >= record.started + 2 * HOLD
+            && !record.request.breakpoints().is_empty()
+        {
             alone.insert(index);
         }
         // An agent may send its next request just before the end of a stream.

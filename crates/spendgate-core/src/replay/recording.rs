@@ -251,9 +251,14 @@ impl Exchange {
         let (mut request, bytes) = (self.request, BASE64_STANDARD.decode(self.base64).ok()?.into());
         // Format 1 says it only by the name of the dialect.
         request.embeds |= request.dialect.ends_with("-embeddings");
-        // It also kept two defaults where a request spelled them out.
+        // It also kept some defaults where a request spelled them out.
         (request.billing_options).retain(|name, value| {
-            !matches!((&**name, &**value), ("verbosity", "medium") | ("reasoning mode", "standard"))
+            !matches!(
+                (&**name, &**value),
+                ("verbosity", "medium")
+                    | ("reasoning mode", "standard")
+                    | (_, "MEDIA_RESOLUTION_UNSPECIFIED")
+            )
         });
         for piece in self.prompt {
             request.prompt.extend_from_slice(match piece {

@@ -200,6 +200,7 @@ pub(super) fn settings<const N: usize>(named: [(&str, &Json); N]) -> BTreeMap<St
         "disable_parallel_tool_use" => !value.is_true(),
         "inference_geo" => *value == "global",
         "verbosity" => *value == "medium",
+        "image detail" => *value == "MEDIA_RESOLUTION_UNSPECIFIED",
         "reasoning mode" => *value == "standard",
         _ => false,
     };

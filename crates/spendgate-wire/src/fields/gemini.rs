@@ -77,7 +77,7 @@ static CONFIG: Shape = Shape {
 
 static THINKING: Shape = Shape { read: "thinkingLevel thinkingBudget", free: "includeThoughts", ..NO_KEYS };
 static SAFETY: Shape = Shape { free: "category method threshold", ..NO_KEYS };
-static CACHE: Shape = Shape { read: "mode", ..NO_KEYS };
+static CACHE: Shape = Shape { costly: "mode", defaults: "mode=OFF mode=MODE_UNSPECIFIED", ..NO_KEYS };
 
 pub(crate) static EMBEDDINGS: Shape = Shape {
     read: "model content outputDimensionality",

@@ -30,7 +30,7 @@ pub(crate) struct Shape {
     costly: &'static str,
     /// Name an attachment that the provider fetches, unless they hold its data.
     references: &'static str,
-    /// Each `key=value` is the same as no key.
+    /// Each `key=value` is a default, or a value that is read. Other values of the key are options.
     defaults: &'static str,
     /// The shapes of the objects under some keys. Any other value there goes by the lists above.
     inner: &'static [(&'static str, &'static [&'static Shape])],
@@ -62,7 +62,15 @@ impl Shape {
 /// An object that is an option as a whole, such as a tool of the provider's own.
 const fn option(types: &'static str) -> Shape {
     let free = "id eager_input_streaming";
-    Shape { types, free, costly: "*", inner: &[parts::MARKS], switches: true, ..NO_KEYS }
+    Shape {
+        types,
+        free,
+        costly: "*",
+        defaults: "search_context_size=medium",
+        inner: &[parts::MARKS],
+        switches: true,
+        ..NO_KEYS
+    }
 }
 
 fn has(list: &str, name: &str) -> bool {
@@ -76,8 +84,8 @@ fn has(list: &str, name: &str) -> bool {
 /// The options of one request.
 #[derive(Default)]
 pub(crate) struct Options {
-    /// How often each path has each value.
-    found: BTreeMap<String, BTreeMap<String, usize>>,
+    /// The values of each path, in order.
+    found: BTreeMap<String, Vec<String>>,
     /// The paths that no table names.
     pub(crate) unclassed: BTreeSet<String>,
 }
@@ -93,17 +101,23 @@ impl Options {
     }
 
     fn note(&mut self, path: String, value: String) {
-        *self.found.entry(path).or_default().entry(value).or_default() += 1;
+        self.found.entry(path).or_default().push(value);
     }
 
     /// Without `counts`, a value that is there several times is the same as one that is there once.
     pub(crate) fn into_values(self, counts: bool) -> BTreeMap<String, String> {
-        let shown = |(value, times): (String, usize)| {
-            if counts && times > 1 { format!("{value} ({times} times)") } else { value }
+        let shown = |run: &[String]| match run.len() {
+            times @ 2.. if counts => format!("{} ({times} times)", run[0]),
+            _ => run[0].clone(),
         };
-        let joined =
-            |all: BTreeMap<_, _>| values::short(Vec::from_iter(all.into_iter().map(shown)).join(", "));
-        self.found.into_iter().map(|(path, all)| (path, joined(all))).collect()
+        let joined = |(path, mut all): (String, Vec<String>)| {
+            // In a conversation, a later value overrides an earlier one.
+            if !counts || path.starts_with("tools.") {
+                all.sort();
+            }
+            (path, values::short(Vec::from_iter(all.chunk_by(String::eq).map(shown)).join(", ")))
+        };
+        self.found.into_iter().map(joined).collect()
     }
 }
 
@@ -173,7 +187,7 @@ impl<'a> Walk<'a> {
                     self.note("set".into(), is_classed);
                 }
             }
-            _ if values::is_secret(key) => self.note("set".into(), is_classed),
+            _ if values::is_secret(key, value) => self.note("set".into(), is_classed),
             Json::Object(fields) if self.path.len() < Self::DEEPEST => {
                 for (key, value) in fields {
                     let key = self.spelled(key);
@@ -182,7 +196,7 @@ impl<'a> Walk<'a> {
                     self.path.pop();
                 }
             }
-            _ => self.note(values::short(canonical(value).to_text()), is_classed),
+            _ => self.note(values::short(values::as_set(value).to_text()), is_classed),
         }
     }
 

@@ -8,7 +8,7 @@ pub(crate) static CHAT: Shape = Shape {
     read: "model stream max_tokens max_completion_tokens reasoning_effort verbosity n tool_choice \
            parallel_tool_calls web_search_options service_tier prompt_cache_key prompt_cache_retention",
     free: "temperature top_p top_k min_p *_penalty logit_bias logprobs top_logprobs seed random_seed store metadata \
-           user safety_identifier moderation usage include_reasoning",
+           user safety_identifier moderation usage include_reasoning session_id *trace_id",
     costly: "stop audio modalities prediction function_call",
     defaults: r#"modalities=["text"] function_call=auto"#,
     inner: &[
@@ -82,10 +82,9 @@ static REASONING: Shape = Shape {
 };
 
 static CACHE: Shape = Shape {
-    read: "mode ttl",
     free: "comparison_response_id",
-    costly: "prewarm",
-    defaults: "prewarm=false",
+    costly: "prewarm mode ttl",
+    defaults: "prewarm=false mode=implicit mode=explicit ttl=30m ttl=12h",
     ..NO_KEYS
 };
 static STREAM: Shape = Shape { free: "include_usage include_obfuscation", ..NO_KEYS };
@@ -99,7 +98,10 @@ pub(crate) static RESPONSES: Shape = Shape {
              access_programs",
     defaults: "background=false truncation=disabled",
     inner: &[
-        ("input", &[&INPUT_MESSAGE, &CALL, &OUTPUT, &THOUGHT, &MORE_TOOLS, &UPDATE, &PROVIDERS_ITEM]),
+        (
+            "input",
+            &[&INPUT_MESSAGE, &CALL, &OUTPUT, &THOUGHT, &MORE_TOOLS, &UPDATE, &REFERENCE, &PROVIDERS_ITEM],
+        ),
         ("tools", TOOLS),
         ("tool_choice", &[&TOOL_CHOICE]),
         ("text", &[&TEXT]),
@@ -159,12 +161,11 @@ static MORE_TOOLS: Shape = Shape {
     ..NO_KEYS
 };
 
+static REFERENCE: Shape = Shape { types: "item_reference", references: "id", ..NO_KEYS };
 static UPDATE: Shape = option("configuration_update reasoning_deadline compaction_trigger");
 
-static PROVIDERS_ITEM: Shape = Shape {
-    types: "*_call *_call_output mcp_* program* compaction item_reference current_time_reminder",
-    ..ECHO
-};
+static PROVIDERS_ITEM: Shape =
+    Shape { types: "*_call *_call_output mcp_* program* compaction current_time_reminder", ..ECHO };
 
 pub(crate) static EMBEDDINGS: Shape = Shape {
     read: "model input dimensions output_dimension",

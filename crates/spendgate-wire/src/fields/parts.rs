@@ -3,7 +3,13 @@
 use super::{NO_KEYS, Shape, option};
 
 pub(super) const MARKS: (&str, &[&Shape]) = ("cache_control prompt_cache_breakpoint", &[&MARK]);
-static MARK: Shape = Shape { types: "- ephemeral", read: "ttl", free: "mode scope", ..NO_KEYS };
+static MARK: Shape = Shape {
+    types: "- ephemeral",
+    free: "scope",
+    costly: "ttl mode",
+    defaults: "ttl=5m ttl=30m ttl=1h ttl=12h mode=explicit",
+    ..NO_KEYS
+};
 
 pub(super) static PARTS: &[&Shape] = &[&TEXT, &ATTACHMENT, &CALL, &RESULT, &PROVIDERS_OWN, &TOOL_CHANGE];
 

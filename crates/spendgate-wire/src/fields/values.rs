@@ -19,7 +19,8 @@ pub(crate) fn canonical(value: &Json) -> Json {
         Json::Array(items) => Json::Array(items.iter().map(canonical).collect()),
         Json::Object(fields) => {
             let given = fields.iter().filter(|(_, value)| !value.is_null());
-            let shown = |key: &str, value| if is_secret(key) { "set".into() } else { canonical(value) };
+            let shown =
+                |key: &str, value| if is_secret(key, value) { "set".into() } else { canonical(value) };
             let mut fields = Vec::from_iter(given.map(|(key, value)| (key.clone(), shown(key, value))));
             fields.sort_by(|a, b| a.0.cmp(&b.0));
             Json::Object(fields)
@@ -28,9 +29,19 @@ pub(crate) fn canonical(value: &Json) -> Json {
     }
 }
 
+/// A list of words, such as stop sequences or domains, has no order, and a list of one is that word.
+pub(super) fn as_set(value: &Json) -> Json {
+    let mut words = value.items().to_vec();
+    if words.is_empty() || words.iter().any(|word| word.str().is_none()) {
+        return canonical(value);
+    }
+    words.sort_by(|a, b| a.text().cmp(b.text()));
+    if words.len() == 1 { words.remove(0) } else { words.into() }
+}
+
 /// `key` alone is an ordinary word in a body, as in a search filter.
-pub(super) fn is_secret(key: &str) -> bool {
-    key == "headers" || (key != "key" && names_a_credential(key))
+pub(super) fn is_secret(key: &str, value: &Json) -> bool {
+    key == "headers" || (key != "key" && value.str().is_some() && names_a_credential(key))
 }
 
 pub(super) fn short(text: String) -> String {
@@ -46,10 +57,11 @@ pub(crate) fn unsigned(address: &str) -> String {
     const SIGNING: &str = "x-amz-* x-goog-* awsaccesskeyid googleaccessid key-pair-id policy expires signature \
                            sig se st sp spr sr sv skoid sktid skt ske sks skv";
     let Some((place, query)) = address.split_once('?') else { return address.to_owned() };
-    let is_kept = |pair: &&str| {
-        let name = pair.split('=').next().unwrap_or_default().to_ascii_lowercase();
-        !super::has(SIGNING, &name) && !names_a_credential(&name)
-    };
+    let name = |pair: &str| pair.split('=').next().unwrap_or_default().to_ascii_lowercase();
+    let is_signed = query.split('&').any(|pair| super::has("*signature sig", &name(pair)));
+    // In the query of an API itself, `key` is the caller's.
+    let is_secret = |name: &str| names_a_credential(name) && (name != "key" || place.is_empty());
+    let is_kept = |pair: &&str| !(is_secret(&name(pair)) || (is_signed && super::has(SIGNING, &name(pair))));
     let kept = Vec::from_iter(query.split('&').filter(is_kept)).join("&");
     if kept.is_empty() { place.to_owned() } else { format!("{place}?{kept}") }
 }

@@ -106,9 +106,15 @@ fn recorded(
 /// A request that is not in the recording as a whole is answered input by input.
 fn embedded(state: &mut State, index: usize, call: &ModelCall, recording: &Recording) -> Option<Found> {
     let record = state.builder.record(index);
+    let is_by_input = call.inputs() == record.request.prompt.len() && call.can_be_answered();
     let (chosen, vectors, tokens) = match record.fit {
-        Fit::Same(chosen) => (chosen, stored_vectors(&recording.exchanges()[chosen]), None),
-        _ if call.inputs() != record.request.prompt.len() || !call.can_be_answered() => return None,
+        // Inputs that are equal only after masks may have changed places.
+        Fit::Same(chosen)
+            if !is_by_input || recording.exchanges()[chosen].request.digest() == record.request.digest() =>
+        {
+            (chosen, stored_vectors(&recording.exchanges()[chosen]), None)
+        }
+        _ if !is_by_input => return None,
         _ => {
             let known = state.playback.vectors.get_or_insert_with(|| Vectors::of(recording, stored_vectors));
             let found = state.builder.embed(index, known)?;

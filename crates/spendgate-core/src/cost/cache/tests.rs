@@ -59,7 +59,8 @@ fn served(model: &str, prompts: &[&str], edit: impl Fn(usize, &mut Caching)) -> 
 fn each_kind_of_cache_follows_its_published_rule() {
     let [near, far] = [19, 20].map(|length| format!("ab{}|", "c".repeat(length)));
     let wide = format!("ab{}{}|", "!".repeat(11), "?".repeat(11));
-    let cases: [(&str, &str, &[&str], &[(u64, u64)]); 13] = [
+    type Row<'a> = (&'a str, &'a str, &'a [&'a str], &'a [(u64, u64)]);
+    let cases: [Row<'_>; 13] = [
         ("a growing history", CLAUDE, &["ab|", "abc|", "abcd|"], &[(0, 2), (2, 1), (3, 1)]),
         ("a changed start", CLAUDE, &["ab|", "xbc|"], &[(0, 2), (0, 3)]),
         ("a shared start that no breakpoint ends", CLAUDE, &["abc|", "abd|"], &[(0, 3), (0, 3)]),
@@ -98,7 +99,7 @@ fn requests_that_race_all_write() {
 
 #[test]
 fn only_what_an_earlier_run_had_cached_is_corrected() {
-    let cases: [(&str, [u64; 3], Option<[u64; 3]>); 3] = [
+    let cases: [(_, [u64; 3], _); 3] = [
         ("a cold start, and a miss", [0, 0, 2], None),
         ("a warm start, and a miss", [2, 0, 2], Some([0, 0, 2])),
         ("a warm start", [2, 2, 2], Some([0, 2, 2])),

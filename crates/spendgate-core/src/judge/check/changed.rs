@@ -28,7 +28,16 @@ pub(super) fn requests(cx: &CheckContext<'_>) -> Vec<Finding> {
                 .filter_map(|(index, record, exchange)| Some(finding(cx, record, exchange)?.about([index]))),
         )
     };
-    let all = [options, output_cap, reasoning, service_tier, cache_lifetime, withdrawn_tool, attachments];
+    let all = [
+        options,
+        output_cap,
+        reasoning,
+        service_tier,
+        cache_lifetime,
+        withdrawn_tool,
+        withdrawn_schema,
+        attachments,
+    ];
     all.into_iter().flat_map(findings_of).collect()
 }
 
@@ -56,7 +65,7 @@ fn options(cx: &CheckContext<'_>, record: &Record, exchange: &Record) -> Option<
         format!("also `{name}`, from {old} to {new}")
     });
     let mut finding = changed(cx, record, &format!("`{first}`"), values(first)).showing(others.collect());
-    finding.fix += " If the option costs nothing, add it to `free_options` in the scenario.";
+    finding.fix += &format!(" If it costs nothing, add \"{first}\" to `free_options` in the scenario.");
     Some(finding)
 }
 
@@ -123,19 +132,32 @@ fn withdrawn_tool(cx: &CheckContext<'_>, record: &Record, exchange: &Record) -> 
     Some(stale(cx, format!("{} does not offer {tool}, which its recorded reply calls", record.label())))
 }
 
+/// A model that is not held to a schema may write at any length.
+fn withdrawn_schema(cx: &CheckContext<'_>, record: &Record, exchange: &Record) -> Option<Finding> {
+    let has_schema = |it: &Record| {
+        it.request.blocks(BlockKind::ToolDefinition).any(|it| it.name() == Some(Request::OUTPUT_SCHEMA))
+    };
+    (has_schema(exchange) && !has_schema(record))
+        .then(|| stale(cx, format!("{} has no output schema any more, {UNKNOWN}", record.label())))
+}
+
 /// An attachment that no rule prices must have the dimensions, or about the size, of a recorded one.
 fn attachments(cx: &CheckContext<'_>, record: &Record, exchange: &Record) -> Option<Finding> {
     const MOST_CHANGE: f64 = 0.1;
+    /// No larger is only an address or an id, which is an option.
+    const REFERENCE_BYTES: u64 = 2048;
     fn only_in<'a>(own: &'a Record, other: &Record) -> Vec<&'a Arc<Block>> {
-        let mut known = Vec::from_iter(other.request.blocks(BlockKind::Media).map(|block| block.digest()));
+        let key = |block: &Block| (block.digest(), block.opaque_bytes());
+        let mut known = Vec::from_iter(other.request.blocks(BlockKind::Media).map(|block| key(block)));
         let mut is_known =
-            |block: &Block| known.iter().position(|it| *it == block.digest()).map(|at| known.swap_remove(at));
+            |block: &Block| known.iter().position(|it| *it == key(block)).map(|at| known.swap_remove(at));
         let unpriced =
             own.request.blocks(BlockKind::Media).filter(|it| image_tokens(&own.request.model, it).is_none());
         unpriced.filter(|block| is_known(block).is_none()).collect()
     }
     let is_like = |new: &Block, old: &Block| match new.pixels().zip(old.pixels()) {
         Some((new, old)) => new == old,
+        None if new.opaque_bytes().max(old.opaque_bytes()) <= REFERENCE_BYTES => true,
         None => {
             new.opaque_bytes().abs_diff(old.opaque_bytes()) as f64 <= MOST_CHANGE * old.opaque_bytes() as f64
         }
@@ -217,7 +239,11 @@ pub(super) fn unmetered(cx: &CheckContext<'_>) -> Vec<Finding> {
     Finding::once(watched.filter_map(|(index, record)| {
         let of_endpoint = |exchange: &&Record| exchange.request.callee == record.request.callee;
         let (what, nearest) = match record.fit {
-            Fit::Same(exchange) if used.insert(exchange) => return None,
+            Fit::Same(exchange) if used.insert(exchange) => {
+                let mut checks = [options, attachments].into_iter();
+                let found = checks.find_map(|check| check(cx, record, &recording.exchanges()[exchange]));
+                return found.map(|finding| finding.about([index]));
+            }
             Fit::Same(_) => ("is sent more often than in the recording", None),
             _ => match recording.exchanges().iter().find(of_endpoint) {
                 Some(exchange) => ("has a body that is not in the recording", Some(exchange)),

@@ -165,14 +165,11 @@ pub(super) fn gaps(cx: &CheckContext<'_>) -> Vec<Finding> {
         let message = format!("{} is unmetered: spendgate does not know this endpoint", record.label());
         let defeats_cap =
             cx.run.has_cost_cap && record.may_cost_unseen() && !cx.scenario.is_free(record.request.target());
-        let severity = if defeats_cap { Severity::Inconclusive } else { Severity::Warn };
-        Finding::new(
-            Check::Unmetered,
-            severity,
-            message,
-            "If it costs money, that is missing from the totals.",
-        )
-        .about([index])
+        let (severity, fix) = match defeats_cap {
+                true => (Severity::Inconclusive, "The cap on cost cannot be kept. Cap the requests instead, or name the endpoint in the scenario's `free_options`."),
+                false => (Severity::Warn, "If it costs money, that is missing from the totals."),
+            };
+            Finding::new(Check::Unmetered, severity, message, fix).about([index])
     });
     let (unknown, lookups): (Vec<_>, Vec<_>) = unmetered.partition(|it| it.severity > Severity::Warn);
     let disputed = records().filter_map(|(index, record)| {

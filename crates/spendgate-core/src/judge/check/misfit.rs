@@ -44,8 +44,11 @@ fn of_text(exchange: &Record, new: &Request) -> Option<String> {
     if !exchange.is_good() || reply.stop != Stop::Done || reply.tool_calls().next().is_some() {
         return None;
     }
-    match (serde_json::from_str(&reply.text()), Schema::of_reply(new.text())) {
-        (Err(_), _) => Some("it is not JSON".into()),
+    // Some models put their thoughts before the JSON, or a code fence around it.
+    let text = reply.text();
+    let answer = text.rsplit("</think>").next().unwrap_or_default().trim().trim_matches('`');
+    match (serde_json::from_str(answer.trim_start_matches("json")), Schema::of_reply(new.text())) {
+        (Err(_), _) => old.is_none().then(|| "it is not JSON".into()),
         (Ok(_), None) => Some("the schema cannot be checked".into()),
         (Ok(answer), Some(new)) => new_breach(&answer, old.and_then(|it| Schema::of_reply(it.text())), &new),
     }

@@ -87,7 +87,7 @@ fn only_a_request_that_asks_again_after_a_failure_is_a_retry() {
     use FailureKind::{ContextOverflow, RateLimit};
     let noted = "user: Refund order A1, which arrived in pieces. The last try failed.";
     // The failure, the next prompt, and its call, attempt and retry flag.
-    let cases: [(FailureKind, &[&str], (u32, u32, bool)); 5] = [
+    let cases: [(_, &[&str], _); 5] = [
         (RateLimit, &[SHOP, REFUND], (1, 2, true)),
         (RateLimit, &[SHOP, noted], (1, 2, true)),
         (RateLimit, &[SHOP, SHIPPING], (2, 1, false)),
