@@ -1,15 +1,20 @@
 # Replays every scenario against the base branch's baselines, and keeps one comment on the pull request.
 # The job that runs the pull request's code has no secrets and cannot write to the repository.
 name: Cost gate
+# By this name, a later run finds the commit that was labelled.
+run-name: >-
+  ${{ github.event.action == 'labeled' && github.event.label.name == 'cost-accepted' && 'Cost accepted in' || 'Cost gate for' }}
+  ${{ github.event.pull_request.number || github.ref_name }}
 
 on:
   pull_request:
     types: [opened, synchronize, reopened, labeled, unlabeled]
+  merge_group:
 
 permissions: {}
 
 concurrency:
-  group: spendgate-gate-${{ github.event.pull_request.number }}
+  group: spendgate-gate-${{ github.event.pull_request.number || github.ref }}
   cancel-in-progress: true
 
 jobs:
@@ -17,35 +22,59 @@ jobs:
     runs-on: ubuntu-latest
     timeout-minutes: 30
     permissions:
+      actions: read
       contents: read
     steps:
       - uses: actions/checkout@v6
         with:
-          fetch-depth: 2
+          fetch-depth: ${{ contains(github.event.pull_request.labels.*.name, 'cost-accepted') && '0' || '2' }}
           persist-credentials: false
+      - name: Find what was accepted
+        if: ${{ contains(github.event.pull_request.labels.*.name, 'cost-accepted') }}
+        env:
+          GH_TOKEN: ${{ github.token }}
+          NUMBER: ${{ github.event.pull_request.number }}
+          BRANCH: ${{ github.head_ref }}
+          JUST_LABELLED: ${{ github.event.action == 'labeled' && github.event.label.name == 'cost-accepted' && github.event.pull_request.head.sha || '' }}
+        run: |
+          commit=$JUST_LABELLED
+          if [[ -z $commit ]]; then
+            runs=repos/$GITHUB_REPOSITORY/actions/workflows/spendgate-gate.yml/runs
+            commits=$(gh api --paginate --method GET "$runs" --raw-field "branch=$BRANCH" \
+              --jq ".workflow_runs[] | select(.display_title == \"Cost accepted in $NUMBER\") | .head_sha")
+            commit=${commits%%$'\n'*}
+          fi
+          if [[ -z $commit ]]; then exit; fi
+          # A forced push leaves the labelled commit out of the checkout.
+          git cat-file -e "$commit" || git -c credential.helper='!gh auth git-credential' fetch --quiet origin "$commit"
+          # What the base branch has accepted since then counts too.
+          if tree=$(git merge-tree --write-tree HEAD^1 "$commit"); then
+            commit=$(git -c user.name=spendgate -c user.email=spendgate@localhost commit-tree -m Accepted "$tree")
+          fi
+          git update-ref refs/accepted-cost "$commit"
       - uses: ./.github/actions/spendgate
       - name: Gate
         working-directory: .
         env:
           BASE: ${{ github.base_ref }}
-          # With this label, the pull request is held to the baselines and limits that it commits.
-          ACCEPTED: ${{ contains(github.event.pull_request.labels.*.name, 'cost-accepted') }}
         run: |
           reports=$RUNNER_TEMP/spendgate
+          # A merge queue has no base here. Its pull requests have each passed, so it is held to what they commit.
           against=()
-          if [[ $ACCEPTED != true ]]; then
+          advice=
+          if git show-ref --quiet --verify refs/accepted-cost; then
+            against=(--against accepted-cost)
+            advice="The label cost-accepted covers the commit that it was put on. To accept more, add it again."
+          elif [[ -n $BASE ]]; then
             # The checkout is a merge, whose first parent is the base branch.
             git update-ref "refs/remotes/origin/$BASE" HEAD^1
             against=(--against "origin/$BASE")
+            advice="A new baseline or limit counts once a maintainer adds the label cost-accepted."
           fi
           status=0
           spendgate gate "${against[@]}" --report "$reports/cost.md" --report "$reports/cost.json" || status=$?
           if [[ -f $reports/cost.md ]]; then
-            if [[ $ACCEPTED == true ]]; then
-              printf '\n%s\n' "Held to this pull request's own baselines, since it is labelled cost-accepted."
-            elif [[ $status != 0 ]]; then
-              printf '\n%s\n' "A new baseline or limit counts once a maintainer adds the label cost-accepted."
-            fi >>"$reports/cost.md"
+            if [[ $status != 0 ]]; then printf '\n%s\n' "$advice" >>"$reports/cost.md"; fi
             cat "$reports/cost.md" >>"$GITHUB_STEP_SUMMARY"
           fi
           exit "$status"

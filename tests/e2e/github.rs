@@ -8,17 +8,19 @@ use std::path::Path;
 use serde_json::{Value, json};
 use spendgate_tests::{Agent, Api, Outcome, Project, items, text};
 
+use crate::shell_suite::{Suite, tests};
 use crate::support::{BASELINE, Recorded, binary, project, triple_prompt};
 
 const ACTION: &str = "actions/spendgate/action.yml";
 const GATE: &str = "workflows/spendgate-gate.yml";
 const CHAOS: &str = "workflows/spendgate-chaos.yml";
+const FIND: &str = "Find what was accepted";
 const REFRESH: &str = "workflows/spendgate-refresh.yml";
 
-/// Answers from `comments.json`, and keeps the arguments and the body of any call that writes.
+/// Answers from `listed.json`, and keeps the arguments and the body of any call that writes.
 const GH: &str = r#"#!/bin/bash
 cd "$RUNNER_TEMP/.." || exit
-if [[ $2 == --paginate ]]; then exec jq "${@: -1}" comments.json; fi
+if [[ $2 == --paginate ]]; then exec jq -r "${@: -1}" listed.json; fi
 echo "$*" > gh-call
 file=${*: -1}
 cp "${file#body=@}" gh-body
@@ -28,28 +30,19 @@ fn of_this_repository(path: &str) -> String {
     fs::read_to_string(Path::new(env!("CARGO_MANIFEST_DIR")).join("..").join(path)).unwrap()
 }
 
-fn git(project: &Project, line: &str) -> String {
-    let outcome =
-        project.execute(&["sh", "-c", &format!("git -c user.name=test -c user.email=test@localhost {line}")]);
-    outcome.assert_exit(0).stdout.clone()
-}
-
-fn commit(project: &Project) {
-    git(project, "add --all");
-    git(project, "commit --message change");
-}
-
 /// A recorded project on `main`, with the workflows.
 fn repository(agent: Agent) -> Recorded {
     let recorded = Recorded::new(agent);
-    let project = &recorded.project;
-    git(project, "init --initial-branch main");
+    add_workflows(&recorded.project);
+    recorded
+}
+
+fn add_workflows(project: &Project) {
+    project.git("init --initial-branch main");
     project.spendgate("init --ci github").assert_exit(0);
-    commit(project);
-    project.write("../bin/gh", GH);
+    project.commit().write("../bin/gh", GH);
     fs::set_permissions(project.path("../bin/gh"), Permissions::from_mode(0o755)).unwrap();
     symlink(binary(), project.path("../bin/spendgate")).unwrap();
-    recorded
 }
 
 /// Runs a step as GitHub does. `expressions` gives the value of each `${{ }}`, by a word in it.
@@ -86,11 +79,11 @@ fn step(project: &Project, file: &str, name: &str, expressions: &[(&str, &str)])
 /// Leaves the checkout as GitHub makes it: a merge of `change` into `main`.
 fn pull_request(recorded: &Recorded, change: impl FnOnce(&Project)) {
     let project = &recorded.project;
-    git(project, "switch --create change");
+    project.git("switch --create change");
     change(project);
-    commit(project);
-    git(project, "switch --detach main");
-    git(project, "merge --no-ff --no-edit change");
+    project.commit();
+    project.git("switch --detach main");
+    project.git("merge --no-ff --no-edit change");
 }
 
 fn grow_prompt(project: &Project) {
@@ -135,7 +128,7 @@ fn a_project_below_the_root_of_its_repository_is_where_the_steps_run() {
         .spendgate("init --ci github --install-from dist/a:\"b.whl")
         .assert_exit(0);
     let read = |file| serde_saphyr::from_str::<Value>(&project.read(&format!("../.github/{file}"))).unwrap();
-    assert_eq!(read(GATE)["jobs"]["gate"]["steps"][2]["working-directory"], "project");
+    assert_eq!(read(GATE)["jobs"]["gate"]["steps"][3]["working-directory"], "project");
     assert_eq!(read(ACTION)["runs"]["steps"][1]["env"]["SOURCE"], "dist/a:\"b.whl");
 }
 
@@ -147,11 +140,71 @@ fn a_pull_request_cannot_accept_its_own_increase_and_the_label_can() {
         project.spendgate("baseline refresh").assert_exit(0);
     });
     let project = &recorded.project;
-    step(project, GATE, "Gate", &[("base_ref", "main"), ("cost-accepted", "false")]).assert_exit(1);
+    step(project, GATE, "Gate", &[("base_ref", "main")]).assert_exit(1);
     let report = project.read("../runner/spendgate/cost.md");
     assert!(report.contains("system prompt") && report.contains("label cost-accepted"), "{report}");
     assert_eq!(project.read("../summary"), report);
-    step(project, GATE, "Gate", &[("base_ref", "main"), ("cost-accepted", "true")]).assert_exit(0);
+    // A merge queue has no base.
+    step(project, GATE, "Gate", &[]).assert_exit(0);
+    step(project, GATE, FIND, &[("JUST_LABELLED", project.git("rev-parse change").trim())]).assert_exit(0);
+    step(project, GATE, "Gate", &[("base_ref", "main")]).assert_exit(0);
+}
+
+#[test]
+#[ignore = "needs jq"]
+fn the_label_covers_later_pushes_only_while_they_cost_no_more() {
+    let mut tests = tests(3);
+    let suite = Suite::recorded(&tests);
+    let project = &suite.project;
+    add_workflows(project);
+    let mut grow = |index: usize| {
+        tests[index].system = tests[index].system.repeat(2);
+        suite.set(&tests).free("baseline refresh").assert_exit(0);
+        project.commit().git("rev-parse HEAD").trim().to_owned()
+    };
+    let gate = |runs: &[(&str, &str)]| {
+        let runs = runs.iter().map(|(title, commit)| json!({ "display_title": title, "head_sha": commit }));
+        project.write("../listed.json", json!({ "workflow_runs": Value::from_iter(runs) }).to_string());
+        project.git("update-ref -d refs/accepted-cost");
+        project.git("switch --detach main");
+        project.git("merge --no-ff --no-edit change");
+        step(project, GATE, FIND, &[("NUMBER", "7")]).assert_exit(0);
+        let outcome = step(project, GATE, "Gate", &[("base_ref", "main")]);
+        project.git("switch change");
+        outcome
+    };
+    project.git("switch --create change");
+    let first = grow(0);
+    gate(&[("Cost gate for 7", &first), ("Cost accepted in 77", &first)]).assert_exit(1);
+
+    project.write("README", "no change in cost").commit();
+    project.git("switch main");
+    project.edit("suite.sh", "size2 today?", &format!("size2 today?{}", " Please say.".repeat(20)));
+    suite.free("baseline refresh").assert_exit(0);
+    project.commit();
+    gate(&[("Cost accepted in 7", &first)]).assert_exit(0);
+
+    let second = grow(0);
+    gate(&[("Cost gate for 7", &second), ("Cost accepted in 7", &first)]).assert_exit(1);
+    assert!(project.read("../runner/spendgate/cost.md").contains("add it again"));
+    gate(&[("Cost accepted in 7", &second), ("Cost accepted in 7", &first)]).assert_exit(0);
+}
+
+#[test]
+fn a_branchs_new_case_is_recorded_on_request_with_the_key_that_its_scenario_names() {
+    let suite = Suite::recorded(&tests(2));
+    let project = &suite.rules("keys = ['HOUSE_KEY']").project;
+    add_workflows(project);
+    suite.set(&tests(3)).project.edit("suite.sh", "$OPENAI_API_KEY", "$HOUSE_KEY").commit();
+    let inputs = [("LIVE", "true"), ("ONLY_STALE", "true"), ("MAX_COST", "1"), ("secrets.HOUSE_KEY", "house-secret")];
+    step(project, REFRESH, "Refresh", &inputs).assert_exit(0);
+    assert_eq!(suite.provider.log()[0].request.headers.get("authorization"), Some("Bearer house-secret"));
+    assert_eq!(suite.provider.bill().requests, 1);
+    assert_eq!(project.read("../runner/spendgate/refresh.patch").matches("diff --git").count(), 2);
+    assert!(!project.read(&format!(".github/{GATE}")).contains("secrets."));
+
+    fs::remove_dir_all(project.path(".github")).unwrap();
+    suite.rules("keys = ['A }} B']").project.spendgate("init --ci github").assert_exit(2).assert_mentions("A }} B");
 }
 
 #[test]
@@ -162,7 +215,7 @@ fn the_comment_is_made_once_and_then_updated() {
     let project = &recorded.project;
     step(project, GATE, "Gate", &[("base_ref", "main")]).assert_exit(0);
     let comment = |comments: &[Value]| {
-        project.write("../comments.json", json!(comments).to_string());
+        project.write("../listed.json", json!(comments).to_string());
         step(project, GATE, "Comment", &[("pull_request.number", "7")]).assert_exit(0);
         (project.read("../gh-call"), project.read("../gh-body"))
     };
@@ -203,22 +256,22 @@ fn shards_keep_their_reproducers_and_the_merge_gives_the_verdict() {
 fn a_refresh_opens_a_pull_request_only_when_a_baseline_changed() {
     let recorded = repository(Agent::new(Api::Chat));
     let project = &recorded.project;
-    git(project, "init --bare ../remote");
-    git(project, "remote add origin ../remote");
+    project.git("init --bare ../remote");
+    project.git("remote add origin ../remote");
     let refresh = || {
         step(project, REFRESH, "Refresh", &[("inputs.live", "false")]).assert_exit(0);
-        git(project, "reset --hard");
+        project.git("reset --hard");
         step(project, REFRESH, "Open a pull request", &[]).assert_exit(0);
     };
     refresh();
     assert!(!project.path("../gh-call").exists());
 
     grow_prompt(project);
-    commit(project);
+    project.commit();
     refresh();
     assert!(project.read("../gh-call").starts_with("pr create --base main --head spendgate/refresh-1-1"));
     assert!(project.read("../gh-body").contains("system prompt"));
-    assert!(git(project, "-C ../remote show --name-only --format= spendgate/refresh-1-1").contains(BASELINE));
+    assert!(project.git("-C ../remote show --name-only --format= spendgate/refresh-1-1").contains(BASELINE));
     recorded.judge("gate").assert_exit(0);
 
     let live = [("inputs.live", "true"), ("max-cost", "0.000001"), ("OPENAI_API_KEY", "dummy")];

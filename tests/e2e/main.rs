@@ -5,6 +5,7 @@
 
 mod in_process;
 mod pair;
+mod shell_suite;
 mod support;
 mod tool_play;
 
@@ -15,10 +16,12 @@ mod attribution;
 mod bad_input;
 mod breaker;
 mod cache_rules;
+mod cases;
 mod chaos;
 mod durability;
 mod embeddings;
 mod estimate;
+mod example_suite;
 mod exploring;
 mod gate;
 mod github;
@@ -46,6 +49,7 @@ mod schedules;
 mod schemas;
 mod sdk_faults;
 mod sdks;
+mod services;
 mod sizes;
 mod stored_formats;
 mod stress;

@@ -93,6 +93,12 @@ impl<'a> RunReport<'a> {
         items(&self.json["ledger"]).iter().filter(|record| record["kind"] == "llm").collect()
     }
 
+    /// The names of the cases whose `key`, such as `status` or `verdict`, has this value.
+    pub fn cases_with(self, key: &str, value: &str) -> Vec<&'a str> {
+        let cases = items(&self.json["cases"]).iter().filter(|case| case[key] == value);
+        cases.map(|case| text(&case["name"])).collect()
+    }
+
     pub fn has_finding(self, check: &str, severity: &str) -> bool {
         items(&self.json["findings"]).iter().any(|it| it["check"] == check && it["severity"] == severity)
     }

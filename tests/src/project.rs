@@ -27,6 +27,21 @@ pub enum Runtime {
     Example(&'static str, &'static [&'static str]),
 }
 
+impl Runtime {
+    /// The interpreter that has the SDKs, pytest and the wheel.
+    pub fn python() -> String {
+        required("SPENDGATE_TEST_PYTHON")
+    }
+
+    pub fn node_modules() -> String {
+        required("SPENDGATE_TEST_NODE_MODULES")
+    }
+}
+
+fn required(name: &str) -> String {
+    env::var(name).unwrap_or_else(|_| panic!("set {name}, as .ci/run does"))
+}
+
 pub struct Project {
     sandbox: TempDir,
     folder: String,
@@ -90,22 +105,20 @@ impl Project {
     /// Replaces the Rust agent. A test that does so is `#[ignore]`d, since it needs more than cargo.
     pub fn runtime(mut self, runtime: Runtime) -> Self {
         let source = |path: &str| format!("{}/{path}", env!("CARGO_MANIFEST_DIR"));
-        let required = |name| env::var(name).unwrap_or_else(|_| panic!("set {name}, as .ci/run does"));
         match runtime {
             Runtime::Python => {
-                self.agent_command = vec![required("SPENDGATE_TEST_PYTHON"), source("agents/agent.py")];
+                self.agent_command = vec![Runtime::python(), source("agents/agent.py")];
             }
             Runtime::Script(file) => {
-                self.agent_command =
-                    vec![required("SPENDGATE_TEST_PYTHON"), source(&format!("agents/{file}"))];
+                self.agent_command = vec![Runtime::python(), source(&format!("agents/{file}"))];
             }
             Runtime::Node => {
                 self.agent_command = vec!["node".into(), source("agents/agent.cjs")];
-                self.variables.insert("NODE_PATH".into(), required("SPENDGATE_TEST_NODE_MODULES"));
+                self.variables.insert("NODE_PATH".into(), Runtime::node_modules());
             }
             Runtime::Example(file, arguments) => {
                 let script = source(&format!("../examples/python/{file}"));
-                self.agent_command = vec![required("SPENDGATE_TEST_PYTHON"), script];
+                self.agent_command = vec![Runtime::python(), script];
                 self.agent_command.extend(arguments.iter().map(|&argument| argument.into()));
             }
         }
@@ -140,6 +153,37 @@ impl Project {
             Ok(contents) => contents,
             Err(error) => panic!("cannot read {relative}: {error}"),
         }
+    }
+
+    /// Replaces text that a file must have.
+    #[track_caller]
+    pub fn edit(&self, relative: &str, old: &str, new: &str) -> &Self {
+        let contents = self.read(relative);
+        assert!(contents.contains(old), "{relative} lacks {old:?}");
+        self.write(relative, contents.replace(old, new))
+    }
+
+    /// Copies a folder's files into the project.
+    pub fn add_folder(&self, folder: &Path) -> &Self {
+        let mut files = BTreeMap::new();
+        collect_files(folder, &mut files);
+        for (path, contents) in files {
+            self.write(&path.strip_prefix(folder).expect("a file of the folder").to_string_lossy(), contents);
+        }
+        self
+    }
+
+    /// Runs git, which must succeed, and returns what it printed.
+    #[track_caller]
+    pub fn git(&self, line: &str) -> String {
+        let line = format!("git -c user.name=test -c user.email=test@localhost {line}");
+        self.execute(&["sh", "-c", &line]).assert_exit(0).stdout.clone()
+    }
+
+    pub fn commit(&self) -> &Self {
+        self.git("add --all");
+        self.git("commit --message change");
+        self
     }
 
     /// Every file under a folder of the project. `".."` adds the home and temporary folders and all output.

@@ -1,5 +1,6 @@
 # Refreshes the baselines and opens a pull request with the change. A live refresh costs money, so it runs
-# only on request. The job that runs the agent cannot write to the repository.
+# only on request, and only on a branch of this repository, never on a fork's. The job that runs the agent cannot
+# write to the repository.
 name: Refresh baselines
 
 on:
@@ -9,13 +10,17 @@ on:
         description: Record from the provider. Otherwise the replayed figures are accepted
         type: boolean
         default: false
+      only-stale:
+        description: Pay only for the cases and steps that have no recording
+        type: boolean
+        default: true
       max-cost:
         description: The most to spend, in dollars
         default: "5"
 
 permissions: {}
 
-concurrency: spendgate-refresh
+concurrency: spendgate-refresh-${{ github.ref }}
 
 jobs:
   refresh:
@@ -32,7 +37,9 @@ jobs:
         working-directory: .
         env:
           LIVE: ${{ inputs.live }}
+          ONLY_STALE: ${{ inputs.only-stale }}
           MAX_COST: ${{ inputs.max-cost }}
+          # The usual keys, and those that the scenarios name in `keys`.
           OPENAI_API_KEY: ${{ secrets.OPENAI_API_KEY }}
           ANTHROPIC_API_KEY: ${{ secrets.ANTHROPIC_API_KEY }}
           GEMINI_API_KEY: ${{ secrets.GEMINI_API_KEY }}
@@ -40,6 +47,7 @@ jobs:
           reports=$RUNNER_TEMP/spendgate
           live=()
           if [[ $LIVE == true ]]; then live=(--live --max-cost "$MAX_COST"); fi
+          if [[ $LIVE == true && $ONLY_STALE == true ]]; then live+=(--only-stale); fi
           status=0
           spendgate baseline refresh "${live[@]}" --report "$reports/refresh.md" || status=$?
           cat "$reports/refresh.md" >>"$GITHUB_STEP_SUMMARY"

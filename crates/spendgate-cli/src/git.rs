@@ -25,9 +25,12 @@ fn git(folder: &Path, arguments: &[&str], input: &str) -> Result<Vec<u8>, String
         .stdout(Stdio::piped())
         .stderr(Stdio::piped());
     let mut child = command.spawn().map_err(|error| format!("git cannot be started: {error}"))?;
-    // A git that fails before it reads says why.
-    let _ = child.stdin.take().map(|mut stdin| stdin.write_all(input.as_bytes()));
-    let output = child.wait_with_output().map_err(|error| format!("git cannot be read: {error}"))?;
+    let stdin = child.stdin.take();
+    let output = std::thread::scope(|scope| {
+        // A git that fails before it reads says why.
+        scope.spawn(|| stdin.map(|mut stdin| stdin.write_all(input.as_bytes())));
+        child.wait_with_output().map_err(|error| format!("git cannot be read: {error}"))
+    })?;
     if output.status.success() {
         Ok(output.stdout)
     } else {
@@ -66,6 +69,28 @@ impl Tree {
     /// `None` if there is no such file.
     pub(crate) fn read(&self, path: &str) -> Result<Option<Vec<u8>>, String> {
         self.find(path)?.map(|id| git(&self.top, &["cat-file", "blob", &id], "")).transpose()
+    }
+
+    /// The name and bytes of each plain file in a folder, which need not exist.
+    pub(crate) fn read_folder(&self, folder: &str) -> Result<Vec<(String, Vec<u8>)>, String> {
+        let Some(id) = self.find(folder)? else { return Ok(Vec::new()) };
+        let entries = names(&git(&self.top, &["ls-tree", "-z", &id], "")?);
+        let plain = entries.iter().filter(|entry| entry.starts_with("100"));
+        let files = plain.filter_map(|entry| entry.split_once(" blob ")?.1.split_once('\t'));
+        let (ids, files): (Vec<_>, Vec<_>) = files.filter(|(_, name)| !name.contains('/')).unzip();
+        let ids = String::from_iter(ids.iter().map(|id| format!("{id}\n")));
+        let all = git(&self.top, &["cat-file", "--batch=%(objectsize)"], &ids)?;
+        let mut rest = &all[..];
+        let mut next = || {
+            let (size, after) = rest.split_at(rest.iter().position(|&byte| byte == b'\n')?);
+            let (bytes, after) = after[1..].split_at_checked(str::from_utf8(size).ok()?.parse().ok()?)?;
+            rest = after.get(1..)?;
+            Some(bytes.to_vec())
+        };
+        files
+            .into_iter()
+            .map(|name| Ok((name.to_owned(), next().ok_or(format!("git cannot read {folder}/{name}"))?)))
+            .collect()
     }
 
     /// The names in a folder, which need not exist.

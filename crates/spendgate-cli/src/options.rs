@@ -66,6 +66,13 @@ pub(crate) struct ScenarioFlags {
     caps: CapFlags,
 }
 
+#[derive(Args, Debug, Default)]
+pub(crate) struct CaseFlags {
+    /// Take only the cases whose name has this in it; `*` stands for any text. Can be repeated
+    #[arg(long = "case", value_name = "PATTERN", value_parser = clap::builder::NonEmptyStringValueParser::new())]
+    pub(crate) patterns: Vec<String>,
+}
+
 impl ScenarioFlags {
     pub(crate) fn run_options(&self) -> RunOptions {
         RunOptions { live: self.live, breaker: self.caps.breaker(), ..RunOptions::default() }

@@ -38,6 +38,7 @@ macro_rules! display_as_serialized {
 }
 display_as_serialized!(
     Basis,
+    report::CaseStatus,
     Check,
     FailureKind,
     ledger::FaultKind,

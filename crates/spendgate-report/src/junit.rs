@@ -4,9 +4,9 @@ use std::collections::BTreeMap;
 use std::time::Duration;
 
 use quick_junit::{NonSuccessKind, TestCase, TestCaseStatus, TestSuite};
-use spendgate_core::report::{Report, RunReport};
+use spendgate_core::report::{CaseReport, Report, RunReport};
 use spendgate_core::util::text::printable;
-use spendgate_core::{Metric, Verdict};
+use spendgate_core::{Metric, Metrics, Verdict};
 
 use crate::reading::{is_explored, no_fault_fired};
 
@@ -24,6 +24,7 @@ pub(crate) fn render(report: &Report) -> String {
     let explored = report.runs.iter().filter(|run| is_explored(run));
     for run in cases.iter().filter(|case| !is_explored(case)).chain(explored) {
         add(&run.name, test_case(run));
+        run.cases.iter().filter(|_| run.chaos.is_none()).for_each(|case| add(&run.name, of_case(case)));
     }
     for skipped in &report.skipped {
         add(&skipped.name, TestCase::new(printable(&skipped.name), skip(&skipped.reason)));
@@ -42,11 +43,28 @@ pub(crate) fn render(report: &Report) -> String {
 fn test_case(run: &RunReport) -> TestCase {
     let mut case = TestCase::new(printable(&run.title()), status(run));
     case.set_time(Duration::try_from_secs_f64(run.seconds).unwrap_or_default());
-    for metric in PROPERTIES.into_iter().filter(|_| !run.ledger.is_empty()) {
-        let value = run.metrics.get(metric).map_or("unknown".into(), |value| value.to_string());
-        case.add_property((metric.to_string(), value));
+    if !run.ledger.is_empty() {
+        add_properties(&mut case, &run.metrics);
     }
     case
+}
+
+fn of_case(case: &CaseReport) -> TestCase {
+    let status = match (case.verdict, case.findings.first()) {
+        (Verdict::Pass, _) if case.metrics.is_none() => skip(&case.status.to_string()),
+        (Verdict::Pass, _) | (_, None) => TestCaseStatus::success(),
+        (verdict, Some(main)) => not_passed(verdict, &format!("{verdict} [{}] {}", main.check, main.message)),
+    };
+    let mut test = TestCase::new(printable(&case.name), status);
+    case.metrics.iter().for_each(|metrics| add_properties(&mut test, metrics));
+    test
+}
+
+fn add_properties(test: &mut TestCase, metrics: &Metrics) {
+    for metric in PROPERTIES {
+        let value = metrics.get(metric).map_or("unknown".into(), |value| value.to_string());
+        test.add_property((metric.to_string(), value));
+    }
 }
 
 fn status(run: &RunReport) -> TestCaseStatus {

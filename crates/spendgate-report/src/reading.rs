@@ -8,10 +8,10 @@ use spendgate_core::{Finding, Metric, Metrics};
 
 pub(crate) const GRID_CAPTION: &str = "Each run's outcome, and its cost as a multiple of the baseline.";
 
-pub(crate) fn cases_worst_first(report: &Report) -> Vec<RunReport> {
-    let mut cases = report.sections();
-    cases.sort_by_key(|case| Reverse(case.verdict));
-    cases
+pub(crate) fn sections_worst_first(report: &Report) -> Vec<RunReport> {
+    let mut sections = report.sections();
+    sections.sort_by_key(|section| Reverse(section.verdict));
+    sections
 }
 
 /// Outside text as one printable line of about `most_bytes` at most.

@@ -28,7 +28,7 @@ pub use json::Json;
 pub use observed::Observed;
 pub use reader::{End, Progress, Reader};
 pub use render::{Rendered, Stream};
-pub use sender::{AGENT_HEADER, PARENT_AGENT_HEADER, sender};
+pub use sender::{AGENT_HEADER, PARENT_AGENT_HEADER, sender, take_case};
 pub use stream::sse::Event;
 pub use usage_filter::UsageFilter;
 pub use vectors::stored_vectors;

@@ -8,6 +8,20 @@ use crate::Json;
 /// Our own headers, for agents that mark their requests for us. They are not forwarded.
 pub const AGENT_HEADER: &str = "x-spendgate-agent";
 pub const PARENT_AGENT_HEADER: &str = "x-spendgate-parent-agent";
+const CASE_HEADER: &str = "x-spendgate-case";
+
+/// Removes the header that names a request's case, and returns the name. Clients allow little but ASCII in a
+/// header, so the name may follow `UTF-8''`, percent-encoded.
+pub fn take_case(headers: &mut HeaderMap) -> Option<String> {
+    let value = headers.remove(CASE_HEADER)?;
+    let name = match value.as_bytes().split_at_checked(7) {
+        Some((mark, rest)) if mark.eq_ignore_ascii_case(b"UTF-8''") => {
+            percent_encoding::percent_decode(rest).decode_utf8_lossy()
+        }
+        _ => String::from_utf8_lossy(value.as_bytes()),
+    };
+    (!name.is_empty()).then(|| name.into_owned())
+}
 
 pub fn sender(headers: &HeaderMap) -> Option<Sender> {
     let header = |name: &str| {

@@ -43,8 +43,8 @@ pub mod report {
     pub use spendgate_core::cost::Cause;
     pub use spendgate_core::ledger::{FaultKind, Variant};
     pub use spendgate_core::report::{
-        AgentTotals, Cell, ChaosReport, Comparison, ContextParts, Entry, FaultCount, Ladder, ModelTotals,
-        Next, Reaction, Rung, Sample, Shard, Skipped, Standing, ToolTotals, TraceEntry,
+        AgentTotals, CaseReport, CaseStatus, Cell, ChaosReport, Comparison, ContextParts, Entry, FaultCount,
+        Ladder, ModelTotals, Next, Reaction, Rung, Sample, Shard, Skipped, Standing, ToolTotals, TraceEntry,
     };
     pub use spendgate_core::{Basis, Failure, FailureKind, Metric, RecordKind, Source, Usage};
 }
@@ -57,6 +57,7 @@ pub mod internal {
         DEFAULT_PROFILES, FileWatch, LoadedScenario, Project, RunOptions, check_name, read_text,
         write_atomically,
     };
+    pub use crate::session::Worker;
     pub use crate::tool::{McpAnswer, McpServer};
     pub use crate::workflow::{ChaosJob, Executor, Storing, chaos, gate, refresh, stress};
 }

@@ -32,6 +32,7 @@ impl Bill {
         let (input, read, write, output) = match model {
             "gpt-4o" => (2_500, 1_250, 0, 10_000),
             "gpt-4o-mini" => (150, 75, 0, 600),
+            "text-embedding-3-small" => (20, 0, 0, 0),
             "gpt-5" => (1_250, 125, 0, 10_000),
             "claude-sonnet-4-5" => (3_000, 300, 3_750, 15_000),
             "gemini-2.5-flash" => (300, 30, 0, 2_500),

@@ -115,6 +115,6 @@ pub(super) fn output_tokens(reply: &Reply) -> usize {
     encode(&reply.text).len() + calls.map(|tokens| tokens + MESSAGE_OVERHEAD).sum::<usize>()
 }
 
-fn encode(text: &str) -> Vec<u32> {
+pub(super) fn encode(text: &str) -> Vec<u32> {
     tiktoken_rs::cl100k_base_singleton().encode_ordinary(text)
 }

@@ -1,12 +1,13 @@
 //! A model provider on loopback that keeps its own bill.
 //!
-//! It speaks OpenAI Chat and Responses, Anthropic Messages and Gemini, plain and streamed. It counts with
-//! cl100k plus an overhead for each message, which is not how spendgate estimates.
+//! It speaks OpenAI Chat and Responses, Anthropic Messages and Gemini, plain and streamed, and embeds. It
+//! counts with cl100k plus an overhead for each message, which is not how spendgate estimates.
 
 mod bill;
 mod cache;
 mod conversation;
 mod dialect;
+mod embeddings;
 mod model;
 mod server;
 

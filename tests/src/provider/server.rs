@@ -97,6 +97,10 @@ impl Server {
         let request = Request::receive(socket.try_clone()?)?;
         let outgoing = match dialect::of(&request.target) {
             Some(dialect) => self.answer(dialect, &request),
+            None if request.target.ends_with("/v1/embeddings") => {
+                let (reply, bill) = super::embeddings::answer(&parse(&request).unwrap_or_default());
+                Outgoing { bill, ..self.unbilled(200, &reply) }
+            }
             None if request.target.ends_with("/v1/moderations") => {
                 self.unbilled(200, &json!({ "id": "modr-1", "results": [{ "flagged": false }] }))
             }

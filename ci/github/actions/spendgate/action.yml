@@ -20,7 +20,7 @@ runs:
         fi
         python3 -m pip install --quiet -- "$SOURCE"
 
-    # Change this to whatever the agent needs.
+    # Change this to whatever the agent needs. For vitest, package-lock.json must have spendgate's npm package.
     - name: Install the agent's dependencies
       shell: bash
       working-directory: .

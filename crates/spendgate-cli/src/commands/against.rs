@@ -3,10 +3,11 @@
 use std::collections::BTreeSet;
 use std::path::Component;
 
-use spendgate::internal::{LoadedScenario, Project};
+use spendgate::internal::{LoadedScenario, Project, check_name};
 use spendgate::{Check, Error, Finding, RunReport, Severity};
 use spendgate_core::budget::Settings;
 use spendgate_core::judge;
+use spendgate_core::util::text;
 use tempfile::TempDir;
 
 use super::scenarios;
@@ -72,12 +73,14 @@ impl Commit {
         let root = project_root(&tree, &current.scenario_names()?).map_err(failed)?;
         let folder = tempfile::tempdir()
             .map_err(|error| Error::io("make a folder in", std::env::temp_dir(), &error))?;
-        let copy = |file: &str| {
-            let Some(bytes) = tree.read(&format!("{root}{file}")).map_err(failed)? else { return Ok(()) };
+        let write = |file: &str, bytes: Vec<u8>| {
             let path = folder.path().join(file);
             let written = std::fs::create_dir_all(path.parent().unwrap_or(folder.path()))
                 .and_then(|()| std::fs::write(&path, bytes));
             written.map_err(|error| Error::io("write", &path, &error))
+        };
+        let copy = |file: &str| {
+            tree.read(&format!("{root}{file}")).map_err(failed)?.map_or(Ok(()), |bytes| write(file, bytes))
         };
         copy("spendgate.toml")?;
         for inner in ["budgets", "budgets/baselines"] {
@@ -86,8 +89,14 @@ impl Commit {
             }
         }
         for file in toml_files(&tree, &format!("{root}budgets/baselines")).map_err(failed)? {
-            let [_, recording] = Project::pair_files(file.trim_end_matches(".toml"));
+            let scenario = file.trim_end_matches(".toml");
+            let [_, recording] = Project::pair_files(scenario);
             copy(&recording)?;
+            for inner in Project::case_folders(scenario).iter().filter(|_| check_name(scenario).is_ok()) {
+                for (name, bytes) in tree.read_folder(&format!("{root}{inner}")).map_err(failed)? {
+                    write(&format!("{inner}/{name}"), bytes)?;
+                }
+            }
         }
         // The table is read where the commit has it, and must not be written outside the copy.
         let settings = std::fs::read_to_string(folder.path().join("spendgate.toml")).unwrap_or_default();
@@ -103,6 +112,42 @@ impl Commit {
         let project = Project::at(folder.path()).map_err(|error| error.within(reference))?;
         let moved_from = (root != tree.prefix).then(|| format!("./{root}"));
         Ok(Self { reference: reference.to_owned(), moved_from, project, _folder: folder })
+    }
+
+    /// Puts this commit's baseline in the place of a scenario's own, and notes where they differ.
+    fn hold_to_baseline(&self, loaded: &mut LoadedScenario, current: &Project) -> Result<(), Error> {
+        let (name, root, reference) = (loaded.name.clone(), current.root.to_string_lossy(), &self.reference);
+        let baseline = self.project.baseline(&name).map_err(|error| error.within(reference))?;
+        let differs = if let Some(earlier) =
+            self.project.suite(&name, &root).map_err(|error| error.within(reference))?
+        {
+            let (held, differs) = loaded
+                .suite
+                .as_ref()
+                .map_or((earlier.clone(), loaded.baseline.is_some()), |own| own.held_to(&earlier));
+            if let added @ 1.. = held.0.len().saturating_sub(earlier.0.len()) {
+                let added = text::count(added, "case");
+                loaded
+                    .notes
+                    .push(format!("{reference} has no baseline of {added}, so each is held to its own."));
+            }
+            loaded.hold_to(held);
+            differs
+        } else if baseline.is_some() {
+            loaded.baseline = self.project.simulated_baseline(&name, &root)?;
+            baseline != current.baseline(&name)?
+        } else {
+            loaded
+                .notes
+                .push(format!("{reference} has no baseline of this scenario, so it is held to its own."));
+            false
+        };
+        if differs {
+            loaded
+                .notes
+                .push(format!("The baseline has been changed, and the one in {reference} still applies."));
+        }
+        Ok(())
     }
 
     /// The scenarios to run under this commit's rules, and reports of those that it has and the project lacks.
@@ -127,23 +172,11 @@ impl Commit {
             let had_command = rules.as_ref().is_some_and(|rules| rules.command.is_some());
             match loaded.filter(|loaded| loaded.scenario.command.is_some() || !had_command) {
                 Some(mut loaded) => {
-                    let baseline =
-                        self.project.baseline(name).map_err(|error| error.within(&self.reference))?;
                     let moved = self.moved_from.iter();
                     loaded
                         .notes
                         .extend(moved.map(|root| format!("{} has this project in {root}.", self.reference)));
-                    if baseline.is_none() {
-                        loaded.notes.push(format!(
-                            "{} has no baseline of this scenario, so it is held to its own.",
-                            self.reference
-                        ));
-                    } else if baseline != current.baseline(name)? {
-                        loaded.notes.push(format!(
-                            "The baseline has been changed, and the one in {} still applies.",
-                            self.reference
-                        ));
-                    }
+                    self.hold_to_baseline(&mut loaded, current)?;
                     if self.project.settings.prices != current.settings.prices
                         || self.project.settings.models != current.settings.models
                     {
@@ -152,10 +185,6 @@ impl Commit {
                             self.reference
                         ));
                     }
-                    loaded.baseline = self
-                        .project
-                        .simulated_baseline(name, &current.root.to_string_lossy())?
-                        .or(loaded.baseline);
                     loaded.scenario =
                         rules.into_iter().fold(loaded.scenario, |own, rules| own.with_rules_of(rules));
                     loaded.project.prices = self.project.prices.clone();

@@ -55,7 +55,11 @@ impl Rules {
         let home = budget.and_then(home_of);
         let project = home.as_ref().map_or_else(options::current_project, |(root, _)| Project::at(root))?;
         let scenario = budget.map(|file| project.scenario_in(file)).transpose()?;
-        let baseline = home.map(|(_, name)| project.baseline(&name)).transpose()?.flatten();
+        let baseline = home.map(|(_, name)| match project.has_cases(&name)? {
+            true => Ok(project.load(&name)?.total()),
+            false => project.baseline(&name),
+        });
+        let baseline = baseline.transpose()?.flatten();
         let priced_at = baseline.as_ref().map_or_else(Timestamp::now, |baseline| baseline.priced_at);
         Ok(Self { project, scenario, baseline, priced_at })
     }

@@ -1,10 +1,10 @@
 use clap::{Args, Subcommand};
-use spendgate::internal::{Project, Storing, refresh};
+use spendgate::internal::{Project, RunOptions, Storing, refresh};
 use spendgate::{Error, Verdict};
 use spendgate_core::util::text::printable;
 
 use super::scenarios;
-use crate::options::{self, ScenarioFlags};
+use crate::options::{self, CaseFlags, ScenarioFlags};
 use crate::output;
 
 #[derive(Subcommand, Debug)]
@@ -23,6 +23,7 @@ pub(crate) enum Baseline {
 #[command(after_help = "\
 Examples:
   spendgate baseline refresh --live                        record from the provider
+  spendgate baseline refresh --live --only-stale           record only what is new or has changed
   spendgate baseline refresh refund --note \"new policy\"    accept the replayed figures, with no key")]
 pub(crate) struct Refresh {
     /// Keep the figures of this many live runs, and record the median one
@@ -34,6 +35,11 @@ pub(crate) struct Refresh {
     /// Why the baseline changes. It is stored with it
     #[arg(long, value_name = "TEXT")]
     note: Option<String>,
+    /// With --live, replay all that the recording can answer, and pay only for the rest
+    #[arg(long, requires = "live")]
+    only_stale: bool,
+    #[command(flatten)]
+    cases: CaseFlags,
     #[command(flatten)]
     flags: ScenarioFlags,
 }
@@ -50,14 +56,17 @@ impl Baseline {
 
 impl Refresh {
     async fn run(self, project: &Project) -> Result<Verdict, Error> {
-        let (flags, options) = (&self.flags, self.flags.run_options());
+        let (flags, options) =
+            (&self.flags, RunOptions { only_stale: self.only_stale, ..self.flags.run_options() });
         let chosen = scenarios::load(project, flags, |name| project.load_to_refresh(name, flags.live))?;
         let storing =
             Storing { dry_run: self.dry_run, note: self.note.map(|note| Project::scrubber().scrub(&note)) };
         let work =
             async |runner: &_, loaded: &_| refresh(runner, loaded, (&options, self.runs), &storing).await;
-        let verdict =
-            scenarios::publish(&scenarios::run_each(project, flags, chosen, work).await?, &flags.reports)?;
+        let verdict = scenarios::publish(
+            &scenarios::run_each(project, (flags, &self.cases), chosen, work).await?,
+            &flags.reports,
+        )?;
         let orphans = project.orphans()?;
         if !orphans.is_empty() {
             output::to_stdout(format!(

@@ -4,7 +4,7 @@ use spendgate::report::Shard;
 use spendgate::{Error, Verdict};
 
 use super::scenarios;
-use crate::options::{self, ScenarioFlags};
+use crate::options::{self, CaseFlags, ScenarioFlags};
 use spendgate_core::judge;
 
 /// Run scenarios under faults, and hand back the smallest case of each failure
@@ -34,6 +34,8 @@ pub(crate) struct Chaos {
     #[arg(long, value_name = "I/N", value_parser = shard)]
     shard: Option<Shard>,
     #[command(flatten)]
+    cases: CaseFlags,
+    #[command(flatten)]
     flags: ScenarioFlags,
 }
 
@@ -52,13 +54,13 @@ impl Chaos {
             self.profiles = DEFAULT_PROFILES.map(str::to_owned).into();
         }
         let profiles = self.profiles.iter().map(|name| project.profile(name)).collect::<Result<_, _>>()?;
-        let Self { seed, runs, sweep, shard, flags, .. } = self;
+        let Self { seed, runs, sweep, shard, cases, flags, .. } = self;
         let job = ChaosJob { profiles, seed, runs, sweep, shard, stores_reproducers: true };
         let (chosen, options) =
             (scenarios::load(&project, &flags, |name| project.load(name))?, flags.run_options());
         let has_work = chosen.iter().any(|loaded| loaded.scenario.command.is_some());
         let work = async |runner: &_, loaded: &_| chaos(runner, loaded, &options, &job).await;
-        let mut report = scenarios::run_each(&project, &flags, chosen, work).await?;
+        let mut report = scenarios::run_each(&project, (&flags, &cases), chosen, work).await?;
         if let Some(shard) = shard {
             report = judge::as_shard(report, shard, has_work && !flags.live);
         }

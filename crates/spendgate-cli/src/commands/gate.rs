@@ -1,10 +1,10 @@
 use clap::Args;
-use spendgate::internal::gate;
+use spendgate::internal::{RunOptions, gate};
 use spendgate::{Error, Verdict};
 
 use super::against::Commit;
 use super::scenarios;
-use crate::options::{self, ScenarioFlags};
+use crate::options::{self, CaseFlags, ScenarioFlags};
 use spendgate_core::judge;
 
 /// Run scenarios and judge them against their baselines
@@ -21,6 +21,11 @@ pub(crate) struct Gate {
     /// Take the scenario list, baselines, limits, severities and prices from this commit
     #[arg(long, value_name = "GIT_REF")]
     against: Option<String>,
+    /// With --live, replay all that the recording can answer, and pay only for the rest
+    #[arg(long, requires = "live")]
+    only_stale: bool,
+    #[command(flatten)]
+    cases: CaseFlags,
     #[command(flatten)]
     flags: ScenarioFlags,
 }
@@ -32,12 +37,13 @@ impl Gate {
             Some(reference) => Commit::read(&project, reference)?.hold(&project, &self.flags)?,
             None => (scenarios::load(&project, &self.flags, |name| project.load(name))?, Vec::new()),
         };
-        let options = self.flags.run_options();
-        let report = scenarios::run_each(&project, &self.flags, chosen, async |runner, loaded| {
-            let mut runs = gate(runner, loaded, &options, self.runs).await?;
-            runs.iter_mut().for_each(|run| run.notes.extend(loaded.notes.clone()));
-            Ok(runs)
-        });
+        let options = RunOptions { only_stale: self.only_stale, ..self.flags.run_options() };
+        let report =
+            scenarios::run_each(&project, (&self.flags, &self.cases), chosen, async |runner, loaded| {
+                let mut runs = gate(runner, loaded, &options, self.runs).await?;
+                runs.iter_mut().for_each(|run| run.notes.extend(loaded.notes.clone()));
+                Ok(runs)
+            });
         let report = report.await?;
         scenarios::publish(
             &judge::conclude([report.runs, removed].concat(), report.skipped),

@@ -48,7 +48,11 @@ impl Import {
             run.scrubber.add_if_credential(&name.to_string_lossy(), &value.to_string_lossy());
         }
         let script = scenario.script.as_ref().filter(|file| project.root.join(file).exists());
-        if !self.force && (script.is_some() || project.baseline(&self.scenario)?.is_some()) {
+        if !self.force
+            && (script.is_some()
+                || project.baseline(&self.scenario)?.is_some()
+                || project.has_cases(&self.scenario)?)
+        {
             return Err(self.would_replace());
         }
         let lines = match run.format.is_some_and(Format::is_transcript) {

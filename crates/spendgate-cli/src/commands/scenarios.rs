@@ -1,31 +1,38 @@
 //! What the commands that run scenarios have in common.
 
+use std::collections::BTreeSet;
+
 use futures_util::{StreamExt, TryStreamExt, stream};
 use spendgate::internal::{LoadedScenario, Project};
-use spendgate::report::Skipped;
+use spendgate::report::{CaseStatus, Skipped};
 use spendgate::{Check, Error, Finding, Report, RunReport, Severity, Verdict};
 use spendgate_core::Ending;
+use spendgate_core::budget::{Selection, fits_case};
 use spendgate_core::judge;
+use spendgate_core::util::text;
 
-use crate::options::{ReportFiles, ScenarioFlags};
+use crate::options::{CaseFlags, ReportFiles, ScenarioFlags};
 use crate::runner::{self, Launch, Runner, Streams};
 use crate::{interrupt, output};
 
 /// Runs the project's set-up, and then `work` on each scenario that the command line can run.
 pub(super) async fn run_each(
     project: &Project,
-    flags: &ScenarioFlags,
+    (flags, cases): (&ScenarioFlags, &CaseFlags),
     chosen: Vec<LoadedScenario>,
     work: impl AsyncFn(&Runner, &LoadedScenario) -> Result<Vec<RunReport>, Error>,
 ) -> Result<Report, Error> {
     let (mut runnable, mut skipped) = (Vec::new(), Vec::new());
-    for loaded in chosen {
+    for mut loaded in chosen {
+        loaded.selection = Selection(cases.patterns.clone());
+        let lacks_cases = (!cases.patterns.is_empty() && loaded.is_whole())
+            .then(|| "it is stored whole, so --case cannot choose from it".to_owned());
         let in_rust = loaded
             .scenario
             .command
             .is_none()
             .then(|| "it has no `command`, and is run by `cargo test`".to_owned());
-        match in_rust.or_else(|| runner::missing_key(&loaded).filter(|_| flags.live)) {
+        match in_rust.or(lacks_cases).or_else(|| runner::missing_key(&loaded).filter(|_| flags.live)) {
             Some(reason) => skipped.push(Skipped::new(&loaded.name, reason)),
             None => runnable.push(loaded),
         }
@@ -38,6 +45,9 @@ pub(super) async fn run_each(
     let chosen = stream::iter(runnable.iter().take_while(|_| !interrupt::happened()));
     let mut runs: Vec<RunReport> =
         chosen.map(|loaded| work(&runner, loaded)).buffered(runner.most_jobs()).try_concat().await?;
+    if !interrupt::happened() {
+        keep_chosen(&mut runs, &mut skipped, &cases.patterns)?;
+    }
     // The runs that were never made must not leave a report that passes.
     if interrupt::happened() && runs.iter().all(|run| run.verdict == Verdict::Pass) {
         let finding = Finding::new(
@@ -49,6 +59,29 @@ pub(super) async fn run_each(
         runs.push(judge::not_run("the remaining runs", finding));
     }
     Ok(judge::conclude(runs, skipped))
+}
+
+/// Skips the scenarios that have none of the chosen cases. Which cases there are is known only after a run.
+fn keep_chosen(
+    runs: &mut Vec<RunReport>,
+    skipped: &mut Vec<Skipped>,
+    patterns: &[String],
+) -> Result<(), Error> {
+    let names = || runs.iter().flat_map(|run| &run.cases).map(|case| case.name.as_str());
+    if let Some(pattern) = patterns.iter().find(|pattern| !names().any(|name| fits_case(pattern, name))) {
+        let hint = match (text::nearest(pattern, names()).or(names().next()), skipped.first()) {
+            (Some(name), _) => format!("use a part of a name such as `{name}`"),
+            (None, Some(skipped)) => format!("{} was skipped: {}", skipped.name, skipped.reason),
+            (None, None) => "no scenario that ran has cases".into(),
+        };
+        return Err(Error::new(format!("no case fits `--case {pattern}`; {hint}")));
+    }
+    let is_idle = |run: &mut RunReport| {
+        !patterns.is_empty() && run.cases.iter().all(|it| it.status == CaseStatus::NotRun)
+    };
+    let idle = BTreeSet::from_iter(runs.extract_if(.., is_idle).map(|run| run.name));
+    skipped.extend(idle.iter().map(|name| Skipped::new(name, "none of its cases fits --case")));
+    Ok(())
 }
 
 /// The report of a set-up that failed.

@@ -72,7 +72,7 @@ impl Host for Totals {
 impl Serve {
     pub(super) async fn run(self) -> Result<Verdict, Error> {
         let project = options::current_project()?;
-        let upstreams = Arc::new(Upstreams::resolve(&project.settings)?);
+        let upstreams = Arc::new(Upstreams::resolve(&project.settings, &[])?);
 
         let counts = Arc::new(Counts { counters: Counters::default(), prices: project.prices.clone() });
         let totals = Totals { project, breaker: self.caps.breaker(), counts, current: Mutex::default() };

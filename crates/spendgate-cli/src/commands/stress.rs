@@ -34,6 +34,9 @@ impl Stress {
         let (settings, options) = (StressSettings { sizes, window }, flags.run_options());
         let chosen = scenarios::load(&project, &flags, |name| project.load(name))?;
         let work = async |runner: &_, loaded: &_| stress(runner, loaded, (&options, runs), &settings).await;
-        scenarios::publish(&scenarios::run_each(&project, &flags, chosen, work).await?, &flags.reports)
+        scenarios::publish(
+            &scenarios::run_each(&project, (&flags, &Default::default()), chosen, work).await?,
+            &flags.reports,
+        )
     }
 }

@@ -1,5 +1,6 @@
 //! `init --ci github`: writes the workflows of ci/github into a repository.
 
+use std::collections::BTreeSet;
 use std::path::Path;
 
 use spendgate::Error;
@@ -26,6 +27,29 @@ fn quoted(text: &str) -> Result<String, Error> {
     Ok(serde_json::Value::from(text).to_string())
 }
 
+/// Gives the refresh each key that a scenario names, from the secret of that name.
+fn with_keys(project: &Project, template: &str) -> Result<String, Error> {
+    let line = |key: &str| format!("          {key}: ${{{{ secrets.{key} }}}}\n");
+    let last = line("GEMINI_API_KEY");
+    if !template.contains(&last) {
+        return Ok(template.to_owned());
+    }
+    let mut keys = BTreeSet::new();
+    for name in project.scenario_names()? {
+        for key in project.scenario(&name)?.keys.unwrap_or_default() {
+            if key.is_empty() || !key.chars().all(|c| c.is_ascii_alphanumeric() || c == '_') {
+                return Err(Error::new(format!(
+                    "{}: `{key}` in `keys` cannot name a secret; use only letters, digits and `_`",
+                    Project::scenario_file(&name)
+                )));
+            }
+            keys.insert(line(&key));
+        }
+    }
+    keys.retain(|key| !template.contains(key));
+    Ok(template.replace(&last, &(last.clone() + &String::from_iter(keys))))
+}
+
 /// `source` is what pip installs spendgate from.
 pub(super) fn write(project: &Project, source: Option<&str>) -> Result<(), Error> {
     let root = &project.root;
@@ -41,7 +65,7 @@ pub(super) fn write(project: &Project, source: Option<&str>) -> Result<(), Error
             continue;
         }
         let text = template.replace("working-directory: .\n", &format!("working-directory: {folder}\n"));
-        let text = text.replace("SOURCE: \"\"", &setting);
+        let text = with_keys(project, &text.replace("SOURCE: \"\"", &setting))?;
         lacks_source |= text.contains("SOURCE: \"\"");
         write_atomically(&path, &text)?;
         output::to_stdout(format!("Wrote .github/{name}."));

@@ -39,6 +39,14 @@ pub(super) async fn send(request: Request<Full<Bytes>>) -> Result<Response<Body>
     Ok(Response::from(client.execute(request.try_into()?).await?).map(bursts::joined))
 }
 
+/// Whether a GET of this address succeeds.
+pub(crate) async fn answers(uri: &http::Uri) -> bool {
+    let mut request = Request::default();
+    *request.uri_mut() = uri.clone();
+    let sent = tokio::time::timeout(Duration::from_secs(5), send(request)).await;
+    sent.is_ok_and(|sent| sent.is_ok_and(|it| it.status().is_success() || it.status().is_redirection()))
+}
+
 pub(super) fn never_connected(error: &BoxError) -> bool {
     error.downcast_ref::<reqwest::Error>().is_none_or(|error| error.is_connect() || error.is_builder())
 }

@@ -3,6 +3,7 @@
 mod bursts;
 mod client;
 mod mcp;
+mod plugins;
 mod relay;
 mod resumption;
 mod upstreams;
@@ -11,6 +12,7 @@ use std::net::{Ipv4Addr, SocketAddr};
 use std::sync::Arc;
 use std::time::Duration;
 
+pub(crate) use client::answers;
 use hyper::server::conn::http1;
 use hyper::service::service_fn;
 use hyper_util::rt::TokioIo;

@@ -4,15 +4,15 @@ use std::sync::Arc;
 
 use bytes::Bytes;
 use http::header::{self, HeaderMap, HeaderName};
-use http::{Request, Response, Uri};
+use http::{Method, Request, Response, Uri};
 use http_body_util::{BodyExt, Full, LengthLimitError, Limited};
 use hyper::body::{Body as _, Incoming};
-use spendgate::internal::{McpServer, UpstreamName, is_injected_break, respond};
+use spendgate::internal::{McpServer, UpstreamName, Worker, is_injected_break, respond};
 use spendgate::{Body, Session};
 use spendgate_wire::{MAX_BODY_BYTES, Rendered};
 use tower::{BoxError, Layer, ServiceExt};
 
-use super::{Upstreams, client};
+use super::{Upstreams, client, plugins};
 
 /// They describe one connection, and not the message.
 static HOP_BY_HOP: [HeaderName; 8] = [
@@ -52,6 +52,25 @@ fn refuse(status: u16, code: &str, message: &str) -> Result<Response<Body>, BoxE
     Ok(respond(Rendered::own_error(status, code, message)))
 }
 
+fn too_large() -> Result<Response<Body>, BoxError> {
+    refuse(
+        413,
+        "request_too_large",
+        &format!("the request is over the limit of {} MiB", MAX_BODY_BYTES >> 20),
+    )
+}
+
+/// `None` if it is too large.
+async fn whole(body: Incoming) -> Result<Option<Bytes>, BoxError> {
+    if body.size_hint().lower() > MAX_BODY_BYTES as u64 {
+        return Ok(None);
+    }
+    match Limited::new(body, MAX_BODY_BYTES).collect().await {
+        Err(error) if error.is::<LengthLimitError>() => Ok(None),
+        body => Ok(Some(body?.to_bytes())),
+    }
+}
+
 impl<H: Host> Relay<H> {
     /// An error closes the connection with no reply.
     pub(super) async fn answer(&self, request: Request<Incoming>) -> Result<Response<Body>, BoxError> {
@@ -73,6 +92,20 @@ impl<H: Host> Relay<H> {
         if let Some(text) = (head.uri.path() == "/metrics").then(|| self.host.metrics()).flatten() {
             return Ok(respond(Rendered::plain(200, "text/plain; version=0.0.4; charset=utf-8", text)));
         }
+        let number = plugins::worker_of(&head.uri).map_or(0, |(number, uri)| {
+            head.uri = uri;
+            number
+        });
+        let worker = |bytes| Worker::of(&self.host.session(bytes), number);
+        if let Some(event) =
+            head.uri.path().strip_prefix(plugins::MOUNT).filter(|_| head.method == Method::POST)
+        {
+            let Some(body) = whole(body).await? else { return too_large() };
+            return match plugins::answer(&worker(0), event, &body) {
+                Ok(answer) => Ok(respond(Rendered::plain(200, "application/json", answer.to_string()))),
+                Err(why) => refuse(400, "invalid_request", &why),
+            };
+        }
         let mcp = self.upstreams.route_mcp(&head.uri);
         let route = mcp.as_ref().map(|(server, uri)| (server.name.as_str(), uri.clone()));
         let Some((name, uri)) = route.or_else(|| self.upstreams.route(&head.uri)) else {
@@ -86,32 +119,23 @@ impl<H: Host> Relay<H> {
             let why = "a SigV4 signature does not survive a proxy; use a Bedrock API key, in AWS_BEARER_TOKEN_BEDROCK";
             return refuse(400, "sigv4_not_supported", why);
         }
-        let too_large = || {
-            refuse(
-                413,
-                "request_too_large",
-                &format!("the request is over the limit of {} MiB", MAX_BODY_BYTES >> 20),
-            )
-        };
-        if body.size_hint().lower() > MAX_BODY_BYTES as u64 {
-            return too_large();
-        }
-        let body = match Limited::new(body, MAX_BODY_BYTES).collect().await {
-            Err(error) if error.is::<LengthLimitError>() => return too_large(),
-            body => body?.to_bytes(),
-        };
+        let Some(body) = whole(body).await? else { return too_large() };
         remove_hop_by_hop(&mut head.headers);
         head.headers.remove(header::HOST);
         head.extensions.insert(UpstreamName(name.to_owned()));
         head.uri = uri;
         if let Some((upstream, _)) = mcp {
-            let session = Some(self.host.session(body.len()));
+            let session = worker(body.len()).session();
+            let session = Some(
+                spendgate_wire::take_case(&mut head.headers)
+                    .map_or(session.clone(), |name| session.case(&name)),
+            );
             let server =
                 McpServer { name: name.to_owned(), session, max_result_bytes: upstream.max_result_bytes };
             return super::mcp::answer(server, Request::from_parts(head, body)).await;
         }
         let body = out_of_the_read_buffer(&mut head.headers, body);
-        let service = self.host.session(body.len()).model_layer().layer(tower::service_fn(client::send));
+        let service = worker(body.len()).session().model_layer().layer(tower::service_fn(client::send));
         match service.oneshot(Request::from_parts(head, Full::new(body))).await {
             Ok(mut response) => {
                 remove_hop_by_hop(response.headers_mut());

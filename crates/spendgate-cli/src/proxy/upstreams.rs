@@ -55,9 +55,14 @@ pub(crate) struct AgentUpstream {
 }
 
 impl Upstreams {
-    /// The project's settings come first, then the environment, then the provider's own address.
-    pub(crate) fn resolve(settings: &Settings) -> Result<Self, Error> {
-        let set = |name: &str| env::var(name).ok().filter(|value| !value.trim().is_empty());
+    /// The project's settings come first, then the environment, then a scenario's `env_file`, then the
+    /// provider's own address.
+    pub(crate) fn resolve(settings: &Settings, file: &[(String, String)]) -> Result<Self, Error> {
+        let in_file =
+            |name: &str| file.iter().rfind(|(known, _)| known == name).map(|(_, value)| value.clone());
+        let is_filled = |value: &String| !value.trim().is_empty();
+        let set =
+            |name: &str| env::var(name).ok().filter(is_filled).or_else(|| in_file(name).filter(is_filled));
         let region = set("AWS_REGION").or_else(|| set("AWS_DEFAULT_REGION")).unwrap_or("us-east-1".into());
         let mut upstreams = Vec::new();
         for (name, variables, own) in BUILT_IN {
@@ -201,6 +206,7 @@ impl Upstreams {
             self.mcp.iter().map(|server| (server.variable.clone(), format!("{url}/mcp/{}", server.name)));
         each.map(|(variable, upstream)| (variable.clone(), Self::address(url, &upstream.name)))
             .chain(mcp)
+            .chain([("SPENDGATE_URL".to_owned(), url.to_owned())])
             .collect()
     }
 

@@ -9,8 +9,9 @@ use std::time::Duration;
 
 use rustix::process::{Pid, Signal};
 use spendgate::Error;
+use spendgate::internal::Project;
 use spendgate_core::budget::Command;
-use spendgate_core::util::text;
+use spendgate_core::util::{Scrubber, text};
 use tempfile::TempDir;
 
 use super::tree::Tree;
@@ -25,6 +26,8 @@ pub(crate) enum Streams {
     Kept,
     /// In other files, so that `verify` can read the agent's.
     KeptApart,
+    /// In files that all services share.
+    OfService,
     /// The user's own.
     Shared,
     /// Both on the user's stderr.
@@ -35,6 +38,8 @@ pub(crate) struct Launch {
     /// Where processes work.
     pub(crate) folder: PathBuf,
     pub(crate) variables: Vec<(String, String)>,
+    pub(super) scrubber: Scrubber,
+    services: Vec<Child>,
     root: PathBuf,
     addresses: Vec<(String, String)>,
     streams: Streams,
@@ -65,6 +70,8 @@ impl Launch {
             folder: root.into(),
             root: root.into(),
             variables: Vec::new(),
+            scrubber: Project::scrubber(),
+            services: Vec::new(),
             addresses: Vec::new(),
             streams,
             run_folder,
@@ -132,15 +139,28 @@ impl Launch {
         Ok(Child { process, tree: Tree { root: id, ..self.tree.clone() } })
     }
 
+    pub(super) fn spawn_service(&mut self, command: &Command) -> Result<&mut Child, String> {
+        let streams = std::mem::replace(&mut self.streams, Streams::OfService);
+        let spawned = self.spawn(command);
+        self.streams = streams;
+        Ok(self.services.push_mut(spawned?))
+    }
+
+    pub(super) async fn end_services(&mut self) {
+        for service in std::mem::take(&mut self.services) {
+            service.end(true).await;
+        }
+    }
+
     fn output(&self, name: &str) -> PathBuf {
-        self.run_folder().join(if self.streams == Streams::KeptApart {
-            format!("verify-{name}")
-        } else {
-            name.into()
+        self.run_folder().join(match self.streams {
+            Streams::KeptApart => format!("verify-{name}"),
+            Streams::OfService => format!("services-{name}"),
+            _ => name.into(),
         })
     }
 
-    /// The end of what the last process wrote to stderr, or else to stdout.
+    /// The end of what the last process wrote to stderr, or else to stdout, or else of what the services wrote.
     pub(crate) fn last_stderr(&self) -> Vec<String> {
         const BYTES: u64 = 64 << 10;
         const LINES: usize = 10;
@@ -151,13 +171,16 @@ impl Launch {
             let mut bytes = Vec::new();
             file.take(BYTES).read_to_end(&mut bytes).ok()?;
             // Half a key would not be recognised, so text is scrubbed before it is cut, and a torn line is dropped.
-            let text = spendgate::internal::Project::scrubber().scrub(&String::from_utf8_lossy(&bytes));
+            let text = self.scrubber.scrub(&String::from_utf8_lossy(&bytes));
             let lines: Vec<_> =
                 text.lines().skip(usize::from(skipped > 0)).filter(|line| !line.trim().is_empty()).collect();
             let last = lines[lines.len().saturating_sub(LINES)..].iter().map(|line| text::excerpt(line, 400));
             Some(last.collect::<Vec<_>>()).filter(|lines| !lines.is_empty())
         };
-        ["stderr", "stdout"].into_iter().find_map(tail).unwrap_or_default()
+        ["stderr", "stdout", "services-stderr", "services-stdout"]
+            .into_iter()
+            .find_map(tail)
+            .unwrap_or_default()
     }
 }
 
@@ -173,7 +196,9 @@ impl Drop for Launch {
 impl Child {
     /// Waits for the process, and says how it failed if it did.
     pub(super) async fn failure(&mut self) -> Option<String> {
-        match self.process.wait().await {
+        let status = self.process.wait().await;
+        self.tree.root = None;
+        match status {
             Ok(status) if status.success() => None,
             Ok(status) => Some(match status.code() {
                 Some(code) => format!("exited with code {code}"),

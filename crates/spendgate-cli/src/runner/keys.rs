@@ -1,9 +1,9 @@
 //! Provider keys: a replay must not have real ones, and a live run cannot do without.
 
-use std::env;
-
 use spendgate::internal::LoadedScenario;
 use spendgate_core::budget::Scenario;
+
+use super::env_file::EnvFile;
 
 const DUMMY: &str = "sk-spendgate-dummy-key-for-replay";
 
@@ -33,14 +33,14 @@ const KEYS: [(&str, &[&str]); 4] = [
     ("bedrock", &["AWS_BEARER_TOKEN_BEDROCK"]),
 ];
 
-fn is_set(name: &str) -> bool {
-    env::var_os(name).is_some_and(|value| !value.is_empty())
-}
-
-pub(super) fn dummies(scenario: &Scenario, others: impl Iterator<Item = String>) -> Vec<(String, String)> {
+pub(super) fn dummies(
+    scenario: &Scenario,
+    file: &EnvFile,
+    others: impl Iterator<Item = String>,
+) -> Vec<(String, String)> {
     let known = KEYS
         .iter()
-        .flat_map(|(_, names)| names.iter().enumerate().filter(|(at, name)| *at == 0 || is_set(name)));
+        .flat_map(|(_, names)| names.iter().enumerate().filter(|(at, name)| *at == 0 || file.is_set(name)));
     let names = known
         .map(|(_, &name)| name.to_owned())
         .chain(others)
@@ -50,6 +50,9 @@ pub(super) fn dummies(scenario: &Scenario, others: impl Iterator<Item = String>)
 
 /// Why a scenario cannot run live, if that is for want of a key.
 pub(crate) fn missing_key(loaded: &LoadedScenario) -> Option<String> {
+    // A file that cannot be read is the run's to report.
+    let file = EnvFile::of(loaded).ok()?;
+    let is_set = |name: &str| file.is_set(name);
     if let Some(keys) = &loaded.scenario.keys {
         return keys.iter().find(|name| !is_set(name)).map(|name| format!("{name} is not set"));
     }
@@ -63,5 +66,8 @@ pub(crate) fn missing_key(loaded: &LoadedScenario) -> Option<String> {
         .iter()
         .filter(|(dialect, _)| !has_own_upstream && loaded.dialects().any(|used| used.starts_with(dialect)));
     let lacking = used.map(|(_, names)| names).find(|names| !names.iter().any(|name| is_set(name)))?;
-    Some(format!("{} is not set (if it needs no key, write `keys = []` in the scenario)", lacking[0]))
+    Some(format!(
+        "{} is not set (if the agent finds its key by itself or needs none, write `keys = []` in the scenario)",
+        lacking[0]
+    ))
 }

@@ -2,20 +2,24 @@
 
 mod attach;
 mod child;
+mod env_file;
 mod keys;
+mod services;
 mod tree;
 mod workspace;
 
+use std::collections::BTreeMap;
 use std::num::NonZeroUsize;
 use std::sync::Arc;
 use std::time::Duration;
 
 use attach::Attachment;
 pub(crate) use child::{Launch, RUN_FOLDER, Streams};
+use env_file::EnvFile;
 pub(crate) use keys::missing_key;
 use spendgate::internal::{Executor, FileWatch, LoadedScenario, Project, RunOptions};
 use spendgate::{Error, Session};
-use spendgate_core::budget::Command;
+use spendgate_core::budget::{Command, Service, Settings};
 use spendgate_core::{Ending, Run};
 use tokio::sync::Semaphore;
 use tokio::time::Instant;
@@ -27,7 +31,7 @@ use crate::progress::Progress;
 use crate::proxy::{Proxy, Upstreams};
 
 pub(crate) struct Runner {
-    upstreams: Arc<Upstreams>,
+    settings: Arc<Settings>,
     jobs: usize,
     /// A run that may not overlap takes all of these.
     slots: Semaphore,
@@ -40,9 +44,14 @@ impl Runner {
         // Runs mostly sleep, so more of them than cores can go at once.
         let usual = || 2 * std::thread::available_parallelism().map_or(1, usize::from);
         let jobs = jobs.map_or_else(usual, usize::from).min(MOST_JOBS);
-        let upstreams = Arc::new(Upstreams::resolve(&project.settings)?);
-
-        Ok(Self { upstreams, jobs, slots: Semaphore::new(jobs), progress: Progress::new() })
+        // A mistake in an address is found before anything runs.
+        Upstreams::resolve(&project.settings, &[])?;
+        Ok(Self {
+            settings: project.settings.clone(),
+            jobs,
+            slots: Semaphore::new(jobs),
+            progress: Progress::new(),
+        })
     }
 
     pub(crate) fn most_jobs(&self) -> usize {
@@ -54,18 +63,22 @@ impl Runner {
         &self,
         session: &Session,
         launch: &mut Launch,
-        agent: &Command,
+        (agent, services): (&Command, &BTreeMap<String, Service>),
         limit: Option<Duration>,
     ) -> Result<Run, Error> {
+        let upstreams = Upstreams::resolve(&self.settings, &launch.variables)?;
         let attachment = Attachment::of(agent, &launch.folder)?;
-        let own = attachment.upstream().map(|own| self.upstreams.with(&own)).transpose()?;
-        let proxy = Proxy::start(0, own.map_or(self.upstreams.clone(), Arc::new), session.clone())?;
+        let own = attachment.upstream().map(|own| upstreams.with(&own)).transpose()?;
+        let proxy = Proxy::start(0, Arc::new(own.unwrap_or(upstreams.clone())), session.clone())?;
         let agent = &attachment.command(&proxy.url(), launch.run_folder())?;
-        launch.point_at(self.upstreams.variables(&proxy.url()));
+        launch.point_at(upstreams.variables(&proxy.url()));
         let listener = RelayListener::open(launch.run_folder(), session).await?;
         let started = Instant::now();
         let mut life = 1;
         let ending = loop {
+            if let Err(ending) = services::start(services, launch, limit).await {
+                break ending;
+            }
             let mut child = match launch.spawn(agent) {
                 Ok(child) => child,
                 Err(why) => break Ending::NotStarted(why),
@@ -79,6 +92,7 @@ impl Runner {
                 limit = expiry(started, limit) => Some(Ending::TimedOut(limit)),
             };
             child.end(ending.is_some()).await;
+            launch.end_services().await;
             match ending {
                 Some(ending) => break ending,
                 None => life += 1,
@@ -130,14 +144,18 @@ impl Executor for Runner {
         if let Some(source) = &scenario.workspace {
             launch.folder = workspace::copy(&root.join(source), launch.run_folder())?;
         }
+        let file = EnvFile::of(loaded)?;
+        (launch.variables, launch.scrubber) = (file.added(), file.scrubber());
         if !options.live {
             let own_key = Attachment::of(command, &launch.folder)?.key_variable();
-            launch.variables.extend(keys::dummies(scenario, self.upstreams.key_variables().chain(own_key)));
+            let upstreams = Upstreams::resolve(&self.settings, &[])?;
+            launch.variables.extend(keys::dummies(scenario, &file, upstreams.key_variables().chain(own_key)));
         }
+        let options = RunOptions { scrubber: Some(launch.scrubber.clone()), ..options };
         let session = loaded.session(&options, &launch.folder.to_string_lossy())?;
         let limit = Some(options.timeout(&loaded.scenario));
         let files = FileWatch::start(loaded, &launch.folder)?;
-        let mut run = self.drive(&session, &mut launch, command, limit).await?;
+        let mut run = self.drive(&session, &mut launch, (command, &scenario.services), limit).await?;
         run.files = files.finish();
         // Replayed tools leave the world as it was, so a look at it would say nothing of this run.
         if let Some(verify) = scenario.verify.as_ref().filter(|_| run.completed() && !run.replayed_tools()) {
@@ -148,6 +166,7 @@ impl Executor for Runner {
                 run.last_stderr = launch.last_stderr();
             }
         }
+        launch.end_services().await;
         self.progress.advance();
         Ok(run)
     }

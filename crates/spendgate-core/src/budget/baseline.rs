@@ -3,6 +3,7 @@
 use std::collections::BTreeMap;
 
 use jiff::Timestamp;
+use serde::de::DeserializeOwned;
 use serde::{Deserialize, Serialize};
 
 use super::Figures;
@@ -49,29 +50,52 @@ pub struct Samples {
     pub samples: BTreeMap<String, Vec<f64>>,
 }
 
+pub(super) fn parse_stored<T: DeserializeOwned>(text: &str) -> Result<T, FileError> {
+    #[derive(Deserialize)]
+    struct Version {
+        format: u32,
+    }
+    let corrupt = |error: FileError| FileError {
+        message: format!(
+            "the baseline is corrupt ({}); restore it from version control, or delete it and refresh",
+            error.message
+        ),
+        ..error
+    };
+    check_format(from_toml::<Version>(text).map_err(corrupt)?.format, FORMAT)?;
+    from_toml(text).map_err(corrupt)
+}
+
+pub(super) fn stored_text(baseline: &impl Serialize) -> Result<String, FileError> {
+    let text =
+        toml::to_string(baseline).map_err(|error| FileError::new(format!("cannot be written: {error}")))?;
+    Ok(format!("{HEADING}{text}"))
+}
+
 impl Baseline {
     pub(crate) const FORMAT: u32 = FORMAT;
 
     pub fn parse(text: &str) -> Result<Self, FileError> {
-        #[derive(Deserialize)]
-        struct Version {
-            format: u32,
-        }
-        let corrupt = |error: FileError| FileError {
-            message: format!(
-                "the baseline is corrupt ({}); restore it from version control, or delete it and refresh",
-                error.message
-            ),
-            ..error
-        };
-        check_format(from_toml::<Version>(text).map_err(corrupt)?.format, FORMAT)?;
-        from_toml(text).map_err(corrupt)
+        parse_stored(text)
     }
 
     pub fn to_text(&self) -> Result<String, FileError> {
-        let text =
-            toml::to_string(self).map_err(|error| FileError::new(format!("cannot be written: {error}")))?;
-        Ok(format!("{HEADING}{text}"))
+        stored_text(self)
+    }
+
+    /// What stands in a baseline's place where each case has its own.
+    pub fn text_of_a_suite() -> String {
+        format!(
+            "{HEADING}# Each case has a baseline in the folder of this name.\nformat = {FORMAT}\ncases = true\n"
+        )
+    }
+
+    pub fn is_of_a_suite(text: &str) -> bool {
+        #[derive(Deserialize)]
+        struct Kind {
+            cases: bool,
+        }
+        parse_stored::<Kind>(text).is_ok_and(|kind| kind.cases)
     }
 
     /// The size at which a finding of this name was accepted.

@@ -47,6 +47,8 @@ pub enum Check {
     LowerBound,
     Unmetered,
     McpServer,
+    NewCase,
+    UnfinishedCase,
 }
 
 /// What a refresh does with a check's findings.
@@ -93,6 +95,8 @@ impl Check {
             Self::NoBaseline => (260, Judged),
             Self::NoCalls => (270, RulesOut),
             Self::StaleRecording => (280, RulesOut),
+            Self::UnfinishedCase => (285, RulesOut),
+            Self::NewCase => (355, Judged),
             Self::Collapsed => (290, Judged),
             Self::FaultNotFired => (300, Judged),
             Self::Unpriced => (310, Judged),

@@ -65,6 +65,9 @@ pub struct Finding {
     /// Who to ask about a custom check.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub owner: Option<String>,
+    /// The case that it is about.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub case: Option<String>,
     /// The rules that were broken. Each is accepted by itself, so that accepting one excuses no other.
     #[serde(skip)]
     pub(crate) rules: Vec<String>,
@@ -85,6 +88,7 @@ impl Finding {
             known: false,
             tool: None,
             owner: None,
+            case: None,
             rules: Vec::new(),
         }
     }

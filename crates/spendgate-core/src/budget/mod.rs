@@ -2,6 +2,7 @@
 
 mod baseline;
 mod breaker;
+mod case;
 mod check;
 mod context;
 mod figures;
@@ -17,6 +18,8 @@ mod workflow;
 
 pub use self::baseline::{Baseline, Samples};
 pub use self::breaker::{Breaker, Caps, Forecast, Spend};
+pub(crate) use self::case::{ACCEPTED, HeldTo};
+pub use self::case::{CaseBaseline, OUTSIDE, Selection, StoredCase, Suite, case_name, fits_case};
 pub use self::check::Check;
 pub use self::context::{ContextRules, StressSettings, Tokens};
 pub use self::figures::Figures;
@@ -24,8 +27,8 @@ pub use self::finding::{Finding, Severity, Verdict};
 pub use self::limit::{Limit, Limits};
 pub(crate) use self::mode::Mode;
 pub use self::mode::Purpose;
-pub use self::run::{Ending, FileFate, Run};
-pub use self::scenario::{Command, Rules, Scenario, Setting};
+pub use self::run::{CaseRun, Ending, FileFate, Outcome, Run, SuiteRun};
+pub use self::scenario::{Command, Rules, Scenario, Service, Setting};
 pub use self::settings::{McpUpstream, Settings, Upstream};
 pub use self::tools::ToolRules;
 pub(crate) use self::tools::fits_tool;

@@ -6,7 +6,7 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use crate::chaos::{FaultRule, Schedule};
-use crate::ledger::{FailureKind, Ledger, RecordKind, Source};
+use crate::ledger::{FailureKind, Fit, Ledger, Record, RecordKind, Source, mcp};
 use crate::replay::Recording;
 use crate::util::Scrubber;
 
@@ -38,6 +38,38 @@ pub struct Run {
     pub scrubber: Scrubber,
     /// What became of the files that the scenario's workflow names.
     pub files: BTreeMap<PathBuf, FileFate>,
+    /// Recorded replies that it does not use are no sign of a change.
+    pub may_leave_replies: bool,
+    /// In a run that paid only for what is stale, how many requests the recording answered.
+    pub replayed: Option<usize>,
+    /// Where it has cases. `ledger` then holds all of theirs, with the calls of each numbered from 1.
+    pub suite: Option<SuiteRun>,
+}
+
+#[derive(Clone, Debug, Default)]
+pub struct SuiteRun {
+    /// Each case that made a request.
+    pub cases: BTreeMap<String, CaseRun>,
+    /// What a plugin said of each test, whether or not that made a request.
+    pub outcomes: BTreeMap<String, Outcome>,
+    /// Requests that named no case while several were running.
+    pub unplaced: usize,
+}
+
+#[derive(Clone, Debug)]
+pub struct CaseRun {
+    /// The stored case that it was taken for.
+    pub stored: Option<String>,
+    pub run: Run,
+}
+
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub enum Outcome {
+    /// It was collected or started, and never ended.
+    Unfinished,
+    Skipped,
+    Passed,
+    Failed(String),
 }
 
 /// A file or folder after a run.
@@ -73,6 +105,27 @@ pub enum Ending {
 impl Run {
     pub fn completed(&self) -> bool {
         self.ending == Ending::Completed
+    }
+
+    /// A replay that could turn to the provider, as what it came to be: live if anything must be recorded anew.
+    pub fn as_paid(mut self) -> Self {
+        let is_new = |record: &Record| match record.kind {
+            RecordKind::Tool => self.replays_tools && !matches!(record.fit, Fit::Same(_)),
+            _ => record.source == Source::Live,
+        };
+        let recorded = || self.recording.iter().flat_map(|recording| &recording.ledger().mcp.exchanges);
+        let is_unrecorded = |asked: &mcp::Exchange| {
+            !recorded().any(|it| {
+                (&it.server, &it.method, &it.params) == (&asked.server, &asked.method, &asked.params)
+            })
+        };
+        if self.ledger.records.iter().any(is_new)
+            || (self.replays_tools && self.ledger.mcp.exchanges.iter().any(is_unrecorded))
+        {
+            (self.source, self.recording) = (Source::Live, None);
+            self.ledger.records.iter_mut().for_each(|record| record.fit = Fit::Unrecorded);
+        }
+        Self { replays_tools: false, ..self }
     }
 
     pub fn had_fault(&self) -> bool {

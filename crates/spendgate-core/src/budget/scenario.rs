@@ -8,7 +8,7 @@ use std::time::Duration;
 use serde::de::{self, SeqAccess};
 use serde::{Deserialize, Deserializer};
 
-use super::{Check, ContextRules, Limits, StressSettings, ToolRules, Workflow};
+use super::{Check, ContextRules, Limit, Limits, StressSettings, ToolRules, Workflow, fits_case};
 use crate::cost::Metric;
 use crate::replay::Mask;
 use crate::util::{FileError, Scalar, duration, from_toml, keyword, text, whole_number};
@@ -33,6 +33,10 @@ pub struct Scenario {
     pub replay_tools: Option<bool>,
     /// The variables that a live run needs. By default, the usual keys of the recorded providers.
     pub keys: Option<Vec<String>>,
+    /// A `.env` file that has the upstreams' addresses, and the keys that the agent loads by itself.
+    pub env_file: Option<PathBuf>,
+    /// Servers that start behind the proxy, before the command.
+    pub services: BTreeMap<String, Service>,
     pub masks: Vec<Mask>,
     /// Request options, and unmetered endpoints, whose changes cost nothing.
     free_options: Vec<String>,
@@ -43,6 +47,8 @@ pub struct Scenario {
     pub limits: Limits,
     /// Limits for the agents whose id or name fits the key.
     pub agents: BTreeMap<String, Rules>,
+    /// Limits for the cases whose name fits the key.
+    pub cases: BTreeMap<String, Rules>,
     /// Rules for the tools whose name fits the key. [`Self::tool`] gives those of one tool.
     pub tools: BTreeMap<String, ToolRules>,
     pub context: ContextRules,
@@ -59,6 +65,14 @@ pub struct Scenario {
 #[serde(deny_unknown_fields, default)]
 pub struct Rules {
     pub limits: Limits,
+}
+
+#[derive(Clone, Debug, Deserialize)]
+#[serde(deny_unknown_fields)]
+pub struct Service {
+    pub command: Command,
+    /// An address that answers a GET with success once the service can be used.
+    pub ready: String,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Deserialize)]
@@ -102,6 +116,9 @@ impl Scenario {
             script: own.script.or(defaults.script),
             replay_tools: own.replay_tools.or(defaults.replay_tools),
             keys: own.keys.or(defaults.keys),
+            env_file: own.env_file.or(defaults.env_file),
+            services: defaults.services.into_iter().chain(own.services).collect(),
+            cases: defaults.cases.into_iter().chain(own.cases).collect(),
             masks: [own.masks, defaults.masks].concat(),
             free_options: [own.free_options, defaults.free_options].concat(),
             runs_per_month: own.runs_per_month.or(defaults.runs_per_month),
@@ -121,7 +138,10 @@ impl Scenario {
     }
 
     pub(super) fn validate(&self) -> Result<(), String> {
-        for (&metric, limit) in self.limits.iter().chain(self.agents.values().flat_map(|agent| &agent.limits))
+        for (&metric, limit) in self
+            .limits
+            .iter()
+            .chain(self.agents.values().chain(self.cases.values()).flat_map(|it| &it.limits))
         {
             let is_rate = metric == Metric::CompletionRate;
             if is_rate && (limit.growth.is_some() || limit.max.is_some() || limit.min > Some(1.0)) {
@@ -132,6 +152,16 @@ impl Scenario {
                     "`{metric}` takes `growth` and `max`; only `completion_rate` takes `min`"
                 ));
             }
+        }
+        let is_address = |ready: &str| {
+            ["http://", "https://"].iter().any(|it| ready.trim().to_lowercase().starts_with(it))
+        };
+        if let Some((name, Service { ready, .. })) =
+            self.services.iter().find(|(_, it)| !is_address(&it.ready))
+        {
+            return Err(format!(
+                "the service `{name}` has `{ready}` for `ready`; write an address, like http://127.0.0.1:8000/health"
+            ));
         }
         self.tools.iter().try_for_each(|(name, rules)| rules.validate(name))?;
         self.workflow.validate()
@@ -179,14 +209,33 @@ impl Scenario {
 
     /// This scenario's way of running, held to the rules of another version of it.
     pub fn with_rules_of(self, other: Self) -> Self {
-        let Self { limits, agents, tools, workflow, checks, amplification, context, free_options, .. } =
-            other;
-        Self { limits, agents, tools, workflow, checks, amplification, context, free_options, ..self }
+        let Self {
+            limits, agents, cases, tools, workflow, checks, amplification, context, free_options, ..
+        } = other;
+        Self { limits, agents, cases, tools, workflow, checks, amplification, context, free_options, ..self }
+    }
+
+    /// The rules of one case. An absolute limit on the scenario is a limit on its total.
+    pub(crate) fn of_case(&self, name: &str) -> Self {
+        let is_per_case = |metric: &Metric| {
+            metric.is_latency()
+                || matches!(metric, Metric::Retries | Metric::CompletionRate | Metric::PeakContextTokens)
+        };
+        let inherited = self.limits.iter().filter_map(|(metric, limit)| match limit.max {
+            Some(_) if !is_per_case(metric) => Some((*metric, Limit::growth(limit.growth?))),
+            _ => Some((*metric, *limit)),
+        });
+        // The longest pattern is the most particular, and has the last word.
+        let mut own = Vec::from_iter(self.cases.iter().filter(|(pattern, _)| fits_case(pattern, name)));
+        own.sort_by_key(|(pattern, _)| pattern.len());
+        let limits = inherited.chain(own.into_iter().flat_map(|(_, rules)| rules.limits.clone())).collect();
+        Self { limits, agents: BTreeMap::new(), ..self.clone() }
     }
 
     /// Whether its runs may overlap.
     pub fn parallel(&self) -> bool {
-        self.parallel.unwrap_or(false)
+        // A service has one port.
+        self.parallel.unwrap_or(false) && self.services.is_empty()
     }
 }
 

@@ -1,5 +1,6 @@
 //! Holds a set of runs to their baseline and their limits.
 
+use super::check::Scope;
 use crate::budget::{Baseline, Check, Figures, Finding, Limit, Limits, Mode, Scenario, Severity};
 use crate::cost::{Metric, Metrics};
 use crate::ledger::{Agent, Usd};
@@ -53,6 +54,7 @@ pub(crate) struct Budget<'a> {
     pub(crate) scenario: &'a Scenario,
     pub(crate) baseline: Option<&'a Baseline>,
     pub(crate) mode: Mode,
+    pub(crate) scope: Scope,
     pub(crate) sides: Vec<Side<'a>>,
     pub(crate) completion_rate: f64,
 }
@@ -159,6 +161,9 @@ impl Budget<'_> {
             limits
                 .entry(Metric::Retries)
                 .or_insert(Limit { max: self.scenario.most_retries(), ..Limit::default() });
+        }
+        if self.scope == Scope::Total {
+            limits.remove(&Metric::Retries);
         }
         // The tokens of another model have other weights, and say nothing of its cost.
         let can_be_weighed = |it: &Baseline| {

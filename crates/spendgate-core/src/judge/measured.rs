@@ -59,6 +59,25 @@ impl<'a> Measured<'a> {
         Self { run, mode, trace, estimator, provider_caches, bill, cold, comparable, compared_ledger, costs }
     }
 
+    /// Its figures, as a baseline with no recording and no accepted findings.
+    pub(super) fn baseline(&self, pricing: Pricing<'_>) -> Baseline {
+        let parts = self.parts(None, pricing);
+        Baseline {
+            format: Baseline::FORMAT,
+            note: None,
+            priced_at: pricing.date,
+            recording: None,
+            provider_caches: self.provider_caches,
+            tool_sequence: self.tool_sequence(),
+            known: Default::default(),
+            bill: self.bill.clone(),
+            cold: (self.cold != self.bill).then(|| self.cold.clone()),
+            billed: self.mode.is_live().then(|| Box::new((self.comparable.clone(), parts.clone()))),
+            parts,
+            live: None,
+        }
+    }
+
     pub(super) fn side(&self) -> Side<'_> {
         Side {
             bill: &self.bill,

@@ -14,20 +14,22 @@ mod notes;
 mod severity;
 mod snapshot;
 mod stress;
+mod suite;
 mod verdict;
 
 use jiff::Timestamp;
 
 use self::change::Change;
 pub use self::chaos::{as_shard, insist_on_a_fault, mark_flaky, may_be_chance, merge};
-use self::check::CheckContext;
+use self::check::{CheckContext, Scope};
 pub use self::check::{CustomCheck, LedgerView, TracedCall};
 use self::compare::{Budget, Compared};
 use self::measured::{Measured, typical};
 pub use self::snapshot::Snapshot;
 pub use self::stress::Climb;
+pub use self::suite::{CaseChanges, Payment};
 pub use self::verdict::{conclude, not_run};
-use crate::budget::{Baseline, Check, Ending, Finding, Purpose, Run, Scenario, Severity};
+use crate::budget::{Baseline, Check, Ending, Finding, Purpose, Run, Scenario, Selection, Severity, Suite};
 use crate::cost::{Metric, PriceBook, Pricing};
 use crate::report::{ChaosReport, Next, RunReport, Sample, TraceEntry};
 
@@ -39,6 +41,9 @@ pub struct Judge<'a> {
     pricing: Pricing<'a>,
     purpose: Purpose,
     custom_checks: &'a [CustomCheck],
+    scope: Scope,
+    suite: Option<&'a Suite>,
+    selection: Selection,
 }
 
 /// What the judge makes of a set of runs, before their reports are written.
@@ -61,11 +66,26 @@ impl<'a> Judge<'a> {
     ) -> Self {
         let pricing = Pricing { book, date };
         let baseline = baseline.map(|baseline| baseline.repriced(pricing));
-        Self { name, scenario, baseline, pricing, purpose, custom_checks: &[] }
+        Self {
+            name,
+            scenario,
+            baseline,
+            pricing,
+            purpose,
+            custom_checks: &[],
+            scope: Scope::Run,
+            suite: None,
+            selection: Selection::default(),
+        }
     }
 
     pub fn with_checks(self, custom_checks: &'a [CustomCheck]) -> Self {
         Self { custom_checks, ..self }
+    }
+
+    /// The stored cases, if there are any, and which cases are to be judged.
+    pub fn with_cases(self, suite: Option<&'a Suite>, selection: &Selection) -> Self {
+        Self { suite, selection: selection.clone(), ..self }
     }
 
     pub fn judge_one(&self, run: &Run) -> RunReport {
@@ -74,6 +94,9 @@ impl<'a> Judge<'a> {
 
     /// Judges runs of one scenario together. Each gets a report, with its own findings and those of the set.
     pub fn judge(&self, runs: &[Run]) -> Vec<RunReport> {
+        if runs.iter().any(|run| run.suite.is_some()) {
+            return self.judge_suite(runs);
+        }
         self.reports(self.assess(runs))
     }
 
@@ -122,6 +145,7 @@ impl<'a> Judge<'a> {
             scenario: self.scenario,
             baseline: self.baseline.as_ref(),
             mode: counted[0].mode,
+            scope: self.scope,
             sides: counted.iter().map(|measured| measured.side()).collect(),
             completion_rate,
         };
@@ -136,6 +160,7 @@ impl<'a> Judge<'a> {
             scenario: self.scenario,
             baseline: self.baseline.as_ref(),
             mode: measured.mode,
+            scope: self.scope,
             custom_checks: self.custom_checks,
             pricing: self.pricing,
             estimator: &measured.estimator,
@@ -169,7 +194,7 @@ impl<'a> Judge<'a> {
                 causes: change.causes.clone(),
                 monthly_change_usd: change.monthly_usd.clone(),
                 tool_sequence_diff: change.tool_sequence_diff.clone(),
-                next: self.next(one.mode, &findings, &compared.rows),
+                next: self.next(one.mode, &findings, &compared.rows, self.cost_to_record(run, &findings)),
                 findings,
                 notes: compared.notes.clone(),
                 ledger,

@@ -2,11 +2,29 @@
 
 use super::Judge;
 use super::measured::Measured;
+use crate::budget::Run;
 use crate::cost::{Metric, Metrics};
 use crate::ledger::{Fit, Source, Usd};
 use crate::util::{stats, text};
 
 impl Judge<'_> {
+    /// What a run that paid only for what is stale has paid for.
+    pub(super) fn payment_note(&self, run: &Run, replayed: usize) -> String {
+        let requests = run.ledger.model_requests();
+        let costs =
+            Vec::from_iter(requests.filter(|it| it.source == Source::Live).map(|it| self.pricing.cost(it)));
+        let cost = costs
+            .iter()
+            .copied()
+            .sum::<Option<Usd>>()
+            .map(|it| format!(" ({})", text::dollars(it.dollars())));
+        format!(
+            "Paid for {}{}, and replayed {replayed}.",
+            text::count(costs.len(), "call"),
+            cost.unwrap_or_default()
+        )
+    }
+
     pub(super) fn notes(&self, typical: &Measured<'_>, counted: &[&Measured<'_>]) -> Vec<String> {
         let (run, mut notes) = (typical.run, Vec::new());
         let drifted =
@@ -51,6 +69,9 @@ impl Judge<'_> {
         if !lost.is_empty() {
             let (count, cost) = (text::count(lost.len(), "reply"), lost.into_iter().sum::<Usd>().dollars());
             notes.push(format!("{} went on {count} that the agent never got whole.", text::dollars(cost)));
+        }
+        if let Some(replayed) = run.replayed {
+            notes.push(self.payment_note(run, replayed));
         }
         if run.replayed_tools() {
             let skipped = if self.scenario.verify.is_some() { ", and `verify` was skipped" } else { "" };

@@ -16,34 +16,33 @@ impl Judge<'_> {
             && any_completed
             && run.ending != Ending::Interrupted
             && self.scenario.limits.get(&Metric::CompletionRate).is_some_and(|limit| limit.min.is_some());
-        // No setting makes an unfinished run fit to be stored.
-        let setting = |check: Check| {
-            self.scenario.checks.get(&check).filter(|_| !mode.is_refresh() || !check.rules_out_a_baseline())
-        };
-        findings.retain(|finding| setting(finding.check) != Some(&Setting::Off));
-        for finding in findings.iter_mut() {
+        findings.retain_mut(|finding| {
             finding.known = self.is_known(finding, &sizes, mode);
-            let being_accepted = mode.is_refresh() && finding.check.can_be_accepted();
-            finding.severity = match setting(finding.check) {
-                _ if finding.known || being_accepted => Severity::Warn,
-                Some(Setting::Fail) => Severity::Fail,
-                Some(Setting::Warn) => Severity::Warn,
-                _ if finding.check == Check::CommandFailed && rate_decides => Severity::Warn,
-                _ => finding.severity,
-            };
+            if finding.check == Check::CommandFailed && rate_decides {
+                finding.severity = Severity::Warn;
+            }
             for text in [&mut finding.message].into_iter().chain(&mut finding.details) {
                 *text = run.scrubber.scrub(text);
             }
+            self.weigh_one(finding, mode)
+        });
+        if is_stale(findings) {
+            excuse_failure(findings, &run.ending);
         }
-        if is_stale(findings) && matches!(run.ending, Ending::Failed(_) | Ending::Contradicted(_)) {
-            let is_failure =
-                |it: &&mut Finding| it.check == Check::CommandFailed && it.severity == Severity::Error;
-            for failure in findings.iter_mut().filter(is_failure) {
-                failure.severity = Severity::Warn;
-                failure.fix =
-                    "The recording no longer fits, which may be the cause. Only a live run can tell.".into();
-            }
-        }
+    }
+
+    /// Says whether the finding stays.
+    pub(super) fn weigh_one(&self, finding: &mut Finding, mode: Mode) -> bool {
+        // No setting makes an unfinished run fit to be stored.
+        let setting = self.scenario.checks.get(&finding.check);
+        let setting = setting.filter(|_| !mode.is_refresh() || !finding.check.rules_out_a_baseline());
+        finding.severity = match setting {
+            _ if finding.known || (mode.is_refresh() && finding.check.can_be_accepted()) => Severity::Warn,
+            Some(Setting::Fail) => Severity::Fail,
+            Some(Setting::Warn) => Severity::Warn,
+            _ => finding.severity,
+        };
+        setting != Some(&Setting::Off)
     }
 
     /// Whether the baseline has this finding, and it has not grown.
@@ -62,6 +61,18 @@ impl Judge<'_> {
         names
             .iter()
             .all(|name| baseline.accepted_size(name).is_some_and(|accepted| sizes[name] <= accepted * leeway))
+    }
+}
+
+/// A command that fails on a stale recording may have failed because of it.
+pub(super) fn excuse_failure(findings: &mut [Finding], ending: &Ending) {
+    let has_failed = matches!(ending, Ending::Failed(_) | Ending::Contradicted(_));
+    let is_failure =
+        |it: &&mut Finding| has_failed && it.check == Check::CommandFailed && it.severity == Severity::Error;
+    for failure in findings.iter_mut().filter(is_failure) {
+        failure.severity = Severity::Warn;
+        failure.fix =
+            "The recording no longer fits, which may be the cause. Only a live run can tell.".into();
     }
 }
 

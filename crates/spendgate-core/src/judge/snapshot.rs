@@ -1,5 +1,6 @@
 //! What a refresh keeps of a set of runs.
 
+use std::collections::HashSet;
 use std::sync::Arc;
 
 use super::Judge;
@@ -7,6 +8,7 @@ use super::measured::{Measured, typical};
 use super::severity::accepted_sizes;
 use crate::budget::{Baseline, Figures, Mode, Run, Samples};
 use crate::cost::Metric;
+use crate::ledger::RecordKind;
 use crate::replay::Recording;
 
 /// A baseline, and the recording that goes with it if the runs made a new one.
@@ -31,7 +33,7 @@ impl Judge<'_> {
             .map(|(run, _)| Measured::of(run, self.purpose, self.scenario, None, self.pricing))
             .collect();
         let chosen = typical(&measured.iter().collect::<Vec<_>>())?;
-        let recording = chosen.run.recording.as_ref().filter(|_| is_live);
+        let recording = if is_live { chosen.run.recording.clone() } else { without_unused(chosen.run) };
         let recording =
             recording.map(|recording| recording.to_text(&chosen.run.scrubber, &chosen.run.folder));
         let samples = Metric::OF_ONE_RUN.into_iter().filter_map(|metric| {
@@ -44,21 +46,11 @@ impl Judge<'_> {
         let samples = if runs.len() > 1 { samples.collect() } else { Default::default() };
         let old = self.baseline.as_ref();
         let baseline = Baseline {
-            format: Baseline::FORMAT,
-            note: None,
-            priced_at: self.pricing.date,
-            recording: match mode.is_replay() {
-                true => old.and_then(|old| old.recording.clone()),
-                false => recording.as_deref().map(Recording::hash),
-            },
-            provider_caches: chosen.provider_caches,
-            tool_sequence: chosen.tool_sequence(),
+            recording: (recording.as_deref().map(Recording::hash))
+                .or(old.filter(|_| mode.is_replay()).and_then(|old| old.recording.clone())),
             known: accepted_sizes(&self.findings(chosen, &[])),
-            bill: chosen.bill.clone(),
-            cold: (chosen.cold != chosen.bill).then(|| chosen.cold.clone()),
-            parts: chosen.parts(None, self.pricing),
-            billed: None,
             live: is_live.then_some(Samples { runs: runs.len(), completed: measured.len(), samples }),
+            ..chosen.baseline(self.pricing)
         };
         let left_out =
             kept.iter().find(|(run, _)| std::ptr::eq(run, chosen.run)).map_or(0, |(_, count)| *count);
@@ -93,4 +85,19 @@ impl Judge<'_> {
             left_out,
         )
     }
+}
+
+/// The recording of a replay without the replies that it left unused. `None` if there are none.
+pub(super) fn without_unused(run: &Run) -> Option<Arc<Recording>> {
+    let recording = run.recording.as_ref()?;
+    let used = HashSet::<_>::from_iter(run.ledger.records.iter().filter_map(|record| record.fit.exchange()));
+    // Vectors are served input by input, from any exchange.
+    let embeds = run.ledger.records.iter().any(|record| record.request.embeds);
+    let exchanges = recording.exchanges();
+    let is_kept = |index: usize| {
+        used.contains(&index)
+            || exchanges[index].kind != RecordKind::Llm
+            || (embeds && exchanges[index].request.embeds)
+    };
+    (!(0..exchanges.len()).all(is_kept)).then(|| Arc::new(recording.keeping(is_kept)))
 }

@@ -2,6 +2,7 @@
 
 mod block;
 mod fault;
+mod join;
 pub mod mcp;
 mod money;
 mod record;
@@ -14,6 +15,7 @@ mod usage;
 pub(crate) use self::block::Interner;
 pub use self::block::{Block, BlockKind, Pixels};
 pub use self::fault::{FaultKind, Strike, Variant};
+pub use self::join::Offsets;
 pub use self::money::Usd;
 pub use self::record::{Agent, Answer, Fit, Ledger, MAIN_AGENT, Record, RecordKind, Source, Unread};
 pub use self::reply::{Failure, FailureKind, Reply, Stop};

@@ -38,6 +38,8 @@ pub struct Sender {
 pub struct LedgerBuilder {
     ledger: Ledger,
     recording: Option<Arc<Recording>>,
+    /// Requests are cut down to what a recording of format 1 has, so that they can be compared with it.
+    is_format_1: bool,
     forests: HashMap<RecordKind, Forest>,
     interner: Interner,
     masker: Masker,
@@ -59,6 +61,7 @@ impl LedgerBuilder {
         Self {
             ledger: Ledger::default(),
             taken_ids: recorded_agents.map(|agent| agent.id.clone()).collect(),
+            is_format_1: recording.as_ref().is_some_and(|recording| recording.format() == 1),
             recording,
             forests: HashMap::new(),
             interner: Interner::default(),
@@ -70,10 +73,15 @@ impl LedgerBuilder {
         }
     }
 
+    /// For a run that may become a new recording.
+    pub fn keep_requests_whole(&mut self) {
+        self.is_format_1 = false;
+    }
+
     /// Places a request and opens its record. Returns the record's index.
     pub fn open(&mut self, arrival: Arrival) -> usize {
         let Arrival { kind, mut request, sender, upstream, started } = arrival;
-        let is_format_1 = self.recording.as_ref().is_some_and(|recording| recording.format() == 1);
+        let is_format_1 = self.is_format_1;
         if is_format_1 {
             request.reduce_to_format_1();
         }
@@ -108,7 +116,8 @@ impl LedgerBuilder {
     /// The same for a request that this exchange will answer. Says whether to hold that back for [`super::HOLD`].
     pub fn replay(&mut self, index: usize, exchange: usize, may_hold: bool) -> bool {
         let recorded = self.recording.as_ref().map_or(&[][..], |recording| recording.exchanges());
-        self.ledger.records[index].raced = recorded[exchange].raced;
+        let record = &mut self.ledger.records[index];
+        (record.raced, record.was_alone) = (recorded[exchange].raced, recorded[exchange].was_alone);
         may_hold
             && self.races.is_watched(recorded, exchange)
             && self.races.enter(&mut self.ledger.records, index)

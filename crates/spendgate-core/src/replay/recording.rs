@@ -14,8 +14,8 @@ use serde_json::value::RawValue;
 
 use super::{callee, races};
 use crate::ledger::{
-    Agent, Answer, Bill, Block, Failure, FailureKind, Fit, Ledger, Record, RecordKind, Reply, Request, Stop,
-    mcp,
+    Agent, Answer, Bill, Block, Failure, FailureKind, Fit, HeldHistory, Ledger, Record, RecordKind, Reply,
+    Request, Stop, mcp,
 };
 use crate::util::{Digest, FileError, Scrubber, WORKING_FOLDER, check_format, is_default, replace_folder};
 
@@ -62,6 +62,9 @@ struct Exchange {
     raced: bool,
     #[serde(default, skip_serializing_if = "is_default")]
     alone: bool,
+    /// The provider held its history.
+    #[serde(default, skip_serializing_if = "is_default")]
+    held: bool,
     status: Option<u16>,
     #[serde(default, skip_serializing_if = "BTreeMap::is_empty")]
     headers: BTreeMap<String, String>,
@@ -103,7 +106,7 @@ impl Recording {
                 fit,
                 retry: false,
                 made_at: None,
-                was_alone: alone.contains(&index),
+                was_alone: record.was_alone || alone.contains(&index),
                 ..record.clone()
             });
         }
@@ -113,6 +116,21 @@ impl Recording {
             recorded_at,
             ledger: Ledger { records, agents: run.agents.clone(), mcp, ..Ledger::default() },
         }
+    }
+
+    /// The same recording with only some of its exchanges.
+    pub(crate) fn keeping(&self, is_kept: impl FnMut(usize) -> bool) -> Self {
+        Self { ledger: self.ledger.keeping(is_kept), ..*self }
+    }
+
+    /// A ledger as it stands, such as that of several recordings in a row.
+    pub(crate) fn holding(ledger: Ledger, recorded_at: Timestamp) -> Self {
+        Self { format: FORMAT, recorded_at, ledger }
+    }
+
+    /// One that answers nothing.
+    pub fn empty() -> Self {
+        Self::holding(Ledger::default(), Timestamp::default())
     }
 
     /// The format that it was stored in. What that never held cannot be compared.
@@ -141,7 +159,7 @@ impl Recording {
     pub fn to_text(&self, scrubber: &Scrubber, folder: &str) -> String {
         let clean = |text: &str| replace_folder(&scrubber.scrub(text), folder, WORKING_FOLDER);
         let header =
-            Header { format: FORMAT, recorded_at: self.recorded_at, agents: self.ledger.agents.clone() };
+            Header { format: self.format, recorded_at: self.recorded_at, agents: self.ledger.agents.clone() };
         let mut text = json_line(&header);
         let requests: Vec<_> =
             self.exchanges().iter().map(|record| callee::to_stored(&record.request)).collect();
@@ -180,6 +198,7 @@ impl Recording {
                 bill: record.bill.clone(),
                 raced: record.raced,
                 alone: record.was_alone,
+                held: request.held_history.is_some(),
                 headers: record.answer.as_ref().map(|answer| answer.headers.clone()).unwrap_or_default(),
                 base64: record
                     .answer
@@ -260,6 +279,7 @@ impl Exchange {
                     | (_, "MEDIA_RESOLUTION_UNSPECIFIED")
             )
         });
+        request.held_history = self.held.then(|| HeldHistory::AfterReply(String::new()));
         for piece in self.prompt {
             request.prompt.extend_from_slice(match piece {
                 Piece::Block(number) => std::slice::from_ref(blocks.get(number)?),

@@ -13,6 +13,9 @@ pub struct Entry {
     pub attempt: u32,
     pub retry: bool,
     pub agent: String,
+    /// Calls are numbered within their case.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub case: Option<String>,
     /// The model asked for. For a tool call, the tool; for an unmetered request, its method and path.
     pub model: String,
     pub upstream: String,
@@ -65,6 +68,7 @@ impl Entry {
             attempt: record.attempt,
             retry: record.retry,
             agent: record.agent.clone(),
+            case: None,
             model: record.request.target().to_owned(),
             upstream: record.upstream.clone(),
             source: record.source,

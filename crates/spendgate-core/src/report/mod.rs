@@ -1,5 +1,6 @@
 //! Judged runs, as the JSON report holds them. Every other format is made from this.
 
+mod case;
 mod chaos;
 mod entry;
 mod grid;
@@ -9,6 +10,7 @@ mod summary;
 mod trace;
 mod whole;
 
+pub use self::case::{CaseReport, CaseStatus};
 pub use self::chaos::{Cell, ChaosReport, FaultCount, Reaction};
 pub use self::entry::{ContextParts, Entry};
 pub use self::grid::{Grid, GridRow};

@@ -4,7 +4,7 @@ use std::collections::BTreeMap;
 
 use serde::{Deserialize, Serialize};
 
-use super::{ChaosReport, Entry, Ladder, TraceEntry};
+use super::{CaseReport, ChaosReport, Entry, Ladder, TraceEntry};
 use crate::budget::{Finding, Severity, Verdict};
 use crate::cost::{Cause, Metric, Metrics, PriceRow};
 use crate::ledger::Source;
@@ -24,6 +24,9 @@ pub struct RunReport {
     pub source: Source,
     pub seconds: f64,
     pub metrics: Metrics,
+    /// Sorted by name. `comparison` is of the total of those that are compared.
+    #[serde(skip_serializing_if = "Vec::is_empty")]
+    pub cases: Vec<CaseReport>,
     pub agents: Vec<AgentTotals>,
     pub models: Vec<ModelTotals>,
     pub tools: Vec<ToolTotals>,

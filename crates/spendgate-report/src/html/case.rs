@@ -76,7 +76,8 @@ impl Case<'_> {
             metrics,
         });
         let breakdowns = [
-            (self.run.agents.len() > 1).then(|| Breakdown::new("Agent", agents.collect())),
+            (self.run.agents.len() > 1 && self.run.cases.is_empty())
+                .then(|| Breakdown::new("Agent", agents.collect())),
             (!self.run.models.is_empty()).then(|| Breakdown::new("Model", models.collect())),
             (self.run.upstreams.len() > 1).then(|| Breakdown::new("Upstream", upstreams.collect())),
         ];

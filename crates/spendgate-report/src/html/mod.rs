@@ -32,7 +32,7 @@ struct Page<'a> {
 }
 
 pub(crate) fn render(report: &Report) -> String {
-    let cases = reading::cases_worst_first(report);
+    let cases = reading::sections_worst_first(report);
     let in_full = &cases[..cases.len().min(MOST_CASES)];
     let page = Page {
         report,

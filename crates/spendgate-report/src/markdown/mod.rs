@@ -4,7 +4,7 @@ mod syntax;
 
 use std::cmp::Reverse;
 
-use spendgate_core::report::{Comparison, Grid, Ladder, Report, RunReport, Standing};
+use spendgate_core::report::{CaseReport, Comparison, Grid, Ladder, Report, RunReport, Standing};
 use spendgate_core::util::text;
 use spendgate_core::{Finding, Metric, Verdict};
 use syntax::{fenced, folded, plain, short, table};
@@ -23,7 +23,7 @@ const MOST_QUOTED_BYTES: usize = 200;
 const MOST_COMMAND_BYTES: usize = 1000;
 
 pub(crate) fn render(report: &Report) -> String {
-    let cases = reading::cases_worst_first(report);
+    let cases = reading::sections_worst_first(report);
     let (passed, others): (Vec<_>, Vec<_>) = cases.iter().partition(|case| case.verdict == Verdict::Pass);
     let alone = cases.len() == 1;
 
@@ -96,7 +96,8 @@ fn skipped(report: &Report) -> Option<String> {
 }
 
 fn case(run: &RunReport, fold: bool) -> String {
-    let mut blocks = Vec::from_iter(changes(&run.comparison));
+    let mut blocks = Vec::from_iter(moved_cases(run));
+    blocks.extend(changes(&run.comparison));
     blocks.extend(run.ladder.as_ref().map(ladder));
     blocks.extend(faults(run));
     blocks.extend(causes(run));
@@ -116,6 +117,20 @@ fn case(run: &RunReport, fold: bool) -> String {
     let body = blocks.join("\n\n");
     let body = if fold { folded("Figures", &body) } else { body };
     format!("### {} {}{}\n\n{body}", icon(run.verdict), short(&run.title()), run.how_it_ran())
+}
+
+fn moved_cases(run: &RunReport) -> Option<String> {
+    let (moved, others) = run.moved_cases(MOST_ROWS);
+    let row = |case: &&CaseReport| {
+        let [name, status, requests, tokens, cost, why] = case.cells().map(|cell| short(&cell));
+        let status =
+            if case.verdict == Verdict::Pass { status } else { format!("{} {status}", icon(case.verdict)) };
+        vec![name, status, why, requests, tokens, cost]
+    };
+    let headings = ["Case", "Status", "Why", "Requests", "Tokens", "Cost"];
+    let table =
+        (!moved.is_empty()).then(|| table(&headings, 3, &Vec::from_iter(moved.iter().map(row))) + "\n\n");
+    (!run.cases.is_empty()).then(|| table.unwrap_or_default() + &others)
 }
 
 fn changes(comparison: &[Comparison]) -> Option<String> {

@@ -11,6 +11,7 @@ use traffic::Traffic;
 use crate::reading;
 
 const MOST_SCENARIOS: usize = 200;
+const MOST_CASES: usize = 200;
 const VERDICTS: [Verdict; 4] = [Verdict::Pass, Verdict::Inconclusive, Verdict::Error, Verdict::Fail];
 
 /// Running totals of ledger entries, in bounded memory.
@@ -42,6 +43,7 @@ pub(crate) fn render(report: &Report) -> String {
     let (families, scenarios) = (Families::default(), Bounded::to(MOST_SCENARIOS));
     add_runs(&families, &scenarios, report);
     add_comparisons(&families, &scenarios, report);
+    add_cases(&families, &scenarios, report);
     let verdicts = families.gauge("spendgate_verdict", "1 for the report's verdict, else 0.", &["verdict"]);
     for verdict in VERDICTS {
         verdicts
@@ -81,6 +83,35 @@ fn add_comparisons(families: &Families, scenarios: &Bounded, report: &Report) {
             for (family, value) in [(&now, row.now), (&baseline, row.baseline)] {
                 if let Some(value) = value {
                     family.with_label_values(&[&scenario, &row.metric.to_string()]).set(value);
+                }
+            }
+        }
+    }
+}
+
+/// A series for every case of a large suite would swamp a server, so only those that moved have one.
+fn add_cases(families: &Families, scenarios: &Bounded, report: &Report) {
+    let cases = families.counter(
+        "spendgate_cases_total",
+        "Cases, by status and verdict.",
+        &["scenario", "status", "verdict"],
+    );
+    let labels = ["scenario", "case", "metric"];
+    let now = families.gauge("spendgate_case_value", "A figure of a case that moved.", &labels);
+    let baseline = families.gauge("spendgate_case_baseline", "That figure in the baseline.", &labels);
+    let names = Bounded::to(MOST_CASES);
+    for run in report.runs.iter().filter(|run| run.chaos.is_none()) {
+        let scenario = scenarios.admit(&run.name);
+        for case in &run.cases {
+            cases.with_label_values(&[&scenario, &case.status.to_string(), &case.verdict.to_string()]).inc();
+        }
+        for case in run.moved_cases(MOST_CASES).0 {
+            let name = names.admit(&case.name);
+            for row in case.comparison.iter().filter(|_| scenario != OTHER && name != OTHER) {
+                for (family, value) in [(&now, row.now), (&baseline, row.baseline)] {
+                    if let Some(value) = value {
+                        family.with_label_values(&[&scenario, &name, &row.metric.to_string()]).set(value);
+                    }
                 }
             }
         }

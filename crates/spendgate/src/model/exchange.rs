@@ -71,5 +71,7 @@ pub(super) fn bill(attempt: &mut Attempt, observed: &Observed) {
     if !attempt.is_billed() {
         let bill = attempt.read(|record, estimator| observed.bill(&record.request, estimator));
         attempt.bill(bill, || observed.is_readable().then(|| observed.answer()));
+    } else {
+        attempt.keep_answer(|| observed.is_readable().then(|| observed.answer()));
     }
 }

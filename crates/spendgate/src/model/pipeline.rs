@@ -34,6 +34,8 @@ pub(super) async fn handle(session: Session, mut request: Request<Bytes>, client
     request.headers_mut().remove(AGENT_HEADER);
     request.headers_mut().remove(PARENT_AGENT_HEADER);
     note_credentials(&session, &request);
+    let session =
+        spendgate_wire::take_case(request.headers_mut()).map_or(session.clone(), |name| session.case(&name));
     let named = request.extensions().get::<UpstreamName>().map(|name| name.0.clone());
     let upstream = named.unwrap_or_else(|| client::host(&request));
     let arrival = Arrival { sender, upstream, ..Arrival::default() };

@@ -41,10 +41,10 @@ pub(super) async fn serve(mut exchange: Box<Exchange>) -> Answer {
             .is_some_and(|load| load.is_aside(&state.builder.record(attempt.index).request));
         let found = match &plan.replies {
             _ if is_aside => None,
-            Replies::Replay(recording) if call.is_embedding() => {
+            Replies::Replay(recording) | Replies::ReplayOrLive(recording, _) if call.is_embedding() => {
                 embedded(&mut state, attempt.index, call, recording)
             }
-            Replies::Replay(recording) => {
+            Replies::Replay(recording) | Replies::ReplayOrLive(recording, _) => {
                 recorded(&mut state, attempt.index, call, recording, is_undisturbed)
             }
             Replies::Script(script) => scripted(&mut state, attempt.index, call, script),

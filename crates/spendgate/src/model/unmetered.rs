@@ -34,6 +34,7 @@ pub(super) async fn pass(
 ) -> Outcome {
     let asked = unmetered::request(request.method(), request.uri(), request.headers(), request.body());
     let mut attempt = session.open(Arrival { kind: RecordKind::Unmetered, request: asked, ..arrival });
+    let session = &attempt.session.clone();
     attempt.edit(|record| record.had_no_effect = unmetered::is_free(request.method(), request.uri()));
     if let Err(why) = attempt.admit_unpriced() {
         attempt.refuse(&why, true);
@@ -48,7 +49,9 @@ pub(super) async fn pass(
             .inspect_err(|error| attempt.deliver(Reply::default(), Some(client::failure_of(error, &host))))?;
         if session.plan().records { recorded(attempt, response) } else { response }
     } else {
-        respond(replayed(&attempt).map_or_else(not_recorded, Rendered::stored))
+        let answer = replayed(&attempt).cloned();
+        attempt.bill(Bill::default(), || answer.clone());
+        respond(answer.as_ref().map_or_else(not_recorded, Rendered::stored))
     };
     if !response.status().is_success() || !session.state().background.awaits(&path) {
         return Ok(response);

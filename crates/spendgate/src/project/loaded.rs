@@ -1,15 +1,16 @@
 //! A scenario with all that it is run from and judged by.
 
+use std::collections::BTreeMap;
 use std::sync::Arc;
 
 use jiff::Timestamp;
 use spendgate_core::CustomCheck;
-use spendgate_core::budget::{Baseline, Caps, Purpose, Scenario};
+use spendgate_core::budget::{Baseline, Caps, OUTSIDE, Purpose, Scenario, Selection, Suite};
 use spendgate_core::judge::Judge;
 use spendgate_core::replay::{Recording, Script};
 
 use super::{Project, RunOptions, pair};
-use crate::session::Replies;
+use crate::session::{Replies, Sources};
 
 use crate::{Breaker, Error, Session};
 
@@ -17,7 +18,10 @@ use crate::{Breaker, Error, Session};
 pub struct LoadedScenario {
     pub name: String,
     pub scenario: Scenario,
+    /// That of the whole run.
     pub baseline: Option<Baseline>,
+    pub suite: Option<Arc<Suite>>,
+    pub selection: Selection,
     pub project: Project,
     /// What a reader of its report should know of how it was put together.
     pub notes: Vec<String>,
@@ -31,7 +35,13 @@ pub struct LoadedScenario {
 impl Project {
     pub fn load(&self, name: &str) -> Result<LoadedScenario, Error> {
         let mut loaded = self.load_without_baseline(name)?;
-        let Some((mut baseline, recording)) = self.load_pair(name)? else { return Ok(loaded) };
+        let Some((mut baseline, recording)) = self.load_pair(name)? else {
+            let suite = self.suite(name, &self.root.to_string_lossy())?;
+            return Ok(LoadedScenario {
+                suite: suite.filter(|_| loaded.script.is_none()).map(Arc::new),
+                ..loaded
+            });
+        };
         if let Some(text) = recording.filter(|_| loaded.script.is_none()) {
             let recording = loaded.read_recording(&text, &self.root.to_string_lossy())?;
             baseline = baseline.simulated_again(&recording, &self.prices);
@@ -57,6 +67,9 @@ impl Project {
                 "{} has a `script`, which a live refresh cannot record; leave out --live, or remove `script`",
                 Self::scenario_file(name)
             ))),
+            (None, true) if self.has_cases(name)? => {
+                Ok(LoadedScenario { suite: self.sound_part_of_suite(name)?.map(Arc::new), ..bare })
+            }
             (None, true) => {
                 self.load(name).or_else(|_| Ok(LoadedScenario { baseline: self.baseline(name)?, ..bare }))
             }
@@ -86,6 +99,8 @@ impl Project {
             name: name.to_owned(),
             scenario,
             baseline: None,
+            suite: None,
+            selection: Selection::default(),
             project: self.clone(),
             notes: Vec::new(),
             custom_checks: Vec::new(),
@@ -98,13 +113,40 @@ impl Project {
 impl LoadedScenario {
     /// Whether it can run with no provider.
     pub fn can_play_back(&self) -> bool {
-        self.script.is_some() || self.recording.is_some()
+        self.script.is_some() || self.has_recording()
+    }
+
+    pub(crate) fn has_recording(&self) -> bool {
+        self.recordings().next().is_some()
+    }
+
+    /// Whether its runs are judged whole, whatever cases they name.
+    pub fn is_whole(&self) -> bool {
+        self.script.is_some() || (self.suite.is_none() && self.baseline.is_some())
+    }
+
+    /// Holds it to these cases, in place of its own recording.
+    pub fn hold_to(&mut self, suite: Suite) {
+        (self.suite, self.baseline, self.recording, self.script) = (Some(Arc::new(suite)), None, None, None);
+    }
+
+    fn recordings(&self) -> impl Iterator<Item = &Recording> {
+        let of_cases = self.suite.iter().flat_map(|suite| suite.0.values()).map(|case| &*case.recording);
+        self.recording.iter().map(|(_, recording)| &**recording).chain(of_cases)
     }
 
     /// The dialect of each recorded request.
     pub fn dialects(&self) -> impl Iterator<Item = &str> {
-        let requests = self.recording.iter().flat_map(|(_, recording)| recording.ledger().model_requests());
+        let requests = self.recordings().flat_map(|recording| recording.ledger().model_requests());
         requests.map(|record| record.request.dialect.as_str())
+    }
+
+    /// The baseline of the whole run, which for a suite is the total of its cases.
+    pub fn total(&self) -> Option<Baseline> {
+        self.suite
+            .as_ref()
+            .map(|suite| self.judge(Purpose::Gate, false).total_of(suite))
+            .or(self.baseline.clone())
     }
 
     /// Prices are those of the baseline's date, so that a gate does not change with the calendar.
@@ -112,6 +154,7 @@ impl LoadedScenario {
         let date = if purpose == Purpose::Refresh && live { now() } else { self.priced_at() };
         Judge::new(&self.name, &self.scenario, self.baseline.as_ref(), (&self.project.prices, date), purpose)
             .with_checks(&self.custom_checks)
+            .with_cases(self.suite.as_deref(), &self.selection)
     }
 
     /// The session of one run, for an agent that works in `folder`.
@@ -120,22 +163,19 @@ impl LoadedScenario {
         if let Some(load) = &options.load {
             builder = builder.load(load.clone(), &self.scenario);
         }
+        let sources = self.sources(options, folder)?;
         let plan = &mut builder.plan;
-        plan.replies = match (&self.script, &self.recording) {
-            _ if options.live => Replies::Live,
-            (Some(script), _) => Replies::Script(script.clone()),
-            (_, Some((_, recording))) if folder == self.project.root.to_string_lossy() => {
-                Replies::Replay(recording.clone())
-            }
-            (_, Some((text, _))) => Replies::Replay(self.read_recording(text, folder)?),
-            (None, None) => {
+        plan.replies = match &self.script {
+            Some(script) if !options.live => Replies::Script(script.clone()),
+            _ if options.live || self.has_recording() => sources.of(OUTSIDE, Some(OUTSIDE)),
+            _ => {
                 return Err(Error::new(format!(
                     "{} has no recording; make one with a live refresh",
                     self.name
                 )));
             }
         };
-        let mut caps = Caps::for_scenario(&self.scenario, self.baseline.as_ref(), options.live);
+        let mut caps = Caps::for_scenario(&self.scenario, self.total().as_ref(), options.live);
         if options.records && options.breaker.is_some() {
             // A new recording may be meant to be far larger, so caps that were asked for replace the derived ones.
             caps = Caps::for_scenario(&self.scenario, None, false);
@@ -143,17 +183,38 @@ impl LoadedScenario {
         let caps = options.load.as_ref().map_or(caps, |load| load.widen(caps));
         let own = Breaker::derived(caps, "that a run of this scenario has by default");
         plan.breakers = options.breaker.iter().cloned().chain([own]).collect();
-        plan.records = options.records;
+        (plan.is_live, plan.records) = (options.live, options.records);
+        plan.scrubber = options.scrubber.clone().unwrap_or_else(Project::scrubber);
         plan.replays_tools = options.replays_tools || self.replays_tools();
         plan.masks = self.scenario.masks.clone();
         plan.priced_at = self.priced_at();
         plan.folder = folder.to_owned();
-        Ok(builder.build())
+        // Recording all of it again is how a scenario that was stored whole gets its cases.
+        let starts_afresh = options.records && options.payment.is_none();
+        Ok(builder.build_with((!self.is_whole() || starts_afresh).then_some(sources)))
+    }
+
+    /// A run with no cases is all outside them.
+    fn sources(&self, options: &RunOptions, folder: &str) -> Result<Sources, Error> {
+        let is_home = folder == self.project.root.to_string_lossy();
+        let mut recordings = BTreeMap::new();
+        for (name, case) in self.suite.iter().flat_map(|suite| &suite.0) {
+            let recording = if is_home { Ok(case.recording.clone()) } else { case.recording_in(folder) };
+            recordings.insert(name.clone(), recording.map_err(|error| Error::in_file(name, &error))?);
+        }
+        if let Some((text, recording)) =
+            self.recording.as_ref().filter(|_| !options.live || options.payment.is_some())
+        {
+            let recording = if is_home { recording.clone() } else { self.read_recording(text, folder)? };
+            recordings.insert(OUTSIDE.to_owned(), recording);
+        }
+        let (selection, payment) = (self.selection.clone(), options.payment.clone());
+        Ok(Sources { recordings, selection, is_replay: !options.live, payment, counts_fixtures_once: true })
     }
 
     /// Unless the scenario says, recorded MCP servers are replayed where nothing looks at what their tools do.
     fn replays_tools(&self) -> bool {
-        let has_servers = self.recording.as_ref().is_some_and(|(_, recording)| {
+        let has_servers = self.recordings().any(|recording| {
             let ledger = recording.ledger();
             !ledger.mcp.exchanges.is_empty()
                 || ledger.records.iter().any(|it| it.request.tool().is_some_and(|tool| tool.server.is_some()))
@@ -162,7 +223,8 @@ impl LoadedScenario {
     }
 
     fn priced_at(&self) -> Timestamp {
-        self.baseline.as_ref().map_or_else(now, |baseline| baseline.priced_at)
+        let newest = || self.recordings().map(Recording::recorded_at).max();
+        self.baseline.as_ref().map(|baseline| baseline.priced_at).or_else(newest).unwrap_or_else(now)
     }
 
     fn read_recording(&self, text: &str, folder: &str) -> Result<Arc<Recording>, Error> {

@@ -5,6 +5,7 @@ mod loaded;
 mod options;
 mod pair;
 mod profiles;
+mod suite;
 mod watch;
 
 use std::path::{Path, PathBuf};
@@ -127,9 +128,10 @@ impl Project {
         Scenario::parse(&text, &self.settings.defaults).map_err(|error| Error::in_file(file, &error))
     }
 
-    /// A scenario's baseline, without its recording.
+    /// A scenario's baseline, without its recording. `None` also where each case has its own.
     pub fn baseline(&self, name: &str) -> Result<Option<Baseline>, Error> {
-        self.parse(pair::baseline_file(name), Baseline::parse)
+        let parse = |text: &str| (!Baseline::is_of_a_suite(text)).then(|| Baseline::parse(text)).transpose();
+        Ok(self.parse(pair::baseline_file(name), parse)?.flatten())
     }
 
     /// The files that a scenario's baseline and recording are stored in.

@@ -6,12 +6,20 @@ use std::time::Duration;
 use spendgate_core::analysis::Load;
 use spendgate_core::budget::Scenario;
 use spendgate_core::chaos::Schedule;
+use spendgate_core::judge::Payment;
+use spendgate_core::util::Scrubber;
 
 use crate::Breaker;
 
 #[derive(Clone, Debug, Default)]
 pub struct RunOptions {
     pub live: bool,
+    /// A live run pays only for what the recording cannot answer.
+    pub only_stale: bool,
+    /// Which recorded replies such a run may serve, once a replay has shown it.
+    pub payment: Option<Arc<Payment>>,
+    /// Knows the credentials that are not in this process's environment.
+    pub scrubber: Option<Scrubber>,
     pub records: bool,
     pub replays_tools: bool,
     pub chaos: Option<Schedule>,

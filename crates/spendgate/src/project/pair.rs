@@ -4,9 +4,8 @@
 //! into place. The baseline holds its recording's hash, so a reader can tell which of the two belongs to it.
 
 use std::fs::{self, File};
-use std::path::Path;
 
-use spendgate_core::budget::Baseline;
+use spendgate_core::budget::{Baseline, CaseBaseline};
 use spendgate_core::replay::Recording;
 
 use super::disk::{self, MOST_RECORDING_BYTES, read_text, write_atomically};
@@ -30,24 +29,27 @@ impl Project {
     pub(super) fn load_pair(&self, name: &str) -> Result<Option<(Baseline, Option<String>)>, Error> {
         let _lock = self.lock();
         let baseline = self.baseline(name)?;
-        self.finish_swap(name, baseline.as_ref())?;
-        let Some(baseline) = baseline else { return Ok(None) };
-        let Some(hash) = &baseline.recording else { return Ok(Some((baseline, None))) };
-        let file = recording_file(name);
+        let recording = self.recording_of(name, baseline.as_ref().and_then(|it| it.recording.as_deref()))?;
+        Ok(baseline.map(|baseline| (baseline, recording)))
+    }
+
+    /// The recording with this hash. `pair` is a scenario's name, or that and a case's file.
+    pub(super) fn recording_of(&self, pair: &str, hash: Option<&str>) -> Result<Option<String>, Error> {
+        self.finish_swap(pair, hash)?;
+        let Some(hash) = hash else { return Ok(None) };
+        let (file, baseline) = (recording_file(pair), baseline_file(pair));
+        let refresh = pair
+            .split_once('/')
+            .map_or(format!("{pair} --live"), |(name, _)| format!("{name} --live --only-stale"));
         let again =
-            format!("restore both from version control, or run `spendgate baseline refresh {name} --live`");
+            format!("restore both from version control, or run `spendgate baseline refresh {refresh}`");
         match read_text(&self.root.join(&file), MOST_RECORDING_BYTES)? {
-            Some(text) if Recording::hash(&text) == *hash => Ok(Some((baseline, Some(text)))),
+            Some(text) if Recording::hash(&text) == hash => Ok(Some(text)),
             Some(text) => {
                 Recording::parse(&text, "").map_err(|error| Error::in_file(&file, &error))?;
-                Err(Error::new(format!(
-                    "{file} is not the recording that {} was made from; {again}",
-                    baseline_file(name)
-                )))
+                Err(Error::new(format!("{file} is not the recording that {baseline} was made from; {again}")))
             }
-            None => {
-                Err(Error::new(format!("{file} is missing, and {} needs it; {again}", baseline_file(name))))
-            }
+            None => Err(Error::new(format!("{file} is missing, and {baseline} needs it; {again}"))),
         }
     }
 
@@ -61,41 +63,49 @@ impl Project {
         let _lock = self.lock();
         let file = baseline_file(name);
         let text = baseline.to_text().map_err(|error| Error::in_file(&file, &error))?;
-        let stored = self.baseline(name).ok().flatten();
-        self.finish_swap(name, stored.as_ref())?;
-        self.sweep_temporaries();
-        match recording {
-            Some(recording) => write_atomically(&self.root.join(staged_file(name)), recording)?,
-            None if baseline.recording.is_some()
-                && stored.as_ref().is_none_or(|it| it.recording != baseline.recording) =>
-            {
-                return Err(Error::new(format!(
-                    "another refresh replaced {file} while this one ran; run it again"
-                )));
-            }
-            None => {}
+        let stored = self.baseline(name).ok().flatten().and_then(|stored| stored.recording);
+        self.sweep_temporaries("");
+        if recording.is_none() && baseline.recording.is_some() && stored != baseline.recording {
+            return Err(Error::new(format!(
+                "another refresh replaced {file} while this one ran; run it again"
+            )));
         }
-        let written = write_atomically(&self.root.join(&file), &text);
-        self.finish_swap(name, if written.is_ok() { Some(baseline) } else { stored.as_ref() })?;
-        written.map(|()| [file].into_iter().chain(recording.map(|_| recording_file(name))).collect())
+        self.write_pair(name, &text, recording, [stored.as_deref(), baseline.recording.as_deref()])?;
+        Ok([file].into_iter().chain(recording.map(|_| recording_file(name))).collect())
     }
 
-    /// Moves a staged recording into place if it is this baseline's, and otherwise removes it.
-    fn finish_swap(&self, name: &str, baseline: Option<&Baseline>) -> Result<(), Error> {
-        let staged = self.root.join(staged_file(name));
+    /// `old` and `new` are the hashes that the baseline holds, before and after.
+    pub(super) fn write_pair(
+        &self,
+        pair: &str,
+        baseline: &str,
+        recording: Option<&str>,
+        [old, new]: [Option<&str>; 2],
+    ) -> Result<(), Error> {
+        self.finish_swap(pair, old)?;
+        if let Some(recording) = recording {
+            write_atomically(&self.root.join(staged_file(pair)), recording)?;
+        }
+        let written = write_atomically(&self.root.join(baseline_file(pair)), baseline);
+        self.finish_swap(pair, if written.is_ok() { new } else { old }).and(written)
+    }
+
+    /// Moves a staged recording into place if it has the baseline's hash, and otherwise removes it.
+    fn finish_swap(&self, pair: &str, hash: Option<&str>) -> Result<(), Error> {
+        let staged = self.root.join(staged_file(pair));
         let Some(text) = read_text(&staged, MOST_RECORDING_BYTES)? else { return Ok(()) };
-        let finished = match baseline.and_then(|baseline| baseline.recording.as_ref()) {
-            Some(hash) if *hash == Recording::hash(&text) => {
-                fs::rename(&staged, self.root.join(recording_file(name)))
-            }
-            _ => fs::remove_file(&staged),
+        let finished = match hash == Some(&Recording::hash(&text)) {
+            true => fs::rename(&staged, self.root.join(recording_file(pair))),
+            false => fs::remove_file(&staged),
         };
         finished.map_err(|error| Error::io("put away", &staged, &error))
     }
 
     /// Removes what a refresh that was killed had half written.
-    fn sweep_temporaries(&self) {
-        for folder in ["baselines", "recordings"].map(|folder| self.root.join(BUDGETS).join(folder)) {
+    pub(super) fn sweep_temporaries(&self, subfolder: &str) {
+        for folder in
+            ["baselines", "recordings"].map(|folder| self.root.join(BUDGETS).join(folder).join(subfolder))
+        {
             for name in disk::names(&folder)
                 .unwrap_or_default()
                 .iter()
@@ -107,23 +117,27 @@ impl Project {
     }
 
     /// Locks the folder itself, so that no lock file is left in it. Some file systems cannot, and go without.
-    fn lock(&self) -> Option<File> {
+    pub(super) fn lock(&self) -> Option<File> {
         File::open(self.root.join(BUDGETS)).ok().filter(|folder| folder.lock().is_ok())
     }
 
-    /// The stored files whose scenario is gone.
+    /// The stored files whose scenario is gone, or no longer has cases.
     pub fn orphans(&self) -> Result<Vec<String>, Error> {
-        let scenarios = self.scenario_names()?;
-        let folder = |name: &str| Path::new(&self.root).join(BUDGETS).join(name);
-        let baselines =
-            disk::stems(&folder("baselines"), "toml")?.into_iter().map(|name| (baseline_file(&name), name));
-        let recordings = disk::stems(&folder("recordings"), "jsonl")?
-            .into_iter()
-            .map(|name| (recording_file(&name), name));
-        Ok(baselines
-            .chain(recordings)
-            .filter(|(_, name)| !scenarios.contains(name))
-            .map(|(file, _)| file)
-            .collect())
+        let (scenarios, mut orphans) = (self.scenario_names()?, Vec::new());
+        for (folder, extension) in [("baselines", "toml"), ("recordings", "jsonl")] {
+            let folder = format!("{BUDGETS}/{folder}");
+            let stems = |folder: &str| disk::stems(&self.root.join(folder), extension);
+            let gone = stems(&folder)?.into_iter().filter(|name| !scenarios.contains(name));
+            orphans.extend(gone.map(|name| format!("{folder}/{name}.{extension}")));
+            for name in disk::names(&self.root.join(&folder))? {
+                let inner = format!("{folder}/{name}");
+                let is_used = scenarios.contains(&name) && self.has_cases(&name)?;
+                if self.root.join(&inner).is_dir() && !is_used {
+                    let of_cases = stems(&inner)?.into_iter().filter(|stem| CaseBaseline::is_file_stem(stem));
+                    orphans.extend(of_cases.map(|stem| format!("{inner}/{stem}.{extension}")));
+                }
+            }
+        }
+        Ok(orphans)
     }
 }

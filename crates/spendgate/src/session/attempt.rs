@@ -7,7 +7,7 @@ use spendgate_core::{
     Answer, Basis, Bill, Charge, Failure, FailureKind, Record, RecordKind, Reply, Source, Usage,
 };
 
-use super::Session;
+use super::{Replies, Session};
 
 /// Dropping it settles whichever side is still open, so every attempt is settled exactly once.
 pub(crate) struct Attempt {
@@ -20,19 +20,32 @@ pub(crate) struct Attempt {
     sent: Option<Charge>,
     /// Stands in for whatever the reply's bytes would say.
     forced_failure: Option<Failure>,
+    is_live: bool,
     is_being_billed: bool,
     billed: bool,
     delivered: bool,
 }
 
 impl Session {
+    /// The attempt's own session is the part that its case has.
     pub(crate) fn open(&self, arrival: Arrival) -> Attempt {
+        self.part_for(&arrival).open_here(arrival)
+    }
+
+    fn open_here(&self, arrival: Arrival) -> Attempt {
         self.signal(|signals| signals.unsettled += 1);
         let mut state = self.state();
         let started = state.now();
         let index = state.builder.open(Arrival { started, ..arrival });
+        let record = state.builder.record(index);
+        let is_live = match &self.plan().replies {
+            Replies::ReplayOrLive(_, trust) => {
+                !trust.covers(record, record.parent.map(|it| state.builder.record(it)))
+            }
+            replies => matches!(replies, Replies::Live),
+        };
         let record = state.builder.record_mut(index);
-        record.source = self.source();
+        record.source = if is_live { Source::Live } else { self.source() };
         // A figure that is read while the reply is on its way must not look like zero.
         if record.kind == RecordKind::Llm {
             record.bill = Bill::unknown();
@@ -43,6 +56,7 @@ impl Session {
             held: None,
             sent: None,
             forced_failure: None,
+            is_live,
             is_being_billed: false,
             billed: false,
             delivered: false,
@@ -93,7 +107,11 @@ impl Attempt {
             let state = self.session.state();
             let record = state.builder.record(self.index);
             // A provider stops a stream that nobody reads, and finishes any other reply.
-            let output = if record.request.stream { 0 } else { state.forecast.typical_output(record) };
+            let output = if record.request.stream {
+                0
+            } else {
+                self.session.experience().forecast.typical_output(record)
+            };
             let usage = Usage::new(state.builder.estimator().input(&record.request), output);
             let is_known = !record.request.prompt.is_empty();
             if is_known { Bill::new(Basis::Estimated, Charge { usage, ..asked }) } else { Bill::unknown() }
@@ -115,14 +133,32 @@ impl Attempt {
     pub(crate) fn refuse(&mut self, why: &str, for_good: bool) {
         self.fail_as(Failure::new(FailureKind::Refused, why));
         self.deliver(Reply::default(), None);
+        let refusals = {
+            let mut state = self.session.state();
+            state.refusals += 1;
+            state.refusals
+        };
         self.session.signal(|signals| {
-            signals.refusals += 1;
+            signals.refusals = signals.refusals.max(refusals);
             signals.refused_for_good |= for_good;
         });
     }
 
     pub(crate) fn is_live(&self) -> bool {
-        self.session.source() == Source::Live
+        self.is_live
+    }
+
+    /// Whether a recording answers it in a run that pays for others. It then takes nothing from a cap.
+    pub(super) fn is_spared(&self) -> bool {
+        self.session.plan().is_live && !self.is_live
+    }
+
+    /// Keeps a replayed answer for the new recording.
+    pub(crate) fn keep_answer(&self, answer: impl FnOnce() -> Option<Answer>) {
+        if self.session.plan().records && self.is_spared() {
+            let answer = answer();
+            self.edit(|record| record.answer = answer);
+        }
     }
 }
 

@@ -8,9 +8,10 @@ use spendgate_core::analysis::Load;
 use spendgate_core::budget::Scenario;
 use spendgate_core::chaos::{Profile, Schedule};
 use spendgate_core::cost::PriceBook;
-use spendgate_core::replay::{Mask, Recording, Script};
+use spendgate_core::replay::{Mask, Recording, Script, Trust};
 use spendgate_core::util::Scrubber;
 
+use super::Sources;
 use crate::{Breaker, Error, Session};
 
 /// Switches on the stages of a session's layers. They always run in this order:
@@ -21,8 +22,11 @@ pub struct SessionBuilder {
     pub(crate) plan: Plan,
 }
 
+#[derive(Clone)]
 pub(crate) struct Plan {
     pub(crate) replies: Replies,
+    /// The run was asked to be live, though a recording may answer a part of it.
+    pub(crate) is_live: bool,
     pub(crate) records: bool,
     pub(crate) replays_tools: bool,
     /// Gives tools their schemas.
@@ -49,12 +53,17 @@ type Observer = Arc<dyn Fn(&Record) + Send + Sync>;
 pub(crate) enum Replies {
     Live,
     Replay(Arc<Recording>),
+    /// The provider answers whatever the recording cannot be trusted with.
+    ReplayOrLive(Arc<Recording>, Arc<Trust>),
     Script(Arc<Script>),
 }
 
 impl Replies {
     pub(crate) fn recording(&self) -> Option<&Arc<Recording>> {
-        if let Self::Replay(recording) = self { Some(recording) } else { None }
+        match self {
+            Self::Replay(recording) | Self::ReplayOrLive(recording, _) => Some(recording),
+            Self::Live | Self::Script(_) => None,
+        }
     }
 }
 
@@ -62,6 +71,7 @@ impl Default for Plan {
     fn default() -> Self {
         Self {
             replies: Replies::Live,
+            is_live: false,
             records: false,
             replays_tools: false,
             scenario: Scenario::default(),
@@ -130,7 +140,14 @@ impl SessionBuilder {
     }
 
     pub fn build(self) -> Session {
-        Session::start(self.plan)
+        // One recording is of one ledger, and an observer is given each record as it is.
+        let only_meters =
+            matches!(self.plan.replies, Replies::Live) && !self.plan.records && self.plan.observer.is_none();
+        self.build_with(only_meters.then(Sources::default))
+    }
+
+    pub(crate) fn build_with(self, sources: Option<Sources>) -> Session {
+        Session::start(self.plan, sources)
     }
 
     #[doc(hidden)]

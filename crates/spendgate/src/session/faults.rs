@@ -22,6 +22,15 @@ impl Attempt {
         let key = |rule| (record.kind, record.call, rule);
         let rule =
             schedule.rule_for(record, |rule| state.turns.get(&key(rule)).copied().unwrap_or_default())?;
+        // A kill starts every case again, so the first case to meet it is the only one.
+
+        let has_killed = self.session.shared.common.signals.borrow().kills > 0;
+        if schedule.profile.faults[rule].kind == FaultKind::Kill
+            && has_killed
+            && !state.builder.ledger().records.iter().any(|it| it.fault == Some(FaultKind::Kill))
+        {
+            return None;
+        }
         *state.turns.entry(key(rule)).or_default() += 1;
         state.strikes.push(Strike { record: self.index, rule: Some(rule), applied: false });
         Some(Struck { rule: schedule.profile.faults[rule].clone(), strike: state.strikes.len() - 1 })

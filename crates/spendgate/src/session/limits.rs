@@ -12,19 +12,19 @@ impl Attempt {
     pub(crate) fn admit(&mut self, asked: Charge) -> Result<(), String> {
         self.within_attempts()?;
         let (plan, pricing) = (self.session.plan(), self.session.pricing());
-        if plan.breakers.is_empty() {
+        if plan.breakers.is_empty() || self.is_spared() {
             return Ok(());
         }
         let mut state = self.session.state();
         let record = state.builder.record(self.index);
-        let charge =
-            state.forecast.charge(record, record.parent.map(|parent| state.builder.record(parent)), asked);
+        let parent = record.parent.map(|parent| state.builder.record(parent));
+        let (charge, has_answered) = {
+            let forecast = &self.session.experience().forecast;
+            (forecast.charge(record, parent, asked), forecast.knows(&record.request.model))
+        };
         let cost = self.caps_cost().then(|| pricing.book.cost_of_calls(&charge, 1, pricing.date)).flatten();
         // The name asked for may be an alias, so a model gets one reply in which to give a name that has a price.
-        if cost.is_none()
-            && state.forecast.knows(&record.request.model)
-            && plan.breakers.iter().any(Breaker::promises_a_cost)
-        {
+        if cost.is_none() && has_answered && plan.breakers.iter().any(Breaker::promises_a_cost) {
             return Err(format!(
                 "model {} has no known price, so the cap on cost cannot be kept",
                 charge.model
@@ -51,10 +51,12 @@ impl Attempt {
         let (plan, mut state) = (self.session.plan(), self.session.state());
         let record = state.builder.record(self.index);
         let endpoint = record.request.target().to_owned();
-        if !record.may_cost_unseen() || plan.scenario.is_free(&endpoint) {
+        if !record.may_cost_unseen() || self.is_spared() || plan.scenario.is_free(&endpoint) {
             return Ok(());
         }
-        if plan.breakers.iter().any(Breaker::promises_a_cost) && !state.unpriced.insert(endpoint.clone()) {
+        if plan.breakers.iter().any(Breaker::promises_a_cost)
+            && !self.session.experience().unpriced.insert(endpoint.clone())
+        {
             return Err(format!("{endpoint} has no known price, so the cap on cost cannot be kept"));
         }
         let one = Spend { requests: 1, ..Spend::default() };
@@ -89,7 +91,7 @@ impl Attempt {
         let mut guard = self.session.state();
         let state = &mut *guard;
         let record = state.builder.record(self.index);
-        state.forecast.learn(record);
+        self.session.experience().forecast.learn(record);
         let Some(held) = self.held.take() else { return };
         // Unknown is never zero, so the forecast stands in for it.
         let billed = Spend {
@@ -112,7 +114,7 @@ impl Session {
         let state = &mut *guard;
         let ended = state.builder.record(index).ended;
         state.builder.deliver(index, observed.reply(), observed.failure.clone(), ended);
-        if self.source() == Source::Live {
+        if state.builder.record(index).source == Source::Live {
             let record = state.builder.record(index);
             let bill = observed.bill(&record.request, state.builder.estimator());
             let answer = record.answer.clone();

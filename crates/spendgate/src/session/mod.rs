@@ -2,16 +2,21 @@
 
 mod attempt;
 mod builder;
+mod cases;
 mod faults;
 mod limits;
+mod running;
+mod worker;
 
 use std::collections::{HashMap, HashSet};
-use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
+use std::sync::{Arc, Mutex, MutexGuard, OnceLock, PoisonError};
 use std::time::Duration;
 
 pub(crate) use attempt::Attempt;
 pub use builder::SessionBuilder;
 pub(crate) use builder::{Plan, Replies};
+use cases::Cases;
+pub(crate) use cases::Sources;
 pub(crate) use faults::Struck;
 use spendgate_core::budget::{Forecast, Purpose, Scenario};
 use spendgate_core::chaos::QuotaBucket;
@@ -26,6 +31,7 @@ use spendgate_core::{Digest, Ending, Metrics, Pricing, RecordKind, Run, Source};
 use spendgate_wire::Background;
 use tokio::sync::watch;
 use tokio::time::Instant;
+pub use worker::Worker;
 
 /// How long an agent has to end by itself once it has been refused for good.
 const GRACE: Duration = Duration::from_secs(2);
@@ -38,12 +44,36 @@ const MOST_REFUSALS: u32 = 50;
 ///
 /// Clones share the ledger.
 #[derive(Clone)]
-pub struct Session(Arc<Shared>);
+pub struct Session {
+    shared: Arc<Shared>,
+    /// Whose requests these are.
+    worker: usize,
+    case: Option<Arc<str>>,
+}
 
+/// A whole session, or the part of one that a case has.
 struct Shared {
     plan: Plan,
     state: Mutex<State>,
+    common: Arc<Common>,
+    cases: Option<Mutex<Cases>>,
+}
+
+/// What a session has in common with its parts.
+#[derive(Default)]
+struct Common {
     signals: watch::Sender<Signals>,
+    /// When the first request arrived.
+    epoch: Arc<OnceLock<Instant>>,
+    experience: Mutex<Experience>,
+}
+
+/// What the breakers have learned of the run so far.
+#[derive(Default)]
+struct Experience {
+    forecast: Forecast,
+    /// The unmetered endpoints that have had their one request under a cap on cost.
+    unpriced: HashSet<String>,
 }
 
 /// What whoever runs the agent waits for.
@@ -52,6 +82,7 @@ struct Signals {
     unsettled: usize,
     /// Requests that a provider has, and will finish and bill even if nobody waits.
     being_billed: usize,
+    /// The most that any one case has had.
     refusals: u32,
     refused_for_good: bool,
     kills: u32,
@@ -65,11 +96,8 @@ pub(crate) struct State {
     pub(crate) background: Background,
     /// The record of each tool call whose result is still to come, by its server and its task's id.
     pub(crate) tasks: HashMap<(String, String), usize>,
-    /// The unmetered endpoints that have had their one request under a cap on cost.
-    unpriced: HashSet<String>,
-    /// When the first request arrived.
-    epoch: Option<Instant>,
-    forecast: Forecast,
+    epoch: Arc<OnceLock<Instant>>,
+    refusals: u32,
     why_breaker_opened: Option<String>,
     strikes: Vec<Strike>,
     /// How often a rule has struck a call.
@@ -102,26 +130,40 @@ impl Session {
         SessionBuilder::default()
     }
 
-    fn start(plan: Plan) -> Self {
+    /// Without `sources`, cases are ignored.
+    fn start(plan: Plan, sources: Option<Sources>) -> Self {
+        Self::with(plan, Arc::default(), sources)
+    }
+
+    fn part(&self, plan: Plan) -> Self {
+        Self::with(plan, self.shared.common.clone(), None)
+    }
+
+    fn with(plan: Plan, common: Arc<Common>, sources: Option<Sources>) -> Self {
+        let mut builder = LedgerBuilder::new(plan.replies.recording().cloned(), plan.masks.clone());
+        if matches!(plan.replies, Replies::ReplayOrLive(..)) {
+            builder.keep_requests_whole();
+        }
         let state = State {
-            builder: LedgerBuilder::new(plan.replies.recording().cloned(), plan.masks.clone()),
+            builder,
             scrubber: plan.scrubber.clone(),
             playback: Playback::default(),
             mcp: Servers::default(),
             background: Background::default(),
             tasks: HashMap::new(),
-            unpriced: HashSet::new(),
-            epoch: None,
-            forecast: Forecast::default(),
+            epoch: common.epoch.clone(),
+            refusals: 0,
             why_breaker_opened: None,
             strikes: Vec::new(),
             turns: HashMap::new(),
             quota: plan.chaos.as_ref().and_then(|chaos| chaos.profile.quota).map(QuotaBucket::new),
         };
-        Self(Arc::new(Shared { plan, state: Mutex::new(state), signals: watch::Sender::default() }))
+        let cases = sources.map(|sources| Mutex::new(Cases::new(sources)));
+        let shared = Arc::new(Shared { plan, state: Mutex::new(state), common, cases });
+        Self { shared, worker: running::SHARED_WORKER, case: None }
     }
 
-    /// The figures so far.
+    /// The figures so far. Those of a session from [`Self::case`] are the case's own.
     pub fn metrics(&self) -> Metrics {
         Metrics::of(self.run(Ending::Unknown).ledger.records.iter(), self.pricing())
     }
@@ -141,26 +183,17 @@ impl Session {
             .to_text(&state.scrubber, &self.plan().folder)
     }
 
-    fn run(&self, ending: Ending) -> Run {
+    /// What this part has done, without the others.
+    fn own_run(&self) -> Run {
         let (plan, state) = (self.plan(), self.state());
         let mut ledger = state.builder.ledger().clone();
         (ledger.breaker, ledger.strikes) = (state.why_breaker_opened.clone(), state.strikes.clone());
         ledger.mcp = state.mcp.clone();
-        match &plan.replies {
-            Replies::Live => {}
-            Replies::Replay(recording) => {
-                billing::correct_cached_share(&mut ledger, recording, state.builder.estimator(), &plan.prices)
-            }
-            Replies::Script(_) => {
-                ledger = cache::from_cold(&ledger, false, state.builder.estimator(), &plan.prices)
-            }
-        }
         Run {
             ledger,
-            ending,
             source: self.source(),
             recording: plan.replies.recording().cloned(),
-            replays_tools: self.replayed_tools().is_some(),
+            replays_tools: plan.replays_tools && plan.replies.recording().is_some(),
             chaos: plan.chaos.clone(),
             has_cost_cap: plan.breakers.iter().any(crate::Breaker::promises_a_cost),
             folder: plan.folder.clone(),
@@ -169,11 +202,24 @@ impl Session {
         }
     }
 
+    /// A run with the bills that can be worked out only from all of it.
+    fn settled(&self, run: Run) -> Run {
+        let (plan, state) = (self.plan(), self.state());
+        let estimator = state.builder.estimator();
+        let mut run = if matches!(plan.replies, Replies::ReplayOrLive(..)) { run.as_paid() } else { run };
+        if let Some(recording) = &run.recording {
+            billing::correct_cached_share(&mut run.ledger, recording, estimator, &plan.prices);
+        } else if run.source == Source::Script {
+            run.ledger = cache::from_cold(&run.ledger, false, estimator, &plan.prices);
+        }
+        run
+    }
+
     #[doc(hidden)]
     pub fn source(&self) -> Source {
         match self.plan().replies {
             Replies::Live => Source::Live,
-            Replies::Replay(_) => Source::Replay,
+            Replies::Replay(_) | Replies::ReplayOrLive(..) => Source::Replay,
             Replies::Script(_) => Source::Script,
         }
     }
@@ -209,24 +255,31 @@ impl Session {
 
     async fn until(&self, condition: impl FnMut(&Signals) -> bool) {
         // The sender lives as long as the session does.
-        let _ = self.0.signals.subscribe().wait_for(condition).await;
+        let _ = self.shared.common.signals.subscribe().wait_for(condition).await;
     }
 
     fn signal(&self, change: impl FnOnce(&mut Signals)) {
-        self.0.signals.send_modify(change);
+        self.shared.common.signals.send_modify(change);
     }
 
     /// The recording, if it answers tool calls.
     pub(crate) fn replayed_tools(&self) -> Option<&Arc<Recording>> {
-        self.plan().replies.recording().filter(|_| self.plan().replays_tools)
+        match &self.plan().replies {
+            Replies::Replay(recording) if self.plan().replays_tools => Some(recording),
+            _ => None,
+        }
     }
 
     pub(crate) fn plan(&self) -> &Plan {
-        &self.0.plan
+        &self.shared.plan
     }
 
     pub(crate) fn state(&self) -> MutexGuard<'_, State> {
-        self.0.state.lock().unwrap_or_else(PoisonError::into_inner)
+        self.shared.state.lock().unwrap_or_else(PoisonError::into_inner)
+    }
+
+    fn experience(&self) -> MutexGuard<'_, Experience> {
+        self.shared.common.experience.lock().unwrap_or_else(PoisonError::into_inner)
     }
 
     fn pricing(&self) -> Pricing<'_> {
@@ -235,8 +288,8 @@ impl Session {
 }
 
 impl State {
-    pub(crate) fn now(&mut self) -> Duration {
-        self.epoch.get_or_insert_with(Instant::now).elapsed()
+    pub(crate) fn now(&self) -> Duration {
+        self.epoch.get_or_init(Instant::now).elapsed()
     }
 }
 

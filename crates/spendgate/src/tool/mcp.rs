@@ -144,14 +144,16 @@ impl McpServer {
 
     fn learn(&self, request: &Request, answer: &Answer) {
         let Some(session) = &self.session else { return };
-        let mut state = session.state();
-        if request.method == "tools/list" {
-            state.mcp.tools.entry(self.name.clone()).or_default().extend(answer.tools());
-        }
         if let Some((task, result)) =
             request.task_id().and_then(|task| Some((task, answer.of_finished_task(request)?)))
         {
-            stages::settle_task(&mut state, &self.name, task, result);
+            for part in session.parts() {
+                stages::settle_task(&mut part.state(), &self.name, task, result.clone());
+            }
+        }
+        let mut state = session.state();
+        if request.method == "tools/list" {
+            state.mcp.tools.entry(self.name.clone()).or_default().extend(answer.tools());
         }
         if session.plan().records
             && request.method != "ping"

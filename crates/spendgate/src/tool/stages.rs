@@ -32,8 +32,14 @@ pub(super) fn open(
     let request =
         Request { callee: Callee::Tool(Box::new(tool)), prompt: vec![Arc::new(asked)], ..Request::default() };
     let attempt = session.open(Arrival { kind: RecordKind::Tool, request, upstream, ..Arrival::default() });
+    let listed = session.plan().chaos.as_ref().map(|_| session.state().mcp.tools.clone());
+    let session = attempt.session.clone();
     let recorded = session.plan().replies.recording().map(|recording| recording.ledger());
     let mut state = session.state();
+    // A fault breaks a result by its schema, which was listed outside this case.
+    if let Some(listed) = listed {
+        state.mcp.tools = listed;
+    }
     if let Some(retry) = retries_a_fault(state.builder.ledger(), attempt.index, recorded, attempt.is_live()) {
         state.builder.record_mut(attempt.index).retry = retry;
     }

@@ -3,7 +3,10 @@
 mod chaos;
 mod explore;
 mod shrink;
+mod store;
 mod stress;
+
+use std::sync::Arc;
 
 pub use chaos::{ChaosJob, chaos};
 use futures_util::{StreamExt, TryStreamExt, stream};
@@ -11,8 +14,9 @@ use futures_util::{StreamExt, TryStreamExt, stream};
 use spendgate_core::budget::Purpose;
 use spendgate_core::judge::Judge;
 use spendgate_core::report::RunReport;
-use spendgate_core::util::text;
 use spendgate_core::{Ending, Run, Verdict};
+pub use store::Storing;
+use store::{NOT_FIT, store_cases, store_whole};
 pub use stress::stress;
 
 use crate::Error;
@@ -54,8 +58,24 @@ async fn repeat(
     runs.inspect_ok(|run| was_refused.set(was_refused.get() || stops(run))).try_collect().await
 }
 
+/// The same. To pay only for what is stale, a replay first shows what that is.
+async fn make_runs(
+    executor: &impl Executor,
+    loaded: &LoadedScenario,
+    options: &RunOptions,
+    runs: usize,
+) -> Result<Vec<Run>, Error> {
+    let mut options = options.clone();
+    if options.only_stale && loaded.has_recording() {
+        let free = RunOptions { live: false, records: false, breaker: None, ..options.clone() };
+        let replay = repeat(executor, loaded, &free, 1).await?.remove(0);
+        options.payment = Some(Arc::new(loaded.judge(Purpose::Gate, false).payment_after(&replay)));
+    }
+    repeat(executor, loaded, &options, runs).await
+}
+
 fn can_be_judged(loaded: &LoadedScenario, live: bool) -> bool {
-    loaded.baseline.is_some() && (live || loaded.can_play_back())
+    (loaded.baseline.is_some() || loaded.suite.is_some()) && (live || loaded.can_play_back())
 }
 
 pub async fn gate(
@@ -67,15 +87,8 @@ pub async fn gate(
     if !can_be_judged(loaded, options.live) {
         return Ok(vec![Judge::without_baseline(&loaded.name, &loaded.scenario)]);
     }
-    let runs = repeat(executor, loaded, options, runs).await?;
+    let runs = make_runs(executor, loaded, options, runs).await?;
     Ok(loaded.judge(Purpose::Gate, options.live).judge(&runs))
-}
-
-#[derive(Clone, Debug, Default)]
-pub struct Storing {
-    pub dry_run: bool,
-    /// Why the baseline changes.
-    pub note: Option<String>,
 }
 
 pub async fn refresh(
@@ -88,30 +101,15 @@ pub async fn refresh(
         return Ok(vec![Judge::without_baseline(&loaded.name, &loaded.scenario)]);
     }
     let runs =
-        repeat(executor, loaded, &RunOptions { records: options.live, ..options.clone() }, runs).await?;
+        make_runs(executor, loaded, &RunOptions { records: options.live, ..options.clone() }, runs).await?;
     let judge = loaded.judge(Purpose::Refresh, options.live);
     let mut reports = judge.judge(&runs);
     let is_fit = !executor.is_interrupted() && reports.iter().all(|report| report.verdict == Verdict::Pass);
-    let mut notes = Vec::new();
-    match judge.snapshot(&runs).filter(|_| is_fit) {
-        None => notes.push("Nothing was stored: only a run that passes can become a baseline.".to_owned()),
-        Some(snapshot) if judge.is_unchanged(&snapshot) && storing.note.is_none() => {
-            notes.push("Nothing changed, so nothing was written.".into());
-        }
-        Some(_) if storing.dry_run => notes.push("Nothing was stored, since this is a dry run.".into()),
-        Some(mut snapshot) => {
-            snapshot.baseline.note = storing.note.clone();
-            let written =
-                loaded.project.store_pair(&loaded.name, &snapshot.baseline, snapshot.recording.as_deref())?;
-            if snapshot.left_out > 0 {
-                notes.push(format!(
-                    "The baseline leaves out {} that failed and had to be retried.",
-                    text::count(snapshot.left_out, "attempt")
-                ));
-            }
-            notes.push(format!("Stored {}.", written.join(" and ")));
-        }
-    }
+    let notes = match runs.iter().any(|run| run.suite.is_some()) {
+        _ if !is_fit => vec![NOT_FIT.to_owned()],
+        true => store_cases(loaded, judge.case_changes(&runs), storing)?,
+        false => store_whole(loaded, &judge, &runs, storing)?,
+    };
     reports.iter_mut().for_each(|report| report.notes.extend(notes.clone()));
     Ok(reports)
 }

@@ -14,16 +14,25 @@ mod stale;
 mod tools;
 
 pub use custom::{CustomCheck, LedgerView, TracedCall};
+pub(super) use stale::only_leaves_replies;
 
 use crate::analysis::Trace;
 use crate::budget::{Baseline, Finding, Mode, Run, Scenario};
 use crate::cost::{Estimator, Metric, Metrics, Pricing};
 
-/// Every check of one run. Limits are judged over a set of runs, in `compare`.
-const CHECKS: &[fn(&CheckContext<'_>) -> Vec<Finding>] = &[
-    outcome::ending,
+/// What is being judged. A run with cases is judged as each of them, and then as their total.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(crate) enum Scope {
+    Run,
+    Case,
+    Total,
+}
+
+type Checks = &'static [fn(&CheckContext<'_>) -> Vec<Finding>];
+
+/// The checks that each case gets by itself. Limits are judged over a set of runs, in `compare`.
+const OF_EACH_CASE: Checks = &[
     outcome::broken_replies,
-    outcome::breaker,
     retries::storm,
     retries::ignored_waits,
     retries::no_backoff,
@@ -34,13 +43,6 @@ const CHECKS: &[fn(&CheckContext<'_>) -> Vec<Finding>] = &[
     tools::effect::twice,
     tools::contract::broken,
     tools::size::oversized,
-    tools::workflow::calls,
-    tools::workflow::subagents,
-    tools::workflow::unconfirmed,
-    tools::mistyped::names,
-    tools::mistyped::arguments,
-    tools::files::asserted,
-    custom::all,
     cache::broken,
     context::dropped_constraints,
     context::compaction_loops,
@@ -50,9 +52,20 @@ const CHECKS: &[fn(&CheckContext<'_>) -> Vec<Finding>] = &[
     changed::requests,
     changed::models,
     changed::unmetered,
+    evidence::collapsed,
+];
+
+const OF_THE_TOTAL: Checks = &[
+    outcome::breaker,
+    tools::workflow::calls,
+    tools::workflow::subagents,
+    tools::workflow::unconfirmed,
+    tools::mistyped::names,
+    tools::mistyped::arguments,
+    tools::files::asserted,
+    custom::all,
     mcp::problems,
     evidence::no_calls,
-    evidence::collapsed,
     evidence::fault_not_fired,
     evidence::prices,
     evidence::gaps,
@@ -66,6 +79,7 @@ pub(crate) struct CheckContext<'a> {
     pub(crate) scenario: &'a Scenario,
     pub(crate) baseline: Option<&'a Baseline>,
     pub(crate) mode: Mode,
+    pub(crate) scope: Scope,
     pub(crate) custom_checks: &'a [CustomCheck],
     pub(crate) pricing: Pricing<'a>,
     pub(crate) estimator: &'a Estimator,
@@ -77,7 +91,18 @@ pub(crate) struct CheckContext<'a> {
 
 impl CheckContext<'_> {
     pub(crate) fn findings(&self) -> Vec<Finding> {
-        CHECKS.iter().flat_map(|check| check(self)).collect()
+        let checks = match self.scope {
+            Scope::Run => [OF_EACH_CASE, OF_THE_TOTAL],
+            Scope::Case => [OF_EACH_CASE, &[]],
+            Scope::Total => [&[], OF_THE_TOTAL],
+        };
+        // A suite's success is made of that of its cases.
+        let ending = (self.scope != Scope::Total || !self.run.completed()).then(|| outcome::ending(self));
+        ending
+            .into_iter()
+            .flatten()
+            .chain(checks.into_iter().flatten().flat_map(|check| check(self)))
+            .collect()
     }
 
     /// How to store new replies for this scenario.

@@ -2,7 +2,7 @@
 
 use std::collections::HashSet;
 
-use super::CheckContext;
+use super::{CheckContext, Scope};
 use crate::budget::{Check, Ending, Finding, Severity};
 use crate::cost::Metric;
 use crate::ledger::{Block, Fit, Record, RecordKind, Request, Source};
@@ -86,8 +86,15 @@ pub(super) fn unused(cx: &CheckContext<'_>) -> Vec<Finding> {
         Ending::Failed(_) => run.ledger.model_requests().any(|record| matches!(record.fit, Fit::Drifted(_))),
         _ => false,
     };
-    if !cx.mode.must_follow_recording() || !may_have_misread || run.was_refused() || cx.metrics.requests == 0
+    if !cx.mode.must_follow_recording()
+        || !may_have_misread
+        || run.was_refused()
+        || (cx.metrics.requests == 0 && cx.scope == Scope::Run)
     {
+        return Vec::new();
+    }
+    // A refresh drops them.
+    if (cx.mode.is_refresh() && run.completed()) || run.may_leave_replies {
         return Vec::new();
     }
     let message = match &run.recording {
@@ -116,5 +123,16 @@ pub(super) fn unused(cx: &CheckContext<'_>) -> Vec<Finding> {
                 )
             }),
     };
-    message.map(|message| stale(cx, message)).into_iter().collect()
+    let finding = |message| match run.completed() && run.recording.is_some() {
+        true => Finding { fix: DROP_THEM.into(), ..stale(cx, message) },
+        false => stale(cx, message),
+    };
+    message.map(finding).into_iter().collect()
+}
+
+const DROP_THEM: &str = "If a step was removed on purpose, a refresh with no key drops its replies.";
+
+/// Whether a refresh with no key would settle this finding.
+pub(in crate::judge) fn only_leaves_replies(finding: &Finding) -> bool {
+    finding.fix == DROP_THEM
 }

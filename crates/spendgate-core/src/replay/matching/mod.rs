@@ -11,6 +11,7 @@ use std::collections::{BTreeSet, HashMap};
 use std::sync::Arc;
 
 use history::ServedReplies;
+pub(super) use similarity::masked_digest;
 use similarity::{Choice, Features};
 use twins::HiddenValues;
 

@@ -17,7 +17,7 @@ const SAME_SETUP: f64 = 0.8;
 const MASKED_SLACK: (f64, u64) = (0.01, 48);
 
 /// The request's content after masks, with parallel tool results in one order.
-pub(super) fn masked_digest(request: &Request, masker: &mut Masker) -> Digest {
+pub(crate) fn masked_digest(request: &Request, masker: &mut Masker) -> Digest {
     let mut digests = vec![Digest::of([request.target()])];
     if let Some(CalledTool { server: Some(server), input_responses, .. }) = request.tool() {
         digests.push(masker.digest(&Block::new(BlockKind::User, input_responses).named(Some(server))));

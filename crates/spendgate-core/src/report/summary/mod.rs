@@ -8,7 +8,7 @@ use std::fmt;
 
 pub use table::Table;
 
-use super::{ChaosReport, Grid, Report, RunReport, Standing};
+use super::{CaseStatus, ChaosReport, Grid, Report, RunReport, Standing};
 use crate::budget::{Finding, Severity};
 use crate::cost::{Metric, Metrics};
 use crate::ledger::{Basis, Source};
@@ -54,6 +54,7 @@ impl Page {
             0,
             format!("{}  {}{}", run.verdict.to_string().to_uppercase(), run.title(), run.how_it_ran()),
         );
+        self.cases(run);
         self.comparison(run);
         match &run.ladder {
             Some(ladder) => self.ladder(ladder),
@@ -79,6 +80,23 @@ impl Page {
         }
     }
 
+    fn cases(&mut self, run: &RunReport) {
+        if run.cases.is_empty() {
+            return;
+        }
+        let (moved, others) = run.moved_cases(MOST_LINES);
+        self.gap();
+        for case in &moved {
+            let [name, status, requests, tokens, cost, why] = case.cells();
+            self.line(2, format!("{status:<12}  {name}"));
+            if !requests.is_empty() && case.status == CaseStatus::Compared {
+                let why = if why.is_empty() { why } else { format!("; {why}") };
+                self.line(16, format!("cost {cost}, tokens {tokens}, requests {requests}{why}"));
+            }
+        }
+        self.line(2, others);
+    }
+
     fn comparison(&mut self, run: &RunReport) {
         if run.comparison.is_empty() {
             return;
@@ -102,7 +120,7 @@ impl Page {
                 |metric: Metric| metrics.get(metric).map_or("unknown".into(), |value| metric.format(value));
             [name, shown(Metric::Requests), shown(Metric::TotalTokens), shown(Metric::CostUsd), note]
         };
-        if run.agents.len() > 1 {
+        if run.agents.len() > 1 && run.cases.is_empty() {
             let mut table = heading("agent");
             for (depth, agent) in run.agent_tree().into_iter().take(2 * MOST_LINES) {
                 let branch =

@@ -1,0 +1,20 @@
+import { AsyncLocalStorage } from "node:async_hooks";
+import { run, tell } from "./proxy.js";
+
+/** @type {AsyncLocalStorage<string>} */
+const current = new AsyncLocalStorage();
+
+/** @type {typeof import("./index.d.ts").withCase} */
+export async function withCase(name, work) {
+  if (!run.url) return work({});
+  await tell("start", { case: name, inside: current.getStore() ?? run.test });
+  let result;
+  try {
+    result = await current.run(name, work, { "x-spendgate-case": `UTF-8''${encodeURIComponent(name)}` });
+  } catch (error) {
+    if ((await tell("end", { case: name, outcome: "failed", message: String(error) })).skip) return undefined;
+    throw error;
+  }
+  await tell("end", { case: name, outcome: "passed" });
+  return result;
+}

@@ -1,0 +1,34 @@
+// Talks to the proxy of the run that started this process.
+import { request } from "node:http";
+import process from "node:process";
+import { json } from "node:stream/consumers";
+
+/** @type {{ url: string | undefined, test: string | undefined }} */
+export const run = { url: process.env.SPENDGATE_URL, test: undefined };
+
+/**
+ * It does not use `fetch`, which tests often replace.
+ * @param {string} event
+ * @param {object} fields
+ * @returns {Promise<{ path?: string, skip?: boolean, left_out?: boolean }>}
+ */
+export async function tell(event, fields = {}) {
+  /** @type {import("node:http").IncomingMessage} */
+  const response = await new Promise((resolve, reject) => {
+    const options = { method: "POST", agent: false, headers: { "content-type": "application/json" } };
+    request(`${run.url}/spendgate/${event}`, options, resolve).on("error", reject).end(JSON.stringify(fields));
+  });
+  const answer = /** @type {{ error?: { message: string }, path?: string }} */ (await json(response));
+  if (answer.error) throw new Error(answer.error.message);
+  return answer;
+}
+
+/** Gives this process, and whatever it starts, addresses of their own. */
+export async function becomeWorker() {
+  const shared = run.url;
+  if (!shared) return;
+  run.url = shared.split("/", 3).join("/") + (await tell("worker")).path;
+  for (const [name, value] of Object.entries(process.env)) {
+    if (value === shared || value?.startsWith(`${shared}/`)) process.env[name] = run.url + value.slice(shared.length);
+  }
+}

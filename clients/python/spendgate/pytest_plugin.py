@@ -1,0 +1,88 @@
+"""Makes each test a case of the spendgate run that started pytest."""
+
+from __future__ import annotations
+
+from collections.abc import Generator
+from typing import Any
+
+import pytest
+
+from . import _current, _proxy
+
+# The plain form of a wrapper needs pluggy 1.1, and this plugin loads in every project that has the wheel.
+Wrapper = Generator[None, Any, None]
+
+
+@pytest.hookimpl(tryfirst=True)
+def pytest_load_initial_conftests() -> None:
+    # A conftest may build its clients as it is imported.
+    _proxy.become_worker()
+
+
+def pytest_configure(config: pytest.Config) -> None:
+    if _proxy.is_running():
+        config.pluginmanager.register(Cases(), "spendgate-cases")
+
+
+class Cases:
+    def __init__(self) -> None:
+        self.outcome = {"outcome": "passed"}
+        self.tearing_down: set[object] = set()
+
+    @pytest.hookimpl(trylast=True)
+    def pytest_collection_modifyitems(self, config: pytest.Config, items: list[pytest.Item]) -> None:
+        left_out = set(_proxy.tell("collected", cases=[name_of(item) for item in items])["left_out"])
+        if left_out:
+            config.hook.pytest_deselected(items=[item for item in items if name_of(item) in left_out])
+            items[:] = [item for item in items if name_of(item) not in left_out]
+
+    @pytest.hookimpl(hookwrapper=True)
+    def pytest_runtest_protocol(self, item: pytest.Item) -> Wrapper:
+        self.outcome = {"outcome": "passed"}
+        _proxy.tell("start", case=name_of(item))
+        token = _current.set(name_of(item))
+        result = yield
+        _current.reset(token)
+        if result.excinfo is None:
+            _proxy.tell("end", case=name_of(item), **self.outcome)
+
+    @pytest.hookimpl(hookwrapper=True, tryfirst=True)
+    def pytest_runtest_makereport(self, item: pytest.Item) -> Wrapper:
+        report = (yield).get_result()
+        if report.failed and _proxy.tell("status", case=name_of(item))["skip"]:
+            report.outcome = "skipped"
+            report.longrepr = (str(item.path), 0, "spendgate has no recording of this test yet")
+        if report.failed:
+            message = getattr(getattr(report.longrepr, "reprcrash", None), "message", "")
+            self.outcome = {"outcome": "failed", "message": message}
+        elif report.skipped and not hasattr(report, "wasxfail") and self.outcome["outcome"] == "passed":
+            self.outcome = {"outcome": "skipped"}
+
+    @pytest.hookimpl(hookwrapper=True)
+    def pytest_fixture_setup(self, fixturedef: pytest.FixtureDef[object]) -> Wrapper:
+        """A shared fixture does not belong to whichever test happens to need it first, or last."""
+        if fixturedef.scope == "function":
+            yield
+            return
+        _proxy.tell("start", case=None, inside=_current.get())
+        token = _current.set(None)
+        yield
+        _current.reset(token)
+        _proxy.tell("end", case=None)
+
+        def begin_teardown() -> None:
+            self.tearing_down.add(fixturedef)
+            _proxy.tell("start", case=None, inside=_current.get())
+
+        fixturedef.addfinalizer(begin_teardown)
+
+    def pytest_fixture_post_finalizer(self, fixturedef: pytest.FixtureDef[object]) -> None:
+        if fixturedef in self.tearing_down:
+            self.tearing_down.remove(fixturedef)
+            _proxy.tell("end", case=None)
+
+
+def name_of(item: pytest.Item) -> str:
+    """The test's id, without the group that xdist appends to it."""
+    name, at, group = item.nodeid.rpartition("@")
+    return name if at and "]" not in group and item.get_closest_marker("xdist_group") else item.nodeid

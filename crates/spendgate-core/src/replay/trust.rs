@@ -1,0 +1,63 @@
+//! Which recorded replies may still be served, in a run that pays the provider for all the others.
+
+use std::collections::HashSet;
+
+use super::Recording;
+use crate::ledger::{BlockKind, Fit, Ledger, Record, Source};
+use crate::util::Digest;
+
+/// The default trusts the reply to a request that has not changed.
+#[derive(Clone, Debug, Default)]
+pub struct Trust {
+    /// The requests that a replay has answered, with nothing in doubt.
+    answered: HashSet<Digest>,
+    /// The exchanges that answered them, and those that must not be served again.
+    sound: HashSet<usize>,
+    unsound: HashSet<usize>,
+}
+
+impl Trust {
+    /// Learns from a replay. `stale` holds the indexes of the records whose cost it could not know.
+    pub fn of(replay: &Ledger, stale: &HashSet<usize>, recording: &Recording) -> Self {
+        let (mut trust, roots) = (Self::default(), recording.ledger().roots());
+        let (mut bound, mut broken) = (HashSet::new(), HashSet::new());
+        for (index, record) in replay.records.iter().enumerate() {
+            let is_sound =
+                !stale.contains(&index) && record.stand_ins == 0 && record.source != Source::Synthetic;
+            if is_sound {
+                trust.answered.extend(record.request.embeds.then(|| record.request.digest()));
+                trust.sound.extend(record.fit.exchange());
+            } else if !record.request.embeds {
+                trust.unsound.extend(record.fit.exchange());
+                let continued = record.parent.and_then(|parent| replay.records[parent].fit.exchange());
+                broken.extend(continued.map(|exchange| roots[exchange]));
+                bound.extend(continued.filter(|_| is_bound(record)).map(|exchange| roots[exchange]));
+            }
+        }
+        for (index, exchange) in recording.exchanges().iter().enumerate() {
+            bound.extend(is_bound(exchange).then_some(roots[index]));
+            broken.extend((!trust.sound.contains(&index)).then_some(roots[index]));
+        }
+        let is_lost = |index: &usize| bound.contains(&roots[*index]) && broken.contains(&roots[*index]);
+        trust.unsound.extend((0..roots.len()).filter(is_lost));
+        trust
+    }
+
+    /// Whether the recording may answer a request. Once a conversation has gone live, it stays so.
+    pub fn covers(&self, record: &Record, parent: Option<&Record>) -> bool {
+        match record.fit {
+            _ if parent.is_some_and(|parent| parent.source == Source::Live) => false,
+            _ if record.request.embeds && self.answered.contains(&record.request.digest()) => true,
+            Fit::Same(exchange) => !self.unsound.contains(&exchange),
+            Fit::Drifted(exchange) => self.sound.contains(&exchange) && !self.unsound.contains(&exchange),
+            _ => false,
+        }
+    }
+}
+
+/// Whether a provider would go on with this conversation only if it had really had it: it holds its history, or
+/// has signed its reasoning. Such a conversation cannot go live halfway.
+fn is_bound(record: &Record) -> bool {
+    let is_sealed = |kind| matches!(kind, BlockKind::Reasoning | BlockKind::ServerTool);
+    record.request.held_history.is_some() || record.reply.blocks.iter().any(|block| is_sealed(block.kind()))
+}

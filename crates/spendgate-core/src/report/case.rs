@@ -1,0 +1,117 @@
+//! One case of a judged run.
+
+use std::cmp::Reverse;
+
+use serde::{Deserialize, Serialize};
+
+use super::{Comparison, RunReport};
+use crate::budget::{Finding, Verdict};
+use crate::cost::{Cause, Metric, Metrics};
+use crate::util::text;
+
+/// A named part of a run, such as one test.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+#[non_exhaustive]
+pub struct CaseReport {
+    pub name: String,
+    pub status: CaseStatus,
+    pub verdict: Verdict,
+    /// Its name in the baseline, where that is another.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub renamed_from: Option<String>,
+    /// `None` for a case that was not measured.
+    pub metrics: Option<Metrics>,
+    #[serde(default)]
+    pub comparison: Vec<Comparison>,
+    #[serde(default)]
+    pub causes: Vec<Cause>,
+    #[serde(default)]
+    pub findings: Vec<Finding>,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
+#[serde(rename_all = "kebab-case")]
+#[non_exhaustive]
+pub enum CaseStatus {
+    /// It is in the run and in the baseline.
+    Compared,
+    /// It is only in the run.
+    New,
+    /// It is only in the baseline.
+    Removed,
+    /// `--case` left it out.
+    NotRun,
+}
+
+impl CaseReport {
+    fn row(&self, metric: Metric) -> Option<&Comparison> {
+        self.comparison.iter().find(|row| row.metric == metric)
+    }
+
+    /// The greatest change in its spend, as a share of the baseline.
+    fn change(&self) -> f64 {
+        let rows = Metric::SPEND.into_iter().filter_map(|metric| self.row(metric));
+        rows.filter_map(|row| Some((row.now? / row.baseline? - 1.0).abs())).fold(0.0, f64::max)
+    }
+
+    fn has_moved(&self) -> bool {
+        self.verdict != Verdict::Pass
+            || matches!(self.status, CaseStatus::New | CaseStatus::Removed)
+            || self.change() >= 0.02
+    }
+
+    /// Its name, status, requests, tokens and cost, and why it moved.
+    #[doc(hidden)]
+    pub fn cells(&self) -> [String; 6] {
+        let [requests, tokens, cost] =
+            Metric::SPEND.map(|metric| match self.row(metric).map(Comparison::cells) {
+                Some([_, now, change, _]) if !["", "0%"].contains(&&*change) => format!("{now} ({change})"),
+                Some([_, now, ..]) => now,
+                None => String::new(),
+            });
+        let status = match self.status {
+            CaseStatus::New | CaseStatus::Removed | CaseStatus::NotRun if self.verdict == Verdict::Pass => {
+                self.status.to_string()
+            }
+            _ => self.verdict.to_string(),
+        };
+        let check =
+            self.findings.first().filter(|_| self.verdict != Verdict::Pass).map(|it| it.check.to_string());
+        let cause =
+            self.causes.first().filter(|_| self.verdict != Verdict::Inconclusive).map(|it| it.part.clone());
+        [
+            self.name.clone(),
+            status,
+            requests,
+            tokens,
+            cost,
+            Vec::from_iter(check.into_iter().chain(cause)).join(": "),
+        ]
+    }
+}
+
+impl RunReport {
+    /// Up to `most` of the cases that moved, worst first, and a sentence on all the others.
+    #[doc(hidden)]
+    pub fn moved_cases(&self, most: usize) -> (Vec<&CaseReport>, String) {
+        let (mut moved, rest): (Vec<_>, Vec<_>) = self.cases.iter().partition(|case| case.has_moved());
+        let cost = |case: &CaseReport| case.metrics.as_ref().and_then(|metrics| metrics.cost_usd);
+        moved.sort_by_key(|case| {
+            (Reverse(case.verdict), case.status, Reverse((case.change() * 1e3) as u64), Reverse(cost(case)))
+        });
+        let not_run = rest.iter().filter(|case| case.status == CaseStatus::NotRun).count();
+        let others = [
+            (moved.len().saturating_sub(most), "more that moved"),
+            (rest.len() - not_run, "within 2% of the baseline"),
+            (not_run, "not run"),
+        ];
+        let others =
+            Vec::from_iter(others.iter().filter(|it| it.0 > 0).map(|(count, how)| format!("{count} {how}")));
+        let sentence = match &others[..] {
+            [] => format!("{}.", text::count(self.cases.len(), "case")),
+            _ => format!("{}: {}.", text::count(self.cases.len(), "case"), others.join(", ")),
+        };
+        moved.truncate(most);
+        (moved, sentence)
+    }
+}

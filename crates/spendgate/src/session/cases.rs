@@ -1,0 +1,227 @@
+//! Gives each case a ledger and a recording of its own, and leads each request to its case.
+
+use std::collections::{BTreeMap, BTreeSet};
+use std::sync::{Arc, MutexGuard, PoisonError};
+
+use spendgate_core::budget::{CaseRun, OUTSIDE, Outcome, Selection, SuiteRun, case_name};
+use spendgate_core::judge::Payment;
+use spendgate_core::ledger::mcp::Servers;
+use spendgate_core::ledger::{Ledger, Offsets};
+use spendgate_core::replay::{Arrival, Openings, Recording, Trust, counted_once};
+use spendgate_core::{Ending, RecordKind, Run, Source};
+
+use super::running::{Place, Running, SHARED_WORKER};
+use super::{Plan, Replies, Session};
+
+/// Where the replies of each case come from.
+#[derive(Clone, Debug, Default)]
+pub(crate) struct Sources {
+    pub(crate) recordings: BTreeMap<String, Arc<Recording>>,
+    pub(crate) selection: Selection,
+    /// Nothing may reach a provider.
+    pub(crate) is_replay: bool,
+    /// With this, only what a recording cannot answer is paid for.
+    pub(crate) payment: Option<Arc<Payment>>,
+    /// The run is held to a budget, which must not depend on the number of workers.
+    pub(crate) counts_fixtures_once: bool,
+}
+
+impl Sources {
+    /// The replies of the case `name`, which is stored as `stored`.
+    pub(crate) fn of(&self, name: &str, stored: Option<&str>) -> Replies {
+        let is_left_out = !self.selection.has(name);
+        match stored.and_then(|stored| self.recordings.get(stored)).cloned() {
+            recording if self.is_replay || (is_left_out && name != OUTSIDE) => {
+                Replies::Replay(recording.unwrap_or_else(|| Arc::new(Recording::empty())))
+            }
+            Some(recording) if self.payment.is_some() || is_left_out => {
+                let trust: Option<&Trust> = self.payment.as_ref().and_then(|it| it.trust.get(name));
+                Replies::ReplayOrLive(recording, Arc::new(trust.cloned().unwrap_or_default()))
+            }
+            _ => Replies::Live,
+        }
+    }
+}
+
+pub(super) struct Cases {
+    pub(super) sources: Sources,
+    pub(super) running: Running,
+    pub(super) outcomes: BTreeMap<String, Outcome>,
+    pub(super) workers: usize,
+    named: BTreeMap<String, Case>,
+    /// What each worker did outside every case. That of the shared address is the session's own.
+    outside: BTreeMap<usize, Session>,
+    /// The stored cases that have been recognised under another name.
+    taken: BTreeSet<String>,
+    /// Made on first need.
+    openings: Option<Openings>,
+    unplaced: usize,
+}
+
+struct Case {
+    session: Session,
+    stored: Option<String>,
+    /// It has made a request that could have shown which stored case it is.
+    is_settled: bool,
+}
+
+impl Cases {
+    pub(super) fn new(sources: Sources) -> Self {
+        let (running, outcomes, named, outside, taken) = Default::default();
+        Self { sources, running, outcomes, workers: 0, named, outside, taken, openings: None, unplaced: 0 }
+    }
+
+    /// Whether a case has been turned away for having no recording.
+    pub(super) fn has_refused(&self, name: &str) -> bool {
+        self.named.get(name).is_some_and(|case| case.stored.is_none() && case.session.state().refusals > 0)
+    }
+
+    pub(super) fn sessions(&self) -> impl Iterator<Item = &Session> {
+        self.named.values().map(|case| &case.session).chain(self.outside.values())
+    }
+
+    /// The stored case that a case is, by its name or else by a request.
+    fn recognise(&mut self, name: &str, arrival: &Arrival) -> Option<String> {
+        let recordings = &self.sources.recordings;
+        if recordings.contains_key(name) {
+            return Some(name.to_owned());
+        }
+        let openings = self
+            .openings
+            .get_or_insert_with(|| Openings::of(recordings.iter().map(|(name, it)| (name, &**it))));
+        let is_free = |it: &str| {
+            it != OUTSIDE
+                && !(self.outcomes.contains_key(it) || self.named.contains_key(it) || self.taken.contains(it))
+        };
+        let found = openings.find(name, &arrival.request, is_free)?.to_owned();
+        self.taken.insert(found.clone());
+        Some(found)
+    }
+
+    fn session_of(&mut self, whole: &Session, name: String, arrival: &Arrival) -> Session {
+        if let Some(case) = self.named.get(&name).filter(|case| case.is_settled) {
+            return case.session.clone();
+        }
+        let stored = self.recognise(&name, arrival);
+        let earlier = self.named.remove(&name).map(|case| case.session);
+        let session =
+            earlier.filter(|it| stored.is_none() || it.source() == Source::Live).unwrap_or_else(|| {
+                let mut plan =
+                    Plan { replies: self.sources.of(&name, stored.as_deref()), ..whole.plan().clone() };
+                // It is only to be turned away, which takes nothing from a cap and needs no fault.
+                if stored.is_none() && !matches!(plan.replies, Replies::Live) {
+                    (plan.breakers, plan.chaos, plan.load) = (Vec::new(), None, None);
+                }
+                whole.part(plan)
+            });
+        let is_settled = stored.is_some() || arrival.kind == RecordKind::Llm;
+        self.named.insert(name, Case { session: session.clone(), stored, is_settled });
+        session
+    }
+}
+
+impl Session {
+    /// The same session, for the work of one case: a named part of the run, such as one row of an evaluation.
+    ///
+    /// Each case has a baseline and a recording of its own, and is held to the scenario's limits by itself.
+    ///
+    /// ```
+    /// # async fn answer(_: spendgate::ModelLayer, _: &str) {}
+    /// # async fn evaluate(session: spendgate::Session) {
+    /// for (name, question) in [("refund", "Where is my money?"), ("delivery", "Where is my parcel?")] {
+    ///     answer(session.case(name).model_layer(), question).await;
+    /// }
+    /// # }
+    /// ```
+    #[must_use]
+    pub fn case(&self, name: &str) -> Self {
+        Self { case: Some(self.case_name(name).into()), ..self.clone() }
+    }
+
+    pub(super) fn case_name(&self, given: &str) -> String {
+        case_name(given, &self.plan().scrubber)
+    }
+
+    /// `None` where the run is judged whole.
+    pub(super) fn cases(&self) -> Option<MutexGuard<'_, Cases>> {
+        self.shared.cases.as_ref().map(|cases| cases.lock().unwrap_or_else(PoisonError::into_inner))
+    }
+
+    /// The part of this session that a request belongs to.
+    pub(super) fn part_for(&self, arrival: &Arrival) -> Self {
+        let Some(mut cases) = self.cases() else { return self.clone() };
+        let place = self.case.as_deref().map_or_else(|| cases.running.place(self.worker), Place::Case);
+        let is_unplaced = place == Place::Unknown;
+        if let Place::Case(name) = place
+            && name != OUTSIDE
+        {
+            let name = name.to_owned();
+            return cases.session_of(self, name, arrival);
+        }
+        cases.unplaced += usize::from(is_unplaced && arrival.kind == RecordKind::Llm);
+        if self.worker == SHARED_WORKER || !cases.sources.counts_fixtures_once {
+            return self.clone();
+        }
+        cases.outside.entry(self.worker).or_insert_with(|| self.part(self.plan().clone())).clone()
+    }
+
+    /// This session's own part, and those of its cases and workers.
+    pub(crate) fn parts(&self) -> Vec<Self> {
+        let others = self.cases().map(|cases| Vec::from_iter(cases.sessions().cloned()));
+        [self.clone()].into_iter().chain(others.into_iter().flatten()).collect()
+    }
+
+    /// The run of the case that this handle names, or else the whole run.
+    pub(super) fn run(&self, ending: Ending) -> Run {
+        let mut whole = Run { ending, ..self.own_run() };
+        let is_paying = matches!(self.plan().replies, Replies::ReplayOrLive(..));
+        let replayed =
+            |ledger: &Ledger| ledger.model_requests().filter(|it| it.source == Source::Replay).count();
+        let is_suite = |cases: &MutexGuard<'_, Cases>| {
+            !cases.sources.recordings.is_empty() || cases.sessions().next().is_some()
+        };
+        let Some(cases) = self.cases().filter(is_suite) else {
+            whole.replayed = is_paying.then(|| replayed(&whole.ledger));
+            return self.settled(whole);
+        };
+        if let Some(name) = &self.case {
+            return cases
+                .named
+                .get(&**name)
+                .map(|it| it.session.settled(it.session.own_run()))
+                .unwrap_or_default();
+        }
+
+        let mut suite =
+            SuiteRun { outcomes: cases.outcomes.clone(), unplaced: cases.unplaced, ..SuiteRun::default() };
+        let of_workers = Vec::from_iter(cases.outside.values().map(|session| session.own_run().ledger));
+        let (mcp, own) = (whole.ledger.mcp.clone(), whole.clone());
+        of_workers.iter().for_each(|ledger| whole.ledger.append(ledger, &Offsets::default()));
+        let ledger = counted_once([own.ledger.clone()].into_iter().chain(of_workers), &self.plan().masks);
+        if !ledger.records.is_empty()
+            || !mcp.exchanges.is_empty()
+            || (whole.replays_tools && !mcp.tools.is_empty())
+        {
+            let run = self.settled(Run { ledger: Ledger { mcp: mcp.clone(), ..ledger }, ..own });
+            let stored = cases.sources.recordings.contains_key(OUTSIDE).then(|| OUTSIDE.to_owned());
+            suite.cases.insert(OUTSIDE.into(), CaseRun { stored, run });
+        }
+        for (name, Case { session, stored, .. }) in &cases.named {
+            let mut run = session.settled(session.own_run());
+            run.ledger.mcp = Servers { tools: mcp.tools.clone(), ..Servers::default() };
+            whole.ledger.append(&run.ledger, &Offsets::default());
+            suite.cases.insert(name.clone(), CaseRun { stored: stored.clone(), run });
+        }
+
+        let Sources { is_replay, payment, selection, .. } = &cases.sources;
+        let pays_for_part = !is_replay && (payment.is_some() || !selection.0.is_empty());
+        Run {
+            source: if *is_replay { Source::Replay } else { Source::Live },
+            recording: None,
+            replays_tools: whole.replays_tools && *is_replay,
+            replayed: pays_for_part.then(|| replayed(&whole.ledger)),
+            suite: Some(suite),
+            ..whole
+        }
+    }
+}

@@ -1,0 +1,248 @@
+//! Ordinary pull requests to `examples/suite`, with the installed wheel and npm package.
+
+use std::os::unix::fs::symlink;
+use std::path::Path;
+use std::{env, fs};
+
+use spendgate_tests::{Outcome, Project, Provider, Reply, Runtime};
+
+use crate::manual::repository;
+use crate::support::project;
+
+const APP: &str = "helpdesk.py";
+const TESTS: &str = "tests/test_answers.py";
+const INVOICE: &str = "tests/test_answers.py::test_invoice";
+const LADDER: &str =
+    "def test_ladder(helpdesk):\n    assert helpdesk.answer('Do you lend ladders for a weekend?')\n";
+const PAY: &str = "baseline refresh --live --only-stale";
+
+struct Example {
+    project: Project,
+    provider: Provider,
+    scenario: &'static str,
+}
+
+impl Example {
+    /// With one scenario recorded and committed, and keys only where a test gives them.
+    fn recorded(scenario: &'static str) -> Self {
+        let provider =
+            Provider::with().model(|it| Reply::text(format!("On {:.20}: yes.", it.task()))).start();
+        let python = Runtime::python();
+        let path =
+            format!("{}:{}", Path::new(&python).parent().unwrap().display(), env::var("PATH").unwrap());
+        let project = project().upstream(&provider).env("PATH", &path).env("OPENAI_API_KEY", "");
+        project
+            .add_folder(&repository().join("examples/suite"))
+            .write(".gitignore", "node_modules\n.pytest_cache");
+        symlink(Runtime::node_modules(), project.path("node_modules")).unwrap();
+        let example = Self { project, provider, scenario };
+        example.pay("baseline refresh --live").run().assert_billed(example.provider.take_bill());
+        example.project.git("init --initial-branch main");
+        example.project.commit();
+        example
+    }
+
+    #[track_caller]
+    fn pay(&self, line: &str) -> Outcome {
+        self.project.write("../key.env", "OPENAI_API_KEY=key-for-the-test-provider");
+        self.project.write("spendgate.toml", "[defaults]\nenv_file = '../key.env'");
+        let outcome = self.project.judge(&format!("{line} {}", self.scenario));
+        fs::remove_file(self.project.path("../key.env")).unwrap();
+        outcome.assert_exit(0);
+        outcome
+    }
+
+    #[track_caller]
+    fn free(&self, line: &str) -> Outcome {
+        let outcome = self.project.judge(&format!("{line} {}", self.scenario));
+        assert!(self.provider.log().is_empty(), "the provider was called\n{outcome}");
+        outcome
+    }
+
+    /// Gates a pull request that makes these replacements, each in a file.
+    #[track_caller]
+    fn gate_after(&self, edits: &[(&str, &str, &str)]) -> Outcome {
+        self.project.git("reset --hard");
+        edits.iter().for_each(|(file, old, new)| _ = self.project.edit(file, old, new));
+        self.free("gate --against main")
+    }
+}
+
+#[track_caller]
+fn assert_stopped<'a>(outcome: &'a Outcome, verdict: &str) -> Vec<&'a str> {
+    let stopped = outcome.run().cases_with("verdict", verdict);
+    assert!(outcome.code != Some(0) && stopped.iter().any(|name| outcome.stdout.contains(name)), "{outcome}");
+    stopped
+}
+
+#[test]
+#[ignore = "needs the wheel"]
+fn harmless_changes_pass_with_no_key() {
+    let example = Example::recorded("tests");
+    let lines = example.project.files("budgets/baselines").into_values().map(|it| it.lines().count());
+    assert!(lines.sum::<usize>() < 200);
+    let with_ladder = format!("{LADDER}\n\ndef test_invoice");
+    let fern = "Plants: a plant";
+    let paragraph =
+        format!("Ladders: we lend one for a weekend to members who leave a deposit at the desk.\n\n{fern}");
+    for (edit, compared) in [
+        ((APP, "complete(", "chat("), 16),
+        (
+            (
+                APP,
+                "Be brief, and use only the policies below.",
+                "Keep it short, and stick to these policies.",
+            ),
+            16,
+        ),
+        (("pytest.ini", "testpaths = tests", "testpaths = tests/test_server.py tests/test_answers.py"), 16),
+        ((TESTS, "\"topic\", QUESTIONS", "\"topic\", sorted(QUESTIONS)"), 16),
+        ((TESTS, "def test_invoice", &with_ladder), 16),
+        ((TESTS, "def test_invoice", "def no_longer_invoice"), 15),
+        ((TESTS, "def test_policy", "def test_a_policy_is_found"), 16),
+        (("policies.txt", fern, &paragraph), 16),
+    ] {
+        let outcome = example.gate_after(&[edit]);
+        assert_eq!(
+            outcome.assert_exit(0).run().cases_with("status", "compared").len(),
+            compared,
+            "{outcome}"
+        );
+    }
+}
+
+#[test]
+#[ignore = "needs the wheel"]
+fn any_number_of_workers_gives_the_same_figures_and_one_test_runs_alone() {
+    let example = Example::recorded("tests");
+    let alone = example.free("gate --case test_invoice");
+    assert_eq!(alone.assert_exit(0).run().cases_with("status", "compared"), [INVOICE]);
+    let serial = example.free("gate");
+    for workers in [1, 2, 4] {
+        let command = format!("\"pytest\", \"-n{workers}\"");
+        let outcome = example.gate_after(&[("budgets/tests.toml", "\"pytest\"", &command)]);
+        assert_eq!(outcome.assert_exit(0).run().cases_with("status", "compared").len(), 16);
+        assert_eq!(outcome.run().metric("total_tokens"), serial.run().metric("total_tokens"));
+    }
+    example.free("baseline refresh").assert_exit(0).assert_mentions("Nothing changed");
+
+    let dies = "def test_invoice(helpdesk):\n    __import__('os')._exit(1)";
+    let edits = [
+        ("budgets/tests.toml", "\"pytest\"", "\"pytest\", \"-n2\""),
+        (TESTS, "def test_invoice(helpdesk):", dies),
+    ];
+    assert_eq!(assert_stopped(&example.gate_after(&edits), "inconclusive"), [INVOICE]);
+}
+
+#[test]
+#[ignore = "needs the wheel"]
+fn costly_changes_are_stopped_and_name_their_tests() {
+    let example = Example::recorded("tests");
+    let shots = format!(
+        "policies below.{}",
+        " Customer: is the hose in stock? You: it is, and ships today.".repeat(3)
+    );
+    let few_shot = (APP, "policies below.", &*shots);
+    assert_eq!(assert_stopped(&example.gate_after(&[few_shot]), "fail").len(), 15);
+    assert_eq!(assert_stopped(&example.gate_after(&[(APP, "TOP_K = 2", "TOP_K = 5")]), "fail").len(), 15);
+    let routed = (APP, "model=model,", "model='gpt-4o' if 'invoice?' in question else model,");
+    assert_eq!(assert_stopped(&example.gate_after(&[routed]), "fail"), [INVOICE]);
+    let step = (
+        APP,
+        "[wanted] =",
+        "'invoice' in question and complete('Is this rude?', question, headers)\n        [wanted] =",
+    );
+    let outcome = example.gate_after(&[step]);
+    assert_eq!(outcome.run().cases_with("verdict", "pass").len(), 15, "{outcome}");
+    outcome.assert_exit(1).assert_mentions(INVOICE).assert_mentions("--live --only-stale");
+
+    let deleted = ("tests/test_server.py", "def test_over_http", "def over_http");
+    assert_eq!(assert_stopped(&example.gate_after(&[few_shot, deleted]), "fail").len(), 12);
+    let renamed = (TESTS, "def test_invoice", "def test_company_name");
+    let outcome = example.gate_after(&[routed, renamed]);
+    assert_eq!(assert_stopped(&outcome, "fail"), ["tests/test_answers.py::test_company_name"]);
+}
+
+#[test]
+#[ignore = "needs the wheel"]
+fn a_removed_step_is_accepted_with_no_key() {
+    let example = Example::recorded("tests");
+    let step = "complete(\"Name the topic of this question in one word.\", question, headers)";
+    example.gate_after(&[(APP, step, "'any'")]).assert_exit(3).assert_mentions("at no cost");
+    example.free("baseline refresh").assert_exit(0);
+    example.free("gate").assert_exit(0);
+    example.free("gate --against main").assert_exit(0);
+}
+
+#[test]
+#[ignore = "needs the wheel"]
+fn two_branches_each_pay_for_their_own_test_and_merge() {
+    let example = Example::recorded("tests");
+    let project = &example.project;
+    for (branch, item) in [("first", "ladder"), ("second", "wheelbarrow")] {
+        project.git(&format!("switch --create {branch} main"));
+        project.write(&format!("tests/test_{item}.py"), LADDER.replace("ladder", item));
+        example.pay(PAY).assert_mentions("3 calls");
+        assert!(example.provider.log().iter().all(|it| it.request_json().to_string().contains(item)));
+        assert_eq!(example.provider.take_bill().requests, 3);
+        assert_eq!(project.git("status --short --untracked-files=all").lines().count(), 3);
+        project.commit();
+    }
+    project.git("merge --no-edit first");
+    let outcome = example.free("gate --against main");
+    assert_eq!(outcome.assert_exit(0).run().cases_with("status", "compared").len(), 18);
+}
+
+#[test]
+#[ignore = "needs the wheel"]
+fn thirty_rows_in_flight_each_have_a_budget() {
+    let example = Example::recorded("evaluation");
+    let added =
+        ("evaluate.py", "\n\n\ndef score", "\nROWS['ladder'] = 'Do you lend ladders?'\n\n\ndef score");
+    assert_eq!(example.gate_after(&[added]).assert_exit(0).run().cases_with("status", "new"), ["ladder"]);
+    let dropped = ("evaluate.py", "ROWS['ladder']", "del ROWS['return-pot']\nROWS['ladder']");
+    let outcome = example.gate_after(&[added, dropped]);
+    assert_eq!(outcome.assert_exit(0).run().cases_with("status", "removed"), ["return-pot"]);
+    let routed = (APP, "model=model,", "model='gpt-4o' if 'rose to Norway' in question else model,");
+    assert_eq!(assert_stopped(&example.gate_after(&[routed]), "fail"), ["abroad-rose"]);
+    assert_eq!(
+        example.free("gate --case return-*").assert_exit(0).run().cases_with("status", "compared").len(),
+        6
+    );
+}
+
+#[test]
+#[ignore = "needs the npm package"]
+fn each_vitest_test_has_a_budget() {
+    const FILE: &str = "web/title.test.js";
+    let example = Example::recorded("web");
+    let ladder = "test('new', () => title('Do you lend ladders?'));\ndescribe(";
+    let outcome = example.gate_after(&[(FILE, "describe(", ladder), (FILE, "of a request", "of a wish")]);
+    assert_eq!(outcome.assert_exit(0).run().cases_with("status", "new"), ["web/title.test.js > new"]);
+    example.pay(PAY);
+    assert_eq!(example.provider.take_bill().requests, 1);
+
+    let longer = format!("twice?{}", " I have written to you before.".repeat(5));
+    let outcome = example.gate_after(&[(FILE, "twice?", &longer)]);
+    assert_eq!(assert_stopped(&outcome, "fail"), ["web/title.test.js > title > of a complaint"]);
+    example.free("gate --case request").assert_exit(0);
+    assert_eq!(assert_stopped(&example.gate_after(&[(FILE, ".not.toBe", ".toBe")]), "error").len(), 2);
+
+    let row = "import { withCase } from 'spendgate';\n\
+               test('rows', () => withCase('größe', () => title('Which size of pot?')));\ndescribe(";
+    assert_eq!(
+        example.gate_after(&[(FILE, "describe(", row)]).assert_exit(0).run().cases_with("status", "new"),
+        ["größe"]
+    );
+}
+
+#[test]
+#[ignore = "needs the wheel and the npm package"]
+fn outside_a_run_the_plugins_do_nothing() {
+    let Example { project, provider, .. } = Example::recorded("web");
+    let project = project.env("OPENAI_API_KEY", "key-for-the-test-provider");
+    project.execute(&["pytest"]).assert_exit(0).assert_mentions("15 passed");
+    project.execute(&["python3", "evaluate.py"]).assert_exit(0).assert_mentions("30 of 30");
+    project.execute(&["sh", "-c", "node_modules/.bin/vitest run"]).assert_exit(0);
+    assert!(provider.log().iter().all(|it| it.request.headers.get("x-spendgate-case").is_none()));
+}
