@@ -1,14 +1,12 @@
 //! Each case of a suite has a budget of its own. `example_suite.rs` has the real plugins.
 
-use std::fs;
-
 use serde_json::json;
-use spendgate::{Scenario, Session, Verdict};
-use spendgate_tests::agent::SYSTEM_PROMPT;
+use spendgate::Verdict;
 use spendgate_tests::http::Request;
-use spendgate_tests::{Retry, items};
+use spendgate_tests::{Provider, Reply, items};
 
-use crate::in_process::{agent, scripted};
+use crate::mcp::{Shop, Transport};
+use crate::pair::{AS_USUAL, CHAT, Client, Pair};
 use crate::shell_suite::{Suite, Test, quoted, test, tests};
 
 const PAY: &str = "baseline refresh --live --only-stale";
@@ -233,19 +231,58 @@ fn the_plugins_routes_are_guarded_as_the_proxys_are() {
     }
 }
 
-#[tokio::test(start_paused = true)]
+#[tokio::test]
 async fn a_session_names_its_cases() {
-    let (folder, scenario): (_, Scenario) = scripted(2);
     let evaluate = |times: usize| {
-        async move |session: Session| {
-            agent(session.case("short"), SYSTEM_PROMPT, Retry::Careful).await?;
-            agent(session.case("long"), &SYSTEM_PROMPT.repeat(times), Retry::Careful).await
+        async move |client: Client| {
+            for (name, question) in
+                [("short", "Where is my parcel?".into()), ("long", "Is it sold? ".repeat(times))]
+            {
+                let body =
+                    json!({ "model": "gpt-4o", "messages": [{ "role": "user", "content": question }] });
+                client.of_case(name).ask(CHAT, body).await?;
+            }
+            Ok(())
         }
     };
-    scenario.refresh(evaluate(2)).await.unwrap().assert_pass();
-    assert_eq!(fs::read_dir(folder.path().join("budgets/baselines/task")).unwrap().count(), 2);
-    scenario.gate(evaluate(2)).await.unwrap().assert_pass();
-    let report = scenario.gate(evaluate(3)).await.unwrap();
+    let pair = Pair::record(AS_USUAL, evaluate(20)).await;
+    pair.gate(evaluate(20)).await.assert_pass();
+    let report = pair.gate(evaluate(40)).await;
     let verdicts = Vec::from_iter(report.runs[0].cases.iter().map(|case| (&*case.name, case.verdict)));
     assert_eq!(verdicts, [("long", Verdict::Fail), ("short", Verdict::Pass)]);
+}
+
+#[test]
+fn a_conversation_that_the_provider_holds_is_recorded_from_its_start() {
+    const TURN: &str = r#"
+id=$(post '{"model":"gpt-4o","input":"'"$question"'","previous_response_id":'"${id:-null}"'}' \
+    "$OPENAI_BASE_URL/responses" -H 'x-spendgate-case: held' | grep -o '"resp_[^"]*"') || exit 1
+"#;
+    let turns = |count| String::from_iter((0..count).map(|n| format!("question='Where is A{n}?'{TURN}")));
+    let suite = Suite::new(&[]);
+    suite.run(&turns(2)).project.spendgate("baseline refresh --live").assert_exit(0);
+    suite.run(&turns(3));
+    // This one has forgotten the recorded conversation.
+    let provider = Provider::with().plan([Reply::text("It is on its way.")]).start();
+    let project = suite.project.upstream(&provider);
+    project.spendgate(PAY).assert_exit(0);
+    assert_eq!((provider.log().len(), provider.bill().requests), (3, 3));
+    provider.stop();
+    assert_eq!(project.judge("gate").assert_exit(0).run().metric("requests"), 3);
+}
+
+#[test]
+fn a_cases_mcp_calls_are_its_own_and_are_replayed() {
+    let shop = Shop::new(Transport::Stdio, "agent");
+    let tell = |event| format!("curl -s --json '{{\"case\": \"'$1'\"}}' $SPENDGATE_URL/spendgate/{event}");
+    let test = format!("{} && {} agent && {}", tell("start"), env!("CARGO_BIN_EXE_test-shop"), tell("end"));
+    shop.project.write("test.sh", test).write(
+        "budgets/refund.toml",
+        "command = ['sh', '-c', 'sh test.sh a && rm -f refunds && sh test.sh b']",
+    );
+    assert_eq!(shop.record().refunds(), 1);
+    let outcome = shop.server_is("gone").project.judge("gate");
+    let run = outcome.assert_exit(0).run();
+    assert_eq!((run.metric("tool_calls"), shop.refunds()), (4, 0));
+    assert_eq!(run.json["cases"][2]["metrics"]["tool_calls"], 2, "{outcome}");
 }

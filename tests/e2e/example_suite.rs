@@ -154,7 +154,7 @@ fn costly_changes_are_stopped_and_name_their_tests() {
     );
     let outcome = example.gate_after(&[step]);
     assert_eq!(outcome.run().cases_with("verdict", "pass").len(), 15, "{outcome}");
-    outcome.assert_exit(1).assert_mentions(INVOICE).assert_mentions("--live --only-stale");
+    outcome.assert_exit(3).assert_mentions(INVOICE).assert_mentions("--live --only-stale");
 
     let deleted = ("tests/test_server.py", "def test_over_http", "def over_http");
     assert_eq!(assert_stopped(&example.gate_after(&[few_shot, deleted]), "fail").len(), 12);

@@ -196,7 +196,8 @@ fn a_branchs_new_case_is_recorded_on_request_with_the_key_that_its_scenario_name
     let project = &suite.rules("keys = ['HOUSE_KEY']").project;
     add_workflows(project);
     suite.set(&tests(3)).project.edit("suite.sh", "$OPENAI_API_KEY", "$HOUSE_KEY").commit();
-    let inputs = [("LIVE", "true"), ("ONLY_STALE", "true"), ("MAX_COST", "1"), ("secrets.HOUSE_KEY", "house-secret")];
+    let inputs =
+        [("LIVE", "true"), ("ONLY_STALE", "true"), ("MAX_COST", "1"), ("secrets.HOUSE_KEY", "house-secret")];
     step(project, REFRESH, "Refresh", &inputs).assert_exit(0);
     assert_eq!(suite.provider.log()[0].request.headers.get("authorization"), Some("Bearer house-secret"));
     assert_eq!(suite.provider.bill().requests, 1);
@@ -204,7 +205,12 @@ fn a_branchs_new_case_is_recorded_on_request_with_the_key_that_its_scenario_name
     assert!(!project.read(&format!(".github/{GATE}")).contains("secrets."));
 
     fs::remove_dir_all(project.path(".github")).unwrap();
-    suite.rules("keys = ['A }} B']").project.spendgate("init --ci github").assert_exit(2).assert_mentions("A }} B");
+    suite
+        .rules("keys = ['A }} B']")
+        .project
+        .spendgate("init --ci github")
+        .assert_exit(2)
+        .assert_mentions("A }} B");
 }
 
 #[test]

@@ -9,6 +9,7 @@ use serde_json::json;
 use spendgate_tests::{Agent, Project, Provider, Reply, Shorten};
 
 use crate::analyze::{har, jsonl, reply, words};
+use crate::shell_suite;
 use crate::support::{binary, project_with};
 
 pub(crate) fn repository() -> PathBuf {
@@ -66,7 +67,8 @@ fn readers_project(provider: &Provider, commands: &str) -> Project {
         true => concat!(env!("CARGO_BIN_EXE_zoo-agent"), " none"),
         false => env!("CARGO_BIN_EXE_test-agent"),
     };
-    let stand_ins = [("python3", format!("exec {agent}")), ("npx", "cat".into())];
+    let suite = shell_suite::script(&[shell_suite::test("test_invoice", "May I have an invoice?")]);
+    let stand_ins = [("python3", format!("exec {agent}")), ("npx", "cat".into()), ("pytest", suite)];
     for (name, script) in stand_ins {
         let path = format!("../bin/{name}");
         project.write(&path, format!("#!/bin/sh\n{script}\n"));

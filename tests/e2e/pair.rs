@@ -63,6 +63,10 @@ impl Client {
         Self { session: session.clone(), serve: Some(serve) }
     }
 
+    pub(crate) fn of_case(&self, name: &str) -> Self {
+        Self { session: self.session.case(name), serve: self.serve }
+    }
+
     /// Null makes it a GET. `+headers` holds headers, and `+takes` the milliseconds that a provider needs.
     /// A reply that is a list of numbers is sent as bytes.
     pub(crate) async fn send(&self, url: &str, mut body: Value) -> Result<Bytes, BoxError> {

@@ -67,6 +67,10 @@ impl Test {
     }
 }
 
+pub(crate) fn script(tests: &[Test]) -> String {
+    format!("{FUNCTIONS}{}exit ${{status:-0}}\n", String::from_iter(tests.iter().map(Test::script)))
+}
+
 pub(crate) struct Suite {
     pub(crate) project: Project,
     pub(crate) provider: Provider,
@@ -90,7 +94,8 @@ impl Suite {
     }
 
     pub(crate) fn set(&self, tests: &[Test]) -> &Self {
-        self.run(&(String::from_iter(tests.iter().map(Test::script)) + "exit ${status:-0}"))
+        self.project.write("suite.sh", script(tests));
+        self
     }
 
     /// Replaces the tests with any script, which can use `ask` and `tell`.

@@ -1,13 +1,10 @@
 //! One case of a judged run.
 
-use std::cmp::Reverse;
-
 use serde::{Deserialize, Serialize};
 
-use super::{Comparison, RunReport};
+use super::Comparison;
 use crate::budget::{Finding, Verdict};
 use crate::cost::{Cause, Metric, Metrics};
-use crate::util::text;
 
 /// A named part of a run, such as one test.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
@@ -49,12 +46,12 @@ impl CaseReport {
     }
 
     /// The greatest change in its spend, as a share of the baseline.
-    fn change(&self) -> f64 {
+    pub(super) fn change(&self) -> f64 {
         let rows = Metric::SPEND.into_iter().filter_map(|metric| self.row(metric));
         rows.filter_map(|row| Some((row.now? / row.baseline? - 1.0).abs())).fold(0.0, f64::max)
     }
 
-    fn has_moved(&self) -> bool {
+    pub(super) fn has_moved(&self) -> bool {
         self.verdict != Verdict::Pass
             || matches!(self.status, CaseStatus::New | CaseStatus::Removed)
             || self.change() >= 0.02
@@ -87,31 +84,5 @@ impl CaseReport {
             cost,
             Vec::from_iter(check.into_iter().chain(cause)).join(": "),
         ]
-    }
-}
-
-impl RunReport {
-    /// Up to `most` of the cases that moved, worst first, and a sentence on all the others.
-    #[doc(hidden)]
-    pub fn moved_cases(&self, most: usize) -> (Vec<&CaseReport>, String) {
-        let (mut moved, rest): (Vec<_>, Vec<_>) = self.cases.iter().partition(|case| case.has_moved());
-        let cost = |case: &CaseReport| case.metrics.as_ref().and_then(|metrics| metrics.cost_usd);
-        moved.sort_by_key(|case| {
-            (Reverse(case.verdict), case.status, Reverse((case.change() * 1e3) as u64), Reverse(cost(case)))
-        });
-        let not_run = rest.iter().filter(|case| case.status == CaseStatus::NotRun).count();
-        let others = [
-            (moved.len().saturating_sub(most), "more that moved"),
-            (rest.len() - not_run, "within 2% of the baseline"),
-            (not_run, "not run"),
-        ];
-        let others =
-            Vec::from_iter(others.iter().filter(|it| it.0 > 0).map(|(count, how)| format!("{count} {how}")));
-        let sentence = match &others[..] {
-            [] => format!("{}.", text::count(self.cases.len(), "case")),
-            _ => format!("{}: {}.", text::count(self.cases.len(), "case"), others.join(", ")),
-        };
-        moved.truncate(most);
-        (moved, sentence)
     }
 }

@@ -2,9 +2,11 @@
 
 mod case;
 mod chaos;
+mod comparison;
 mod entry;
 mod grid;
 mod ladder;
+mod moved;
 mod run;
 mod summary;
 mod trace;
@@ -12,10 +14,11 @@ mod whole;
 
 pub use self::case::{CaseReport, CaseStatus};
 pub use self::chaos::{Cell, ChaosReport, FaultCount, Reaction};
+pub use self::comparison::{Comparison, Standing};
 pub use self::entry::{ContextParts, Entry};
 pub use self::grid::{Grid, GridRow};
 pub use self::ladder::{Ladder, Rung};
-pub use self::run::{AgentTotals, Comparison, ModelTotals, Next, RunReport, Sample, Standing, ToolTotals};
+pub use self::run::{AgentTotals, ModelTotals, Next, RunReport, Sample, ToolTotals};
 pub use self::summary::Table;
 pub use self::trace::TraceEntry;
 pub use self::whole::{Report, Shard, Skipped};

@@ -1,0 +1,64 @@
+//! A row of the table of changes.
+
+use serde::{Deserialize, Serialize};
+
+use crate::cost::Metric;
+use crate::util::{is_default, text};
+
+/// One metric against its baseline and its limit.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+#[non_exhaustive]
+pub struct Comparison {
+    pub metric: Metric,
+    /// `None` for the whole run.
+    pub agent: Option<String>,
+    pub baseline: Option<f64>,
+    pub now: Option<f64>,
+    /// `now` is only the least that the run would come to, since its replay ended early or is stale.
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub at_least: bool,
+    /// Over several runs, the least and the most that the change is likely to be, as shares of the baseline.
+    pub interval: Option<[f64; 2]>,
+    /// As people write it, such as `+10%`.
+    pub limit: Option<String>,
+    pub standing: Standing,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
+#[serde(rename_all = "kebab-case")]
+#[non_exhaustive]
+pub enum Standing {
+    Within,
+    Unclear,
+    Over,
+}
+
+impl Comparison {
+    /// `total_tokens`, or `total_tokens of billing`.
+    #[doc(hidden)]
+    pub fn label(&self) -> String {
+        self.agent.as_ref().map_or(self.metric.to_string(), |agent| format!("{} of {agent}", self.metric))
+    }
+
+    /// The baseline, the value now, the change and the limit, as text.
+    #[doc(hidden)]
+    pub fn cells(&self) -> [String; 4] {
+        let value = |value: Option<f64>| value.map(|value| self.metric.format(value));
+        let change = match self.baseline.zip(self.now) {
+            _ if self.at_least => String::new(),
+            Some((then, now)) if then == now => "0%".into(),
+            Some((0.0, now)) => format!("+{}", self.metric.format(now)),
+            Some((then, now)) => text::percent_change(now / then - 1.0),
+            None => String::new(),
+        };
+        let interval =
+            self.interval.map(|ends| format!(" ({})", ends.map(text::percent_change).join(" to ")));
+        [
+            value(self.baseline).unwrap_or_default(),
+            value(self.now)
+                .map_or("unknown".into(), |now| if self.at_least { format!("at least {now}") } else { now }),
+            change + &interval.unwrap_or_default(),
+            self.limit.clone().unwrap_or_default(),
+        ]
+    }
+}
