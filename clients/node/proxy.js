@@ -27,8 +27,13 @@ export async function tell(event, fields = {}) {
 export async function becomeWorker() {
   const shared = run.url;
   if (!shared) return;
-  run.url = shared.split("/", 3).join("/") + (await tell("worker")).path;
+  const host = shared.split("/")[2];
+  run.url = `http://${host}${(await tell("worker")).path}`;
   for (const [name, value] of Object.entries(process.env)) {
-    if (value === shared || value?.startsWith(`${shared}/`)) process.env[name] = run.url + value.slice(shared.length);
+    if (name.toLowerCase() === "https_proxy" && value?.endsWith(host)) {
+      process.env[name] = `http://${run.url.split("/").pop()}:worker@${host}`;
+    } else if (value === shared || value?.startsWith(`${shared}/`)) {
+      process.env[name] = run.url + value.slice(shared.length);
+    }
   }
 }

@@ -112,6 +112,21 @@ fn growth_cannot_hide_behind_another_name_or_the_pull_requests_own_baseline() {
 }
 
 #[test]
+fn a_far_dearer_case_in_the_place_of_a_removed_one_must_be_recorded() {
+    let mut tests = tests(4);
+    let suite = Suite::recorded(&tests);
+    tests[0] = test("test_other", "Do you lend ladders?");
+    suite.set(&tests).free("gate").assert_exit(0);
+    tests[0] = test("test_other", &"Read the whole handbook first. ".repeat(90));
+    suite
+        .set(&tests)
+        .free("gate")
+        .assert_exit(3)
+        .assert_mentions("test_other may be a removed one")
+        .assert_mentions("--only-stale");
+}
+
+#[test]
 fn most_of_a_suite_cannot_vanish_unless_it_is_left_out() {
     let tests = tests(4);
     let suite = Suite::recorded(&tests);

@@ -42,6 +42,10 @@ impl Example {
         example
     }
 
+    fn with_scenario(self, scenario: &'static str) -> Self {
+        Self { scenario, ..self }
+    }
+
     #[track_caller]
     fn pay(&self, line: &str) -> Outcome {
         self.project.write("../key.env", "OPENAI_API_KEY=key-for-the-test-provider");
@@ -86,21 +90,21 @@ fn harmless_changes_pass_with_no_key() {
     let paragraph =
         format!("Ladders: we lend one for a weekend to members who leave a deposit at the desk.\n\n{fern}");
     for (edit, compared) in [
-        ((APP, "complete(", "chat("), 16),
+        ((APP, "complete(", "chat("), 17),
         (
             (
                 APP,
                 "Be brief, and use only the policies below.",
                 "Keep it short, and stick to these policies.",
             ),
-            16,
+            17,
         ),
-        (("pytest.ini", "testpaths = tests", "testpaths = tests/test_server.py tests/test_answers.py"), 16),
-        ((TESTS, "\"topic\", QUESTIONS", "\"topic\", sorted(QUESTIONS)"), 16),
-        ((TESTS, "def test_invoice", &with_ladder), 16),
-        ((TESTS, "def test_invoice", "def no_longer_invoice"), 15),
-        ((TESTS, "def test_policy", "def test_a_policy_is_found"), 16),
-        (("policies.txt", fern, &paragraph), 16),
+        (("pytest.ini", "testpaths = tests", "testpaths = tests/test_server.py tests/test_answers.py"), 17),
+        ((TESTS, "\"topic\", QUESTIONS", "\"topic\", sorted(QUESTIONS)"), 17),
+        ((TESTS, "def test_invoice", &with_ladder), 17),
+        ((TESTS, "def test_invoice", "def no_longer_invoice"), 16),
+        ((TESTS, "def test_policy", "def test_a_policy_is_found"), 17),
+        (("policies.txt", fern, &paragraph), 17),
     ] {
         let outcome = example.gate_after(&[edit]);
         assert_eq!(
@@ -121,7 +125,7 @@ fn any_number_of_workers_gives_the_same_figures_and_one_test_runs_alone() {
     for workers in [1, 2, 4] {
         let command = format!("\"pytest\", \"-n{workers}\"");
         let outcome = example.gate_after(&[("budgets/tests.toml", "\"pytest\"", &command)]);
-        assert_eq!(outcome.assert_exit(0).run().cases_with("status", "compared").len(), 16);
+        assert_eq!(outcome.assert_exit(0).run().cases_with("status", "compared").len(), 17);
         assert_eq!(outcome.run().metric("total_tokens"), serial.run().metric("total_tokens"));
     }
     example.free("baseline refresh").assert_exit(0).assert_mentions("Nothing changed");
@@ -153,7 +157,7 @@ fn costly_changes_are_stopped_and_name_their_tests() {
         "'invoice' in question and complete('Is this rude?', question, headers)\n        [wanted] =",
     );
     let outcome = example.gate_after(&[step]);
-    assert_eq!(outcome.run().cases_with("verdict", "pass").len(), 15, "{outcome}");
+    assert_eq!(outcome.run().cases_with("verdict", "pass").len(), 16, "{outcome}");
     outcome.assert_exit(3).assert_mentions(INVOICE).assert_mentions("--live --only-stale");
 
     let deleted = ("tests/test_server.py", "def test_over_http", "def over_http");
@@ -190,7 +194,68 @@ fn two_branches_each_pay_for_their_own_test_and_merge() {
     }
     project.git("merge --no-edit first");
     let outcome = example.free("gate --against main");
-    assert_eq!(outcome.assert_exit(0).run().cases_with("status", "compared").len(), 18);
+    assert_eq!(outcome.assert_exit(0).run().cases_with("status", "new").len(), 2);
+}
+
+#[test]
+#[ignore = "needs the wheel"]
+fn each_shared_fixture_is_a_case_however_often_it_is_set_up() {
+    let fixture = |name: &str, topic: &str| {
+        format!(
+            "import helpdesk, pytest\n@pytest.fixture(scope='module')\n\
+             def {name}(): return helpdesk.complete('Sum it up.', 'The handbook on {topic}. ' * 9, {{}})\n"
+        )
+    };
+    let test = |topic: &str, fixture: &str| {
+        format!(
+            "import helpdesk\ndef test_it({fixture}): helpdesk.complete({fixture}, 'Is there a {topic}?', {{}})\n"
+        )
+    };
+    let example = Example::recorded("web").with_scenario("tests");
+    let project = &example.project;
+    fs::remove_dir_all(project.path("tests")).unwrap();
+    project.write("tests/conftest.py", fixture("common", "soil"));
+    project
+        .write("tests/test_a.py", test("rake", "common"))
+        .write("tests/test_b.py", test("sieve", "common"));
+    project.write("tests/test_c.py", fixture("own", "roses") + &test("trellis", "own"));
+    example.pay("baseline refresh --live");
+    example.provider.take_bill();
+    project.commit();
+    let spread = ("budgets/tests.toml", "\"pytest\"", "\"pytest\", \"-n2\", \"--dist=loadfile\"");
+    assert_eq!(example.gate_after(&[spread]).assert_exit(0).run().metric("requests"), 5);
+
+    let outcome =
+        example.gate_after(&[("tests/conftest.py", "* 9", "* 15"), ("tests/test_c.py", "test_it", "gone")]);
+    assert_eq!(assert_stopped(&outcome, "fail"), ["(fixture tests::common)"]);
+    let step = fixture("extra", "pests") + "def test_it(extra, ";
+    let outcome = example.gate_after(&[("tests/test_a.py", "def test_it(", &step)]);
+    assert_eq!(assert_stopped(&outcome, "inconclusive"), ["tests/test_a.py::test_it"]);
+
+    project
+        .write("tests/test_d.py", fixture("own", "ponds") + &test("pump", "own") + "def test_too(own): pass");
+    project.write("tests/test_e.py", test("kneeler", "common"));
+    example.gate_after(&[]).assert_exit(0);
+    example.pay(PAY);
+    assert_eq!(example.provider.take_bill().requests, 3);
+    assert_eq!(project.git("diff --name-only"), "");
+}
+
+#[test]
+#[ignore = "needs the wheel"]
+fn a_test_that_is_skipped_keeps_its_files_and_one_that_fails_is_not_paid_around() {
+    let example = Example::recorded("tests");
+    example.gate_after(&[(TESTS, "def test_invoice", "@pytest.mark.skip\ndef test_invoice")]).assert_exit(0);
+    example.project.edit("pytest.ini", "testpaths", "addopts = -k 'not over_http'\ntestpaths");
+    example.free("baseline refresh").assert_exit(0).assert_mentions("Nothing changed");
+
+    let rows = "import spendgate\ndef test_rows(helpdesk):\n    with spendgate.case('ladder'):\n        \
+                return helpdesk.answer('Do you lend ladders?') and None\n    assert False\ndef test_invoice";
+    example.gate_after(&[(TESTS, "def test_invoice", rows)]).assert_exit(0);
+    example.project.write("tests/test_plain.py", "def test_sum(): assert 1 + 1 == 3");
+    example.free("gate").assert_exit(4).assert_mentions("test_plain.py::test_sum failed");
+    example.project.write("../key.env", "OPENAI_API_KEY=key-for-the-test-provider");
+    example.free(PAY).assert_exit(4);
 }
 
 #[test]
@@ -228,11 +293,15 @@ fn each_vitest_test_has_a_budget() {
     example.free("gate --case request").assert_exit(0);
     assert_eq!(assert_stopped(&example.gate_after(&[(FILE, ".not.toBe", ".toBe")]), "error").len(), 2);
 
+    example.project.git("clean --force budgets");
     let row = "import { withCase } from 'spendgate';\n\
                test('rows', () => withCase('größe', () => title('Which size of pot?')));\ndescribe(";
+    let set_up = "import { beforeAll, test } from 'vitest';\nimport { title } from './title.js';\n\
+beforeAll(() => title('Is the shop open?'));\ntest('later', () => {});";
+    example.project.write("web/later.test.js", set_up);
     assert_eq!(
         example.gate_after(&[(FILE, "describe(", row)]).assert_exit(0).run().cases_with("status", "new"),
-        ["größe"]
+        ["(fixture web/later.test.js)", "größe"]
     );
 }
 

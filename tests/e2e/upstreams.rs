@@ -14,7 +14,7 @@ use spendgate_tests::{Agent, Api, Project, Provider, text, wait_until};
 use crate::support::{chat_request, project};
 
 /// A TLS server in front of a provider. Returns its address and its self-signed certificate.
-fn behind_tls(provider: &Provider, name: &str) -> (String, String) {
+pub(crate) fn behind_tls(provider: &Provider, name: &str) -> (String, String) {
     let made = rcgen::generate_simple_self_signed([name.to_owned()]).unwrap();
     let key = PrivateKeyDer::Pkcs8(made.signing_key.serialize_der().into());
     #[allow(deprecated, reason = "ring builds with no tool but a C compiler")]

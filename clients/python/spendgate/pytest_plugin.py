@@ -27,7 +27,16 @@ def pytest_configure(config: pytest.Config) -> None:
 class Cases:
     def __init__(self) -> None:
         self.outcome = {"outcome": "passed"}
-        self.tearing_down: set[object] = set()
+        # The case of each shared fixture, by the name under which tests ask for it.
+        self.fixtures: dict[str, str] = {}
+        self.tearing_down: dict[object, str] = {}
+
+    def pytest_collectreport(self, report: pytest.CollectReport) -> None:
+        if report.failed:
+            _proxy.tell("end", case=report.nodeid or ".", outcome="failed", message="it cannot be collected")
+
+    def pytest_deselected(self, items: list[pytest.Item]) -> None:
+        _proxy.tell("deselected", cases=[name_of(item) for item in items])
 
     @pytest.hookimpl(trylast=True)
     def pytest_collection_modifyitems(self, config: pytest.Config, items: list[pytest.Item]) -> None:
@@ -44,12 +53,12 @@ class Cases:
         result = yield
         _current.reset(token)
         if result.excinfo is None:
-            _proxy.tell("end", case=name_of(item), **self.outcome)
+            _proxy.tell("end", case=name_of(item), uses=self.used_by(item), **self.outcome)
 
     @pytest.hookimpl(hookwrapper=True, tryfirst=True)
     def pytest_runtest_makereport(self, item: pytest.Item) -> Wrapper:
         report = (yield).get_result()
-        if report.failed and _proxy.tell("status", case=name_of(item))["skip"]:
+        if report.failed and _proxy.tell("status", case=name_of(item), uses=self.used_by(item))["skip"]:
             report.outcome = "skipped"
             report.longrepr = (str(item.path), 0, "spendgate has no recording of this test yet")
         if report.failed:
@@ -62,24 +71,29 @@ class Cases:
     def pytest_fixture_setup(self, fixturedef: pytest.FixtureDef[object]) -> Wrapper:
         """A shared fixture does not belong to whichever test happens to need it first, or last."""
         if fixturedef.scope == "function":
+            self.fixtures.pop(fixturedef.argname, None)
             yield
             return
-        _proxy.tell("start", case=None, inside=_current.get())
-        token = _current.set(None)
+        place = f"{fixturedef.baseid}::" if fixturedef.baseid not in ("", ".") else ""
+        name = self.fixtures[fixturedef.argname] = f"(fixture {place}{fixturedef.argname})"
+        _proxy.tell("start", case=name, inside=_current.get(), set_up=True)
+        token = _current.set(name)
         yield
         _current.reset(token)
-        _proxy.tell("end", case=None)
+        _proxy.tell("end", case=name)
 
         def begin_teardown() -> None:
-            self.tearing_down.add(fixturedef)
-            _proxy.tell("start", case=None, inside=_current.get())
+            self.tearing_down[fixturedef] = name
+            _proxy.tell("start", case=name, inside=_current.get())
 
         fixturedef.addfinalizer(begin_teardown)
 
     def pytest_fixture_post_finalizer(self, fixturedef: pytest.FixtureDef[object]) -> None:
         if fixturedef in self.tearing_down:
-            self.tearing_down.remove(fixturedef)
-            _proxy.tell("end", case=None)
+            _proxy.tell("end", case=self.tearing_down.pop(fixturedef))
+
+    def used_by(self, item: pytest.Item) -> list[str]:
+        return [self.fixtures[it] for it in getattr(item, "fixturenames", ()) if it in self.fixtures]
 
 
 def name_of(item: pytest.Item) -> str:

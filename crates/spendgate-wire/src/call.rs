@@ -52,6 +52,7 @@ impl Route {
             .and_then(Json::parse);
         let readable = parsed.as_ref().is_some_and(Json::is_object);
         let parsed = parsed.unwrap_or_default();
+        let dialect = dialect.variant(endpoint, &parsed).unwrap_or(dialect);
         let mut request = dialect.read_request(path, &parsed);
         request.dialect = dialect.name().to_owned();
         request.embeds = endpoint == Endpoint::Embedding;
@@ -126,7 +127,7 @@ pub fn unclassed_fields(path: &str, body: &Json) -> Vec<String> {
     dialect.iter().flat_map(|it| Options::of(it.shape(body), &HeaderMap::new(), body).unclassed).collect()
 }
 
-/// Whether a request is signed with AWS Signature Version 4. The signature covers the host, so a proxy breaks it.
+/// Whether a request is signed with AWS Signature Version 4. The signature covers the host.
 pub fn is_sigv4(headers: &HeaderMap) -> bool {
     headers.get_all(http::header::AUTHORIZATION).iter().any(|value| value.as_bytes().starts_with(b"AWS4-"))
 }

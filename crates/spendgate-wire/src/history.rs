@@ -7,7 +7,7 @@ use crate::{Json, ModelCall, encoding};
 
 impl ModelCall {
     /// The body, uncompressed, with a question and its answer before its messages.
-    /// `None` in a dialect that is only metered.
+    /// `None` for an embedding.
     pub fn with_earlier_turns(
         &self,
         headers: &HeaderMap,

@@ -57,6 +57,11 @@ impl Observed {
         reply
     }
 
+    /// All that the model wrote.
+    pub fn written(&self) -> &Reply {
+        &self.written
+    }
+
     pub fn document(&self) -> &Json {
         &self.document
     }

@@ -19,7 +19,7 @@ impl ModelCall {
     pub fn quota_headers(&self, unit: &str, allowance: &Allowance) -> Vec<(&'static str, String)> {
         let until_full = allowance.until_full();
         let names = match (self.dialect.name(), unit) {
-            (name, _) if name.starts_with("gemini") => return Vec::new(),
+            (name, _) if name.starts_with("gemini") || name.starts_with("bedrock") => return Vec::new(),
             ("anthropic", "requests") => names!("anthropic-ratelimit-requests-", ""),
             ("anthropic", _) => names!("anthropic-ratelimit-tokens-", ""),
             (_, "requests") => names!("x-ratelimit-", "-requests"),

@@ -95,23 +95,17 @@ impl Stream {
 }
 
 impl ModelCall {
-    /// Whether errors and recorded replies can be served in this dialect. If not, it can only be metered.
-    pub fn can_be_answered(&self) -> bool {
-        self.dialect.writer().is_some()
-    }
-
     /// The document of a reply that no provider wrote. `None` for an embedding.
     pub fn document(&self, reply: &Reply, usage: &Usage) -> Option<Json> {
         let model = reply.model.clone().unwrap_or_else(|| self.model.clone());
         let mut document =
             self.dialect.composer()?.write_reply(&Reply { model: Some(model), ..reply.clone() });
-        self.dialect.writer()?.write_usage(&mut document, usage);
+        self.dialect.write_usage(&mut document, usage);
         Some(document)
     }
 
     /// A recorded reply with new usage. With a `tag`, its ids are made new, for a reply that is served again.
     pub fn replayed(&self, exchange: &Record, usage: &Usage, tag: Option<&str>) -> Option<Json> {
-        let writer = self.dialect.writer()?;
         let stored = exchange.answer.as_ref().filter(|_| exchange.request.dialect == self.dialect.name());
         let mut document =
             match stored.and_then(|answer| Json::parse(&*answer.document)).filter(Json::is_object) {
@@ -124,7 +118,7 @@ impl ModelCall {
         if self.dialect.read_usage(&document).is_none_or(|bill| bill.main_usage() != *usage)
             && !self.dialect.is_still_running(&document)
         {
-            writer.write_usage(&mut document, usage);
+            self.dialect.write_usage(&mut document, usage);
         }
         if let Some(tag) = tag {
             let reply = self.dialect.read_reply(&document);
@@ -156,7 +150,7 @@ impl ModelCall {
     pub fn render(&self, document: &Json) -> Rendered {
         match self.stream_of(document) {
             Some(stream) => self.render_events(&stream.events),
-            None => Rendered::json(200, document),
+            None => self.dialect.write_whole(document),
         }
     }
 
@@ -167,10 +161,9 @@ impl ModelCall {
 
     /// A stream of these events that ends properly as far as its framing goes.
     pub fn render_events(&self, events: &[Event]) -> Rendered {
-        let (content_type, frames) = if self.streams_an_array {
-            ("application/json", array_frames(events))
-        } else {
-            ("text/event-stream", events.iter().map(Event::to_sse).collect())
+        let (content_type, frames) = match self.dialect.composer() {
+            Some(composer) if !self.streams_an_array => composer.write_frames(events),
+            _ => ("application/json", array_frames(events)),
         };
         let headers = vec![("content-type", content_type.into()), ("cache-control", "no-cache".into())];
         Rendered { status: 200, headers, frames, is_stream: true }
@@ -187,21 +180,19 @@ impl ModelCall {
         kind: FailureKind,
         retry_after: Option<Duration>,
         input_tokens: u64,
-    ) -> Option<Rendered> {
+    ) -> Rendered {
         let window = (input_tokens - input_tokens.div_ceil(4)).max(1);
-        let rendered =
-            self.dialect.writer()?.write_error(&Problem { kind, retry_after, input_tokens, window });
-        Some(rendered)
+        self.dialect.write_error(&Problem { kind, retry_after, input_tokens, window })
     }
 
     /// The provider's error for a request that does not fit this window.
-    pub fn render_overflow(&self, input_tokens: u64, window: u64) -> Option<Rendered> {
+    pub fn render_overflow(&self, input_tokens: u64, window: u64) -> Rendered {
         let kind = FailureKind::ContextOverflow;
-        Some(self.dialect.writer()?.write_error(&Problem { kind, retry_after: None, input_tokens, window }))
+        self.dialect.write_error(&Problem { kind, retry_after: None, input_tokens, window })
     }
 
-    pub fn render_count(&self, input_tokens: u64) -> Option<Rendered> {
-        Some(Rendered::json(200, &self.dialect.writer()?.write_count(input_tokens)))
+    pub fn render_count(&self, input_tokens: u64) -> Rendered {
+        Rendered::json(200, &self.dialect.write_count(input_tokens))
     }
 }
 

@@ -118,7 +118,7 @@ impl ModelCall {
             *place = if wanted.base64 { BASE64_STANDARD.encode(vector).into() } else { floats(vector) };
         }
         if self.dialect.read_usage(&document).is_none_or(|bill| bill.main_usage() != *usage) {
-            self.dialect.writer()?.write_usage(&mut document, usage);
+            self.dialect.write_usage(&mut document, usage);
         }
         Some(document)
     }

@@ -5,12 +5,22 @@ use spendgate_core::budget::{self, Caps};
 
 /// Refuses model requests once they would pass a cap, and then stays open.
 ///
+/// A request waits while those in flight could use up the cap, so the bill passes it by at most one reply.
+///
 /// Clones share one count, so a breaker that is given to several sessions caps them together.
 #[derive(Clone, Debug)]
 pub struct Breaker {
     state: Arc<Mutex<budget::Breaker>>,
+    pub(crate) queue: Arc<Queue>,
     /// Its caps were asked for, and not derived from a baseline.
     is_explicit: bool,
+}
+
+#[derive(Debug, Default)]
+pub(crate) struct Queue {
+    /// Held by the request whose turn it is, so that a reply wakes one waiter and not all.
+    pub(crate) turn: tokio::sync::Mutex<()>,
+    pub(crate) settled: tokio::sync::Notify,
 }
 
 impl Breaker {
@@ -40,7 +50,11 @@ impl Breaker {
     }
 
     pub(crate) fn derived(caps: Caps, origin: &'static str) -> Self {
-        Self { state: Arc::new(Mutex::new(budget::Breaker::new(caps, origin))), is_explicit: false }
+        Self {
+            state: Arc::new(Mutex::new(budget::Breaker::new(caps, origin))),
+            queue: Arc::default(),
+            is_explicit: false,
+        }
     }
 
     pub(crate) fn is_explicit(&self) -> bool {
@@ -49,6 +63,12 @@ impl Breaker {
 
     pub(crate) fn promises_a_cost(&self) -> bool {
         self.is_explicit && self.lock().caps().cost.is_some()
+    }
+
+    /// Whether requests may have to wait for it. The caps that a run has by default never slow it.
+    pub(crate) fn reserves(&self) -> bool {
+        let Caps { tokens, cost, .. } = self.lock().caps();
+        self.is_explicit && (tokens.is_some() || cost.is_some())
     }
 
     pub(crate) fn lock(&self) -> MutexGuard<'_, budget::Breaker> {

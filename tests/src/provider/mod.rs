@@ -10,6 +10,7 @@ mod dialect;
 mod embeddings;
 mod model;
 mod server;
+mod signature;
 
 use std::net::{SocketAddr, TcpListener, TcpStream};
 use std::sync::Arc;
@@ -22,6 +23,7 @@ use serde_json::Value;
 pub use bill::Bill;
 pub use conversation::Conversation;
 pub use model::Reply;
+pub use signature::AWS_SECRET_KEY;
 
 use crate::http::Request;
 use server::Server;

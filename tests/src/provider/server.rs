@@ -121,6 +121,9 @@ impl Server {
         if let Some(Mishap::Status(status)) = mishap {
             return refuse(status, "the test provider was told to fail this request");
         }
+        if request.target.starts_with("/model/") && super::signature::is_valid(request) != Some(true) {
+            return refuse(403, "the signature does not match");
+        }
         let Some(body) = parse(request) else {
             return refuse(400, "the body is not JSON");
         };

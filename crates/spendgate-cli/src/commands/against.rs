@@ -125,11 +125,9 @@ impl Commit {
                 .suite
                 .as_ref()
                 .map_or((earlier.clone(), loaded.baseline.is_some()), |own| own.held_to(&earlier));
-            if let added @ 1.. = held.0.len().saturating_sub(earlier.0.len()) {
-                let added = text::count(added, "case");
-                loaded
-                    .notes
-                    .push(format!("{reference} has no baseline of {added}, so each is held to its own."));
+            if let added @ 1.. = held.0.values().filter(|case| case.is_added).count() {
+                let added = text::count(added, "new case");
+                loaded.notes.push(format!("{reference} has no baseline of {added}, so both totals include what each was recorded with."));
             }
             loaded.hold_to(held);
             differs

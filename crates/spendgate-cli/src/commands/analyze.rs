@@ -66,6 +66,7 @@ impl Rules {
 
     fn judge(&self, imported: Imported) -> RunReport {
         let Imported { name, ledger, notes, scrubber, .. } = imported;
+        let scrubber = scrubber.with_rules(&self.project.settings.secrets);
         let unlimited = Scenario::default();
         let purpose = match (&self.scenario, &self.baseline) {
             (_, Some(_)) => Purpose::Gate,

@@ -44,6 +44,7 @@ impl Import {
             output::to_stdout(format!("{file} has nothing to meter, so nothing was stored."));
             return Ok(Verdict::Inconclusive);
         };
+        run.scrubber = run.scrubber.with_rules(&project.settings.secrets);
         for (name, value) in std::env::vars_os() {
             run.scrubber.add_if_credential(&name.to_string_lossy(), &value.to_string_lossy());
         }

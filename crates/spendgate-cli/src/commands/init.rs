@@ -33,6 +33,7 @@ enum Service {
 }
 
 const TEMPLATE: &str = r#"
+intercept = true                     # also sees calls to a provider's own address, through HTTPS_PROXY
 # verify = ["python3", "check.py"]   # looks at the world once the agent says that it is done
 # parallel = true                    # its runs may overlap
 

@@ -17,6 +17,9 @@ pub(crate) struct Run {
     /// The agent's command
     #[arg(last = true, required = true)]
     command: Vec<String>,
+    /// Also take model traffic through HTTPS_PROXY, for an agent whose addresses are hard-coded
+    #[arg(long)]
+    intercept: bool,
     /// Inject the faults of a profile, given by name or as a file
     #[arg(long, value_name = "PROFILE")]
     chaos: Option<String>,
@@ -35,7 +38,8 @@ impl Run {
         let command = Command::from_words(self.command)
             .ok_or_else(|| Error::new("the command is empty; put it after `--`"))?;
         let profile = self.chaos.map(|name| project.profile(&name)).transpose()?;
-        let scenario = Scenario::default();
+        let mut scenario = Scenario::default();
+        scenario.intercept = Some(self.intercept);
         // Endless rate limits cost nothing, so no cap on spend would end them.
         let under_chaos = profile
             .as_ref()
@@ -55,7 +59,7 @@ impl Run {
         interrupt::listen();
         let mut launch = Launch::new(&project.root, Streams::Shared)?;
         launch.folder = std::env::current_dir().unwrap_or(project.root.clone());
-        let run = runner.drive(&session, &mut launch, (&command, &scenario.services), None).await?;
+        let run = runner.drive(&session, &mut launch, (&command, &scenario), None).await?;
 
         let name = command.program.rsplit('/').next().unwrap_or_default();
         let judge = Judge::new(name, &scenario, None, (&project.prices, Timestamp::now()), Purpose::Meter);

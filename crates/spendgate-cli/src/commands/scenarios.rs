@@ -1,8 +1,9 @@
 //! What the commands that run scenarios have in common.
 
+use std::cell::OnceCell;
 use std::collections::BTreeSet;
 
-use futures_util::{StreamExt, TryStreamExt, stream};
+use futures_util::{FutureExt, StreamExt, stream};
 use spendgate::internal::{LoadedScenario, Project};
 use spendgate::report::{CaseStatus, Skipped};
 use spendgate::{Check, Error, Finding, Report, RunReport, Severity, Verdict};
@@ -42,9 +43,19 @@ pub(super) async fn run_each(
     if let Some(failed) = set_up(project, !runnable.is_empty()).await? {
         return Ok(judge::conclude(vec![failed], skipped));
     }
-    let chosen = stream::iter(runnable.iter().take_while(|_| !interrupt::happened()));
-    let mut runs: Vec<RunReport> =
-        chosen.map(|loaded| work(&runner, loaded)).buffered(runner.most_jobs()).try_concat().await?;
+    // After an error no more are started. Those under way may have been paid for, so they end and are shown.
+    let (mut runs, failure) = (Vec::new(), OnceCell::new());
+    let chosen =
+        stream::iter(runnable.iter().take_while(|_| !interrupt::happened() && failure.get().is_none()));
+    let each =
+        chosen.map(|loaded| work(&runner, loaded).map(|done| done.map_err(|error| failure.set(error))));
+    runs.extend(each.buffered(runner.most_jobs()).collect::<Vec<_>>().await.into_iter().flatten().flatten());
+    if let Some(error) = failure.into_inner() {
+        if flags.live && !runs.is_empty() {
+            output::to_stdout(judge::conclude(runs, skipped));
+        }
+        return Err(error);
+    }
     if !interrupt::happened() {
         keep_chosen(&mut runs, &mut skipped, &cases.patterns)?;
     }

@@ -77,7 +77,7 @@ impl Serve {
         let counts = Arc::new(Counts { counters: Counters::default(), prices: project.prices.clone() });
         let totals = Totals { project, breaker: self.caps.breaker(), counts, current: Mutex::default() };
         interrupt::listen();
-        let proxy = Proxy::start(self.port, upstreams.clone(), totals)?;
+        let proxy = Proxy::start(self.port, upstreams.clone(), None, totals)?;
         let url = proxy.url();
         let exports =
             upstreams.variables(&url).into_iter().map(|(name, value)| format!("\n  export {name}={value}"));

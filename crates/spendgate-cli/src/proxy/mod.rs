@@ -1,7 +1,10 @@
 //! The library's model layer behind a socket on loopback.
 
+mod authority;
 mod bursts;
 mod client;
+mod hosts;
+mod intercept;
 mod mcp;
 mod plugins;
 mod relay;
@@ -9,16 +12,17 @@ mod resumption;
 mod upstreams;
 
 use std::net::{Ipv4Addr, SocketAddr};
-use std::sync::Arc;
+use std::sync::{Arc, Mutex, PoisonError};
 use std::time::Duration;
 
 pub(crate) use client::answers;
 use hyper::server::conn::http1;
 use hyper::service::service_fn;
 use hyper_util::rt::TokioIo;
+pub(crate) use intercept::Interceptor;
 pub(crate) use relay::Host;
 use spendgate::Error;
-use tokio::net::{TcpListener, TcpSocket};
+use tokio::net::{TcpListener, TcpSocket, TcpStream};
 use tokio::task::{JoinHandle, JoinSet};
 pub(crate) use upstreams::{AgentUpstream, Upstreams};
 
@@ -33,7 +37,12 @@ pub(crate) struct Proxy {
 
 impl Proxy {
     /// Port 0 takes a free one.
-    pub(crate) fn start(port: u16, upstreams: Arc<Upstreams>, host: impl Host) -> Result<Self, Error> {
+    pub(crate) fn start(
+        port: u16,
+        upstreams: Arc<Upstreams>,
+        interceptor: Option<Arc<Interceptor>>,
+        host: impl Host,
+    ) -> Result<Self, Error> {
         let listen = || {
             let socket = TcpSocket::new_v4()?;
             socket.set_reuseaddr(port != 0)?;
@@ -48,7 +57,10 @@ impl Proxy {
         }
         Ok(Self {
             address,
-            accepting: tokio::spawn(accept(listener, Arc::new(relay::Relay { upstreams, host }))),
+            accepting: tokio::spawn(accept(
+                listener,
+                Arc::new(relay::Relay { upstreams, interceptor, host }),
+            )),
         })
     }
 
@@ -73,11 +85,17 @@ async fn accept<H: Host>(listener: TcpListener, relay: Arc<relay::Relay<H>>) {
             continue;
         };
         let _ = stream.set_nodelay(true);
-        let relay = relay.clone();
-        connections.spawn(async move {
-            let service = service_fn(|request| relay.answer(request));
-            // A connection that breaks shows in the ledger.
-            let _ = http1::Builder::new().serve_connection(TokioIo::new(stream), service).await;
-        });
+        connections.spawn(serve(stream, relay.clone()));
+    }
+}
+
+/// A tunnel stays in its connection's task, and so ends with the proxy. A connection that breaks shows in the ledger.
+async fn serve<H: Host>(stream: TcpStream, relay: Arc<relay::Relay<H>>) {
+    let granted = Mutex::new(None);
+    let service = service_fn(|request| relay.answer(request, &granted));
+    let _ = http1::Builder::new().serve_connection(TokioIo::new(stream), service).with_upgrades().await;
+    if let Some(granted) = granted.into_inner().unwrap_or_else(PoisonError::into_inner) {
+        // Boxed, or every connection would have to make room for TLS.
+        Box::pin(relay.carry(granted)).await;
     }
 }

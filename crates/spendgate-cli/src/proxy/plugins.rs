@@ -12,8 +12,11 @@ const WORKERS: &str = "/workers/";
 #[derive(Default, Deserialize)]
 #[serde(default)]
 struct Message {
-    /// `None` stands for a shared fixture.
-    case: Option<String>,
+    case: String,
+    /// It is a shared fixture that starts anew, and not its teardown.
+    set_up: bool,
+    /// The shared fixtures of a test.
+    uses: Vec<String>,
     inside: Option<String>,
     cases: Vec<String>,
     outcome: Told,
@@ -37,13 +40,18 @@ pub(super) fn worker_of(uri: &Uri) -> Option<(usize, Uri)> {
 }
 
 pub(super) fn answer(worker: &Worker, event: &str, body: &[u8]) -> Result<Value, String> {
-    let Message { case, inside, cases, outcome, message } =
+    let Message { case, set_up, uses, inside, cases, outcome, message } =
         serde_json::from_slice(body).map_err(|error| format!("the body must be a JSON object ({error})"))?;
-    let skip = || json!({ "skip": case.as_deref().is_some_and(|case| worker.must_skip(case)) });
+    let skip = || json!({ "skip": worker.must_skip(&case, &uses) });
     Ok(match event {
         "worker" => json!({ "path": format!("{WORKERS}{}", worker.add()) }),
         "collected" => json!({ "left_out": worker.collected(cases) }),
-        "start" => json!({ "left_out": worker.start(case.as_deref(), inside.as_deref()) }),
+        "deselected" => {
+            worker.deselected(&cases);
+            json!({})
+        }
+        "start" | "end" if case.is_empty() => return Err("the body must name a `case`".into()),
+        "start" => json!({ "left_out": worker.start(&case, inside.as_deref(), set_up) }),
         "status" => skip(),
         "end" => {
             let outcome = match outcome {
@@ -51,7 +59,7 @@ pub(super) fn answer(worker: &Worker, event: &str, body: &[u8]) -> Result<Value,
                 Told::Failed => Outcome::Failed(message.unwrap_or_default()),
                 Told::Skipped => Outcome::Skipped,
             };
-            worker.end(case.as_deref(), outcome);
+            worker.end(&case, outcome, &uses);
             skip()
         }
         _ => return Err("there is no such route; use the same version of spendgate and of its plugin".into()),

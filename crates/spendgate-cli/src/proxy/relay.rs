@@ -1,18 +1,23 @@
 //! Answers one request to the proxy.
 
-use std::sync::Arc;
+use std::sync::{Arc, Mutex, PoisonError};
 
 use bytes::Bytes;
 use http::header::{self, HeaderMap, HeaderName};
+use http::request::Parts;
 use http::{Method, Request, Response, Uri};
 use http_body_util::{BodyExt, Full, LengthLimitError, Limited};
 use hyper::body::{Body as _, Incoming};
+use hyper::server::conn::http1;
+use hyper::service::service_fn;
+use hyper_util::rt::TokioIo;
 use spendgate::internal::{McpServer, UpstreamName, Worker, is_injected_break, respond};
 use spendgate::{Body, Session};
 use spendgate_wire::{MAX_BODY_BYTES, Rendered};
 use tower::{BoxError, Layer, ServiceExt};
 
-use super::{Upstreams, client, plugins};
+use super::intercept::{Granted, Opened};
+use super::{Interceptor, Upstreams, client, plugins};
 
 /// They describe one connection, and not the message.
 static HOP_BY_HOP: [HeaderName; 8] = [
@@ -45,6 +50,7 @@ impl Host for Session {
 
 pub(super) struct Relay<H> {
     pub(super) upstreams: Arc<Upstreams>,
+    pub(super) interceptor: Option<Arc<Interceptor>>,
     pub(super) host: H,
 }
 
@@ -73,7 +79,20 @@ async fn whole(body: Incoming) -> Result<Option<Bytes>, BoxError> {
 
 impl<H: Host> Relay<H> {
     /// An error closes the connection with no reply.
-    pub(super) async fn answer(&self, request: Request<Incoming>) -> Result<Response<Body>, BoxError> {
+    pub(super) async fn answer(
+        &self,
+        request: Request<Incoming>,
+        granted: &Mutex<Option<Granted>>,
+    ) -> Result<Response<Body>, BoxError> {
+        if let Some(interceptor) = self.interceptor.as_ref().filter(|_| request.method() == Method::CONNECT) {
+            return match Box::pin(interceptor.grant(request)).await {
+                Ok(tunnel) => {
+                    *granted.lock().unwrap_or_else(PoisonError::into_inner) = Some(tunnel);
+                    Ok(Response::new(Body::new(Full::default())))
+                }
+                Err((status, why)) => refuse(status, "no_tunnel", &why),
+            };
+        }
         let (mut head, body) = request.into_parts();
         if !is_from_this_machine(&head.headers) {
             return refuse(
@@ -81,13 +100,6 @@ impl<H: Host> Relay<H> {
                 "forbidden",
                 "the proxy answers only programs on this machine, at 127.0.0.1 or localhost",
             );
-        }
-        if head
-            .headers
-            .get(header::UPGRADE)
-            .is_some_and(|to| to.as_bytes().eq_ignore_ascii_case(b"websocket"))
-        {
-            return refuse(426, "upgrade_refused", "WebSockets cannot be metered; use HTTP");
         }
         if let Some(text) = (head.uri.path() == "/metrics").then(|| self.host.metrics()).flatten() {
             return Ok(respond(Rendered::plain(200, "text/plain; version=0.0.4; charset=utf-8", text)));
@@ -115,27 +127,71 @@ impl<H: Host> Relay<H> {
                 &format!("no upstream is at this path; use one of {}", self.upstreams.mounts()),
             );
         };
-        if spendgate_wire::is_sigv4(&head.headers) {
-            let why = "a SigV4 signature does not survive a proxy; use a Bedrock API key, in AWS_BEARER_TOKEN_BEDROCK";
+        if spendgate_wire::is_sigv4(&head.headers) && worker(0).may_call_providers() {
+            let why = "a SigV4 signature does not survive another host; set `intercept = true`, or use a Bedrock API key in AWS_BEARER_TOKEN_BEDROCK";
             return refuse(400, "sigv4_not_supported", why);
+        }
+        head.uri = uri;
+        self.forward((head, body), name, mcp.map(|(server, _)| server.max_result_bytes), number).await
+    }
+
+    pub(super) async fn carry(&self, tunnel: Granted) {
+        let Some(interceptor) = &self.interceptor else { return };
+        if let Ok(Some((stream, opened))) = interceptor.begin(tunnel).await {
+            let service = service_fn(|request| {
+                interceptor.note_request(&opened.host);
+                self.answer_within(&opened, request)
+            });
+            let _ = http1::Builder::new().serve_connection(TokioIo::new(stream), service).await;
+        }
+    }
+
+    async fn answer_within(
+        &self,
+        opened: &Opened,
+        request: Request<Incoming>,
+    ) -> Result<Response<Body>, BoxError> {
+        let (mut head, body) = request.into_parts();
+        let Some((name, uri)) = self.upstreams.route_host(&opened.host, opened.port, &head.uri) else {
+            return refuse(400, "invalid_request", "the request has no path");
+        };
+        head.uri = uri;
+        self.forward((head, body), name, None, opened.worker).await
+    }
+
+    /// `mcp` is the cap on the results of an MCP server, where `name` is one.
+    async fn forward(
+        &self,
+        (mut head, body): (Parts, Incoming),
+        name: &str,
+        mcp: Option<Option<usize>>,
+        worker: usize,
+    ) -> Result<Response<Body>, BoxError> {
+        if head
+            .headers
+            .get(header::UPGRADE)
+            .is_some_and(|to| to.as_bytes().eq_ignore_ascii_case(b"websocket"))
+        {
+            return refuse(426, "upgrade_refused", "WebSockets cannot be metered; use HTTP");
         }
         let Some(body) = whole(body).await? else { return too_large() };
         remove_hop_by_hop(&mut head.headers);
-        head.headers.remove(header::HOST);
+        // A signature covers the host.
+        if !spendgate_wire::is_sigv4(&head.headers) {
+            head.headers.remove(header::HOST);
+        }
         head.extensions.insert(UpstreamName(name.to_owned()));
-        head.uri = uri;
-        if let Some((upstream, _)) = mcp {
-            let session = worker(body.len()).session();
+        let session = Worker::of(&self.host.session(body.len()), worker).session();
+        if let Some(max_result_bytes) = mcp {
             let session = Some(
                 spendgate_wire::take_case(&mut head.headers)
                     .map_or(session.clone(), |name| session.case(&name)),
             );
-            let server =
-                McpServer { name: name.to_owned(), session, max_result_bytes: upstream.max_result_bytes };
+            let server = McpServer { name: name.to_owned(), session, max_result_bytes };
             return super::mcp::answer(server, Request::from_parts(head, body)).await;
         }
         let body = out_of_the_read_buffer(&mut head.headers, body);
-        let service = worker(body.len()).session().model_layer().layer(tower::service_fn(client::send));
+        let service = session.model_layer().layer(tower::service_fn(client::send));
         match service.oneshot(Request::from_parts(head, Full::new(body))).await {
             Ok(mut response) => {
                 remove_hop_by_hop(response.headers_mut());

@@ -7,13 +7,18 @@ use http::Uri;
 use spendgate::Error;
 use spendgate_core::budget::Settings;
 
+use super::hosts;
+
 /// Each with the variables that clients read, and the provider's own address.
-const BUILT_IN: [(&str, &[&str], &str); 4] = [
+const BUILT_IN: [(&str, &[&str], &str); 5] = [
     ("openai", &["OPENAI_BASE_URL", "OPENAI_API_BASE"], "https://api.openai.com/v1"),
     ("anthropic", &["ANTHROPIC_BASE_URL", "ANTHROPIC_API_URL"], "https://api.anthropic.com"),
     ("gemini", &["GOOGLE_GEMINI_BASE_URL"], "https://generativelanguage.googleapis.com"),
     ("bedrock", &["AWS_ENDPOINT_URL_BEDROCK_RUNTIME"], "https://bedrock-runtime.REGION.amazonaws.com"),
+    ("vertex", &["GOOGLE_VERTEX_BASE_URL"], "https://aiplatform.googleapis.com"),
 ];
+/// Google's SDK leaves the project and the model out of the path, unless the base URL ends as Google's own does.
+const AS_IF_GOOGLE: &str = "/aiplatform.googleapis.com";
 
 #[derive(Clone, Debug)]
 pub(crate) struct Upstreams {
@@ -86,7 +91,11 @@ impl Upstreams {
                 }
                 Some(known) => {
                     (known.base, known.chosen_by) = (base, chosen_by);
-                    known.variables.extend(variable);
+                    // This name was free for a project's own upstream before it was built in.
+                    known.is_built_in = name != "vertex";
+                    known
+                        .variables
+                        .extend(variable.or((!known.is_built_in).then(|| variable_of(&name, "BASE_URL"))));
                 }
                 None => {
                     let variables = vec![variable.unwrap_or_else(|| variable_of(&name, "BASE_URL"))];
@@ -160,7 +169,12 @@ impl Upstreams {
 
     /// Where a proxy at `url` takes the requests for an upstream.
     pub(crate) fn address(url: &str, name: &str) -> String {
-        format!("{url}/{name}{}", if name == "openai" { "/v1" } else { "" })
+        let ending = match name {
+            "openai" => "/v1",
+            "vertex" => AS_IF_GOOGLE,
+            _ => "",
+        };
+        format!("{url}/{name}{ending}")
     }
 
     /// The upstream's name, and the address there of a request to the proxy.
@@ -168,22 +182,54 @@ impl Upstreams {
         let path = asked.path().strip_prefix('/')?;
         let (name, rest) = path.split_at(path.find('/').unwrap_or(path.len()));
         let upstream = self.models.iter().find(|upstream| upstream.name == name)?;
-        let base = upstream.base.path().trim_end_matches('/');
+        let rest = rest.strip_prefix(AS_IF_GOOGLE).unwrap_or(rest);
+        let own_host =
+            vertex_host(rest).filter(|_| name == "vertex" && upstream.chosen_by == Chooser::Default);
+        let base = own_host.unwrap_or(upstream.base.clone());
+        let is_versioned = base.path().trim_end_matches('/').ends_with("/v1");
         let unversioned = rest.strip_prefix("/v1").filter(|rest| rest.is_empty() || rest.starts_with('/'));
         // Anthropic's clients disagree on whether the base URL holds the version.
         let (version, rest) = match (name, unversioned) {
-            ("anthropic", None) if rest.starts_with("/messages") && !base.ends_with("/v1") => ("/v1", rest),
-            ("anthropic", Some(rest)) if base.ends_with("/v1") => ("", rest),
+            ("anthropic", None) if rest.starts_with("/messages") && !is_versioned => ("/v1", rest),
+            ("anthropic", Some(rest)) if is_versioned => ("", rest),
             ("openai", Some(rest)) => ("", rest),
             _ => ("", rest),
         };
-        let query: Vec<&str> = [upstream.base.query(), asked.query()].into_iter().flatten().collect();
-        let target =
-            format!("{base}{version}{rest}{}{}", if query.is_empty() { "" } else { "?" }, query.join("&"));
-        let mut parts = upstream.base.clone().into_parts();
-        parts.path_and_query =
-            Some(if target.starts_with('/') { target } else { format!("/{target}") }.parse().ok()?);
-        Some((&upstream.name, Uri::from_parts(parts).ok()?))
+        Some((&upstream.name, joined(&base, &format!("{version}{rest}"), asked.query())?))
+    }
+
+    /// The hosts of the upstreams that a client would reach through `HTTPS_PROXY`.
+    pub(super) fn hosts(&self) -> impl Iterator<Item = String> {
+        self.models.iter().filter_map(|upstream| Some(upstream.secure_address()?.0))
+    }
+
+    fn at(&self, host: &str, port: u16) -> Option<&Upstream> {
+        self.models
+            .iter()
+            .find(|upstream| upstream.secure_address().is_some_and(|it| (&*it.0, it.1) == (host, port)))
+    }
+
+    pub(super) fn is_for_models(&self, host: &str, port: u16) -> bool {
+        hosts::provider_at(host).is_some() || self.at(host, port).is_some()
+    }
+
+    /// The same as [`Self::route`], for a request that was sent to a model host itself.
+    pub(super) fn route_host(&self, host: &str, port: u16, asked: &Uri) -> Option<(&str, Uri)> {
+        let (provider, path) =
+            (hosts::provider_at(host), Some(asked.path()).filter(|it| it.starts_with('/'))?);
+        // Another of the provider's own hosts, such as another region, is no stand-in for this one.
+        let stands_in = |it: &&Upstream| {
+            Some(&*it.name) == provider
+                && it.base.host().and_then(|host| hosts::provider_at(&hosts::normal(host))) != provider
+        };
+        if let Some(Upstream { name, base, .. }) = self.models.iter().find(stands_in) {
+            let has_version = name == "openai" || base.path().trim_end_matches('/').ends_with("/v1");
+            let rest = path.find("/v1/").filter(|_| has_version).map_or(path, |at| &path[at + "/v1".len()..]);
+            return Some((name, joined(base, rest, asked.query())?));
+        }
+        let name = self.at(host, port).map(|upstream| &*upstream.name).or(provider)?;
+        let port = if port == 443 { String::new() } else { format!(":{port}") };
+        Some((name, joined(&format!("https://{host}{port}").parse().ok()?, path, asked.query())?))
     }
 
     pub(super) fn mounts(&self) -> String {
@@ -234,6 +280,40 @@ impl Upstreams {
             None => Ok(()),
         }
     }
+}
+
+impl Upstream {
+    fn secure_address(&self) -> Option<(String, u16)> {
+        let host = self.base.host().filter(|_| self.base.scheme_str() == Some("https"))?;
+        Some((hosts::normal(host), self.base.port_u16().unwrap_or(443)))
+    }
+}
+
+fn joined(base: &Uri, path: &str, query: Option<&str>) -> Option<Uri> {
+    let query: Vec<&str> = [base.query(), query].into_iter().flatten().collect();
+    let target = format!(
+        "{}{path}{}{}",
+        base.path().trim_end_matches('/'),
+        if query.is_empty() { "" } else { "?" },
+        query.join("&")
+    );
+    let mut parts = base.clone().into_parts();
+    parts.path_and_query =
+        Some(if target.starts_with('/') { target } else { format!("/{target}") }.parse().ok()?);
+    Uri::from_parts(parts).ok()
+}
+
+/// Each location of Vertex but `global` has a host of its own.
+fn vertex_host(path: &str) -> Option<Uri> {
+    let location = path.split_once("/locations/")?.1.split('/').next()?;
+    let host = match location {
+        _ if location == "global" || !location.chars().all(|c| c.is_ascii_alphanumeric() || c == '-') => {
+            return None;
+        }
+        "us" | "eu" => format!("aiplatform.{location}.rep"),
+        _ => format!("{location}-aiplatform"),
+    };
+    format!("https://{host}.googleapis.com").parse().ok()
 }
 
 fn variable_of(name: &str, suffix: &str) -> String {

@@ -83,17 +83,26 @@ impl Launch {
         self.run_folder.path()
     }
 
-    pub(super) fn point_at(&mut self, addresses: Vec<(String, String)>) {
+    pub(super) fn has_variable(&self, name: &str) -> bool {
+        self.variables.iter().any(|(known, _)| known == name)
+            || std::env::var_os(name).is_some_and(|it| !it.is_empty())
+    }
+
+    /// An empty address removes its variable. `must_be_proxied` says which entries of the user's `NO_PROXY` to drop.
+    pub(super) fn point_at(
+        &mut self,
+        addresses: Vec<(String, String)>,
+        must_be_proxied: impl Fn(&str) -> bool,
+    ) {
+        let written = ["NO_PROXY", "no_proxy"].map(|name| std::env::var(name).unwrap_or_default()).join(",");
+        let mut hosts = Vec::from_iter(
+            written.split(',').map(str::trim).filter(|it| !it.is_empty() && !must_be_proxied(it)),
+        );
         // A company's own proxy cannot reach this machine's loopback.
-        let exempt = ["NO_PROXY", "no_proxy"].map(|name| std::env::var(name).unwrap_or_default());
-        let exempt = exempt.iter().map(String::as_str).filter(|hosts| !hosts.is_empty());
-        let hosts = if exempt.clone().any(|hosts| hosts == "*") {
-            vec!["*"]
-        } else {
-            exempt.chain(["127.0.0.1"]).collect()
-        };
+        hosts.push("127.0.0.1");
+        let hosts = if hosts.contains(&"*") { "*".into() } else { hosts.join(",") };
         self.addresses = addresses;
-        self.addresses.extend(["NO_PROXY", "no_proxy"].map(|name| (name.to_owned(), hosts.join(","))));
+        self.addresses.extend(["NO_PROXY", "no_proxy"].map(|name| (name.to_owned(), hosts.clone())));
     }
 
     /// What `verify` does is not the agent's spend, and the proxy has closed.
@@ -112,6 +121,9 @@ impl Launch {
             process.env_remove(name);
         }
         process.envs(self.variables.iter().chain(&self.addresses).cloned());
+        for (name, _) in self.addresses.iter().filter(|(_, address)| address.is_empty()) {
+            process.env_remove(name);
+        }
         process.env(RUN_FOLDER, self.run_folder()).env("SPENDGATE_ROOT", &self.root);
         let append = |name| {
             File::options()

@@ -7,6 +7,14 @@ use super::env_file::EnvFile;
 
 const DUMMY: &str = "sk-spendgate-dummy-key-for-replay";
 
+pub(super) const BEDROCK: &str = "AWS_BEARER_TOKEN_BEDROCK";
+/// Signs that the agent can log in to a cloud that serves a dialect. A replay leaves them, since tools use them too.
+const LOGINS: [(&str, &[&str]); 3] = [
+    ("bedrock", &["AWS_ACCESS_KEY_ID", "AWS_PROFILE", "AWS_WEB_IDENTITY_TOKEN_FILE"]),
+    ("gemini", &["GOOGLE_APPLICATION_CREDENTIALS", "GOOGLE_CLOUD_PROJECT"]),
+    ("anthropic", &["ANTHROPIC_VERTEX_PROJECT_ID"]),
+];
+
 /// By dialect. SDKs refuse to start without the first of each, so a replay always sets it.
 const KEYS: [(&str, &[&str]); 4] = [
     (
@@ -30,7 +38,7 @@ const KEYS: [(&str, &[&str]); 4] = [
     ),
     ("anthropic", &["ANTHROPIC_API_KEY", "ANTHROPIC_AUTH_TOKEN", "CLAUDE_CODE_OAUTH_TOKEN"]),
     ("gemini", &["GEMINI_API_KEY", "GOOGLE_API_KEY", "GOOGLE_GENERATIVE_AI_API_KEY"]),
-    ("bedrock", &["AWS_BEARER_TOKEN_BEDROCK"]),
+    ("bedrock", &[BEDROCK]),
 ];
 
 pub(super) fn dummies(
@@ -65,7 +73,12 @@ pub(crate) fn missing_key(loaded: &LoadedScenario) -> Option<String> {
     let used = KEYS
         .iter()
         .filter(|(dialect, _)| !has_own_upstream && loaded.dialects().any(|used| used.starts_with(dialect)));
-    let lacking = used.map(|(_, names)| names).find(|names| !names.iter().any(|name| is_set(name)))?;
+    let can_log_in =
+        |dialect| LOGINS.iter().any(|(of, names)| *of == dialect && names.iter().any(|name| is_set(name)));
+    let lacking = used
+        .filter(|(dialect, _)| !can_log_in(*dialect))
+        .map(|(_, names)| names)
+        .find(|names| !names.iter().any(|name| is_set(name)))?;
     Some(format!(
         "{} is not set (if the agent finds its key by itself or needs none, write `keys = []` in the scenario)",
         lacking[0]

@@ -3,12 +3,12 @@
 mod attach;
 mod child;
 mod env_file;
+mod interception;
 mod keys;
 mod services;
 mod tree;
 mod workspace;
 
-use std::collections::BTreeMap;
 use std::num::NonZeroUsize;
 use std::sync::Arc;
 use std::time::Duration;
@@ -17,9 +17,9 @@ use attach::Attachment;
 pub(crate) use child::{Launch, RUN_FOLDER, Streams};
 use env_file::EnvFile;
 pub(crate) use keys::missing_key;
-use spendgate::internal::{Executor, FileWatch, LoadedScenario, Project, RunOptions};
+use spendgate::internal::{Executor, FileWatch, LoadedScenario, Project, RunOptions, Worker};
 use spendgate::{Error, Session};
-use spendgate_core::budget::{Command, Service, Settings};
+use spendgate_core::budget::{Command, Escapes, Scenario, Settings};
 use spendgate_core::{Ending, Run};
 use tokio::sync::Semaphore;
 use tokio::time::Instant;
@@ -28,7 +28,7 @@ pub(crate) use tree::{Tree, ancestors};
 use crate::interrupt;
 use crate::mcp::RelayListener;
 use crate::progress::Progress;
-use crate::proxy::{Proxy, Upstreams};
+use crate::proxy::{Interceptor, Proxy, Upstreams};
 
 pub(crate) struct Runner {
     settings: Arc<Settings>,
@@ -63,20 +63,36 @@ impl Runner {
         &self,
         session: &Session,
         launch: &mut Launch,
-        (agent, services): (&Command, &BTreeMap<String, Service>),
+        (agent, scenario): (&Command, &Scenario),
         limit: Option<Duration>,
     ) -> Result<Run, Error> {
         let upstreams = Upstreams::resolve(&self.settings, &launch.variables)?;
         let attachment = Attachment::of(agent, &launch.folder)?;
         let own = attachment.upstream().map(|own| upstreams.with(&own)).transpose()?;
-        let proxy = Proxy::start(0, Arc::new(own.unwrap_or(upstreams.clone())), session.clone())?;
+        let routes = Arc::new(own.unwrap_or(upstreams.clone()));
+        let interceptor = (scenario.intercept == Some(true))
+            .then(|| Interceptor::new(routes.clone()).map(Arc::new))
+            .transpose()?;
+        let proxy = Proxy::start(0, routes, interceptor.clone(), session.clone())?;
         let agent = &attachment.command(&proxy.url(), launch.run_folder())?;
-        launch.point_at(upstreams.variables(&proxy.url()));
+        let (mut addresses, mut escapes) = (upstreams.variables(&proxy.url()), Escapes::default());
+        if let Some(interceptor) = &interceptor {
+            addresses.extend(interception::variables(interceptor, &proxy.url(), launch.run_folder())?);
+            escapes.old_node = interception::old_node(agent).await;
+            // A signature is good only for Bedrock's own host, so a client that signs must go there.
+            if Worker::of(session, 0).may_call_providers() && !launch.has_variable(keys::BEDROCK) {
+                addresses
+                    .iter_mut()
+                    .filter(|(name, _)| name.ends_with("BEDROCK_RUNTIME"))
+                    .for_each(|(_, value)| value.clear());
+            }
+        }
+        launch.point_at(addresses, |entry| interceptor.as_ref().is_some_and(|it| it.is_escaped_by(entry)));
         let listener = RelayListener::open(launch.run_folder(), session).await?;
         let started = Instant::now();
         let mut life = 1;
         let ending = loop {
-            if let Err(ending) = services::start(services, launch, limit).await {
+            if let Err(ending) = services::start(&scenario.services, launch, limit).await {
                 break ending;
             }
             let mut child = match launch.spawn(agent) {
@@ -102,7 +118,11 @@ impl Runner {
         drop(proxy);
         listener.close().await;
         let last_stderr = if ending == Ending::Completed { Vec::new() } else { launch.last_stderr() };
-        Ok(Run { took, last_stderr, ..session.finish(ending).await })
+        // An agent that was ended may have been in the middle of a handshake.
+        let has_ended_by_itself = matches!(ending, Ending::Completed | Ending::Failed(_));
+        escapes.refused_hosts =
+            interceptor.filter(|_| has_ended_by_itself).map(|it| it.refused_hosts()).unwrap_or_default();
+        Ok(Run { took, last_stderr, escapes, ..session.finish(ending).await })
     }
 }
 
@@ -145,7 +165,8 @@ impl Executor for Runner {
             launch.folder = workspace::copy(&root.join(source), launch.run_folder())?;
         }
         let file = EnvFile::of(loaded)?;
-        (launch.variables, launch.scrubber) = (file.added(), file.scrubber());
+        (launch.variables, launch.scrubber) =
+            (file.added(), file.scrubber().with_rules(&self.settings.secrets));
         if !options.live {
             let own_key = Attachment::of(command, &launch.folder)?.key_variable();
             let upstreams = Upstreams::resolve(&self.settings, &[])?;
@@ -155,7 +176,7 @@ impl Executor for Runner {
         let session = loaded.session(&options, &launch.folder.to_string_lossy())?;
         let limit = Some(options.timeout(&loaded.scenario));
         let files = FileWatch::start(loaded, &launch.folder)?;
-        let mut run = self.drive(&session, &mut launch, (command, &scenario.services), limit).await?;
+        let mut run = self.drive(&session, &mut launch, (command, scenario), limit).await?;
         run.files = files.finish();
         // Replayed tools leave the world as it was, so a look at it would say nothing of this run.
         if let Some(verify) = scenario.verify.as_ref().filter(|_| run.completed() && !run.replayed_tools()) {

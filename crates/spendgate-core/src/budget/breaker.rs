@@ -1,10 +1,8 @@
 //! Stops a run before it spends past a cap.
 
-use std::collections::HashMap;
-
 use super::{Baseline, Scenario};
 use crate::cost::Metric;
-use crate::ledger::{Basis, Charge, Record, Usage, Usd};
+use crate::ledger::Usd;
 use crate::util::text;
 
 /// A live run may spend this many times its baseline.
@@ -88,12 +86,28 @@ impl Breaker {
 
     /// Sets a request's likely spend aside, or opens for good.
     pub fn admit(&mut self, likely: Spend) -> Result<(), String> {
-        if self.opened.is_none() {
-            self.opened = self.passed_cap(self.spent + self.held + likely, "the next request would pass");
-        }
-        self.opened.clone().map_or(Ok(()), Err)?;
+        self.open_past(self.spent + self.held + likely)?;
         self.held = self.held + likely;
         Ok(())
+    }
+
+    /// Sets aside the most that a request can come to. False means that it must wait for those in flight.
+    ///
+    /// It goes if its input fits beside the most that all others can spend, so only its own reply can pass a cap.
+    pub fn reserve(&mut self, input: Spend, most: Spend) -> Result<bool, String> {
+        self.open_past(self.spent + input + Spend { requests: self.held.requests, ..Spend::default() })?;
+        let fits = self.passed_cap(self.spent + self.held + input, "").is_none();
+        if fits {
+            self.held = self.held + most;
+        }
+        Ok(fits)
+    }
+
+    fn open_past(&mut self, total: Spend) -> Result<(), String> {
+        if self.opened.is_none() {
+            self.opened = self.passed_cap(total, "the next request would pass");
+        }
+        self.opened.clone().map_or(Ok(()), Err)
     }
 
     /// Replaces what was set aside for a request with what it came to.
@@ -129,74 +143,6 @@ impl Breaker {
     }
 }
 
-/// Guesses a request's charge from its bytes and from earlier usage, with no tokenizer.
-#[derive(Debug, Default)]
-pub struct Forecast(HashMap<String, Habit>);
-
-#[derive(Debug)]
-struct Habit {
-    /// Names the model and terms that answer to the name asked for.
-    last_charge: Charge,
-    tokens_per_byte: f64,
-    replies: u64,
-    output_tokens: u64,
-}
-
-impl Forecast {
-    /// A little high for English, and about right for JSON, code and Chinese.
-    const TOKENS_PER_BYTE: f64 = 0.3;
-    const OUTPUT_TOKENS: u64 = 200;
-
-    pub fn learn(&mut self, record: &Record) {
-        let Some(charge) = record.bill.charges.first().filter(|_| record.bill.basis != Basis::Unknown) else {
-            return;
-        };
-        let earlier = self.0.remove(&record.request.model);
-        let (replies, output) = earlier.map_or((0, 0), |habit| (habit.replies, habit.output_tokens));
-        let habit = Habit {
-            last_charge: Charge { extras: Default::default(), ..charge.clone() },
-            // Media and a provider's own framing would inflate the ratio of a short text without bound.
-            tokens_per_byte: (charge.usage.input_tokens as f64 / weight(record)).min(1.0),
-            replies: replies + 1,
-            output_tokens: output.saturating_add(charge.usage.output_tokens),
-        };
-        self.0.insert(record.request.model.clone(), habit);
-    }
-
-    /// Whether a model of this name has answered before.
-    pub fn knows(&self, model: &str) -> bool {
-        self.0.contains_key(model)
-    }
-
-    /// `asked` is an empty charge to the model that the request names.
-    pub fn charge(&self, record: &Record, parent: Option<&Record>, asked: Charge) -> Charge {
-        let habit = self.0.get(&record.request.model);
-        let per_byte = habit.map_or(Self::TOKENS_PER_BYTE, |habit| habit.tokens_per_byte);
-        let before = parent.map(|parent| (parent.bill.main_usage(), weight(parent)));
-        let (usage_before, input) = match before.filter(|(usage, _)| usage.input_tokens > 0) {
-            Some((usage, bytes)) => {
-                let added = (weight(record) - bytes) * Self::TOKENS_PER_BYTE;
-                (usage, usage.input_tokens as f64 + added)
-            }
-            None => (Usage::default(), weight(record) * per_byte),
-        };
-        let cached = usage_before.cache_read_tokens.saturating_add(usage_before.cache_write_tokens);
-        let usage = Usage::new(input.max(1.0) as u64, self.typical_output(record)).with_cache(cached, 0, 0);
-        Charge { usage, ..habit.map_or(asked, |habit| habit.last_charge.clone()) }
-    }
-
-    pub fn typical_output(&self, record: &Record) -> u64 {
-        let habit = self.0.get(&record.request.model);
-        let usual = habit.map_or(Self::OUTPUT_TOKENS, |habit| habit.output_tokens.div_ceil(habit.replies));
-        usual.min(record.request.output_cap.unwrap_or(u64::MAX))
-    }
-}
-
-/// A prompt's bytes, with an allowance for the framing of each block.
-fn weight(record: &Record) -> f64 {
-    (record.request.text_bytes() + 16 * (record.request.prompt.len() as u64 + 1)) as f64
-}
-
 #[cfg(test)]
 mod tests {
     use super::*;
@@ -221,6 +167,19 @@ mod tests {
 
         breaker.settle(cents(8), cents(0));
         assert!(breaker.admit(cents(1)).is_err(), "it stays open");
+    }
+
+    #[test]
+    fn a_request_waits_for_what_is_held_and_is_refused_only_for_what_is_spent() {
+        let mut breaker = ninety_cents_spent_of_a_dollar();
+        assert_eq!(
+            [1; 3].map(|input| breaker.reserve(cents(input), cents(6))),
+            [Ok(true), Ok(true), Ok(false)]
+        );
+        breaker.settle(cents(6), cents(2));
+        assert_eq!(breaker.reserve(cents(1), cents(6)), Ok(true));
+        assert_eq!(breaker.reserve(cents(8), cents(9)), Ok(false));
+        assert!(breaker.reserve(cents(9), cents(9)).is_err());
     }
 
     #[test]

@@ -15,10 +15,15 @@ use crate::ledger::{Ledger, Usd};
 use crate::replay::{Openings, Recording};
 use crate::util::{Digest, FileError, Scrubber, text};
 
-/// The case of whatever lies outside every other, such as a shared fixture.
+/// The case of whatever lies outside every other, such as the import of a module.
 pub const OUTSIDE: &str = "(outside any test)";
 
 pub(crate) const ACCEPTED: &str = "{\"accepted\":true}";
+
+/// Whether a case is work that tests share, which is counted once however often it is repeated.
+pub fn is_shared(case: &str) -> bool {
+    case == OUTSIDE || case.starts_with("(fixture ")
+}
 
 /// The name under which a case is reported and stored. A test's id may hold a key, or a whole document.
 pub fn case_name(given: &str, scrubber: &Scrubber) -> String {
@@ -97,6 +102,8 @@ pub struct StoredCase {
     pub recording: Arc<Recording>,
     text: Arc<str>,
     pub(crate) held_to: Arc<HeldTo>,
+    /// The commit that the suite is held to lacks it.
+    pub is_added: bool,
 }
 
 #[derive(Debug)]
@@ -121,7 +128,7 @@ impl StoredCase {
         let accepted = accepted.map(|accepted| Recording::parse(&accepted, folder)).transpose()?;
         let recording = Arc::new(Recording::parse(&text, folder)?);
         let held_to = Arc::new(HeldTo { baseline, recording: recording.clone(), accepted });
-        Ok(Self { recording, text: text.into(), held_to })
+        Ok(Self { recording, text: text.into(), held_to, is_added: false })
     }
 
     pub fn recording_in(&self, folder: &str) -> Result<Arc<Recording>, FileError> {
@@ -147,6 +154,7 @@ impl Suite {
             let former = earlier.0.get_key_value(name).map(|(name, _)| name.as_str());
             let former = former
                 .or_else(|| roots.find_map(|it| openings.find(name, &it.request, |it| gone.contains(it))));
+            case.is_added = former.is_none();
             if let Some(former) = former {
                 gone.remove(former);
                 differs |= case.held_to.baseline != earlier.0[former].held_to.baseline;

@@ -49,6 +49,7 @@ pub enum Check {
     McpServer,
     NewCase,
     UnfinishedCase,
+    NotIntercepted,
 }
 
 /// What a refresh does with a check's findings.
@@ -92,6 +93,7 @@ impl Check {
             Self::Amplification => (230, Judged),
             Self::CacheBroken => (240, Accepted),
             Self::CommandFailed => (250, RulesOut),
+            Self::NotIntercepted => (255, Judged),
             Self::NoBaseline => (260, Judged),
             Self::NoCalls => (270, RulesOut),
             Self::StaleRecording => (280, RulesOut),

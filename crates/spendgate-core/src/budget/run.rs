@@ -22,6 +22,7 @@ pub struct Run {
     pub replays_tools: bool,
     /// The last lines that the command or its `verify` wrote to stderr.
     pub last_stderr: Vec<String>,
+    pub escapes: Escapes,
     /// What stood in for the provider.
     pub source: Source,
     /// The recording that was replayed, as it reads in this run's folder.
@@ -46,6 +47,15 @@ pub struct Run {
     pub suite: Option<SuiteRun>,
 }
 
+/// Signs that calls were not seen, in a run that took its traffic through `HTTPS_PROXY`.
+#[derive(Clone, Debug, Default)]
+pub struct Escapes {
+    /// The model hosts for which a client would not take the run's certificate.
+    pub refused_hosts: Vec<String>,
+    /// The version of a Node that ignores the variable.
+    pub old_node: Option<String>,
+}
+
 #[derive(Clone, Debug, Default)]
 pub struct SuiteRun {
     /// Each case that made a request.
@@ -68,6 +78,8 @@ pub enum Outcome {
     /// It was collected or started, and never ended.
     Unfinished,
     Skipped,
+    /// It needs a fixture or a row that was turned away for having no recording.
+    Blocked,
     Passed,
     Failed(String),
 }

@@ -33,6 +33,8 @@ pub struct Scenario {
     pub replay_tools: Option<bool>,
     /// The variables that a live run needs. By default, the usual keys of the recorded providers.
     pub keys: Option<Vec<String>>,
+    /// Whether model traffic is also taken through `HTTPS_PROXY`.
+    pub intercept: Option<bool>,
     /// A `.env` file that has the upstreams' addresses, and the keys that the agent loads by itself.
     pub env_file: Option<PathBuf>,
     /// Servers that start behind the proxy, before the command.
@@ -116,6 +118,7 @@ impl Scenario {
             script: own.script.or(defaults.script),
             replay_tools: own.replay_tools.or(defaults.replay_tools),
             keys: own.keys.or(defaults.keys),
+            intercept: own.intercept.or(defaults.intercept),
             env_file: own.env_file.or(defaults.env_file),
             services: defaults.services.into_iter().chain(own.services).collect(),
             cases: defaults.cases.into_iter().chain(own.cases).collect(),

@@ -7,7 +7,7 @@ use serde::Deserialize;
 
 use super::{Command, Scenario};
 use crate::cost::OwnPrice;
-use crate::util::{FileError, from_toml, whole_number};
+use crate::util::{FileError, SecretRules, from_toml, whole_number};
 
 #[derive(Clone, Debug, Default, Deserialize)]
 #[serde(deny_unknown_fields, default)]
@@ -22,6 +22,7 @@ pub struct Settings {
     /// A table of models to use in place of the built-in one, by its path from the project's root.
     pub models: Option<PathBuf>,
     pub prices: BTreeMap<String, OwnPrice>,
+    pub secrets: SecretRules,
     /// What each scenario has unless it says otherwise.
     pub defaults: Scenario,
 }

@@ -8,7 +8,7 @@ use regex::Regex;
 use serde::{Deserialize, Deserializer, de};
 
 use crate::ledger::Block;
-use crate::util::{Digest, KEY_SHAPES};
+use crate::util::Digest;
 
 const HIDDEN: &str = "<masked>";
 
@@ -36,11 +36,11 @@ const VOLATILE: &[&str] = &[
     r"(?:/private)?(?:/tmp|/var/tmp|/var/folders/[\w+-]+/[\w+-]+/T)/[\w.+-]+",
     r"\b(?:127\.0\.0\.1|localhost):\d+",
     // A recording has no keys, and a replay has dummy ones.
-    r"\[redacted\]",
+    r"\[redacted\]|\bsk-[\w-]{16,}",
 ];
 
 static DEFAULT: LazyLock<Regex> = LazyLock::new(|| {
-    let pattern = format!(r"(?-u){}|\b{}", VOLATILE.join("|"), KEY_SHAPES);
+    let pattern = format!("(?-u){}", VOLATILE.join("|"));
     Regex::new(&pattern).expect("the default masks are valid")
 });
 

@@ -158,6 +158,9 @@ impl Recording {
     /// The file's text, with no credential in it and a placeholder for the folder that the run worked in.
     pub fn to_text(&self, scrubber: &Scrubber, folder: &str) -> String {
         let clean = |text: &str| replace_folder(&scrubber.scrub(text), folder, WORKING_FOLDER);
+        let clean_json = |json: &str| {
+            RawValue::from_string(replace_folder(&scrubber.scrub_json(json), folder, WORKING_FOLDER))
+        };
         let header =
             Header { format: self.format, recorded_at: self.recorded_at, agents: self.ledger.agents.clone() };
         let mut text = json_line(&header);
@@ -206,12 +209,12 @@ impl Recording {
                     .map(|it| BASE64_STANDARD.encode(&it.bytes))
                     .unwrap_or_default(),
                 status: record.answer.as_ref().map(|answer| answer.status),
-                document: record.answer.as_ref().and_then(|a| RawValue::from_string(clean(&a.document)).ok()),
+                document: record.answer.as_ref().and_then(|a| clean_json(&a.document).ok()),
             };
             text += &json_line(&Line::Exchange(Box::new(exchange)));
         }
         for exchange in &self.ledger.mcp.exchanges {
-            let Ok(answer) = RawValue::from_string(clean(exchange.answer.get())) else { continue };
+            let Ok(answer) = clean_json(exchange.answer.get()) else { continue };
             let exchange = mcp::Exchange { params: clean(&exchange.params), answer, ..exchange.clone() };
             text += &json_line(&Line::Mcp(exchange));
         }

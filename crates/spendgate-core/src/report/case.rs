@@ -64,7 +64,12 @@ impl CaseReport {
             Metric::SPEND.map(|metric| match self.row(metric).map(Comparison::cells) {
                 Some([_, now, change, _]) if !["", "0%"].contains(&&*change) => format!("{now} ({change})"),
                 Some([_, now, ..]) => now,
-                None => String::new(),
+                None => self
+                    .metrics
+                    .as_ref()
+                    .and_then(|it| it.get(metric))
+                    .map(|now| metric.format(now))
+                    .unwrap_or_default(),
             });
         let status = match self.status {
             CaseStatus::New | CaseStatus::Removed | CaseStatus::NotRun if self.verdict == Verdict::Pass => {

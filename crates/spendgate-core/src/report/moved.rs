@@ -15,8 +15,12 @@ impl RunReport {
             (Reverse(case.verdict), case.status, Reverse((case.change() * 1e3) as u64), Reverse(cost(case)))
         });
         let not_run = rest.iter().filter(|case| case.status == CaseStatus::NotRun).count();
+        let is_all_new = moved.iter().all(|case| case.status == CaseStatus::New);
         let others = [
-            (moved.len().saturating_sub(most), "more that moved"),
+            (
+                moved.len().saturating_sub(most),
+                if is_all_new { "more that are new" } else { "more that moved" },
+            ),
             (rest.len() - not_run, "within 2% of the baseline"),
             (not_run, "not run"),
         ];

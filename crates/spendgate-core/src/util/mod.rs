@@ -1,6 +1,7 @@
 //! What knows nothing of agents: digests, text, token counts, statistics, secrets, file syntax and JSON Schema.
 
 mod digest;
+mod folder;
 mod schema;
 mod secret;
 pub(crate) mod stats;
@@ -9,9 +10,10 @@ pub mod text;
 mod tokens;
 
 pub use self::digest::Digest;
+pub use self::folder::{WORKING_FOLDER, replace_folder};
 pub(crate) use self::schema::{ARGUMENT_KEYS, RESULT_KEYS, Schema, argument_names};
-pub(crate) use self::secret::KEY_SHAPES;
-pub use self::secret::{Scrubber, WORKING_FOLDER, names_a_credential, replace_folder};
+pub(crate) use self::secret::REDACTED;
+pub use self::secret::{Scrubber, SecretRules, names_a_credential};
 pub use self::syntax::{FileError, parse_duration};
 pub(crate) use self::syntax::{
     Scalar, check_format, duration, from_toml, is_default, keyword, switch, whole_number,

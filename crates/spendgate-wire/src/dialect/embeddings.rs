@@ -54,10 +54,6 @@ impl Dialect for OpenAiEmbeddings {
             Charge { usage, quote: openai::quote(counts, usage), ..Charge::default() },
         ))
     }
-
-    fn writer(&self) -> Option<&dyn Writer> {
-        Some(self)
-    }
 }
 
 impl Writer for OpenAiEmbeddings {
@@ -117,10 +113,6 @@ impl Dialect for GeminiEmbeddings {
             let usage = Usage::new(counts.reduce(u64::saturating_add)?, 0);
             Some(Bill::new(Basis::Reported, Charge { usage, ..Charge::default() }))
         })
-    }
-
-    fn writer(&self) -> Option<&dyn Writer> {
-        Some(self)
     }
 }
 

@@ -1,4 +1,4 @@
-//! The dialects. Each reads its provider's requests and replies, and most can write replies too.
+//! The dialects. Each reads its provider's requests and replies, and writes replies too.
 //!
 //! A reply is always handled as a *document*: the JSON that a plain request gets. A stream is folded into one,
 //! and one can be written out as a stream again, so a recording does not care which the client asks for.
@@ -15,6 +15,7 @@ mod responses;
 
 use std::collections::BTreeMap;
 
+use bytes::Bytes;
 use http::HeaderMap;
 use spendgate_core::{Bill, Reply, Request, Usage};
 
@@ -31,7 +32,7 @@ pub(crate) const ALL: &[&dyn Dialect] = &[
     &embeddings::OpenAiEmbeddings,
     &embeddings::GeminiEmbeddings,
     &bedrock::Converse,
-    &bedrock::Invoke,
+    &bedrock::INVOKE,
 ];
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -41,7 +42,7 @@ pub(crate) enum Endpoint {
     Count,
 }
 
-pub(crate) trait Dialect: std::fmt::Debug + Sync {
+pub(crate) trait Dialect: Writer + std::fmt::Debug + Sync {
     /// Stored in recordings.
     fn name(&self) -> &'static str;
 
@@ -66,8 +67,8 @@ pub(crate) trait Dialect: std::fmt::Debug + Sync {
     /// Adds to a bill what only the request says.
     fn complete_bill(&self, _request: &Request, _bill: &mut Bill) {}
 
-    /// `None` for a dialect that is only metered.
-    fn writer(&self) -> Option<&dyn Writer> {
+    /// The variant that reads and writes this request, where one path serves several formats.
+    fn variant(&self, _endpoint: Endpoint, _body: &Json) -> Option<&'static dyn Dialect> {
         None
     }
 
@@ -136,6 +137,10 @@ pub(crate) trait Writer {
 
     fn write_error(&self, problem: &Problem) -> Rendered;
 
+    fn write_whole(&self, document: &Json) -> Rendered {
+        Rendered::json(200, document)
+    }
+
     fn write_count(&self, input_tokens: u64) -> Json {
         crate::json::object! { "input_tokens": input_tokens }
     }
@@ -151,6 +156,11 @@ pub(crate) trait Composer {
     fn write_stream(&self, document: &Json, call: &ModelCall) -> Stream;
 
     fn write_stream_error(&self) -> Event;
+
+    /// The content type of a stream, and the bytes of each of its events.
+    fn write_frames(&self, events: &[Event]) -> (&'static str, Vec<Bytes>) {
+        ("text/event-stream", events.iter().map(Event::to_sse).collect())
+    }
 
     /// Puts a question and its answer before the messages of a request.
     fn add_earlier_turns(&self, request: &mut Json, turns: &[String; 2]) {

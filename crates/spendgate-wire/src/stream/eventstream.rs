@@ -1,8 +1,9 @@
 //! AWS's binary event stream. Each message becomes one JSON event.
 
-use aws_smithy_eventstream::frame::read_message_from;
+use aws_smithy_eventstream::frame::{read_message_from, write_message_to};
+use aws_smithy_types::event_stream::{Header, HeaderValue, Message};
 use base64::Engine;
-use bytes::BytesMut;
+use bytes::{Bytes, BytesMut};
 
 use super::{Corrupt, Framing};
 use crate::Json;
@@ -46,4 +47,22 @@ fn event_of(frame: BytesMut) -> Option<Vec<u8>> {
             Some(object! { "error": error }.to_string().into_bytes())
         }
     }
+}
+
+pub(crate) const CONTENT_TYPE: &str = "application/vnd.amazon.eventstream";
+
+/// A `kind` that ends in `Exception` makes it an error.
+pub(crate) fn frame(kind: &str, payload: &str) -> Bytes {
+    let class = if kind.ends_with("Exception") { "exception" } else { "event" };
+    let headers = [
+        (format!(":{class}-type"), kind),
+        (":content-type".into(), "application/json"),
+        (":message-type".into(), class),
+    ];
+    let headers =
+        headers.map(|(name, value)| Header::new(name, HeaderValue::String(value.to_owned().into())));
+    let mut frame = Vec::new();
+    // It fails only past 4 GiB, and a reader then finds a torn stream.
+    let _ = write_message_to(&Message::new_from_parts(headers.into(), payload.to_owned()), &mut frame);
+    frame.into()
 }

@@ -1,7 +1,7 @@
 //! Reads a streamed reply: cuts it into events, whatever its framing, and folds them into a document.
 
 mod array;
-mod eventstream;
+pub(crate) mod eventstream;
 mod run;
 pub(crate) mod sse;
 

@@ -93,7 +93,6 @@ fn a_plain_completion_is_counted_from_the_headers() {
         headers([("x-amzn-bedrock-input-token-count", "40"), ("x-amzn-bedrock-output-token-count", "9")]);
     let metered = asked.meter(200, &counts, [r#"{"generation":"Hi"}"#], End::Complete);
     assert_eq!((metered.usage(), metered.reply.text()), (Usage::new(40, 9), "Hi".into()));
-    assert!(!asked.call.can_be_answered());
 }
 
 #[test]

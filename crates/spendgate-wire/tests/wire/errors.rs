@@ -12,7 +12,7 @@ use crate::support::*;
 const KINDS: [FailureKind; 6] = [RateLimit, Quota, Overloaded, Server, Auth, ContextOverflow];
 
 fn rendered(url: &str, kind: FailureKind) -> Rendered {
-    question(url, false).call.render_error(kind, Some(Duration::from_millis(1500)), 1000).unwrap()
+    question(url, false).call.render_error(kind, Some(Duration::from_millis(1500)), 1000)
 }
 
 fn body(rendered: &Rendered) -> Json {

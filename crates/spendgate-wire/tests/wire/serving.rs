@@ -58,7 +58,7 @@ fn embeddings_are_replayed_as_they_were_and_never_made_up() {
         let replayed =
             asked.call.embedded(&exchange, &spendgate_wire::stored_vectors(&exchange), &usage).unwrap();
         assert_eq!(asked.call.render(&replayed).frames, [document]);
-        assert!(asked.call.can_be_answered() && asked.call.document(&Default::default(), &usage).is_none());
+        assert!(asked.call.document(&Default::default(), &usage).is_none());
     }
 }
 
@@ -115,6 +115,6 @@ fn a_count_is_answered_in_its_dialect() {
     ];
     for (url, answer) in answers {
         let Route::Count(call, _) = route(url, &HeaderMap::new(), b"{}") else { panic!("{url} counts") };
-        assert_eq!(call.render_count(7).unwrap().frames, [answer]);
+        assert_eq!(call.render_count(7).frames, [answer]);
     }
 }

@@ -223,7 +223,7 @@ fn shared_replies_survive_being_stored_and_served_again() {
     let mut wrong = Vec::new();
     for exchange in exchanges() {
         let (asked, first) = (exchange.asked(), exchange.metered(usize::MAX));
-        if first.failure.is_some() || !asked.call.can_be_answered() {
+        if first.failure.is_some() {
             continue;
         }
         let mut reader = Reader::new(&asked.call, 200, &exchange.headers());

@@ -26,10 +26,9 @@ pub(super) fn stage(next: impl Stage) -> impl Stage {
 
 async fn under_chaos(call: Box<Call>, next: impl Stage) -> Result<Answer, BoxError> {
     let exchange = &call.exchange;
-    let (allowances, wait) =
-        if exchange.call.can_be_answered() { exchange.attempt.take_quota() } else { Default::default() };
+    let (allowances, wait) = exchange.attempt.take_quota();
     let headers = quota_headers(exchange, &allowances);
-    let limited = wait.and_then(|wait| exchange.call.render_error(FailureKind::RateLimit, Some(wait), 0));
+    let limited = wait.map(|wait| exchange.call.render_error(FailureKind::RateLimit, Some(wait), 0));
     let mut answer = match limited {
         Some(rendered) => Answer::made(call.exchange, rendered),
         None => match exchange.attempt.draw_fault() {
@@ -43,12 +42,12 @@ async fn under_chaos(call: Box<Call>, next: impl Stage) -> Result<Answer, BoxErr
 
 async fn strike(mut call: Box<Call>, struck: Struck, next: impl Stage) -> Result<Answer, BoxError> {
     let (rule, Exchange { attempt, call: asked }) = (&struck.rule, &mut *call.exchange);
-    if !asked.can_be_answered() || (rule.kind.needs_stream() && !asked.is_stream()) {
+    if rule.kind.needs_stream() && !asked.is_stream() {
         return next.oneshot(call).await;
     }
     let error = match rule.kind {
         FaultKind::BadGateway => Some(Rendered::plain(502, "text/html", GATEWAY_PAGE.into())),
-        kind => kind.provider_error().and_then(|error| {
+        kind => kind.provider_error().map(|error| {
             let tokens = attempt.read(|record, estimator| estimator.input(&record.request));
             asked.render_error(error, rule.wait(), tokens)
         }),

@@ -69,7 +69,7 @@ impl Answer {
 /// Settles the provider's side from what it sent.
 pub(super) fn bill(attempt: &mut Attempt, observed: &Observed) {
     if !attempt.is_billed() {
-        let bill = attempt.read(|record, estimator| observed.bill(&record.request, estimator));
+        let bill = attempt.bill_for(observed);
         attempt.bill(bill, || observed.is_readable().then(|| observed.answer()));
     } else {
         attempt.keep_answer(|| observed.is_readable().then(|| observed.answer()));

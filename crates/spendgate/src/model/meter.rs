@@ -1,7 +1,9 @@
 //! The meter: opens a request's record, and completes it from the response as the agent reads that.
 
 use bytes::Bytes;
+use futures_util::{StreamExt, stream};
 use http::Request;
+use http_body_util::{BodyExt, StreamBody};
 use spendgate_core::replay::Arrival;
 use spendgate_wire::ModelCall;
 use tower::ServiceExt;
@@ -9,7 +11,7 @@ use tower::ServiceExt;
 use super::client::{Client, Outcome};
 use super::exchange::{Call, Exchange, Stage};
 use super::watch;
-use crate::Session;
+use crate::{Body, Session};
 
 pub(super) fn open(
     session: &Session,
@@ -27,10 +29,33 @@ pub(super) fn open(
 pub(super) async fn pass(call: Box<Call>, next: impl Stage) -> Outcome {
     let answer = next.oneshot(call).await?;
     if !answer.is_refusal {
-        return Ok(watch::watched(*answer.exchange, answer.response, answer.hides_usage));
+        let holds_others_up = answer.exchange.attempt.holds_others_up();
+        let response = watch::watched(*answer.exchange, answer.response, answer.hides_usage);
+        return Ok(if holds_others_up { response.map(read_ahead) } else { response });
     }
     drop(answer.exchange);
     // An agent that loops on refusals must leave room for whoever is to stop it.
     tokio::task::yield_now().await;
     Ok(answer.response)
+}
+
+/// Reads a reply whether or not the agent does. The agent may be waiting for a request that waits for this reply.
+fn read_ahead(mut body: Body) -> Body {
+    let Ok(runtime) = tokio::runtime::Handle::try_current() else { return body };
+    let (sender, mut frames) = tokio::sync::mpsc::unbounded_channel();
+    runtime.spawn(async move {
+        while let Some(frame) =
+            tokio::select! { biased; () = sender.closed() => None, frame = body.frame() => frame }
+        {
+            let _ = sender.send(frame);
+        }
+    });
+    let frames = stream::poll_fn(move |cx| frames.poll_recv(cx)).then(|frame| async {
+        // A server drops what it has not flushed when a body fails.
+        if frame.is_err() {
+            tokio::task::yield_now().await;
+        }
+        frame
+    });
+    Body::new(StreamBody::new(frames))
 }

@@ -106,7 +106,7 @@ fn recorded(
 /// A request that is not in the recording as a whole is answered input by input.
 fn embedded(state: &mut State, index: usize, call: &ModelCall, recording: &Recording) -> Option<Found> {
     let record = state.builder.record(index);
-    let is_by_input = call.inputs() == record.request.prompt.len() && call.can_be_answered();
+    let is_by_input = call.inputs() == record.request.prompt.len();
     let (chosen, vectors, tokens) = match record.fit {
         // Inputs that are equal only after masks may have changed places.
         Fit::Same(chosen)
@@ -185,7 +185,6 @@ fn missing(
         return Found { served: Served::Document(document), bill, delay: None };
     }
     let why = match recording {
-        _ if !call.can_be_answered() => "this API can be metered live, and cannot be replayed or scripted",
         Some(_) => "this request is not in the recording",
         None => "the script has no reply left",
     };

@@ -73,7 +73,7 @@ async fn under_load(mut call: Box<Call>, load: Arc<Load>, next: impl Stage) -> R
     let Exchange { attempt, call: asked } = &*call.exchange;
     let (session, index) = (attempt.session.clone(), attempt.index);
     let overflow = attempt.read(|record, _| load.overflow(&record.request));
-    if let Some(error) = overflow.and_then(|(size, window)| asked.render_overflow(size, window)) {
+    if let Some(error) = overflow.map(|(size, window)| asked.render_overflow(size, window)) {
         attempt.fire_without_rule(FaultKind::ContextOverflow);
         return Ok(Answer::made(call.exchange, error));
     }

@@ -23,7 +23,7 @@ pub(super) async fn count(
         return client(request).await;
     }
     let tokens = session.state().builder.estimator().input(asked);
-    Ok(respond(call.render_count(tokens).unwrap_or_else(not_recorded)))
+    Ok(respond(call.render_count(tokens)))
 }
 
 pub(super) async fn pass(

@@ -178,13 +178,15 @@ impl LoadedScenario {
         let mut caps = Caps::for_scenario(&self.scenario, self.total().as_ref(), options.live);
         if options.records && options.breaker.is_some() {
             // A new recording may be meant to be far larger, so caps that were asked for replace the derived ones.
-            caps = Caps::for_scenario(&self.scenario, None, false);
+            caps = Caps::default();
         }
         let caps = options.load.as_ref().map_or(caps, |load| load.widen(caps));
         let own = Breaker::derived(caps, "that a run of this scenario has by default");
         plan.breakers = options.breaker.iter().cloned().chain([own]).collect();
         (plan.is_live, plan.records) = (options.live, options.records);
-        plan.scrubber = options.scrubber.clone().unwrap_or_else(Project::scrubber);
+        if let Some(scrubber) = &options.scrubber {
+            plan.scrubber = scrubber.clone();
+        }
         plan.replays_tools = options.replays_tools || self.replays_tools();
         plan.masks = self.scenario.masks.clone();
         plan.priced_at = self.priced_at();

@@ -144,7 +144,7 @@ impl Project {
         let mut builder = SessionBuilder::default();
         builder.plan.prices = self.prices.clone();
         builder.plan.asks_for_usage = self.settings.ask_for_usage.unwrap_or(true);
-        builder.plan.scrubber = Self::scrubber();
+        builder.plan.scrubber = Self::scrubber().with_rules(&self.settings.secrets);
         builder
     }
 

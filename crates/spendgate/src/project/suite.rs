@@ -11,6 +11,9 @@ use super::pair::{baseline_file, recording_file};
 use super::{BUDGETS, Project};
 use crate::Error;
 
+/// A case and its name, unless its files are damaged.
+type ReadCase = Result<(String, StoredCase), Error>;
+
 fn pair_of(name: &str, case: &str) -> String {
     format!("{name}/{}", CaseBaseline::file_stem(case))
 }
@@ -27,6 +30,13 @@ impl Project {
         ["baselines", "recordings"].map(|folder| format!("{BUDGETS}/{folder}/{name}"))
     }
 
+    /// Finds out, before anything is paid for, whether a scenario's recordings could be stored.
+    pub(crate) fn check_writable(&self, name: &str) -> Result<(), Error> {
+        let mut folders = Vec::from_iter(Self::case_folders(name).map(|folder| self.root.join(folder)));
+        folders.extend(Vec::from_iter(folders.iter().filter_map(|folder| Some(folder.parent()?.to_owned()))));
+        folders.iter().try_for_each(|folder| disk::check_writable(folder))
+    }
+
     /// The cases as if they had been recorded in `folder`. `None` if the scenario has none.
     pub fn suite(&self, name: &str, folder: &str) -> Result<Option<Suite>, Error> {
         let cases = self.cases(name, folder)?.into_iter().collect::<Result<_, _>>()?;
@@ -39,7 +49,7 @@ impl Project {
         Ok(Some(Suite(cases)).filter(|suite| !suite.0.is_empty()))
     }
 
-    fn cases(&self, name: &str, folder: &str) -> Result<Vec<Result<(String, StoredCase), Error>>, Error> {
+    fn cases(&self, name: &str, folder: &str) -> Result<Vec<ReadCase>, Error> {
         let _lock = self.lock();
         let pairs = if self.has_cases(name)? { self.pairs_of_cases(name)? } else { Vec::new() };
         Ok(pairs.iter().filter_map(|pair| self.case(name, pair, folder).transpose()).collect())

@@ -7,7 +7,9 @@ use spendgate_core::{
     Answer, Basis, Bill, Charge, Failure, FailureKind, Record, RecordKind, Reply, Source, Usage,
 };
 
-use super::{Replies, Session};
+use spendgate_wire::Observed;
+
+use super::{Replies, Session, State};
 
 /// Dropping it settles whichever side is still open, so every attempt is settled exactly once.
 pub(crate) struct Attempt {
@@ -15,7 +17,7 @@ pub(crate) struct Attempt {
     /// The record's index in the ledger.
     pub(crate) index: usize,
     /// What the breakers have set aside.
-    pub(super) held: Option<Spend>,
+    pub(super) held: Option<Weighed>,
     /// An empty charge to the model, once the request is on its way to a provider.
     sent: Option<Charge>,
     /// Stands in for whatever the reply's bytes would say.
@@ -26,15 +28,26 @@ pub(crate) struct Attempt {
     delivered: bool,
 }
 
+/// What a request may come to.
+#[derive(Clone, Copy, Debug)]
+pub(super) struct Weighed {
+    pub(super) input: Spend,
+    pub(super) likely: Spend,
+    pub(super) most: Spend,
+}
+
 impl Session {
     /// The attempt's own session is the part that its case has.
     pub(crate) fn open(&self, arrival: Arrival) -> Attempt {
         self.part_for(&arrival).open_here(arrival)
     }
 
-    fn open_here(&self, arrival: Arrival) -> Attempt {
+    fn open_here(&self, mut arrival: Arrival) -> Attempt {
         self.signal(|signals| signals.unsettled += 1);
         let mut state = self.state();
+        if let State { redaction: Some(redaction), scrubber, .. } = &mut *state {
+            redaction.apply(&mut arrival.request, scrubber);
+        }
         let started = state.now();
         let index = state.builder.open(Arrival { started, ..arrival });
         let record = state.builder.record(index);
@@ -100,6 +113,20 @@ impl Attempt {
         }
     }
 
+    /// What a provider billed for this reply. Where it broke off, that is more than was seen.
+    pub(crate) fn bill_for(&self, observed: &Observed) -> Bill {
+        self.read(|record, estimator| {
+            let (mut bill, request) = (observed.bill(&record.request, estimator), &record.request);
+            let forecast = &mut self.session.experience().forecast;
+            if bill.basis == Basis::Reported && !bill.charges.is_empty() {
+                forecast.learn_hidden(request, observed.written(), bill.main_usage());
+            } else if request.stream && observed.failure.is_some() {
+                forecast.add_hidden(&mut bill, request, &self.session.plan().prices);
+            }
+            bill
+        })
+    }
+
     /// Bills a request that reached a provider, and whose reply was never seen.
     pub(crate) fn bill_unseen(&mut self) {
         // An estimate is the dearest thing that a request can need, so none is made for nothing.
@@ -114,7 +141,19 @@ impl Attempt {
             };
             let usage = Usage::new(state.builder.estimator().input(&record.request), output);
             let is_known = !record.request.prompt.is_empty();
-            if is_known { Bill::new(Basis::Estimated, Charge { usage, ..asked }) } else { Bill::unknown() }
+            let mut bill = if is_known {
+                Bill::new(Basis::Estimated, Charge { usage, ..asked })
+            } else {
+                Bill::unknown()
+            };
+            if record.request.stream {
+                self.session.experience().forecast.add_hidden(
+                    &mut bill,
+                    &record.request,
+                    &self.session.plan().prices,
+                );
+            }
+            bill
         });
         self.bill(bill.unwrap_or_default(), || None);
     }

@@ -8,10 +8,10 @@ use spendgate_core::analysis::Load;
 use spendgate_core::budget::Scenario;
 use spendgate_core::chaos::{Profile, Schedule};
 use spendgate_core::cost::PriceBook;
-use spendgate_core::replay::{Mask, Recording, Script, Trust};
+use spendgate_core::replay::{Mask, Recording, Script};
 use spendgate_core::util::Scrubber;
 
-use super::Sources;
+use super::{Replies, Sources};
 use crate::{Breaker, Error, Session};
 
 /// Switches on the stages of a session's layers. They always run in this order:
@@ -47,25 +47,6 @@ pub(crate) struct Plan {
 }
 
 type Observer = Arc<dyn Fn(&Record) + Send + Sync>;
-
-/// Where replies come from.
-#[derive(Clone, Debug)]
-pub(crate) enum Replies {
-    Live,
-    Replay(Arc<Recording>),
-    /// The provider answers whatever the recording cannot be trusted with.
-    ReplayOrLive(Arc<Recording>, Arc<Trust>),
-    Script(Arc<Script>),
-}
-
-impl Replies {
-    pub(crate) fn recording(&self) -> Option<&Arc<Recording>> {
-        match self {
-            Self::Replay(recording) | Self::ReplayOrLive(recording, _) => Some(recording),
-            Self::Live | Self::Script(_) => None,
-        }
-    }
-}
 
 impl Default for Plan {
     fn default() -> Self {

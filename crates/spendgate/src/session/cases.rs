@@ -1,53 +1,26 @@
 //! Gives each case a ledger and a recording of its own, and leads each request to its case.
 
 use std::collections::{BTreeMap, BTreeSet};
-use std::sync::{Arc, MutexGuard, PoisonError};
+use std::sync::{MutexGuard, PoisonError};
 
-use spendgate_core::budget::{CaseRun, OUTSIDE, Outcome, Selection, SuiteRun, case_name};
-use spendgate_core::judge::Payment;
+use spendgate_core::budget::{CaseRun, OUTSIDE, Outcome, SuiteRun, case_name, is_shared};
 use spendgate_core::ledger::mcp::Servers;
 use spendgate_core::ledger::{Ledger, Offsets};
-use spendgate_core::replay::{Arrival, Openings, Recording, Trust, counted_once};
+use spendgate_core::replay::{Arrival, Openings, counted_once};
 use spendgate_core::{Ending, RecordKind, Run, Source};
 
 use super::running::{Place, Running, SHARED_WORKER};
-use super::{Plan, Replies, Session};
-
-/// Where the replies of each case come from.
-#[derive(Clone, Debug, Default)]
-pub(crate) struct Sources {
-    pub(crate) recordings: BTreeMap<String, Arc<Recording>>,
-    pub(crate) selection: Selection,
-    /// Nothing may reach a provider.
-    pub(crate) is_replay: bool,
-    /// With this, only what a recording cannot answer is paid for.
-    pub(crate) payment: Option<Arc<Payment>>,
-    /// The run is held to a budget, which must not depend on the number of workers.
-    pub(crate) counts_fixtures_once: bool,
-}
-
-impl Sources {
-    /// The replies of the case `name`, which is stored as `stored`.
-    pub(crate) fn of(&self, name: &str, stored: Option<&str>) -> Replies {
-        let is_left_out = !self.selection.has(name);
-        match stored.and_then(|stored| self.recordings.get(stored)).cloned() {
-            recording if self.is_replay || (is_left_out && name != OUTSIDE) => {
-                Replies::Replay(recording.unwrap_or_else(|| Arc::new(Recording::empty())))
-            }
-            Some(recording) if self.payment.is_some() || is_left_out => {
-                let trust: Option<&Trust> = self.payment.as_ref().and_then(|it| it.trust.get(name));
-                Replies::ReplayOrLive(recording, Arc::new(trust.cloned().unwrap_or_default()))
-            }
-            _ => Replies::Live,
-        }
-    }
-}
+use super::{Plan, Replies, Session, Sources};
 
 pub(super) struct Cases {
     pub(super) sources: Sources,
     pub(super) running: Running,
     pub(super) outcomes: BTreeMap<String, Outcome>,
     pub(super) workers: usize,
+    /// For each shared fixture, the worker of each of its set-ups.
+    pub(super) set_ups: BTreeMap<String, Vec<usize>>,
+    /// For each test, the cases that have started within it.
+    pub(super) rows: BTreeMap<String, Vec<String>>,
     named: BTreeMap<String, Case>,
     /// What each worker did outside every case. That of the shared address is the session's own.
     outside: BTreeMap<usize, Session>,
@@ -58,8 +31,10 @@ pub(super) struct Cases {
     unplaced: usize,
 }
 
+#[derive(Default)]
 struct Case {
-    session: Session,
+    /// By set-up. A test has one.
+    sessions: BTreeMap<usize, Session>,
     stored: Option<String>,
     /// It has made a request that could have shown which stored case it is.
     is_settled: bool,
@@ -67,17 +42,31 @@ struct Case {
 
 impl Cases {
     pub(super) fn new(sources: Sources) -> Self {
-        let (running, outcomes, named, outside, taken) = Default::default();
-        Self { sources, running, outcomes, workers: 0, named, outside, taken, openings: None, unplaced: 0 }
+        let (running, outcomes, set_ups, rows, named, outside, taken) = Default::default();
+        Self {
+            sources,
+            running,
+            outcomes,
+            workers: 0,
+            set_ups,
+            rows,
+            named,
+            outside,
+            taken,
+            openings: None,
+            unplaced: 0,
+        }
     }
 
     /// Whether a case has been turned away for having no recording.
     pub(super) fn has_refused(&self, name: &str) -> bool {
-        self.named.get(name).is_some_and(|case| case.stored.is_none() && case.session.state().refusals > 0)
+        self.named.get(name).is_some_and(|case| {
+            case.stored.is_none() && case.sessions.values().any(|it| it.state().refusals > 0)
+        })
     }
 
     pub(super) fn sessions(&self) -> impl Iterator<Item = &Session> {
-        self.named.values().map(|case| &case.session).chain(self.outside.values())
+        self.named.values().flat_map(|case| case.sessions.values()).chain(self.outside.values())
     }
 
     /// The stored case that a case is, by its name or else by a request.
@@ -91,6 +80,7 @@ impl Cases {
             .get_or_insert_with(|| Openings::of(recordings.iter().map(|(name, it)| (name, &**it))));
         let is_free = |it: &str| {
             it != OUTSIDE
+                && is_shared(it) == is_shared(name)
                 && !(self.outcomes.contains_key(it) || self.named.contains_key(it) || self.taken.contains(it))
         };
         let found = openings.find(name, &arrival.request, is_free)?.to_owned();
@@ -99,24 +89,47 @@ impl Cases {
     }
 
     fn session_of(&mut self, whole: &Session, name: String, arrival: &Arrival) -> Session {
-        if let Some(case) = self.named.get(&name).filter(|case| case.is_settled) {
-            return case.session.clone();
+        let set_ups = self
+            .set_ups
+            .get(&name)
+            .filter(|_| self.sources.counts_fixtures_once)
+            .map_or(&[][..], Vec::as_slice);
+        let set_up =
+            set_ups.iter().rposition(|it| *it == whole.worker).unwrap_or(set_ups.len().saturating_sub(1));
+        let mut case = self.named.remove(&name).unwrap_or_default();
+        if !case.is_settled {
+            case.stored = self.recognise(&name, arrival);
+            case.sessions.retain(|_, it| case.stored.is_none() || it.source() == Source::Live);
+            case.is_settled = case.stored.is_some() || arrival.kind == RecordKind::Llm;
         }
-        let stored = self.recognise(&name, arrival);
-        let earlier = self.named.remove(&name).map(|case| case.session);
-        let session =
-            earlier.filter(|it| stored.is_none() || it.source() == Source::Live).unwrap_or_else(|| {
-                let mut plan =
-                    Plan { replies: self.sources.of(&name, stored.as_deref()), ..whole.plan().clone() };
-                // It is only to be turned away, which takes nothing from a cap and needs no fault.
-                if stored.is_none() && !matches!(plan.replies, Replies::Live) {
-                    (plan.breakers, plan.chaos, plan.load) = (Vec::new(), None, None);
-                }
-                whole.part(plan)
-            });
-        let is_settled = stored.is_some() || arrival.kind == RecordKind::Llm;
-        self.named.insert(name, Case { session: session.clone(), stored, is_settled });
+        let session = case.sessions.entry(set_up).or_insert_with(|| {
+            let mut plan =
+                Plan { replies: self.sources.of(&name, case.stored.as_deref()), ..whole.plan().clone() };
+            // It is only to be turned away, which takes nothing from a cap and needs no fault.
+            if case.stored.is_none() && !matches!(plan.replies, Replies::Live) {
+                (plan.breakers, plan.chaos, plan.load) = (Vec::new(), None, None);
+            }
+            whole.part(plan)
+        });
+        let session = session.clone();
+        self.named.insert(name, case);
         session
+    }
+}
+
+impl Case {
+    /// Its run, with what several set-ups did alike counted once, and the ledger of each set-up.
+    fn run(&self) -> (Run, Vec<Ledger>) {
+        let mut runs = self.sessions.values().map(Session::own_run);
+        let Some((first, session)) = runs.next().zip(self.sessions.values().next()) else {
+            return Default::default();
+        };
+        let each = Vec::from_iter([first.ledger.clone()].into_iter().chain(runs.map(|run| run.ledger)));
+        let ledger =
+            if each.len() > 1 { counted_once(each.clone(), &session.plan().masks) } else { first.ledger };
+        let run = session.settled(Run { ledger, ..first });
+        let each = if each.len() > 1 { each } else { vec![run.ledger.clone()] };
+        (run, each)
     }
 }
 
@@ -185,11 +198,7 @@ impl Session {
             return self.settled(whole);
         };
         if let Some(name) = &self.case {
-            return cases
-                .named
-                .get(&**name)
-                .map(|it| it.session.settled(it.session.own_run()))
-                .unwrap_or_default();
+            return cases.named.get(&**name).map(|case| case.run().0).unwrap_or_default();
         }
 
         let mut suite =
@@ -206,11 +215,11 @@ impl Session {
             let stored = cases.sources.recordings.contains_key(OUTSIDE).then(|| OUTSIDE.to_owned());
             suite.cases.insert(OUTSIDE.into(), CaseRun { stored, run });
         }
-        for (name, Case { session, stored, .. }) in &cases.named {
-            let mut run = session.settled(session.own_run());
+        for (name, case) in &cases.named {
+            let (mut run, each) = case.run();
             run.ledger.mcp = Servers { tools: mcp.tools.clone(), ..Servers::default() };
-            whole.ledger.append(&run.ledger, &Offsets::default());
-            suite.cases.insert(name.clone(), CaseRun { stored: stored.clone(), run });
+            each.iter().for_each(|ledger| whole.ledger.append(ledger, &Offsets::default()));
+            suite.cases.insert(name.clone(), CaseRun { stored: case.stored.clone(), run });
         }
 
         let Sources { is_replay, payment, selection, .. } = &cases.sources;

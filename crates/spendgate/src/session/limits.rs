@@ -1,49 +1,109 @@
 //! The breaker stage: whether an attempt may go on.
 
-use spendgate_core::budget::Spend;
-use spendgate_core::{Charge, Source, Usage};
+use spendgate_core::budget::{Forecast, Spend};
+use spendgate_core::{Charge, Source, Usage, Usd};
 use spendgate_wire::Observed;
 
+use super::attempt::Weighed;
 use super::{Attempt, Session, State};
 use crate::Breaker;
 
+impl Weighed {
+    fn held_by(&self, breaker: &Breaker) -> Spend {
+        if breaker.reserves() { self.most } else { self.likely }
+    }
+}
+
 impl Attempt {
-    /// Sets the request's likely spend aside, or says why it is refused. `asked` is an empty charge to its model.
-    pub(crate) fn admit(&mut self, asked: Charge) -> Result<(), String> {
+    /// Sets the request's spend aside once there is room for it, or says why it is refused. `asked` is an empty
+    /// charge to its model.
+    pub(crate) async fn admit(&mut self, asked: Charge) -> Result<(), String> {
         self.within_attempts()?;
-        let (plan, pricing) = (self.session.plan(), self.session.pricing());
-        if plan.breakers.is_empty() || self.is_spared() {
+        let session = self.session.clone();
+        let breakers = &session.plan().breakers;
+        if breakers.is_empty() || self.is_spared() {
             return Ok(());
         }
-        let mut state = self.session.state();
+        let _turn = match breakers.iter().find(|breaker| breaker.reserves()) {
+            Some(breaker) => Some(breaker.queue.turn.lock().await),
+            None => None,
+        };
+        loop {
+            let mut settled = Vec::from_iter(breakers.iter().map(|breaker| breaker.queue.settled.notified()));
+            let weighed = self.weigh(asked.clone())?;
+            match self.set_aside(weighed)? {
+                Some(full) => settled.swap_remove(full).await,
+                None => return Ok(()),
+            }
+        }
+    }
+
+    fn weigh(&self, asked: Charge) -> Result<Weighed, String> {
+        let (breakers, pricing, state) =
+            (&self.session.plan().breakers, self.session.pricing(), self.session.state());
         let record = state.builder.record(self.index);
         let parent = record.parent.map(|parent| state.builder.record(parent));
         let (charge, has_answered) = {
             let forecast = &self.session.experience().forecast;
             (forecast.charge(record, parent, asked), forecast.knows(&record.request.model))
         };
-        let cost = self.caps_cost().then(|| pricing.book.cost_of_calls(&charge, 1, pricing.date)).flatten();
+        let cost = |charge: &Charge| {
+            self.caps_cost().then(|| pricing.book.cost_of_calls(charge, 1, pricing.date)).flatten()
+        };
+        let spend = |charge: &Charge, cost: Option<Usd>| Spend {
+            requests: 1,
+            tokens: charge.usage.total_tokens(),
+            cost: cost.unwrap_or_default(),
+        };
+        let likely_cost = cost(&charge);
+        let likely = spend(&charge, likely_cost);
+        if !breakers.iter().any(Breaker::reserves) {
+            return Ok(Weighed { input: likely, likely, most: likely });
+        }
         // The name asked for may be an alias, so a model gets one reply in which to give a name that has a price.
-        if cost.is_none() && has_answered && plan.breakers.iter().any(Breaker::promises_a_cost) {
+        if likely_cost.is_none() && has_answered && breakers.iter().any(Breaker::promises_a_cost) {
             return Err(format!(
                 "model {} has no known price, so the cap on cost cannot be kept",
                 charge.model
             ));
         }
-        let likely =
-            Spend { requests: 1, tokens: charge.usage.total_tokens(), cost: cost.unwrap_or_default() };
-        for (position, breaker) in plan.breakers.iter().enumerate() {
-            let admitted = breaker.lock().admit(likely);
-            if let Err(why) = admitted {
-                plan.breakers[..position]
-                    .iter()
-                    .for_each(|earlier| earlier.lock().settle(likely, Spend::default()));
-                state.why_breaker_opened.get_or_insert(why.clone());
-                return Err(why);
+        let most = Forecast::largest(record, &charge, pricing.book);
+        let mut input = charge;
+        input.usage.output_tokens = 0;
+        // That one reply may cost anything, so all others wait for it.
+        let past_any_cap =
+            || Some(breakers.iter().filter_map(|it| it.lock().caps().cost).max()? + Usd::from_dollars(1.0)?);
+        Ok(Weighed {
+            input: spend(&input, cost(&input)),
+            likely,
+            most: spend(&most, cost(&most).or_else(past_any_cap)),
+        })
+    }
+
+    /// With all breakers or with none. Returns the position of one that has no room yet.
+    fn set_aside(&mut self, weighed: Weighed) -> Result<Option<usize>, String> {
+        let (breakers, mut state) = (&self.session.plan().breakers, self.session.state());
+        for (position, breaker) in breakers.iter().enumerate() {
+            let admitted = match breaker.reserves() {
+                true => breaker.lock().reserve(weighed.input, weighed.most),
+                false => breaker.lock().admit(weighed.likely).map(|()| true),
+            };
+            if admitted != Ok(true) {
+                for earlier in &breakers[..position] {
+                    let held = weighed.held_by(earlier);
+                    earlier.lock().settle(held, Spend::default());
+                }
+                admitted.inspect_err(|why| _ = state.why_breaker_opened.get_or_insert(why.clone()))?;
+                return Ok(Some(position));
             }
         }
-        self.held = Some(likely);
-        Ok(())
+        self.held = Some(weighed);
+        Ok(None)
+    }
+
+    /// Whether other requests may be waiting for its reply to end.
+    pub(crate) fn holds_others_up(&self) -> bool {
+        self.held.is_some() && self.session.plan().breakers.iter().any(Breaker::reserves)
     }
 
     /// Counts a request to an unmetered endpoint against the caps that were asked for.
@@ -61,8 +121,10 @@ impl Attempt {
         }
         let one = Spend { requests: 1, ..Spend::default() };
         for mut breaker in plan.breakers.iter().filter(|it| it.is_explicit()).map(Breaker::lock) {
-            breaker.admit(one).inspect_err(|why| _ = state.why_breaker_opened.get_or_insert(why.clone()))?;
-            breaker.settle(one, one);
+            let is_held = breaker
+                .reserve(one, one)
+                .inspect_err(|why| _ = state.why_breaker_opened.get_or_insert(why.clone()))?;
+            breaker.settle(if is_held { one } else { Spend::default() }, one);
         }
         Ok(())
     }
@@ -96,14 +158,14 @@ impl Attempt {
         // Unknown is never zero, so the forecast stands in for it.
         let billed = Spend {
             requests: 1,
-            tokens: record.bill.usage().as_ref().map_or(held.tokens, Usage::total_tokens),
+            tokens: record.bill.usage().as_ref().map_or(held.likely.tokens, Usage::total_tokens),
             cost: self
                 .caps_cost()
                 .then(|| self.session.pricing().cost(record))
                 .flatten()
-                .unwrap_or(held.cost),
+                .unwrap_or(held.likely.cost),
         };
-        self.session.settle_breakers(state, held, billed);
+        self.session.settle_breakers(state, Some(held), billed);
     }
 }
 
@@ -122,15 +184,17 @@ impl Session {
             let record = state.builder.record(index);
             let tokens = record.bill.usage().unwrap_or_default().total_tokens();
             let billed = Spend { requests: 0, tokens, cost: self.pricing().cost(record).unwrap_or_default() };
-            self.settle_breakers(state, Spend::default(), billed);
+            self.settle_breakers(state, None, billed);
         }
     }
 
-    fn settle_breakers(&self, state: &mut State, held: Spend, billed: Spend) {
-        for breaker in &self.plan().breakers {
-            let mut breaker = breaker.lock();
+    fn settle_breakers(&self, state: &mut State, held: Option<Weighed>, billed: Spend) {
+        for shared in &self.plan().breakers {
+            let held = held.map(|it| it.held_by(shared)).unwrap_or_default();
+            let mut breaker = shared.lock();
             let was_open = breaker.why_open().is_some();
             breaker.settle(held, billed);
+            shared.queue.settled.notify_waiters();
             if let Some(why) = breaker.why_open().filter(|_| !was_open) {
                 state.why_breaker_opened.get_or_insert(why.to_owned());
             }

@@ -6,6 +6,7 @@ mod cases;
 mod faults;
 mod limits;
 mod running;
+mod sources;
 mod worker;
 
 use std::collections::{HashMap, HashSet};
@@ -13,18 +14,18 @@ use std::sync::{Arc, Mutex, MutexGuard, OnceLock, PoisonError};
 use std::time::Duration;
 
 pub(crate) use attempt::Attempt;
+pub(crate) use builder::Plan;
 pub use builder::SessionBuilder;
-pub(crate) use builder::{Plan, Replies};
 use cases::Cases;
-pub(crate) use cases::Sources;
 pub(crate) use faults::Struck;
+pub(crate) use sources::{Replies, Sources};
 use spendgate_core::budget::{Forecast, Purpose, Scenario};
 use spendgate_core::chaos::QuotaBucket;
 use spendgate_core::cost::cache;
 use spendgate_core::judge::Judge;
 use spendgate_core::ledger::Strike;
 use spendgate_core::ledger::mcp::Servers;
-use spendgate_core::replay::{LedgerBuilder, Recording, Vectors, billing};
+use spendgate_core::replay::{LedgerBuilder, Recording, Redaction, Vectors, billing};
 use spendgate_core::report::RunReport;
 use spendgate_core::util::Scrubber;
 use spendgate_core::{Digest, Ending, Metrics, Pricing, RecordKind, Run, Source};
@@ -91,6 +92,7 @@ struct Signals {
 pub(crate) struct State {
     pub(crate) builder: LedgerBuilder,
     pub(crate) scrubber: Scrubber,
+    redaction: Option<Redaction>,
     pub(crate) playback: Playback,
     pub(crate) mcp: Servers,
     pub(crate) background: Background,
@@ -147,6 +149,7 @@ impl Session {
         let state = State {
             builder,
             scrubber: plan.scrubber.clone(),
+            redaction: plan.replies.recording().and_then(|recording| Redaction::of(recording)),
             playback: Playback::default(),
             mcp: Servers::default(),
             background: Background::default(),

@@ -1,6 +1,7 @@
 //! What a plugin tells a session of the tests that it runs, and what it is told to do.
 
-use spendgate_core::budget::{OUTSIDE, Outcome};
+use spendgate_core::Source;
+use spendgate_core::budget::{Outcome, is_shared};
 
 use super::Session;
 
@@ -19,6 +20,10 @@ impl Worker {
         self.0.clone()
     }
 
+    pub fn may_call_providers(&self) -> bool {
+        self.0.plan().is_live || self.0.source() == Source::Live
+    }
+
     /// The number of a new worker.
     pub fn add(&self) -> usize {
         self.0.cases().map_or(0, |mut cases| {
@@ -35,33 +40,56 @@ impl Worker {
             cases.outcomes.entry(name.clone()).or_insert(Outcome::Unfinished);
         }
         let (stored, selection) = (&cases.sources.recordings, &cases.sources.selection);
-        let is_chosen = |name: &&String| *name != OUTSIDE && selection.has(name);
+        let is_chosen = |name: &&String| !is_shared(name) && selection.has(name);
         // A chosen case that is no test may be a row within any of them.
         let is_within_a_test = stored.keys().filter(is_chosen).any(|name| !cases.outcomes.contains_key(name));
         let left_out = tests.into_iter().filter(|(name, _)| !is_within_a_test && !selection.has(name));
         left_out.map(|(_, given)| given).collect()
     }
 
-    /// `None` starts the work of a shared fixture. Says whether the case is to be left out.
-    pub fn start(&self, case: Option<&str>, inside: Option<&str>) -> bool {
+    /// Takes note of tests that exist and will not run.
+    pub fn deselected(&self, tests: &[String]) {
+        let Some(mut cases) = self.0.cases() else { return };
+        cases.outcomes.extend(tests.iter().map(|name| (self.0.case_name(name), Outcome::Skipped)));
+    }
+
+    /// Says whether the case is to be left out. `is_set_up` begins a shared fixture anew.
+    pub fn start(&self, case: &str, inside: Option<&str>, is_set_up: bool) -> bool {
         let Some(mut cases) = self.0.cases() else { return false };
-        let [case, inside] = [case, inside].map(|name| name.map(|name| self.0.case_name(name)));
-        cases.outcomes.extend(case.clone().map(|name| (name, Outcome::Unfinished)));
-        let is_left_out = case.as_ref().is_some_and(|name| !cases.sources.selection.has(name));
+        let (case, inside) = (self.0.case_name(case), inside.map(|name| self.0.case_name(name)));
+        cases.outcomes.insert(case.clone(), Outcome::Unfinished);
+        if is_set_up {
+            cases.set_ups.entry(case.clone()).or_default().push(self.0.worker);
+        }
+        if let Some(outer) = inside.clone().filter(|_| !is_shared(&case)) {
+            cases.rows.entry(outer).or_default().push(case.clone());
+        }
+        let is_left_out = !is_shared(&case) && !cases.sources.selection.has(&case);
         cases.running.start(self.0.worker, case, inside);
         is_left_out
     }
 
-    /// Whether a case has been turned away for having no recording, so that its failure means nothing.
-    pub fn must_skip(&self, case: &str) -> bool {
-        self.0.cases().is_some_and(|cases| cases.has_refused(&self.0.case_name(case)))
+    /// Whether a failure of the case means nothing, since it, a case within it or a fixture that it `uses` has been
+    /// turned away for having no recording.
+    pub fn must_skip(&self, case: &str, uses: &[String]) -> bool {
+        let Some(cases) = self.0.cases() else { return false };
+        let case = self.0.case_name(case);
+        let rows = cases.rows.get(&case).into_iter().flatten().filter(|_| !is_shared(&case)).cloned();
+        uses.iter()
+            .map(|name| self.0.case_name(name))
+            .chain(rows)
+            .chain([case.clone()])
+            .any(|it| cases.has_refused(&it))
     }
 
-    pub fn end(&self, case: Option<&str>, outcome: Outcome) {
+    pub fn end(&self, case: &str, outcome: Outcome, uses: &[String]) {
+        let is_excused = outcome != Outcome::Passed && self.must_skip(case, uses);
         let Some(mut cases) = self.0.cases() else { return };
-        let case = case.map(|name| self.0.case_name(name));
-        cases.running.end(self.0.worker, case.as_deref());
+        let case = self.0.case_name(case);
+        cases.running.end(self.0.worker, &case);
+        let lacks_a_fixture = uses.iter().any(|name| cases.has_refused(&self.0.case_name(name)));
         let outcome = match outcome {
+            _ if (is_excused || lacks_a_fixture) && !cases.has_refused(&case) => Outcome::Blocked,
             Outcome::Failed(why) => {
                 let why = self.0.state().scrubber.scrub(&why);
                 Outcome::Failed(spendgate_core::util::text::excerpt(
@@ -71,6 +99,6 @@ impl Worker {
             }
             other => other,
         };
-        cases.outcomes.extend(case.map(|name| (name, outcome)));
+        cases.outcomes.insert(case, outcome);
     }
 }

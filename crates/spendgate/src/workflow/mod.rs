@@ -16,7 +16,7 @@ use spendgate_core::judge::Judge;
 use spendgate_core::report::RunReport;
 use spendgate_core::{Ending, Run, Verdict};
 pub use store::Storing;
-use store::{NOT_FIT, store_cases, store_whole};
+use store::{NOT_FIT, rescue, store};
 pub use stress::stress;
 
 use crate::Error;
@@ -69,7 +69,12 @@ async fn make_runs(
     if options.only_stale && loaded.has_recording() {
         let free = RunOptions { live: false, records: false, breaker: None, ..options.clone() };
         let replay = repeat(executor, loaded, &free, 1).await?.remove(0);
-        options.payment = Some(Arc::new(loaded.judge(Purpose::Gate, false).payment_after(&replay)));
+        let judge = loaded.judge(Purpose::Gate, false);
+        // It would fail again, after it had been paid for.
+        if judge.judge(std::slice::from_ref(&replay)).iter().any(|report| report.verdict == Verdict::Error) {
+            return Ok(vec![replay]);
+        }
+        options.payment = Some(Arc::new(judge.payment_after(&replay)));
     }
     repeat(executor, loaded, &options, runs).await
 }
@@ -100,15 +105,20 @@ pub async fn refresh(
     if !options.live && !loaded.can_play_back() {
         return Ok(vec![Judge::without_baseline(&loaded.name, &loaded.scenario)]);
     }
+    if options.live && !storing.dry_run {
+        loaded.project.check_writable(&loaded.name)?;
+    }
     let runs =
         make_runs(executor, loaded, &RunOptions { records: options.live, ..options.clone() }, runs).await?;
     let judge = loaded.judge(Purpose::Refresh, options.live);
     let mut reports = judge.judge(&runs);
     let is_fit = !executor.is_interrupted() && reports.iter().all(|report| report.verdict == Verdict::Pass);
-    let notes = match runs.iter().any(|run| run.suite.is_some()) {
-        _ if !is_fit => vec![NOT_FIT.to_owned()],
-        true => store_cases(loaded, judge.case_changes(&runs), storing)?,
-        false => store_whole(loaded, &judge, &runs, storing)?,
+    let notes = match is_fit {
+        true => store(loaded, &judge, &runs, storing).map_err(|error| match options.live {
+            true => rescue(loaded, &judge, (&runs, &reports), storing, &error),
+            false => error,
+        })?,
+        false => vec![NOT_FIT.to_owned()],
     };
     reports.iter_mut().for_each(|report| report.notes.extend(notes.clone()));
     Ok(reports)

@@ -1,8 +1,10 @@
 //! Stores what a refresh has found, and says what it did.
 
-use spendgate_core::Run;
 use spendgate_core::judge::{CaseChanges, Judge};
+use spendgate_core::replay::redaction_note;
+use spendgate_core::report::RunReport;
 use spendgate_core::util::text;
+use spendgate_core::{Run, Source, Usd};
 
 use crate::Error;
 use crate::project::{LoadedScenario, Project};
@@ -18,7 +20,46 @@ pub struct Storing {
     pub note: Option<String>,
 }
 
-pub(super) fn store_whole(
+pub(super) fn store(
+    loaded: &LoadedScenario,
+    judge: &Judge<'_>,
+    runs: &[Run],
+    storing: &Storing,
+) -> Result<Vec<String>, Error> {
+    let mut notes = match runs.iter().any(|run| run.suite.is_some()) {
+        true => store_cases(loaded, judge.case_changes(runs), storing)?,
+        false => store_whole(loaded, judge, runs, storing)?,
+    };
+    let recorded = runs.first().filter(|run| run.source == Source::Live);
+    notes.extend(recorded.and_then(|run| redaction_note(&run.ledger, &run.scrubber)));
+    Ok(notes)
+}
+
+/// Stores what was paid for in a temporary folder, since the project would not take it.
+pub(super) fn rescue(
+    loaded: &LoadedScenario,
+    judge: &Judge<'_>,
+    (runs, reports): (&[Run], &[RunReport]),
+    storing: &Storing,
+    error: &Error,
+) -> Error {
+    let kept = tempfile::Builder::new().prefix("spendgate-recorded-").tempdir().ok().and_then(|folder| {
+        let mut elsewhere = loaded.clone();
+        elsewhere.project.root = folder.path().into();
+        store(&elsewhere, judge, runs, storing).ok()?;
+        Some(format!(" It is kept in {}; copy its budgets/ into the project.", folder.keep().display()))
+    });
+    let requests = text::count(reports.iter().map(|it| it.metrics.requests).sum::<u64>(), "request");
+    let cost = reports.iter().map(|it| it.metrics.cost_usd).sum::<Option<Usd>>();
+    let cost = cost.map(|cost| format!(" and cost {}", text::dollars(cost.dollars())));
+    Error::new(format!(
+        "{error}. The recording took {requests}{}.{}",
+        cost.unwrap_or_default(),
+        kept.unwrap_or_default()
+    ))
+}
+
+fn store_whole(
     loaded: &LoadedScenario,
     judge: &Judge<'_>,
     runs: &[Run],
@@ -41,7 +82,7 @@ pub(super) fn store_whole(
     Ok(left_out.into_iter().chain([format!("Stored {}.", written.join(" and "))]).collect())
 }
 
-pub(super) fn store_cases(
+fn store_cases(
     loaded: &LoadedScenario,
     mut changes: CaseChanges,
     storing: &Storing,

@@ -10,7 +10,12 @@ use crate::{items, text};
 pub(super) struct Gemini;
 
 pub(super) fn model_in(target: &str) -> Option<&str> {
-    let rest = target.strip_prefix("/v1/models/").or_else(|| target.strip_prefix("/v1beta/models/"))?;
+    let on_vertex =
+        || Some(target.strip_prefix("/v1beta1/projects/")?.split_once("/publishers/google/models/")?.1);
+    let rest = target
+        .strip_prefix("/v1/models/")
+        .or_else(|| target.strip_prefix("/v1beta/models/"))
+        .or_else(on_vertex)?;
     let (model, method) = rest.split_once(':')?;
     (method.starts_with("generateContent") || method.starts_with("streamGenerateContent")).then_some(model)
 }

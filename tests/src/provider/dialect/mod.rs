@@ -2,6 +2,7 @@
 
 mod anthropic;
 mod chat;
+mod converse;
 mod gemini;
 mod responses;
 
@@ -46,6 +47,8 @@ pub(super) fn of(target: &str) -> Option<&'static dyn Dialect> {
         "/v1/chat/completions" => Some(&chat::Chat),
         "/v1/responses" => Some(&responses::Responses),
         "/v1/messages" => Some(&anthropic::Anthropic),
+        path if path.ends_with("/converse") => Some(&converse::Converse),
+        path if path.ends_with("/invoke") => Some(&anthropic::Anthropic),
         path if gemini::model_in(path).is_some() => Some(&gemini::Gemini),
         _ => None,
     }

@@ -182,3 +182,18 @@ pub(super) fn gaps(cx: &CheckContext<'_>) -> Vec<Finding> {
     });
     missing.chain([unknown, lookups, disputed.collect()].into_iter().flat_map(Finding::once)).collect()
 }
+
+pub(super) fn escapes(cx: &CheckContext<'_>) -> Vec<Finding> {
+    let refused = cx.run.escapes.refused_hosts.iter().map(|host| {
+        let message = format!("a client would not take spendgate's certificate for {host}, so its call was neither made nor counted");
+        let fix = "Have that client trust the file in SSL_CERT_FILE (in Node, NODE_EXTRA_CA_CERTS), and do not clear that variable.";
+        Finding::new(Check::NotIntercepted, Severity::Inconclusive, message, fix)
+    });
+    let old_node = cx.run.escapes.old_node.iter().map(|version| {
+        let message = format!(
+            "Node {version} ignores HTTPS_PROXY, so a call to a hard-coded address would go out unseen"
+        );
+        Finding::new(Check::NotIntercepted, Severity::Warn, message, "Use Node 24, or 22.21, or later.")
+    });
+    refused.chain(old_node).collect()
+}

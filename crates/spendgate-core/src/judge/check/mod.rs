@@ -66,6 +66,7 @@ const OF_THE_TOTAL: Checks = &[
     custom::all,
     mcp::problems,
     evidence::no_calls,
+    evidence::escapes,
     evidence::fault_not_fired,
     evidence::prices,
     evidence::gaps,

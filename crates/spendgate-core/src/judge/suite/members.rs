@@ -2,7 +2,9 @@
 
 use std::collections::BTreeMap;
 
-use crate::budget::{CaseRun, Check, Ending, Finding, OUTSIDE, Outcome, Run, Severity, StoredCase, SuiteRun};
+use crate::budget::{
+    CaseRun, Check, Ending, Finding, OUTSIDE, Outcome, Run, Severity, StoredCase, SuiteRun, is_shared,
+};
 use crate::judge::Judge;
 use crate::ledger::{Fit, Source};
 use crate::report::CaseStatus;
@@ -14,14 +16,25 @@ pub(super) struct Member<'a> {
     pub(super) stored: Option<(&'a String, &'a StoredCase)>,
     /// `None` where there is nothing to measure.
     pub(super) run: Option<Run>,
+    pub(super) outcome: Option<Outcome>,
 }
 
 impl Member<'_> {
     pub(super) fn unfinished(&self) -> Option<Finding> {
-        let fix = "Find why the command stopped. A case that did not end is neither judged nor removed.";
-        (self.status == CaseStatus::Compared && self.run.is_none()).then(|| {
-            Finding::new(Check::UnfinishedCase, Severity::Inconclusive, "it did not run to its end", fix)
-        })
+        let (check, message, fix) = match self.outcome {
+            Some(Outcome::Blocked) => (
+                Check::StaleRecording,
+                "it now needs a model call that has no recording",
+                "If the change is intended, record it.",
+            ),
+            _ => (
+                Check::UnfinishedCase,
+                "it did not run to its end",
+                "Find why the command stopped. A case that did not end is neither judged nor removed.",
+            ),
+        };
+        (self.status == CaseStatus::Compared && self.run.is_none())
+            .then(|| Finding::new(check, Severity::Inconclusive, message, fix))
     }
 }
 
@@ -43,12 +56,13 @@ pub(super) fn members<'a>(judge: &Judge<'a>, whole: &Run) -> Vec<Member<'a>> {
             Some(_) => CaseStatus::Compared,
             None => CaseStatus::New,
         };
-        // A replay that serves a shared fixture nothing leaves every test that needs it without an answer.
+        // Nothing says which tests need what is outside them all, so it cannot be left for later.
         let is_measured = status == CaseStatus::Compared
             || (status == CaseStatus::New && (run.source == Source::Live || name == OUTSIDE));
-        let run =
-            (is_measured && suite.outcomes.get(name) != Some(&Outcome::Unfinished)).then(|| run.clone());
-        members.push(Member { name: name.clone(), status, stored, run });
+        let outcome = suite.outcomes.get(name).cloned();
+        let has_ended = !matches!(outcome, Some(Outcome::Unfinished | Outcome::Blocked));
+        let run = (is_measured && has_ended).then(|| run.clone());
+        members.push(Member { name: name.clone(), status, stored, run, outcome });
     }
     let is_cut_short = !whole.completed() && !matches!(whole.ending, Ending::Contradicted(_));
     for (name, stored) in left {
@@ -60,19 +74,25 @@ pub(super) fn members<'a>(judge: &Judge<'a>, whole: &Run) -> Vec<Member<'a>> {
         let (status, run) = match suite.outcomes.get(name) {
             _ if !is_chosen(name) => (CaseStatus::NotRun, None),
             Some(Outcome::Passed | Outcome::Failed(_)) => (CaseStatus::Compared, Some(silent())),
-            Some(Outcome::Unfinished) => (CaseStatus::Compared, None),
+            Some(Outcome::Unfinished | Outcome::Blocked) => (CaseStatus::Compared, None),
             None if is_cut_short => (CaseStatus::Compared, None),
             None | Some(Outcome::Skipped) => (CaseStatus::Removed, None),
         };
-        members.push(Member { name: name.clone(), status, stored: Some((name, stored)), run });
+        members.push(Member {
+            name: name.clone(),
+            status,
+            stored: Some((name, stored)),
+            run,
+            outcome: suite.outcomes.get(name).cloned(),
+        });
     }
     let is_excused = has_refused_a_new_case(&members);
     let has_lost_a_case = members.iter().any(|member| member.status == CaseStatus::Removed);
     for Member { name, run, .. } in &mut members {
         if let Some(run) = run {
             run.ending = ending(suite.outcomes.get(name), run, whole, is_excused);
-            // A fixture may have gone with its tests, so its replies may be left unused.
-            if name == OUTSIDE && has_lost_a_case && run.source != Source::Live {
+            // Some of its calls may have gone with their tests.
+            if is_shared(name) && has_lost_a_case && run.source != Source::Live {
                 run.may_leave_replies = true;
             }
             (run.scrubber, run.verified) = (whole.scrubber.clone(), whole.verified);

@@ -1,5 +1,6 @@
 //! Judges a run that has cases: each by itself, and then their total.
 
+mod changes;
 mod members;
 mod store;
 mod total;
@@ -7,19 +8,16 @@ mod total;
 use std::collections::BTreeMap;
 use std::sync::Arc;
 
+use self::changes::{listed, notes_on_cases};
 use self::members::{Member, members};
 pub use self::store::{CaseChanges, Payment};
 use super::check::Scope;
 use super::measured::Measured;
 use super::{Judge, severity, verdict};
-use crate::budget::{Baseline, Check, Finding, HeldTo, Mode, Purpose, Run, Scenario, Severity};
+use crate::budget::{Baseline, Check, Finding, HeldTo, Mode, Outcome, Purpose, Run, Scenario};
 use crate::ledger::{Ledger, Source, Usd};
 use crate::replay::Recording;
 use crate::report::{CaseReport, CaseStatus, Entry, RunReport};
-use crate::util::text;
-
-/// How many names a message lists.
-const MOST_NAMES: usize = 5;
 
 /// A case of one run, and the report that it has by itself if it was measured.
 type Judged<'a> = (Member<'a>, Option<RunReport>);
@@ -87,15 +85,15 @@ impl<'a> Judge<'a> {
             report.notes.push(self.payment_note(run, replayed));
         }
 
+        let has_skipped =
+            cases.iter().any(|(it, _)| it.stored.is_some() && it.outcome == Some(Outcome::Skipped));
         report.ledger.clear();
         let mut of_cases = Vec::new();
         for (member, judged) in cases {
             let (name, mut judged) = (run.scrubber.scrub(&member.name), judged);
             let mut findings = judged.as_mut().map(|it| std::mem::take(&mut it.findings)).unwrap_or_default();
             findings.extend(member.unfinished().filter(|_| !mode.had_fault()));
-            findings.retain_mut(|finding| {
-                finding.check != Check::UnfinishedCase || self.weigh_one(finding, mode)
-            });
+            findings.retain_mut(|finding| member.run.is_some() || self.weigh_one(finding, mode));
             for finding in &mut findings {
                 finding.requests.iter_mut().for_each(|index| *index += report.ledger.len());
                 finding.case = Some(name.clone());
@@ -108,7 +106,12 @@ impl<'a> Judge<'a> {
             report.cases.push(CaseReport {
                 renamed_from: member.stored.map(|(name, _)| name.clone()).filter(|it| *it != member.name),
                 name,
-                status: member.status,
+                status: match member.stored {
+                    Some((_, stored)) if stored.is_added && member.status == CaseStatus::Compared => {
+                        CaseStatus::New
+                    }
+                    _ => member.status,
+                },
                 verdict: verdict::verdict_of(&findings),
                 metrics,
                 comparison,
@@ -128,8 +131,10 @@ impl<'a> Judge<'a> {
             change.claim_no_saving(&mut report.comparison);
             (report.causes, report.monthly_change_usd) = (change.causes, change.monthly_usd);
         }
-        report.next =
-            self.next(mode, &[&*of_cases, &own, &report.findings].concat(), &report.comparison, cost);
+        let mut all = [&*of_cases, &own, &report.findings].concat();
+        // A refresh keeps the tests that were skipped, so it would not settle that.
+        all.retain(|finding| !(has_skipped && finding.check == Check::Collapsed));
+        report.next = self.next(mode, &all, &report.comparison, cost);
         verdict::revise(&mut report, |findings| {
             findings.splice(..0, one_for_each_check(of_cases).into_iter().chain(own));
         });
@@ -151,79 +156,6 @@ impl<'a> Judge<'a> {
     fn cost_of(&self, ledger: &Ledger) -> Option<Usd> {
         ledger.records.iter().map(|record| self.pricing.cost(record)).sum()
     }
-
-    fn findings_on_cases(&self, run: &Run, mode: Mode, cases: &[Judged<'_>]) -> Vec<Finding> {
-        let with = |status| cases.iter().map(|(member, _)| member).filter(move |it| it.status == status);
-        let mut findings = Vec::new();
-        let new = Vec::from_iter(
-            with(CaseStatus::New).filter(|it| it.run.is_none() || mode.is_gate()).map(|it| &*it.name),
-        );
-        if !new.is_empty() {
-            let message =
-                format!("no baseline holds {}: {}", text::count(new.len(), "new case"), listed(&new));
-            findings.push(Finding::new(
-                Check::NewCase,
-                Severity::Warn,
-                message,
-                "Record them with a key, and commit budgets/.",
-            ));
-        }
-        let ledgers = |status| with(status).filter_map(|member| Some(member.stored?.1.held_to.ledger()));
-        let is_priced = ledgers(CaseStatus::Removed)
-            .chain(ledgers(CaseStatus::Compared))
-            .all(|it| self.cost_of(it).is_some());
-        let size = |ledger: &Ledger| match self.cost_of(ledger).filter(|_| is_priced) {
-            Some(cost) => cost.dollars(),
-            None => ledger.records.iter().map(|record| record.bill.main_usage().total_tokens() as f64).sum(),
-        };
-        let [gone, left] =
-            [CaseStatus::Removed, CaseStatus::Compared].map(|it| ledgers(it).map(size).sum::<f64>());
-        if gone > left && mode.is_gate() {
-            let message = format!(
-                "the cases that are gone had {:.0}% of the baseline's cost",
-                100.0 * gone / (gone + left)
-            );
-            let fix = "Check that the whole suite runs. To run a part of it, use --case.";
-            findings.push(Finding::new(Check::Collapsed, Severity::Inconclusive, message, fix));
-        } else if mode.is_gate() && with(CaseStatus::Compared).next().is_none() && self.baseline.is_none() {
-            let message = "none of the cases that ran has a baseline";
-            findings.push(Finding::new(
-                Check::NoBaseline,
-                Severity::Inconclusive,
-                message,
-                "Record them, or run others too.",
-            ));
-        }
-        if let Some(unplaced @ 1..) = run.suite.as_ref().map(|suite| suite.unplaced) {
-            let message =
-                format!("{} came while several cases ran, and named none", text::count(unplaced, "request"));
-            let fix = "They count as outside any test. Send the header x-spendgate-case, or run one case at a time.";
-            findings.push(Finding::new(Check::UnknownFigure, Severity::Warn, message, fix));
-        }
-        findings.iter_mut().for_each(|finding| finding.message = run.scrubber.scrub(&finding.message));
-        findings
-    }
-}
-
-fn listed(names: &[&str]) -> String {
-    let more = names.len().saturating_sub(MOST_NAMES);
-    names[..names.len() - more].join(", ")
-        + &if more > 0 { format!(" and {more} more") } else { String::new() }
-}
-
-fn notes_on_cases(cases: &[Judged<'_>]) -> Vec<String> {
-    let members = || cases.iter().map(|(member, _)| member);
-    let removed = Vec::from_iter(members().filter(|it| it.status == CaseStatus::Removed).map(|it| &*it.name));
-    let renamed = Vec::from_iter(
-        members().filter(|it| it.stored.is_some_and(|(name, _)| *name != it.name)).map(|it| &*it.name),
-    );
-    let notes =
-        [(removed, "No longer run, and left out of both totals"), (renamed, "Recognised under a new name")];
-    notes
-        .iter()
-        .filter(|(names, _)| !names.is_empty())
-        .map(|(names, what)| format!("{what}: {}.", listed(names)))
-        .collect()
 }
 
 /// For each check and severity, the first case's finding, with the names of the other cases that have one.

@@ -3,7 +3,7 @@
 use std::collections::BTreeMap;
 
 use super::members::{Member, members};
-use crate::budget::{ACCEPTED, CaseBaseline, OUTSIDE, Run};
+use crate::budget::{ACCEPTED, CaseBaseline, OUTSIDE, Outcome, Run, is_shared};
 use crate::judge::Judge;
 use crate::judge::next::stale_requests;
 use crate::ledger::{Fit, Ledger, Source};
@@ -37,7 +37,13 @@ impl Judge<'_> {
         let cases = self.judge_cases(std::slice::from_ref(replay)).into_iter().flatten();
         Payment {
             trust: cases
-                .filter_map(|(case, report)| Some((case.name, trust(&case.run?, &report?.findings)?)))
+                .filter_map(|(case, report)| {
+                    let findings = report?.findings;
+                    // It may be another test that only starts alike, which must not inherit that one's replies.
+                    let is_in_doubt = case.stored.is_some_and(|(name, _)| *name != case.name)
+                        && !stale_requests(&findings).is_empty();
+                    Some((case.name, trust(&case.run?, &findings).filter(|_| !is_in_doubt)?))
+                })
                 .collect(),
         }
     }
@@ -48,6 +54,8 @@ impl Judge<'_> {
         for member in runs.iter().flat_map(|run| members(self, run)) {
             by_name.entry(member.name.clone()).or_default().push(member);
         }
+        let has_skipped =
+            by_name.values().flatten().any(|it| it.stored.is_some() && it.outcome == Some(Outcome::Skipped));
         let mut changes = CaseChanges::default();
         for (name, mut members) in by_name {
             members.sort_by_key(|member| member.status);
@@ -58,10 +66,12 @@ impl Judge<'_> {
                     .iter()
                     .all(|run| run.ledger.records.is_empty() && run.ledger.mcp.exchanges.is_empty());
             let is_renamed = status == CaseStatus::Compared && former != Some(&name);
-            if status == CaseStatus::Removed || is_silent || is_renamed {
+            // A test that was skipped here may run elsewhere, and so may its fixtures.
+            let is_kept = members[0].outcome == Some(Outcome::Skipped) || (is_shared(&name) && has_skipped);
+            if (status == CaseStatus::Removed && !is_kept) || is_silent || is_renamed {
                 changes.removed.extend(former.cloned());
             }
-            if name == OUTSIDE && status == CaseStatus::NotRun {
+            if is_shared(&name) && status == CaseStatus::NotRun {
                 changes.stored.extend(self.with_new_fixtures(&runs[0], &members[0]));
             } else if !is_silent {
                 changes.stored.extend(self.to_store(&members[0], &made, is_renamed));
@@ -96,8 +106,14 @@ impl Judge<'_> {
 
     /// Some of the tests ran, with some of the fixtures. Any that were paid for join those that are stored.
     fn with_new_fixtures(&self, whole: &Run, member: &Member<'_>) -> Option<(CaseBaseline, String)> {
-        let mut run =
-            whole.suite.as_ref()?.cases.get(OUTSIDE).filter(|it| it.run.source == Source::Live)?.run.clone();
+        let mut run = whole
+            .suite
+            .as_ref()?
+            .cases
+            .get(&member.name)
+            .filter(|it| it.run.source == Source::Live)?
+            .run
+            .clone();
         let stored = member.stored.map(|(_, stored)| stored.recording.ledger().clone());
         let mcp = run.ledger.mcp.clone();
         run.ledger =

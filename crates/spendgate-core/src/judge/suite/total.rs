@@ -134,7 +134,11 @@ impl Judge<'_> {
             || (whole.source == Source::Live && whole.replayed.is_none());
         Run {
             ledger,
-            ending: if is_failure_explained(whole, cases) { Ending::Completed } else { whole.ending.clone() },
+            ending: if is_failure_explained(whole, cases) {
+                Ending::Completed
+            } else {
+                with_failed_test(whole)
+            },
             source: if is_live { Source::Live } else { Source::Replay },
             recording: (!is_live).then(|| Arc::new(Recording::holding(recorded, self.pricing.date))),
             suite: None,
@@ -143,6 +147,7 @@ impl Judge<'_> {
             in_process: whole.in_process,
             replays_tools: whole.replays_tools,
             last_stderr: whole.last_stderr.clone(),
+            escapes: whole.escapes.clone(),
             chaos: whole.chaos.clone(),
             has_cost_cap: whole.has_cost_cap,
             took: whole.took,
@@ -164,4 +169,20 @@ fn is_failure_explained(whole: &Run, cases: &[Judged<'_>]) -> bool {
         suite.outcomes.iter().any(|(name, it)| *it == Outcome::Unfinished && suite.cases.contains_key(name));
     (failed.peek().is_some() || has_died || members().any(was_turned_away))
         && failed.all(|(name, _)| members().any(|member| member.name == *name))
+}
+
+/// The run's ending, with a test that failed. One that calls no model is not a case, so nothing else names it.
+fn with_failed_test(whole: &Run) -> Ending {
+    let failed = whole
+        .suite
+        .iter()
+        .flat_map(|suite| suite.outcomes.iter().filter(|(name, _)| !suite.cases.contains_key(*name)));
+    let mut failed = failed.filter_map(|(name, outcome)| match outcome {
+        Outcome::Failed(why) => Some(format!("{name} failed ({why})")),
+        _ => None,
+    });
+    match (&whole.ending, failed.next()) {
+        (Ending::Failed(how), Some(test)) => Ending::Failed(format!("{test}, and {how}")),
+        (ending, _) => ending.clone(),
+    }
 }

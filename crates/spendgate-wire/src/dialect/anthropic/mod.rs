@@ -8,7 +8,7 @@ use spendgate_core::{
 };
 
 use super::prompt::{Prompt, kind_of_role, reasons, settings, tool_choice};
-use super::{Composer, Dialect, Endpoint, Fold, Writer, openai};
+use super::{Composer, Dialect, Endpoint, Fold, openai};
 use crate::Json;
 use crate::fields::{self, Shape};
 
@@ -111,10 +111,6 @@ impl Dialect for Anthropic {
         let mut bill = Bill::new(Basis::Reported, main);
         bill.charges.extend(further);
         Some(bill)
-    }
-
-    fn writer(&self) -> Option<&dyn Writer> {
-        Some(self)
     }
 
     fn composer(&self) -> Option<&dyn Composer> {

@@ -9,7 +9,7 @@ use super::converse_fold::ConverseFold;
 use super::{PRICE_LIST, error_type, model_and_operation};
 use crate::Json;
 use crate::dialect::prompt::{Prompt, kind_of_role, reasons, settings};
-use crate::dialect::{Dialect, Endpoint, Fold, openai};
+use crate::dialect::{Composer, Dialect, Endpoint, Fold, openai};
 use crate::fields::{self, Shape};
 
 #[derive(Debug)]
@@ -95,6 +95,10 @@ impl Dialect for Converse {
         openai::set_service_tier(&mut charge, &document["serviceTier"]["type"]);
         let disputed_total = counts["totalTokens"].u64().filter(|&total| total != usage.total_tokens());
         Some(Bill { disputed_total, ..Bill::new(Basis::Reported, charge) })
+    }
+
+    fn composer(&self) -> Option<&dyn Composer> {
+        Some(self)
     }
 
     fn read_headers(&self, headers: &HeaderMap) -> Json {

@@ -9,16 +9,26 @@ use super::{Converse, PRICE_LIST, error_type, model_and_operation};
 use crate::dialect::anthropic::Anthropic;
 use crate::dialect::chat::Chat;
 use crate::dialect::prompt::Prompt;
-use crate::dialect::{Dialect, Endpoint, Fold};
+use crate::dialect::{Composer, Dialect, Endpoint, Fold};
 use crate::fields::{self, Shape};
 use crate::json::object;
 use crate::{Json, Progress};
 
 /// Where the last event of a stream has Bedrock's counts. Those from a plain reply's headers are put there too.
-const METRICS: &str = "amazon-bedrock-invocationMetrics";
+pub(super) const METRICS: &str = "amazon-bedrock-invocationMetrics";
 
 #[derive(Debug)]
-pub(in crate::dialect) struct Invoke;
+pub(in crate::dialect) struct Invoke {
+    /// The model's own format. `None` for a plain completion or an embedding.
+    pub(super) format: Option<&'static dyn Dialect>,
+    embeds: bool,
+}
+
+pub(in crate::dialect) static INVOKE: Invoke = Invoke { format: None, embeds: false };
+static EMBEDDING: Invoke = Invoke { format: None, embeds: true };
+static IN_ANTHROPIC: Invoke = Invoke { format: Some(&Anthropic), embeds: false };
+static IN_CONVERSE: Invoke = Invoke { format: Some(&Converse), embeds: false };
+static IN_CHAT: Invoke = Invoke { format: Some(&Chat), embeds: false };
 
 impl Dialect for Invoke {
     fn name(&self) -> &'static str {
@@ -35,14 +45,21 @@ impl Dialect for Invoke {
 
     fn read_request(&self, path: &str, body: &Json) -> Request {
         let (model, operation) = model_and_operation(path).unwrap_or_default();
-        let format = format_of_request(body);
         let request =
-            format.map_or_else(|| read_plain_request(body), |format| format.read_request(path, body));
+            self.format.map_or_else(|| read_plain_request(body), |format| format.read_request(path, body));
         Request { model: model.to_owned(), stream: operation.ends_with("stream"), ..request }
     }
 
     fn shape(&self, body: &Json) -> &'static Shape {
-        format_of_request(body).map_or(&fields::bedrock::PLAIN, |format| format.shape(body))
+        variant_for(body).format.map_or(&fields::bedrock::PLAIN, |format| format.shape(body))
+    }
+
+    fn variant(&self, endpoint: Endpoint, body: &Json) -> Option<&'static dyn Dialect> {
+        Some(if endpoint == Endpoint::Embedding { &EMBEDDING } else { variant_for(body) })
+    }
+
+    fn composer(&self) -> Option<&dyn Composer> {
+        (!self.embeds).then_some(self)
     }
 
     fn fold(&self) -> Box<dyn Fold> {
@@ -91,14 +108,14 @@ impl Dialect for Invoke {
     }
 }
 
-/// `None` for a plain completion.
-fn format_of_request(body: &Json) -> Option<&'static dyn Dialect> {
+fn variant_for(request: &Json) -> &'static Invoke {
     let is_untyped = |part: &Json| part.is_object() && part["type"].is_null();
-    Some(match body["messages"].items().first()? {
-        _ if !body["anthropic_version"].is_null() => &Anthropic,
-        message if message["content"].items().iter().any(is_untyped) => &Converse,
-        _ => &Chat,
-    })
+    match request["messages"].items().first() {
+        None => &INVOKE,
+        Some(_) if !request["anthropic_version"].is_null() => &IN_ANTHROPIC,
+        Some(message) if message["content"].items().iter().any(is_untyped) => &IN_CONVERSE,
+        Some(_) => &IN_CHAT,
+    }
 }
 
 /// The dialect of a reply, or of the first event of its stream. `None` for a plain completion.
@@ -135,7 +152,7 @@ fn read_plain_request(body: &Json) -> Request {
     Request { prompt: prompt.blocks, output_cap, ..Request::default() }
 }
 
-fn plain_text(reply: &Json) -> &str {
+pub(super) fn plain_text(reply: &Json) -> &str {
     let lists = ["results", "outputs", "generations", "completions", "choices"];
     let holder = lists.iter().find_map(|key| reply[*key].items().first()).unwrap_or(reply);
     let holder = holder["data"].or(holder);

@@ -1,15 +1,20 @@
-//! Amazon Bedrock's runtime. It is metered, but its replies are not written.
+//! Amazon Bedrock's runtime.
 
 mod converse;
 mod converse_fold;
+mod converse_write;
 mod invoke;
+mod invoke_write;
 
 pub(super) use converse::Converse;
 use http::HeaderMap;
-pub(super) use invoke::Invoke;
+pub(super) use invoke::INVOKE;
 
-use crate::Json;
+use spendgate_core::FailureKind;
+
 use crate::json::object;
+use crate::render::Problem;
+use crate::{Event, Json, Rendered};
 
 /// Prices for a request that reached Bedrock through a gateway. A model's id means nothing in another list.
 const PRICE_LIST: &str = "https://bedrock-runtime.us-east-1.amazonaws.com/model";
@@ -22,4 +27,25 @@ fn model_and_operation(path: &str) -> Option<(&str, &str)> {
 /// An error's body has only a message. Its kind is in a header.
 fn error_type(headers: &HeaderMap) -> Json {
     object! { "errorType": headers.get("x-amzn-errortype").and_then(|name| name.to_str().ok()) }
+}
+
+fn write_error(problem: &Problem) -> Rendered {
+    let (status, kind, message) = match problem.kind {
+        FailureKind::RateLimit => (429, "Throttling", "Too many requests, please wait before trying again."),
+        FailureKind::Quota => {
+            (400, "ServiceQuotaExceeded", "Your request exceeds the quota of your account.")
+        }
+        FailureKind::Overloaded => (503, "ServiceUnavailable", "Bedrock is unable to process your request."),
+        FailureKind::Auth => (403, "AccessDenied", "You don't have access to the model."),
+        FailureKind::ContextOverflow => (400, "Validation", "Input is too long for requested model."),
+        _ => (500, "InternalServer", "The system encountered an unexpected error."),
+    };
+    let rendered = Rendered::json(status, &object! { "message": message });
+    // Bedrock names no wait, so its SDKs read none. A profile that asks for one still gets it.
+    problem.with_wait(rendered.with_header("x-amzn-errortype", format!("{kind}Exception")))
+}
+
+fn stream_error() -> Event {
+    let data = object! { "message": "Bedrock is unable to process your request." }.to_string();
+    Event { name: Some("serviceUnavailableException".into()), data }
 }

@@ -6,7 +6,7 @@ mod write;
 use spendgate_core::{Bill, Block, BlockKind, Reply, Request, Stop};
 
 use super::prompt::{Prompt, kind_of_role, presence, reasons, settings, tool_choice};
-use super::{Composer, Dialect, Endpoint, Fold, Writer, openai};
+use super::{Composer, Dialect, Endpoint, Fold, openai};
 use crate::Json;
 use crate::fields::{self, Shape};
 
@@ -95,10 +95,6 @@ impl Dialect for Chat {
         let searches = model.contains("-search-preview") || model.contains("-search-api");
         openai::add_extra(&mut bill.charges[0], "web_searches", searches.into());
         Some(bill)
-    }
-
-    fn writer(&self) -> Option<&dyn Writer> {
-        Some(self)
     }
 
     fn composer(&self) -> Option<&dyn Composer> {

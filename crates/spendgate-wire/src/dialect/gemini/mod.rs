@@ -8,7 +8,7 @@ mod write;
 use spendgate_core::{Bill, Block, BlockKind, Caching, Reply, Request, Stop};
 
 use super::prompt::{Prompt, reasons, settings};
-use super::{Composer, Dialect, Endpoint, Fold, Writer, openai};
+use super::{Composer, Dialect, Endpoint, Fold, openai};
 use crate::Json;
 use crate::fields::{self, Shape};
 
@@ -100,10 +100,6 @@ impl Dialect for Gemini {
 
     fn read_usage(&self, document: &Json) -> Option<Bill> {
         usage::read(document)
-    }
-
-    fn writer(&self) -> Option<&dyn Writer> {
-        Some(self)
     }
 
     fn composer(&self) -> Option<&dyn Composer> {

@@ -6,7 +6,7 @@ mod write;
 use spendgate_core::{Bill, Block, BlockKind, Charge, HeldHistory, Reply, Request, Stop, Usage};
 
 use super::prompt::{Prompt, kind_of_role, reasons, settings, tool_choice};
-use super::{Composer, Dialect, Endpoint, Fold, Writer, openai};
+use super::{Composer, Dialect, Endpoint, Fold, openai};
 use crate::Json;
 use crate::fields::{self, Shape};
 
@@ -103,10 +103,6 @@ impl Dialect for Responses {
         if let Some((charge, model)) = charge.zip(tool.and_then(|tool| tool.model_of_tool())) {
             charge.model = model;
         }
-    }
-
-    fn writer(&self) -> Option<&dyn Writer> {
-        Some(self)
     }
 
     fn composer(&self) -> Option<&dyn Composer> {

@@ -1,0 +1,119 @@
+//! What a request will probably cost, and the most that it can.
+
+use std::collections::HashMap;
+
+use crate::cost::PriceBook;
+use crate::ledger::{Basis, Bill, Charge, Record, Reply, Request, Usage};
+
+/// Guesses a request's charge from its bytes and from earlier usage, with no tokenizer.
+#[derive(Debug, Default)]
+pub struct Forecast {
+    habits: HashMap<String, Habit>,
+    /// By model, the output that whole replies were billed for and did not show, and how many they were.
+    hidden: HashMap<String, (u64, u64)>,
+}
+
+#[derive(Debug)]
+struct Habit {
+    /// Names the model and terms that answer to the name asked for.
+    last_charge: Charge,
+    tokens_per_byte: f64,
+    replies: u64,
+    output_tokens: u64,
+}
+
+impl Forecast {
+    /// A little high for English, and about right for JSON, code and Chinese.
+    const TOKENS_PER_BYTE: f64 = 0.3;
+    const OUTPUT_TOKENS: u64 = 200;
+    /// For a model that reasons, until it has answered once.
+    const REASONING_TOKENS: u64 = 1000;
+    /// The longest reply of current models, where a request sets no limit.
+    const MOST_OUTPUT_TOKENS: u64 = 128_000;
+
+    pub fn learn(&mut self, record: &Record) {
+        let Some(charge) = record.bill.charges.first().filter(|_| record.bill.basis != Basis::Unknown) else {
+            return;
+        };
+        let earlier = self.habits.remove(&record.request.model);
+        let (replies, output) = earlier.map_or((0, 0), |habit| (habit.replies, habit.output_tokens));
+        let habit = Habit {
+            last_charge: Charge { extras: Default::default(), ..charge.clone() },
+            // Media and a provider's own framing would inflate the ratio of a short text without bound.
+            tokens_per_byte: (charge.usage.input_tokens as f64 / weight(record)).min(1.0),
+            replies: replies + 1,
+            output_tokens: output.saturating_add(charge.usage.output_tokens),
+        };
+        self.habits.insert(record.request.model.clone(), habit);
+    }
+
+    /// Whether a model of this name has answered before.
+    pub fn knows(&self, model: &str) -> bool {
+        self.habits.contains_key(model)
+    }
+
+    /// `asked` is an empty charge to the model that the request names.
+    pub fn charge(&self, record: &Record, parent: Option<&Record>, asked: Charge) -> Charge {
+        let habit = self.habits.get(&record.request.model);
+        let per_byte = habit.map_or(Self::TOKENS_PER_BYTE, |habit| habit.tokens_per_byte);
+        let before = parent.map(|parent| (parent.bill.main_usage(), weight(parent)));
+        let (usage_before, input) = match before.filter(|(usage, _)| usage.input_tokens > 0) {
+            Some((usage, bytes)) => {
+                let added = (weight(record) - bytes) * Self::TOKENS_PER_BYTE;
+                (usage, usage.input_tokens as f64 + added)
+            }
+            None => (Usage::default(), weight(record) * per_byte),
+        };
+        let cached = usage_before.cache_read_tokens.saturating_add(usage_before.cache_write_tokens);
+        let usage = Usage::new(input.max(1.0) as u64, self.typical_output(record)).with_cache(cached, 0, 0);
+        Charge { usage, ..habit.map_or(asked, |habit| habit.last_charge.clone()) }
+    }
+
+    /// The most that a request can come to, given its likely charge.
+    pub fn largest(record: &Record, likely: &Charge, book: &PriceBook) -> Charge {
+        let request = &record.request;
+        let unlimited = || book.window(likely).unwrap_or(u64::MAX).min(Self::MOST_OUTPUT_TOKENS);
+        let replies = request.billing_options.get("n").and_then(|n| n.parse().ok()).unwrap_or(1);
+        let output = if request.embeds { 0 } else { request.output_cap.unwrap_or_else(unlimited) };
+        // No cache, and a token for every byte.
+        let input = likely.usage.input_tokens.max(weight(record) as u64);
+        Charge {
+            usage: Usage::new(input, output.saturating_mul(replies).min(u32::MAX.into())),
+            ..likely.clone()
+        }
+    }
+
+    /// Learns from a reply whose counts the provider gave.
+    pub fn learn_hidden(&mut self, request: &Request, reply: &Reply, usage: Usage) {
+        let most_shown = reply.blocks.iter().map(|block| block.text().len() as u64 / 2 + 32).sum();
+        let (tokens, replies) = self.hidden.entry(request.model.clone()).or_default();
+        *tokens =
+            tokens.saturating_add(usage.output_tokens.saturating_sub(most_shown).max(usage.reasoning_tokens));
+        *replies += 1;
+    }
+
+    /// Adds to the bill of a broken reply the reasoning that probably came before it, and that no stream shows.
+    pub fn add_hidden(&self, bill: &mut Bill, request: &Request, book: &PriceBook) {
+        let Some(Charge { usage, .. }) = bill.charges.first_mut() else { return };
+        let usual = match self.hidden.get(&request.model) {
+            Some((tokens, replies)) => tokens / replies,
+            None if book.may_reason(request) => Self::REASONING_TOKENS,
+            None => 0,
+        };
+        let room = request.output_cap.unwrap_or(u64::MAX).saturating_sub(usage.output_tokens);
+        let hidden = usual.saturating_sub(usage.reasoning_tokens).min(room);
+        usage.output_tokens = usage.output_tokens.saturating_add(hidden);
+        usage.reasoning_tokens += hidden;
+    }
+
+    pub fn typical_output(&self, record: &Record) -> u64 {
+        let habit = self.habits.get(&record.request.model);
+        let usual = habit.map_or(Self::OUTPUT_TOKENS, |habit| habit.output_tokens.div_ceil(habit.replies));
+        usual.min(record.request.output_cap.unwrap_or(u64::MAX))
+    }
+}
+
+/// A prompt's bytes, with an allowance for the framing of each block.
+fn weight(record: &Record) -> f64 {
+    (record.request.text_bytes() + 16 * (record.request.prompt.len() as u64 + 1)) as f64
+}

@@ -1,0 +1,207 @@
+//! Keeps credentials out of everything that is stored or shown.
+
+mod rules;
+mod words;
+
+use std::collections::BTreeSet;
+use std::ops::Range;
+
+use regex::Regex;
+use serde::{Deserialize, Deserializer, de};
+
+pub use self::words::names_a_credential;
+use self::words::{is_ordinary, is_variable, is_word, labels_a_credential};
+
+pub(crate) const REDACTED: &str = "[redacted]";
+/// Shorter values, such as the dummy key `test`, would match ordinary words.
+const SHORTEST_SECRET: usize = 8;
+
+/// `[secrets]` in `spendgate.toml`.
+#[derive(Clone, Debug, Default, Deserialize)]
+#[serde(deny_unknown_fields, default)]
+pub struct SecretRules {
+    /// More text to remove. Where one has a group, only that is.
+    patterns: Vec<Pattern>,
+    /// A value that one of these matches is kept.
+    allow: Vec<Pattern>,
+}
+
+#[derive(Clone, Debug)]
+struct Pattern(Regex);
+
+impl<'de> Deserialize<'de> for Pattern {
+    fn deserialize<D: Deserializer<'de>>(deserializer: D) -> Result<Self, D::Error> {
+        let pattern = String::deserialize(deserializer)?;
+        let why = match Regex::new(&pattern) {
+            Ok(regex) if !regex.is_match("") => return Ok(Self(regex)),
+            Ok(_) => "it matches any text".into(),
+            Err(error) => error.to_string().lines().last().unwrap_or_default().replace("error: ", ""),
+        };
+        Err(de::Error::custom(format!(
+            "the regular expression `{pattern}` cannot be used ({why}); correct it"
+        )))
+    }
+}
+
+/// Removes text that looks like a credential, and the credentials that a run was seen to use.
+#[derive(Clone, Default)]
+pub struct Scrubber {
+    known: BTreeSet<String>,
+    rules: SecretRules,
+}
+
+impl std::fmt::Debug for Scrubber {
+    fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
+        f.debug_struct("Scrubber").finish_non_exhaustive()
+    }
+}
+
+impl Scrubber {
+    pub fn with_rules(self, rules: &SecretRules) -> Self {
+        Self { rules: rules.clone(), ..self }
+    }
+
+    pub fn add(&mut self, secret: &str) {
+        if secret.len() >= SHORTEST_SECRET && !self.known.contains(secret) {
+            let in_json = serde_json::Value::from(secret).to_string();
+            self.known.extend([secret, &in_json[1..in_json.len() - 1]].map(str::to_owned));
+        }
+    }
+
+    /// Adds the value of a variable or header whose name marks it as a credential.
+    pub fn add_if_credential(&mut self, name: &str, value: &str) {
+        if is_variable(name) {
+            if names_a_credential(name) || (labels_a_credential(name) && !is_ordinary(value)) {
+                self.add(value);
+                self.add(value.rsplit(' ').next().unwrap_or(value));
+            }
+        // Each request has a signature of its own, which is of no use for another.
+        } else if names_a_credential(name) && !value.starts_with("AWS4-") {
+            self.add(value.rsplit(' ').next().unwrap_or(value));
+        }
+    }
+
+    /// Where the text has credentials, in order and with no overlap.
+    pub(crate) fn find(&self, text: &str) -> Vec<Range<usize>> {
+        let mut found = rules::find(text, |value| self.known.contains(value));
+        for secret in self.known.iter().filter(|secret| !is_word(secret)) {
+            let places = text.match_indices(secret).map(|(at, _)| at..at + secret.len());
+            found.extend(places.filter(|place| !is_ordinary(secret) || is_a_value(text, place)));
+        }
+        for Pattern(pattern) in &self.rules.patterns {
+            found.extend(pattern.captures_iter(text).filter_map(|it| Some(it.get(1).or(it.get(0))?.range())));
+        }
+        found.retain(|place| !self.rules.allow.iter().any(|it| it.0.is_match(&text[place.clone()])));
+        found.sort_by_key(|place| place.start);
+        found.dedup_by(|later, earlier| {
+            let overlaps = later.start < earlier.end;
+            earlier.end = if overlaps { earlier.end.max(later.end) } else { earlier.end };
+            overlaps
+        });
+        found
+    }
+
+    pub fn scrub(&self, text: &str) -> String {
+        let (mut clean, mut copied) = (String::with_capacity(text.len()), 0);
+        for place in self.find(text) {
+            clean.extend([&text[copied..place.start], REDACTED]);
+            copied = place.end;
+        }
+        clean + &text[copied..]
+    }
+
+    /// Only what is in a string is changed, so that the document stays JSON whatever a project's patterns match.
+    pub fn scrub_json(&self, json: &str) -> String {
+        let clean = self.scrub(json);
+        if clean == json || serde_json::from_str::<de::IgnoredAny>(&clean).is_ok() {
+            return clean;
+        }
+        fn scrub_strings(scrubber: &Scrubber, value: &mut serde_json::Value) {
+            match value {
+                serde_json::Value::String(text) => *text = scrubber.scrub(text),
+                serde_json::Value::Array(items) => {
+                    items.iter_mut().for_each(|it| scrub_strings(scrubber, it))
+                }
+                serde_json::Value::Object(fields) => {
+                    fields.values_mut().for_each(|it| scrub_strings(scrubber, it))
+                }
+                _ => {}
+            }
+        }
+        let Ok(mut value) = serde_json::from_str(json) else { return clean };
+        scrub_strings(self, &mut value);
+        value.to_string()
+    }
+}
+
+/// Whether it stands by itself, and not within a longer name or as a key of JSON.
+fn is_a_value(text: &str, place: &Range<usize>) -> bool {
+    let continues = |c: char| c.is_alphanumeric() || c == '_';
+    let (before, after) = (&text[..place.start], &text[place.end..]);
+    let starts_here = !before.ends_with(continues) || ["\\n", "\\t"].iter().any(|it| before.ends_with(it));
+    starts_here && !after.starts_with(continues) && !after.trim_start_matches('\\').starts_with("\":")
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn secrets_go_by_value_by_shape_and_by_label() {
+        let mut scrubber = Scrubber::default();
+        scrubber.add_if_credential("Authorization", "Bearer plain-secret");
+        scrubber.add_if_credential("PATH", "/usr/local/bin");
+        let text = r#"plain-secret \nsk-abcdefghijklmnop1234 /x?key=abcd1234&a=1 {\"api_key\": \"hunter2hunter2\"} db://me:pw@host /usr/local/bin"#;
+        let clean = r#"[redacted] \n[redacted] /x?key=[redacted]&a=1 {\"api_key\": \"[redacted]\"} db://me:[redacted]@host /usr/local/bin"#;
+        assert_eq!(scrubber.scrub(text), clean);
+    }
+
+    #[test]
+    fn a_value_goes_from_each_syntax_plain_and_in_json() {
+        const VALUE: &str = "Dummy07QwErTyUiOpAsDfGhJkL";
+        let forms = "SERVICE_API_KEY=§|export GH_PAT='§'|password: §|  dbPassword: \"§\"|aws_secret_access_key = §|\
+                     redis://:§@db/0|Authorization: Basic §|curl -H 'x-api-key: §'|{\"token\": \"§\"}|glpat-§|SG.§|\
+                     Server=db;Pwd=§;|AccountKey=§==|<password>§</password>|:secret => '§'|--password=§|\
+                     -----BEGIN EC ¶-----\n§\n-----END EC ¶-----|-----BEGIN ¶-----\r\n§\r\n|\
+                     1→-----BEGIN ¶-----\n2→§\n3→-----END ¶-----";
+        for form in forms.split('|') {
+            let text = format!(
+                "It has:\n{}\n",
+                form.replace('§', VALUE).replace('¶', &["PRIVATE", "KEY"].join(" "))
+            );
+            let json = Scrubber::default().scrub(&serde_json::Value::from(&*text).to_string());
+            for clean in [Scrubber::default().scrub(&text), serde_json::from_str(&json).unwrap()] {
+                assert!(clean.starts_with("It has:\n") && !clean.contains("QwErTy"), "{clean}");
+            }
+        }
+    }
+
+    #[test]
+    fn words_names_and_code_are_spared() {
+        let mut scrubber = Scrubber::default();
+        for (name, value) in
+            [("POSTGRES_PASSWORD", "postgres"), ("DB_PASSWORD", "shop_orders"), ("SORT_KEY", "created_at")]
+        {
+            scrubber.add_if_credential(name, value);
+        }
+        let spared = "query_postgres|postgres|list_shop_orders|{\"shop_orders\": 1}|created_at|api_key=settings.s3_api_key|\
+                      password: required|\"password\": \"password\"|token = os.environ|api_key=\"YOUR_API_KEY\"|\
+                      secret: ${DB_SECRET}|\"nextPageToken\": \"CiAKGjBpNDd2Nmp2\"|\"key\": \"PROJ-12345678\"|\
+                      \"max_token\":100000000|a bearer instrument|postgres://postgres:postgres@db|hf_hub_download_timeout|\
+                      PWD=/home/me/shop2024x|\"signature\": \"EqQBCkYIBBgCKkDf3x\"|-----BEGIN CERTIFICATE-----\nMIIBszCCAVmgAwIBAgIUQ2VydA";
+        spared.split('|').for_each(|text| assert_eq!(scrubber.scrub(text), text));
+        assert_eq!(
+            scrubber.scrub("POSTGRES_PASSWORD=postgres, shop_orders"),
+            "POSTGRES_PASSWORD=[redacted], [redacted]"
+        );
+    }
+
+    #[test]
+    fn a_projects_pattern_cannot_break_a_document() {
+        let rules = toml::from_str(r"patterns = ['\d{9}']").unwrap();
+        let clean = Scrubber::default()
+            .with_rules(&rules)
+            .scrub_json(r#"{"created":123456789,"text":"id 987654321"}"#);
+        assert_eq!(clean, r#"{"created":123456789,"text":"id [redacted]"}"#);
+    }
+}

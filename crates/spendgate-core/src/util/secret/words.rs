@@ -1,0 +1,123 @@
+//! Tells the names of credentials from other names, and their values from ordinary words and code.
+
+/// Whether the name of a variable or header marks it as a credential.
+pub fn names_a_credential(name: &str) -> bool {
+    const ENDINGS: [&str; 11] = [
+        "apikey",
+        "accesskey",
+        "secretkey",
+        "privatekey",
+        "subscriptionkey",
+        "token",
+        "tokenbedrock",
+        "secret",
+        "password",
+        "authorization",
+        "cookie",
+    ];
+    let name = name.to_ascii_lowercase().replace(['-', '_'], "");
+    name == "key" || ENDINGS.iter().any(|ending| name.ends_with(ending))
+}
+
+/// Whether a value under this name, in a file or a program's output, may be a credential.
+pub(super) fn labels_a_credential(name: &str) -> bool {
+    const KEYS: [&str; 19] = [
+        "access",
+        "account",
+        "admin",
+        "api",
+        "app",
+        "application",
+        "auth",
+        "client",
+        "consumer",
+        "deploy",
+        "encryption",
+        "license",
+        "master",
+        "private",
+        "secret",
+        "service",
+        "shared",
+        "signing",
+        "subscription",
+    ];
+    const OTHER_TOKENS: [&str; 10] = [
+        "cancellation",
+        "continuation",
+        "cursor",
+        "idempotency",
+        "next",
+        "page",
+        "pagination",
+        "progress",
+        "resume",
+        "sync",
+    ];
+    let words = Vec::from_iter(words(name).map(str::to_ascii_lowercase));
+    let Some((last, rest)) = words.split_last() else { return false };
+    let before = rest.last().map_or("", String::as_str);
+    match last.as_str() {
+        "key" => KEYS.contains(&before) || (is_variable(name) && !["public", "cache"].contains(&before)),
+        "token" => !OTHER_TOKENS.contains(&before),
+        "auth" | "credential" | "credentials" | "passphrase" | "passwd" | "pwd" => true,
+        "pass" | "pat" => !rest.is_empty(),
+        _ => names_a_credential(name),
+    }
+}
+
+/// Whether it is written like `AZURE_OPENAI_KEY`.
+pub(super) fn is_variable(name: &str) -> bool {
+    name.contains('_') && !name.contains(|c: char| c.is_ascii_lowercase())
+}
+
+/// The words of `snake_case`, `kebab-case`, `dotted.names` and `camelCase`.
+fn words(text: &str) -> impl Iterator<Item = &str> {
+    text.split(['_', '-', '.', '/', ':', ' ']).filter(|piece| !piece.is_empty()).flat_map(|piece| {
+        let humps = piece.as_bytes().chunk_by(|a, b| a.is_ascii_uppercase() || !b.is_ascii_uppercase());
+        // A hump starts at an ASCII letter, so each is whole characters.
+        humps.filter_map(|hump| std::str::from_utf8(hump).ok())
+    })
+}
+
+/// One word that people might use for anything, such as `postgres`.
+pub(super) fn is_word(value: &str) -> bool {
+    let is_all = |text: &str, test: fn(&u8) -> bool| text.as_bytes().iter().all(test);
+    let is_capitalised =
+        value.starts_with(|c: char| c.is_ascii_alphabetic()) && is_all(&value[1..], u8::is_ascii_lowercase);
+    value.len() <= 15 && (is_capitalised || is_all(value, u8::is_ascii_uppercase))
+}
+
+/// Words, a name from code such as `settings.s3_key`, or a path.
+pub(super) fn is_ordinary(value: &str) -> bool {
+    let words = Vec::from_iter(words(value));
+    let is_plain = |word: &&str| {
+        let letters = word.trim_end_matches(|c: char| c.is_ascii_digit());
+        let most_digits = if words.len() == 1 {
+            0
+        } else if letters.is_empty() {
+            4
+        } else {
+            2
+        };
+        is_word(letters) && word.len() - letters.len() <= most_digits
+    };
+    // Random letters fall into many short humps.
+    let has_long_words = value.len() >= 4 * words.len();
+    (words.iter().all(is_plain) && has_long_words)
+        || (value.starts_with(['/', '~', '.'])
+            && !value.contains(['+', '='])
+            && value.matches('/').count() > 1)
+}
+
+/// What documentation and templates have in a credential's place.
+pub(super) fn is_placeholder(value: &str) -> bool {
+    let lower = value.to_ascii_lowercase();
+    let is_reference = value.starts_with(['$', '%', '*', '<', '{', '['])
+        && (value.len() < 3 || is_ordinary(value.trim_matches(|c: char| !c.is_alphanumeric())));
+    is_reference
+        || value.contains("://")
+        || (is_ordinary(value)
+            && (is_variable(value)
+                || ["your", "example", "xxx", "placeholder"].iter().any(|it| lower.contains(it))))
+}

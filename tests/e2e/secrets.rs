@@ -1,0 +1,90 @@
+//! Credentials reach no file, and removing them breaks no replay. Every value here is a dummy.
+
+use serde_json::json;
+use spendgate_core::util::Scrubber;
+use spendgate_tests::{Agent, Provider, Reply, Tool, text};
+
+use crate::shell_suite::{Suite, tests};
+use crate::support::{RECORDING, Recorded, project_with};
+use crate::traffic::exchanges;
+
+fn dummy(number: usize) -> String {
+    format!("Dummy{number:02}QwErTyUiOpAsDfGhJkLzXcV")
+}
+
+#[test]
+fn what_a_tool_prints_reaches_no_recording_or_report_and_the_replay_still_matches() {
+    let pem = ["RSA", "PRIVATE", "KEY"].join(" ");
+    let forms = format!(
+        "in use: §|also: §|SERVICE_API_KEY=§|password: §|aws_secret_access_key = §|redis://:§@db/0|Authorization: Basic §|\
+         {{\"token\": \"§\"}}|glpat-§|-----BEGIN {pem}-----\n{}-----END {pem}-----",
+        "§\n".repeat(50)
+    );
+    let shown =
+        Vec::from_iter(forms.split('|').enumerate().map(|(n, form)| form.replace('§', &dummy(n)))).join("\n");
+    let provider =
+        Provider::with().plan([Reply::call("cat", json!({ "path": ".env" })), Reply::text("Read.")]).start();
+    let agent = Agent { tools: vec![Tool::new("cat", "Show a file.", "path", &shown)], ..Agent::chat() };
+    let project = project_with(&provider, &agent).env("AZURE_OPENAI_KEY", &dummy(0)).env("GH_PAT", &dummy(1));
+    project.spendgate("baseline refresh --live").assert_exit(0).assert_mentions("10 in a result of tool cat");
+    assert!(!project.read(RECORDING).contains("QwErTy"));
+    project.judge("gate").assert_exit(0).run().assert_billed(provider.bill());
+
+    project.write("shown", shown.lines().take(9).collect::<Vec<_>>().join("\n"));
+    project.write("budgets/refund.toml", "command = ['sh', '-c', 'cat shown >&2; exit 1']");
+    let outcome = project.judge("gate --report a.md --report a.html --report a.xml");
+    outcome.assert_exit(4).assert_mentions("SERVICE_API_KEY=[redacted]");
+    for output in [outcome.to_string(), project.read("a.md"), project.read("a.html"), project.read("a.xml")] {
+        assert!(!output.contains("QwErTy"), "{output}");
+    }
+}
+
+#[test]
+fn a_password_that_is_an_ordinary_word_changes_no_name() {
+    let call = Reply::call("query_postgres", json!({ "dialect": "postgres" }));
+    let provider = Provider::with().plan([call, Reply::text("There are 3 rows.")]).start();
+    let agent = Agent {
+        tools: vec![Tool::new("query_postgres", "Ask postgres.", "dialect", "3 rows")],
+        ..Agent::chat()
+    };
+    let recorded = Recorded::in_project(
+        project_with(&provider, &agent).env("POSTGRES_PASSWORD", "postgres"),
+        provider,
+        agent,
+    );
+    assert!(!recorded.project.read(RECORDING).contains("redacted"));
+    recorded.judge("gate").assert_exit(0);
+}
+
+#[test]
+fn a_project_adds_patterns_and_exceptions() {
+    let mut tests = tests(1);
+    tests[0].system += "Member ZX-4417-0932 uses api_key=demo4public9key.";
+    let suite = Suite::new(&tests);
+    let project =
+        suite.project.write("spendgate.toml", "[secrets]\npatterns = ['ZX-([0-9-]+)']\nallow = ['^demo4']");
+    project.spendgate("baseline refresh --live").assert_exit(0).assert_mentions("1 in the system prompt");
+    let stored = String::from_iter(project.files("budgets").into_values());
+    assert!(stored.contains("Member ZX-[redacted] uses api_key=demo4public9key."), "{stored}");
+    project.judge("gate").assert_exit(0).run().assert_billed(suite.provider.bill());
+    for pattern in ["(", "x*"] {
+        project.write("spendgate.toml", format!("[secrets]\nallow = ['{pattern}']"));
+        project.spendgate("gate").assert_exit(2).assert_mentions("spendgate.toml").assert_mentions(pattern);
+    }
+}
+
+#[test]
+#[ignore = "needs the shared traffic"]
+fn shared_conversations_are_not_changed_by_redaction() {
+    let mut changed = Vec::new();
+    for row in exchanges() {
+        for body in [text(&row["request"]["body"]), text(&row["response"]["body"])] {
+            let clean = Scrubber::default().scrub(body);
+            let at = clean.find("[redacted]").filter(|_| clean != body);
+            changed.extend(at.map(|at| {
+                format!("{}: {:.150}", row["id"], &body[body.floor_char_boundary(at.saturating_sub(60))..])
+            }));
+        }
+    }
+    assert!(changed.is_empty(), "{}", changed.join("\n"));
+}
