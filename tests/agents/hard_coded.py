@@ -45,7 +45,8 @@ def vertex_by_variable(**options):
 
 
 def vertex():
-    return vertex_by_variable(http_options={"base_url": "https://europe-west4-aiplatform.googleapis.com/"})
+    address = {"base_url": "https://europe-west4-aiplatform.googleapis.com/"}
+    return vertex_by_variable(project="shop", location="europe-west4", http_options=address)
 
 
 def bedrock(**options):

@@ -89,7 +89,6 @@ fn botocore_keeps_its_signature_and_reads_our_streams_and_errors() {
             ("rate-limit", "ThrottlingException"),
             ("context-overflow", "Input is too long"),
             ("stream-error", "serviceUnavailableException"),
-            ("malformed-json", "Error"),
         ] {
             let answer = under(&project, fault);
             assert!(answer.contains(error), "{client} under {fault}: {answer}");

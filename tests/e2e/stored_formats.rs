@@ -9,6 +9,7 @@ use serde_json::{Value, json};
 use spendgate_tests::{Project, items};
 
 use crate::mcp::{Shop, Transport};
+use crate::shell_suite::{Suite, tests};
 use crate::support::{BASELINE, RECORDING, project};
 
 fn versions() -> Vec<PathBuf> {
@@ -71,7 +72,9 @@ fn a_stored_mcp_recording_replays_with_no_server() {
 #[test]
 fn a_stored_report_is_read_whole_and_converts() {
     for version in versions() {
-        for (name, code) in [("gate.json", 1), ("sweep.json", 1), ("stress.json", 0)] {
+        // The format of reports has not changed, so a later folder has only the one with new keys.
+        let reports = [("gate.json", 1), ("sweep.json", 1), ("stress.json", 0)];
+        for (name, code) in reports.into_iter().take(if version.ends_with("1") { 3 } else { 1 }) {
             let (project, stored) = (project(), read_json(version.join("reports").join(name)));
             let outcome =
                 project.write(name, stored.to_string()).judge(&format!("report {name} --report a.html"));
@@ -102,5 +105,21 @@ fn a_stored_pair_with_a_cache_passes_unchanged_and_fails_without_it() {
             .judge("gate")
             .assert_exit(1)
             .assert_mentions("lost cache");
+    }
+}
+
+#[test]
+fn a_stored_suite_passes_the_same_tests_and_names_a_dearer_one() {
+    for version in versions().iter().filter(|version| !version.ends_with("1")) {
+        let mut tests = tests(3);
+        tests[2].system = tests[2].system.repeat(2);
+        let suite = Suite::new(&tests);
+        suite.project.add_folder(&version.join("suite"));
+        assert_eq!(suite.free("gate").assert_exit(0).run().cases_with("status", "compared").len(), 3);
+        tests[1].system = tests[2].system.clone();
+        assert_eq!(
+            suite.set(&tests).free("gate").assert_exit(1).run().cases_with("verdict", "fail"),
+            ["test_1"]
+        );
     }
 }

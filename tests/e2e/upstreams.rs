@@ -37,7 +37,8 @@ pub(crate) fn behind_tls(provider: &Provider, name: &str) -> (String, String) {
 fn pass_on(client: impl Read + Write, behind: &str) -> io::Result<()> {
     let (mut client, mut head) = (BufReader::new(client), String::new());
     while client.read_line(&mut head)? > "\r\n".len() {}
-    let length = head.lines().find_map(|line| line.strip_prefix("content-length: ")?.parse().ok());
+    let length =
+        head.lines().find_map(|line| line.to_lowercase().strip_prefix("content-length: ")?.parse().ok());
     let mut provider = TcpStream::connect(behind)?;
     io::copy(&mut head.as_bytes().chain(client.by_ref().take(length.unwrap_or(0))), &mut provider)?;
     io::copy(&mut provider, client.get_mut())?;

@@ -229,7 +229,10 @@ fn shared_replies_survive_being_stored_and_served_again() {
         let mut reader = Reader::new(&asked.call, 200, &exchange.headers());
         reader.push(&exchange.body());
         let stored = spendgate_wire::Json::parse(&*reader.finish(End::Complete).answer().document).unwrap();
-        let again = asked.meter(200, &HeaderMap::new(), asked.call.render(&stored).frames, End::Complete);
+        let served = asked.call.render(&stored);
+        let headers =
+            served.headers.iter().map(|(name, value)| (name.parse().unwrap(), value.parse().unwrap()));
+        let again = asked.meter(200, &HeaderMap::from_iter(headers), served.frames, End::Complete);
         // A stream that did not ask for usage is served without it.
         let unasked = asked.call.is_stream() && !exchange.request.body.contains("include_usage");
         let lacks_usage = unasked && asked.request.dialect == "openai-chat";

@@ -103,7 +103,8 @@ impl Composer for Invoke {
                 data = object! {}.with(&name, data);
             }
             if index == last {
-                data[METRICS] = metrics(&self.read_usage(document).unwrap_or_default().main_usage());
+                let own = || metrics(&self.read_usage(document).unwrap_or_default().main_usage());
+                data[METRICS] = document[METRICS].present().cloned().unwrap_or_else(own);
             }
             event.data = data.to_string();
         }
