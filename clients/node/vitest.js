@@ -25,7 +25,9 @@ if (run.url) {
     context.onTestFinished(async () => {
       run.test = file;
       const { result } = task;
-      const outcome = result?.state === "fail" ? "failed" : result?.pending ? "skipped" : "passed";
+      // vitest marks a test that skipped itself, and leaves that mark out of its types.
+      const isSkipped = result && "pending" in result && result.pending;
+      const outcome = result?.state === "fail" ? "failed" : isSkipped ? "skipped" : "passed";
       const message = result?.errors?.[0]?.message;
       const { skip } = await tell("end", { case: name, outcome, message, uses: [file] });
       if (skip && result?.state === "fail") {

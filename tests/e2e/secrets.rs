@@ -56,6 +56,36 @@ fn a_password_that_is_an_ordinary_word_changes_no_name() {
     recorded.judge("gate").assert_exit(0);
 }
 
+fn showing(result: &str) -> Agent {
+    Agent { tools: vec![Tool::new("cat", "Show a file.", "path", result)], ..Agent::chat() }
+}
+
+fn reads_a_file() -> Provider {
+    Provider::with().plan([Reply::call("cat", json!({ "path": "session" })), Reply::text("Read.")]).start()
+}
+
+#[test]
+fn growth_within_a_removed_value_is_priced() {
+    let session =
+        |claims: usize| showing(&format!("eyJhbGciOiJub25lIn0.eyJ{}.c2ln", "ZHVtbXkxMjM0".repeat(claims)));
+    let provider = reads_a_file();
+    let project = project_with(&provider, &session(50));
+    project.spendgate("baseline refresh --live").assert_exit(0);
+    assert!(!project.read(RECORDING).contains("ZHVtbXk"));
+    project.judge("gate").assert_exit(0).run().assert_billed(provider.bill());
+    project.agent(&session(500));
+    project.judge("gate").assert_exit(1).assert_mentions("tool results");
+}
+
+#[test]
+fn a_replay_needs_no_variable_by_which_a_value_was_removed() {
+    let (provider, agent) = (reads_a_file(), showing(&format!("tenant {} row ", dummy(0)).repeat(30)));
+    let recorded = project_with(&provider, &agent).env("TENANT_KEY", &dummy(0));
+    recorded.spendgate("baseline refresh --live").assert_exit(0);
+    assert!(!recorded.read(RECORDING).contains("QwErTy"));
+    recorded.env("TENANT_KEY", "").judge("gate").assert_exit(0).run().assert_billed(provider.bill());
+}
+
 #[test]
 fn a_project_adds_patterns_and_exceptions() {
     let mut tests = tests(1);

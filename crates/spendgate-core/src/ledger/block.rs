@@ -60,6 +60,9 @@ pub struct Block {
     opaque_bytes: u64,
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pixels: Option<Pixels>,
+    /// About how long the long values were that the text has lost to redaction.
+    #[serde(default, skip_serializing_if = "is_default")]
+    redacted_bytes: u64,
     text: String,
     /// The size of a text that was not kept.
     #[serde(skip)]
@@ -82,6 +85,7 @@ impl Block {
             error: false,
             opaque_bytes: 0,
             pixels: None,
+            redacted_bytes: 0,
             text: text.into(),
             abridged_bytes: None,
             digest: OnceLock::new(),
@@ -123,10 +127,19 @@ impl Block {
             name: self.name.clone(),
             id: self.id.clone(),
             pixels: self.pixels,
+            redacted_bytes: self.redacted_bytes,
             ..Self::new(self.kind, text)
         }
         .failed(self.error)
         .with_opaque_bytes(self.opaque_bytes as usize)
+    }
+
+    pub(crate) fn with_redacted_bytes(self, redacted_bytes: u64) -> Self {
+        Self { redacted_bytes, digest: OnceLock::new(), ..self }
+    }
+
+    pub(crate) fn redacted_bytes(&self) -> u64 {
+        self.redacted_bytes
     }
 
     pub fn kind(&self) -> BlockKind {
@@ -179,7 +192,10 @@ impl Block {
 
     /// Identifies the content. The id is left out, since it differs on every run.
     pub fn digest(&self) -> Digest {
-        *self.digest.get_or_init(|| self.digest_with_text(&self.text))
+        *self.digest.get_or_init(|| match self.redacted_bytes {
+            0 => self.digest_with_text(&self.text),
+            bytes => self.digest_with_text(&self.text).then(Digest::quick(bytes.to_le_bytes())),
+        })
     }
 
     pub(crate) fn digest_with_text(&self, text: &str) -> Digest {

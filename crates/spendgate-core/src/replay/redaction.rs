@@ -7,19 +7,36 @@ use super::Recording;
 use crate::ledger::{Block, BlockKind, Ledger, Request};
 use crate::util::{Digest, REDACTED, Scrubber, text};
 
+/// The length of a removed value is kept in whole steps of this, so growth shows and a password's length does not.
+const STEP_BYTES: usize = 256;
+
+/// A block without its credentials. `None` if it has none.
+pub(super) fn redacted(block: &Block, scrubber: &Scrubber) -> Option<Block> {
+    let places = Some(scrubber.find(block.text())).filter(|places| !places.is_empty())?;
+    // A reply is served without its values, and comes back so.
+    let counted = places.iter().filter(|_| !block.kind().is_reply());
+    let bytes = counted.map(|place| (place.len() / STEP_BYTES * STEP_BYTES) as u64).sum::<u64>();
+    Some(block.with_text(scrubber.scrub(block.text())).with_redacted_bytes(block.redacted_bytes() + bytes))
+}
+
 /// Takes out of each request what was taken out of the recording, so that the two still match.
 #[derive(Debug)]
 pub struct Redaction {
     /// `None` for a text that stays as it is.
-    seen: HashMap<Digest, Option<String>>,
+    seen: HashMap<Digest, Option<Block>>,
+    /// The recorded blocks that lack a value.
+    with_gaps: Vec<Block>,
 }
 
 impl Redaction {
     /// `None` if nothing was taken out.
     pub fn of(recording: &Recording) -> Option<Self> {
         let blocks = distinct_blocks(recording.ledger());
-        let seen = || Self { seen: blocks.iter().map(|block| (block.digest(), None)).collect() };
-        blocks.iter().any(|block| block.text().contains(REDACTED)).then(seen)
+        let mut with_gaps =
+            Vec::from_iter(blocks.iter().filter(|it| it.text().contains(REDACTED)).map(|&it| it.clone()));
+        with_gaps.sort_by(|a, b| a.text().cmp(b.text()));
+        (!with_gaps.is_empty())
+            .then(|| Self { seen: blocks.iter().map(|block| (block.digest(), None)).collect(), with_gaps })
     }
 
     pub fn apply(&mut self, request: &mut Request, scrubber: &Scrubber) {
@@ -27,12 +44,41 @@ impl Redaction {
         let is_reply =
             |kind| matches!(kind, BlockKind::Assistant | BlockKind::Reasoning | BlockKind::ToolCall);
         for block in request.prompt.iter_mut().filter(|block| !is_reply(block.kind())) {
-            let clean = || Some(scrubber.scrub(block.text())).filter(|clean| clean != block.text());
-            if let Some(clean) = self.seen.entry(block.digest()).or_insert_with(clean) {
-                *block = Arc::new(block.with_text(clean.clone()));
+            if !self.seen.contains_key(&block.digest()) {
+                let clean = self.clean(block, scrubber);
+                self.seen.insert(block.digest(), clean);
+            }
+            if let Some(clean) = &self.seen[&block.digest()] {
+                *block = Arc::new(block.with_text(clean.text()).with_redacted_bytes(clean.redacted_bytes()));
             }
         }
     }
+
+    /// The recording's run may have known a value from its environment that this one cannot tell from other text.
+    fn clean(&self, block: &Block, scrubber: &Scrubber) -> Option<Block> {
+        let clean = redacted(block, scrubber);
+        let block = clean.as_ref().unwrap_or(block);
+        if self.seen.contains_key(&block.digest()) {
+            return clean;
+        }
+        let recorded =
+            self.with_gaps.iter().find(|it| it.kind() == block.kind() && fills_gaps(block.text(), it.text()));
+        recorded.map(|it| block.with_text(it.text())).or(clean)
+    }
+}
+
+/// Whether a text is the recorded one, with a short word in the place of each removed value.
+fn fills_gaps(text: &str, recorded: &str) -> bool {
+    let mut pieces = recorded.split(REDACTED).peekable();
+    let Some(mut rest) = pieces.next().and_then(|first| text.strip_prefix(first)) else { return false };
+    while let Some(piece) = pieces.next() {
+        let is_last = pieces.peek().is_none();
+        let word = rest.char_indices().take_while(|&(at, c)| at + 1 < STEP_BYTES && !c.is_whitespace());
+        let mut after = word.filter_map(|(at, c)| rest[at + c.len_utf8()..].strip_prefix(piece));
+        let Some(after) = after.find(|after| !is_last || after.is_empty()) else { return false };
+        rest = after;
+    }
+    true
 }
 
 fn distinct_blocks(ledger: &Ledger) -> HashSet<&Block> {
@@ -60,4 +106,25 @@ pub fn redaction_note(ledger: &Ledger, scrubber: &Scrubber) -> Option<String> {
             each.join(", ")
         )
     })
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn only_a_short_word_fills_a_gap() {
+        let long = format!("as {} now", "x".repeat(STEP_BYTES));
+        for (text, recorded, fills) in [
+            ("as é1b2 now", "as [redacted] now", true),
+            ("a1 and [redacted]", "[redacted] and [redacted]", true),
+            ("as a.b.", "as [redacted].", true),
+            ("as two words now", "as [redacted] now", false),
+            ("as  now", "as [redacted] now", false),
+            ("as a1 now, and more", "as [redacted] now", false),
+            (&long, "as [redacted] now", false),
+        ] {
+            assert_eq!(fills_gaps(text, recorded), fills, "{text}");
+        }
+    }
 }

@@ -10,6 +10,8 @@ use crate::cost::Table;
 use crate::ledger::{Block, BlockKind, Request};
 use crate::util::TextSize;
 
+/// Of a key or a token, in hexadecimal or base64.
+const RANDOM_BYTES_PER_TOKEN: f64 = 1.5;
 /// A page of a document, or some seconds of sound, costs about as much as an image.
 const BYTES_PER_PAGE: f64 = 100_000.0;
 
@@ -68,7 +70,8 @@ impl Tally {
 
     fn of_block(block: &Block) -> Self {
         let size = block.text_size();
-        let text = Self::of_text(size);
+        let text = Self::of_text(size)
+            + Self::default().with(Item::Text, block.redacted_bytes() as f64 / RANDOM_BYTES_PER_TOKEN);
         match block.kind() {
             BlockKind::System | BlockKind::User | BlockKind::Assistant => text.with(Item::Message, 1.0),
             BlockKind::ToolDefinition if !is_tool(block) => text

@@ -3,7 +3,8 @@
 use super::CheckContext;
 use crate::budget::{Check, Ending, Finding, Run, Severity};
 use crate::chaos::{Expect, Position, Times};
-use crate::ledger::{Block, FailureKind, FaultKind, MAIN_AGENT, Record, RecordKind};
+use crate::ledger::{Block, FailureKind, FaultKind, MAIN_AGENT, Record, RecordKind, Source};
+use crate::util::REDACTED;
 
 pub(super) fn ending(cx: &CheckContext<'_>) -> Vec<Finding> {
     let run = cx.run;
@@ -33,10 +34,15 @@ fn failure_of_its_own(run: &Run) -> Option<Finding> {
         (Ending::Failed(how) | Ending::Contradicted(how), _) => {
             let provider =
                 last_failure.map(|failure| format!("; its last request failed: {}", failure.message));
-            error(
-                format!("{how}{}", provider.unwrap_or_default()),
-                "Make the run succeed; a failed one says nothing about cost.",
-            )
+            let replayed = run.ledger.model_requests().filter(|record| record.source == Source::Replay);
+            let fix = match replayed.flat_map(|it| &it.reply.blocks).any(|it| it.text().contains(REDACTED)) {
+                true => {
+                    "A recorded reply has [redacted] in place of a value. If the agent needs that value and it is no \
+                         credential, add it to `allow` under [secrets] in spendgate.toml, and record again."
+                }
+                false => "Make the run succeed; a failed one says nothing about cost.",
+            };
+            error(format!("{how}{}", provider.unwrap_or_default()), fix)
         }
         (Ending::TimedOut(limit), _) => error(
             format!("the run was ended at its timeout of {limit:?}"),

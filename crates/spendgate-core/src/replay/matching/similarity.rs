@@ -34,8 +34,9 @@ pub(crate) fn masked_digest(request: &Request, masker: &mut Masker) -> Digest {
 
 /// Masks only help to place a request: they never hide growth.
 pub(super) fn is_same_after_masks(new: &Request, recorded: &Request, masker: &mut Masker) -> bool {
-    let size =
-        |request: &Request| request.prompt.iter().map(|b| b.canonical_text().len() as u64).sum::<u64>();
+    let size = |request: &Request| {
+        request.prompt.iter().map(|b| b.canonical_text().len() as u64 + b.redacted_bytes()).sum::<u64>()
+    };
     let (share, bytes) = MASKED_SLACK;
     let media = |request: &Request| {
         Vec::from_iter(request.blocks(BlockKind::Media).map(|it| it.pixels().ok_or(it.opaque_bytes())))

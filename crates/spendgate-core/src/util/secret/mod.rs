@@ -1,5 +1,6 @@
 //! Keeps credentials out of everything that is stored or shown.
 
+mod labels;
 mod rules;
 mod words;
 
@@ -10,7 +11,7 @@ use regex::Regex;
 use serde::{Deserialize, Deserializer, de};
 
 pub use self::words::names_a_credential;
-use self::words::{is_ordinary, is_variable, is_word, labels_a_credential};
+use self::words::{is_name, is_ordinary, is_variable, is_word, may_hold_a_credential};
 
 pub(crate) const REDACTED: &str = "[redacted]";
 /// Shorter values, such as the dummy key `test`, would match ordinary words.
@@ -71,7 +72,9 @@ impl Scrubber {
     /// Adds the value of a variable or header whose name marks it as a credential.
     pub fn add_if_credential(&mut self, name: &str, value: &str) {
         if is_variable(name) {
-            if names_a_credential(name) || (labels_a_credential(name) && !is_ordinary(value)) {
+            if names_a_credential(name)
+                || (may_hold_a_credential(name) && !is_name(value) && !value.contains("://"))
+            {
                 self.add(value);
                 self.add(value.rsplit(' ').next().unwrap_or(value));
             }
@@ -83,7 +86,8 @@ impl Scrubber {
 
     /// Where the text has credentials, in order and with no overlap.
     pub(crate) fn find(&self, text: &str) -> Vec<Range<usize>> {
-        let mut found = rules::find(text, |value| self.known.contains(value));
+        let mut found = rules::find(text);
+        found.extend(labels::find(text, |value| self.known.contains(value)));
         for secret in self.known.iter().filter(|secret| !is_word(secret)) {
             let places = text.match_indices(secret).map(|(at, _)| at..at + secret.len());
             found.extend(places.filter(|place| !is_ordinary(secret) || is_a_value(text, place)));
@@ -161,6 +165,11 @@ mod tests {
         const VALUE: &str = "Dummy07QwErTyUiOpAsDfGhJkL";
         let forms = "SERVICE_API_KEY=§|export GH_PAT='§'|password: §|  dbPassword: \"§\"|aws_secret_access_key = §|\
                      redis://:§@db/0|Authorization: Basic §|curl -H 'x-api-key: §'|{\"token\": \"§\"}|glpat-§|SG.§|\
+                     DB_PASSWORD=\"Xy7kP2mQ9&§\"|DB_PASSWORD=ab&§|SECRET_KEY = 'a7(§'|SECRET_KEY_BASE=§|API_KEY_2=§|\
+                     password:\t§|mysql --password §|curl -u admin:§|https://§@git.test|Cookie: sessionid=§|API key: §|\
+                     environ[\"API_KEY\"] = \"§\"|api_key: str = \"§\"|openai_key = `§`|client-key-data: §|\
+                     - name: DB_PASSWORD\n  value: §|define('DB_PASSWORD', '§')|the secret password=§|\
+                     \x1b[32mghp_§\x1b[0m|\x1b[1mtoken\x1b[0m=\x1b[0;32m§|Authorization: §|\
                      Server=db;Pwd=§;|AccountKey=§==|<password>§</password>|:secret => '§'|--password=§|\
                      -----BEGIN EC ¶-----\n§\n-----END EC ¶-----|-----BEGIN ¶-----\r\n§\r\n|\
                      1→-----BEGIN ¶-----\n2→§\n3→-----END ¶-----";
@@ -179,20 +188,25 @@ mod tests {
     #[test]
     fn words_names_and_code_are_spared() {
         let mut scrubber = Scrubber::default();
-        for (name, value) in
-            [("POSTGRES_PASSWORD", "postgres"), ("DB_PASSWORD", "shop_orders"), ("SORT_KEY", "created_at")]
-        {
+        for (name, value) in [
+            ("POSTGRES_PASSWORD", "postgres"),
+            ("DB_PASSWORD", "shop_orders"),
+            ("SORT_KEY", "created_at"),
+            ("MODEL_KEY", "gpt-4o-mini"),
+        ] {
             scrubber.add_if_credential(name, value);
         }
         let spared = "query_postgres|postgres|list_shop_orders|{\"shop_orders\": 1}|created_at|api_key=settings.s3_api_key|\
                       password: required|\"password\": \"password\"|token = os.environ|api_key=\"YOUR_API_KEY\"|\
                       secret: ${DB_SECRET}|\"nextPageToken\": \"CiAKGjBpNDd2Nmp2\"|\"key\": \"PROJ-12345678\"|\
                       \"max_token\":100000000|a bearer instrument|postgres://postgres:postgres@db|hf_hub_download_timeout|\
+                      gpt-4o-mini|hf_llama3_8b_q4km_config.json|sk-learn-classifier-demo|ASIA-PACIFIC-WH-000123456|\
+                      \"StartingToken\": \"CiAKGjBpNDd2Nmp2\"|the password requirements|API_KEY_HEADER=x-api-key|\
                       PWD=/home/me/shop2024x|\"signature\": \"EqQBCkYIBBgCKkDf3x\"|-----BEGIN CERTIFICATE-----\nMIIBszCCAVmgAwIBAgIUQ2VydA";
         spared.split('|').for_each(|text| assert_eq!(scrubber.scrub(text), text));
         assert_eq!(
-            scrubber.scrub("POSTGRES_PASSWORD=postgres, shop_orders"),
-            "POSTGRES_PASSWORD=[redacted], [redacted]"
+            scrubber.scrub("POSTGRES_PASSWORD=postgres, shop_orders, APP_PASSWORD=SuperSecret1"),
+            "POSTGRES_PASSWORD=[redacted], [redacted], APP_PASSWORD=[redacted]"
         );
     }
 

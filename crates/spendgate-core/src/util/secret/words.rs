@@ -1,5 +1,17 @@
 //! Tells the names of credentials from other names, and their values from ordinary words and code.
 
+use std::collections::HashSet;
+use std::sync::LazyLock;
+
+/// The names of some services, and how their keys start.
+pub(super) fn services() -> impl Iterator<Item = (&'static str, &'static str)> {
+    include_str!("prefixes.txt").lines().filter_map(|line| line.split_once(": "))
+}
+
+static SERVICES: LazyLock<HashSet<String>> = LazyLock::new(|| {
+    services().flat_map(|(names, _)| names.split(", ")).map(str::to_ascii_lowercase).collect()
+});
+
 /// Whether the name of a variable or header marks it as a credential.
 pub fn names_a_credential(name: &str) -> bool {
     const ENDINGS: [&str; 11] = [
@@ -42,7 +54,7 @@ pub(super) fn labels_a_credential(name: &str) -> bool {
         "signing",
         "subscription",
     ];
-    const OTHER_TOKENS: [&str; 10] = [
+    const OTHER_TOKENS: [&str; 11] = [
         "cancellation",
         "continuation",
         "cursor",
@@ -52,13 +64,15 @@ pub(super) fn labels_a_credential(name: &str) -> bool {
         "pagination",
         "progress",
         "resume",
+        "starting",
         "sync",
     ];
     let words = Vec::from_iter(words(name).map(str::to_ascii_lowercase));
     let Some((last, rest)) = words.split_last() else { return false };
     let before = rest.last().map_or("", String::as_str);
     match last.as_str() {
-        "key" => KEYS.contains(&before) || (is_variable(name) && !["public", "cache"].contains(&before)),
+        "key" if is_variable(name) => !["public", "cache"].contains(&before),
+        "key" => KEYS.contains(&before) || SERVICES.contains(before),
         "token" => !OTHER_TOKENS.contains(&before),
         "auth" | "credential" | "credentials" | "passphrase" | "passwd" | "pwd" => true,
         "pass" | "pat" => !rest.is_empty(),
@@ -108,6 +122,21 @@ pub(super) fn is_ordinary(value: &str) -> bool {
         || (value.starts_with(['/', '~', '.'])
             && !value.contains(['+', '='])
             && value.matches('/').count() > 1)
+}
+
+/// What is ordinary, or is short pieces in one letter case, such as `gpt-4o-mini`.
+pub(super) fn is_name(value: &str) -> bool {
+    const SHORTEST_RANDOM_PIECE: usize = 12;
+    let has = |test: fn(&u8) -> bool| value.as_bytes().iter().any(test);
+    let has_both_cases = has(u8::is_ascii_lowercase) && has(u8::is_ascii_uppercase);
+    is_ordinary(value)
+        || (!has_both_cases && words(value).all(|it| it.len() < SHORTEST_RANDOM_PIECE || is_word(it)))
+}
+
+/// Whether a variable is named like a credential, such as `GH_PAT` or `API_KEY_2`.
+pub(super) fn may_hold_a_credential(variable: &str) -> bool {
+    let starts = variable.match_indices('_').map(|(at, _)| &variable[..at]);
+    starts.filter(|start| start.contains('_')).chain([variable]).any(labels_a_credential)
 }
 
 /// What documentation and templates have in a credential's place.
