@@ -6,7 +6,7 @@ use std::sync::{Arc, OnceLock};
 
 use serde::{Deserialize, Serialize};
 
-use crate::util::{Digest, TextSize, is_default};
+use crate::util::{Digest, Scrubber, TextSize, is_default};
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, Serialize, Deserialize)]
 #[serde(rename_all = "kebab-case")]
@@ -77,6 +77,9 @@ impl Block {
     /// The name of the text of a request to an unknown endpoint.
     pub const BODY: &str = "body";
 
+    /// A removed value's length is kept in whole steps of this many bytes, so growth shows and a password's length does not.
+    pub(crate) const REDACTED_STEP: usize = 256;
+
     pub fn new(kind: BlockKind, text: impl Into<String>) -> Self {
         Self {
             kind,
@@ -132,6 +135,18 @@ impl Block {
         }
         .failed(self.error)
         .with_opaque_bytes(self.opaque_bytes as usize)
+    }
+
+    /// The block without its credentials. `None` if it has none.
+    pub(crate) fn redacted(&self, scrubber: &Scrubber) -> Option<Self> {
+        let places = Some(scrubber.find(&self.text)).filter(|places| !places.is_empty())?;
+        // A reply is served without its values, and comes back so.
+        let counted = places.iter().filter(|_| !self.kind.is_reply());
+        let bytes: usize = counted.map(|place| place.len() - place.len() % Self::REDACTED_STEP).sum();
+        Some(
+            self.with_text(scrubber.scrub(&self.text))
+                .with_redacted_bytes(self.redacted_bytes + bytes as u64),
+        )
     }
 
     pub(crate) fn with_redacted_bytes(self, redacted_bytes: u64) -> Self {

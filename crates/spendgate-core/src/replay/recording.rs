@@ -12,7 +12,6 @@ use jiff::Timestamp;
 use serde::{Deserialize, Serialize};
 use serde_json::value::RawValue;
 
-use super::redaction::redacted;
 use super::{callee, races};
 use crate::ledger::{
     Agent, Answer, Bill, Block, Failure, FailureKind, Fit, HeldHistory, Ledger, Record, RecordKind, Reply,
@@ -172,7 +171,7 @@ impl Recording {
             for block in request.prompt.iter().chain(&record.reply.blocks) {
                 let next = numbers.len();
                 numbers.entry(block).or_insert_with(|| {
-                    let block = redacted(block, scrubber).unwrap_or_else(|| Block::clone(block));
+                    let block = block.redacted(scrubber).unwrap_or_else(|| Block::clone(block));
                     let block = block.with_text(replace_folder(block.text(), folder, WORKING_FOLDER));
                     text += &json_line(&Line::Block(Arc::new(block)));
                     next

@@ -7,18 +7,6 @@ use super::Recording;
 use crate::ledger::{Block, BlockKind, Ledger, Request};
 use crate::util::{Digest, REDACTED, Scrubber, text};
 
-/// The length of a removed value is kept in whole steps of this, so growth shows and a password's length does not.
-const STEP_BYTES: usize = 256;
-
-/// A block without its credentials. `None` if it has none.
-pub(super) fn redacted(block: &Block, scrubber: &Scrubber) -> Option<Block> {
-    let places = Some(scrubber.find(block.text())).filter(|places| !places.is_empty())?;
-    // A reply is served without its values, and comes back so.
-    let counted = places.iter().filter(|_| !block.kind().is_reply());
-    let bytes = counted.map(|place| (place.len() / STEP_BYTES * STEP_BYTES) as u64).sum::<u64>();
-    Some(block.with_text(scrubber.scrub(block.text())).with_redacted_bytes(block.redacted_bytes() + bytes))
-}
-
 /// Takes out of each request what was taken out of the recording, so that the two still match.
 #[derive(Debug)]
 pub struct Redaction {
@@ -56,7 +44,7 @@ impl Redaction {
 
     /// The recording's run may have known a value from its environment that this one cannot tell from other text.
     fn clean(&self, block: &Block, scrubber: &Scrubber) -> Option<Block> {
-        let clean = redacted(block, scrubber);
+        let clean = block.redacted(scrubber);
         let block = clean.as_ref().unwrap_or(block);
         if self.seen.contains_key(&block.digest()) {
             return clean;
@@ -73,7 +61,8 @@ fn fills_gaps(text: &str, recorded: &str) -> bool {
     let Some(mut rest) = pieces.next().and_then(|first| text.strip_prefix(first)) else { return false };
     while let Some(piece) = pieces.next() {
         let is_last = pieces.peek().is_none();
-        let word = rest.char_indices().take_while(|&(at, c)| at + 1 < STEP_BYTES && !c.is_whitespace());
+        let word =
+            rest.char_indices().take_while(|&(at, c)| at + 1 < Block::REDACTED_STEP && !c.is_whitespace());
         let mut after = word.filter_map(|(at, c)| rest[at + c.len_utf8()..].strip_prefix(piece));
         let Some(after) = after.find(|after| !is_last || after.is_empty()) else { return false };
         rest = after;
@@ -114,7 +103,7 @@ mod tests {
 
     #[test]
     fn only_a_short_word_fills_a_gap() {
-        let long = format!("as {} now", "x".repeat(STEP_BYTES));
+        let long = format!("as {} now", "x".repeat(Block::REDACTED_STEP));
         for (text, recorded, fills) in [
             ("as é1b2 now", "as [redacted] now", true),
             ("a1 and [redacted]", "[redacted] and [redacted]", true),

@@ -6,8 +6,10 @@ use std::sync::LazyLock;
 use regex::{Captures, Regex};
 
 use super::rules::{COLOUR, compiled};
-use super::words::{is_name, is_ordinary, is_placeholder, is_variable, is_word, labels_a_credential};
-use super::{SHORTEST_SECRET, names_a_credential};
+use super::words::{
+    SHORTEST_SECRET, is_name, is_ordinary, is_placeholder, is_variable, is_word, labels_a_credential,
+    names_a_credential,
+};
 
 /// How the name of a credential ends.
 static NAME: LazyLock<Regex> = LazyLock::new(|| {

@@ -11,11 +11,9 @@ use regex::Regex;
 use serde::{Deserialize, Deserializer, de};
 
 pub use self::words::names_a_credential;
-use self::words::{is_name, is_ordinary, is_variable, is_word, may_hold_a_credential};
+use self::words::{SHORTEST_SECRET, is_name, is_ordinary, is_variable, is_word, may_hold_a_credential};
 
 pub(crate) const REDACTED: &str = "[redacted]";
-/// Shorter values, such as the dummy key `test`, would match ordinary words.
-const SHORTEST_SECRET: usize = 8;
 
 /// `[secrets]` in `spendgate.toml`.
 #[derive(Clone, Debug, Default, Deserialize)]

@@ -3,6 +3,9 @@
 use std::collections::HashSet;
 use std::sync::LazyLock;
 
+/// Shorter values, such as the dummy key `test`, would match ordinary words.
+pub(super) const SHORTEST_SECRET: usize = 8;
+
 /// The names of some services, and how their keys start.
 pub(super) fn services() -> impl Iterator<Item = (&'static str, &'static str)> {
     include_str!("prefixes.txt").lines().filter_map(|line| line.split_once(": "))
