@@ -87,6 +87,17 @@ fn a_replay_needs_no_variable_by_which_a_value_was_removed() {
 }
 
 #[test]
+fn a_replay_that_fails_on_a_reply_with_a_gap_names_the_way_out() {
+    for (reply, has_gap) in [(format!("Use glpat-{}", dummy(0)), true), ("Done.".into(), false)] {
+        let provider = Provider::with().plan([Reply::text(&reply)]).start();
+        let project = project_with(&provider, &Agent::chat());
+        project.spendgate("baseline refresh --live").assert_exit(0);
+        let outcome = project.scenario("refund", "verify = ['false']").judge("gate");
+        assert_eq!(outcome.assert_exit(4).stdout.contains("`allow` under [secrets]"), has_gap, "{outcome}");
+    }
+}
+
+#[test]
 fn a_project_adds_patterns_and_exceptions() {
     let mut tests = tests(1);
     tests[0].system += "Member ZX-4417-0932 uses api_key=demo4public9key.";
