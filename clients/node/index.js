@@ -1,8 +1,6 @@
-import { AsyncLocalStorage } from "node:async_hooks";
-import { run, tell } from "./proxy.js";
+import { current, run, tell } from "./proxy.js";
 
-/** @type {AsyncLocalStorage<string>} */
-const current = new AsyncLocalStorage();
+export { ToolError, wrapTool } from "./tool.js";
 
 /** @type {typeof import("./index.d.ts").withCase} */
 export async function withCase(name, work) {

@@ -1,4 +1,5 @@
 // Talks to the proxy of the run that started this process.
+import { AsyncLocalStorage } from "node:async_hooks";
 import { request } from "node:http";
 import process from "node:process";
 import { json } from "node:stream/consumers";
@@ -7,10 +8,30 @@ import { json } from "node:stream/consumers";
 export const run = { url: process.env.SPENDGATE_URL, test: undefined };
 
 /**
+ * The case that the running code has named.
+ * @type {AsyncLocalStorage<string>}
+ */
+export const current = new AsyncLocalStorage();
+
+/**
+ * @typedef {object} Told
+ * @property {string} [path]
+ * @property {boolean} [skip]
+ * @property {boolean} [left_out]
+ * @property {number} [call]
+ * @property {string | null} [value]
+ * @property {string} [json]
+ * @property {string | null} [class]
+ * @property {"error" | "timeout" | "crash" | "rate-limit"} [raise]
+ * @property {string} [message]
+ * @property {number} [retry_after]
+ */
+
+/**
  * It does not use `fetch`, which tests often replace.
  * @param {string} event
  * @param {object} fields
- * @returns {Promise<{ path?: string, skip?: boolean, left_out?: boolean }>}
+ * @returns {Promise<Told>}
  */
 export async function tell(event, fields = {}) {
   /** @type {import("node:http").IncomingMessage} */

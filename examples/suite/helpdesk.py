@@ -25,7 +25,10 @@ def complete(system: str, question: str, headers: dict[str, str], model: str = M
         messages=[{"role": "system", "content": system}, {"role": "user", "content": question}],
         extra_headers=headers,
     )
-    return reply.choices[0].message.content or ""
+    [choice] = reply.choices
+    if choice.finish_reason != "stop" or not choice.message.content:
+        raise RuntimeError("the model did not finish")
+    return choice.message.content
 
 
 class Helpdesk:

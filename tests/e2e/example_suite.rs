@@ -4,6 +4,8 @@ use std::os::unix::fs::symlink;
 use std::path::Path;
 use std::{env, fs};
 
+use serde_json::json;
+use spendgate_tests::provider::Conversation;
 use spendgate_tests::{Outcome, Project, Provider, Reply, Runtime};
 
 use crate::manual::repository;
@@ -16,17 +18,24 @@ const LADDER: &str =
     "def test_ladder(helpdesk):\n    assert helpdesk.answer('Do you lend ladders for a weekend?')\n";
 const PAY: &str = "baseline refresh --live --only-stale";
 
-struct Example {
-    project: Project,
-    provider: Provider,
+fn model(conversation: &Conversation) -> Reply {
+    let order = conversation.task().strip_prefix("Order ").and_then(|rest| rest.split(' ').next());
+    match order.zip(["get_order", "refund"].get(conversation.turn())) {
+        Some((order, tool)) => Reply::call(tool, json!({ "order_id": order })),
+        None => Reply::text(format!("On {:.20}: yes.", conversation.task())),
+    }
+}
+
+pub(crate) struct Example {
+    pub(crate) project: Project,
+    pub(crate) provider: Provider,
     scenario: &'static str,
 }
 
 impl Example {
     /// With one scenario recorded and committed, and keys only where a test gives them.
-    fn recorded(scenario: &'static str) -> Self {
-        let provider =
-            Provider::with().model(|it| Reply::text(format!("On {:.20}: yes.", it.task()))).start();
+    pub(crate) fn recorded(scenario: &'static str) -> Self {
+        let provider = Provider::with().model(model).start();
         let python = Runtime::python();
         let path =
             format!("{}:{}", Path::new(&python).parent().unwrap().display(), env::var("PATH").unwrap());
@@ -47,7 +56,7 @@ impl Example {
     }
 
     #[track_caller]
-    fn pay(&self, line: &str) -> Outcome {
+    pub(crate) fn pay(&self, line: &str) -> Outcome {
         self.project.write("../key.env", "OPENAI_API_KEY=key-for-the-test-provider");
         self.project.write("spendgate.toml", "[defaults]\nenv_file = '../key.env'");
         let outcome = self.project.judge(&format!("{line} {}", self.scenario));
@@ -57,7 +66,7 @@ impl Example {
     }
 
     #[track_caller]
-    fn free(&self, line: &str) -> Outcome {
+    pub(crate) fn free(&self, line: &str) -> Outcome {
         let outcome = self.project.judge(&format!("{line} {}", self.scenario));
         assert!(self.provider.log().is_empty(), "the provider was called\n{outcome}");
         outcome
@@ -90,21 +99,28 @@ fn harmless_changes_pass_with_no_key() {
     let paragraph =
         format!("Ladders: we lend one for a weekend to members who leave a deposit at the desk.\n\n{fern}");
     for (edit, compared) in [
-        ((APP, "complete(", "chat("), 17),
+        ((APP, "complete(", "chat("), 19),
         (
             (
                 APP,
                 "Be brief, and use only the policies below.",
                 "Keep it short, and stick to these policies.",
             ),
-            17,
+            19,
         ),
-        (("pytest.ini", "testpaths = tests", "testpaths = tests/test_server.py tests/test_answers.py"), 17),
-        ((TESTS, "\"topic\", QUESTIONS", "\"topic\", sorted(QUESTIONS)"), 17),
-        ((TESTS, "def test_invoice", &with_ladder), 17),
-        ((TESTS, "def test_invoice", "def no_longer_invoice"), 16),
-        ((TESTS, "def test_policy", "def test_a_policy_is_found"), 17),
-        (("policies.txt", fern, &paragraph), 17),
+        (
+            (
+                "pytest.ini",
+                "testpaths = tests",
+                "testpaths = tests/test_server.py tests/test_refunds.py tests/test_answers.py",
+            ),
+            19,
+        ),
+        ((TESTS, "\"topic\", QUESTIONS", "\"topic\", sorted(QUESTIONS)"), 19),
+        ((TESTS, "def test_invoice", &with_ladder), 19),
+        ((TESTS, "def test_invoice", "def no_longer_invoice"), 18),
+        ((TESTS, "def test_policy", "def test_a_policy_is_found"), 19),
+        (("policies.txt", fern, &paragraph), 19),
     ] {
         let outcome = example.gate_after(&[edit]);
         assert_eq!(
@@ -125,7 +141,7 @@ fn any_number_of_workers_gives_the_same_figures_and_one_test_runs_alone() {
     for workers in [1, 2, 4] {
         let command = format!("\"pytest\", \"-n{workers}\"");
         let outcome = example.gate_after(&[("budgets/tests.toml", "\"pytest\"", &command)]);
-        assert_eq!(outcome.assert_exit(0).run().cases_with("status", "compared").len(), 17);
+        assert_eq!(outcome.assert_exit(0).run().cases_with("status", "compared").len(), 19);
         assert_eq!(outcome.run().metric("total_tokens"), serial.run().metric("total_tokens"));
     }
     example.free("baseline refresh").assert_exit(0).assert_mentions("Nothing changed");
@@ -157,7 +173,7 @@ fn costly_changes_are_stopped_and_name_their_tests() {
         "'invoice' in question and complete('Is this rude?', question, headers)\n        [wanted] =",
     );
     let outcome = example.gate_after(&[step]);
-    assert_eq!(outcome.run().cases_with("verdict", "pass").len(), 16, "{outcome}");
+    assert_eq!(outcome.run().cases_with("verdict", "pass").len(), 18, "{outcome}");
     outcome.assert_exit(3).assert_mentions(INVOICE).assert_mentions("--live --only-stale");
 
     let deleted = ("tests/test_server.py", "def test_over_http", "def over_http");
@@ -310,7 +326,7 @@ beforeAll(() => title('Is the shop open?'));\ntest('later', () => {});";
 fn outside_a_run_the_plugins_do_nothing() {
     let Example { project, provider, .. } = Example::recorded("web");
     let project = project.env("OPENAI_API_KEY", "key-for-the-test-provider");
-    project.execute(&["pytest"]).assert_exit(0).assert_mentions("15 passed");
+    project.execute(&["pytest"]).assert_exit(0).assert_mentions("17 passed");
     project.execute(&["python3", "evaluate.py"]).assert_exit(0).assert_mentions("30 of 30");
     project.execute(&["sh", "-c", "node_modules/.bin/vitest run"]).assert_exit(0);
     assert!(provider.log().iter().all(|it| it.request.headers.get("x-spendgate-case").is_none()));

@@ -15,12 +15,12 @@ const COUNT_LINES: &str = "Count the lines of notes.txt.";
 const COUNT_WORDS: &str = "Tell me how many words notes.txt has.";
 const REPLAYS: usize = 10;
 
-fn installed(path: &str) -> String {
+pub(crate) fn installed(path: &str) -> String {
     format!("{}/{path}", env::var("SPENDGATE_TEST_AGENTS").expect("run this with ci/agents"))
 }
 
 /// A project in which only the fresh installs and the system's tools can be found.
-fn isolated() -> Project {
+pub(crate) fn isolated() -> Project {
     let routes = fs::read_to_string("/proc/net/route").unwrap();
     assert!(
         routes.lines().count() <= 1,

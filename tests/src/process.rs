@@ -70,8 +70,19 @@ impl Running {
     }
 
     #[track_caller]
-    pub fn wait(mut self) -> Outcome {
-        assert!(holds_within(PATIENCE, || self.has_ended()), "the command did not end\n{}", self.outcome());
+    pub fn wait(self) -> Outcome {
+        self.wait_for(PATIENCE)
+    }
+
+    /// For a sweep of a slow agent.
+    #[track_caller]
+    pub fn wait_long(self) -> Outcome {
+        self.wait_for(10 * PATIENCE)
+    }
+
+    #[track_caller]
+    fn wait_for(mut self, patience: Duration) -> Outcome {
+        assert!(holds_within(patience, || self.has_ended()), "the command did not end\n{}", self.outcome());
         self.outcome()
     }
 

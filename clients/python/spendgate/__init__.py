@@ -1,17 +1,16 @@
-"""Names the cases of a spendgate run. Outside a run, all of this does nothing."""
+"""Names the cases of a spendgate run, and attaches its tools. Outside a run, all of this does nothing."""
 
 from __future__ import annotations
 
 from collections.abc import Iterator
 from contextlib import contextmanager
-from contextvars import ContextVar
 from urllib.parse import quote
 
 from . import _proxy
+from ._case import current as _current
+from ._tool import ToolCrash, ToolError, ToolRateLimit, ToolTimeout, tool
 
-__all__ = ["case", "headers"]
-
-_current: ContextVar[str | None] = ContextVar("spendgate_case", default=None)
+__all__ = ["ToolCrash", "ToolError", "ToolRateLimit", "ToolTimeout", "case", "headers", "tool"]
 
 
 @contextmanager

@@ -21,7 +21,7 @@ def tell(event: str, **fields: Any) -> dict[str, Any]:
     if not _url:
         return {}
     address = urlsplit(_url)
-    with closing(HTTPConnection(address.netloc, timeout=60)) as connection:
+    with closing(HTTPConnection(address.netloc, timeout=None)) as connection:
         path = f"{address.path}/spendgate/{event}"
         connection.request("POST", path, json.dumps(fields), {"content-type": "application/json"})
         response = connection.getresponse()

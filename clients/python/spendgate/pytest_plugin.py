@@ -7,7 +7,8 @@ from typing import Any
 
 import pytest
 
-from . import _current, _proxy
+from . import _proxy
+from ._case import current as _current
 
 # The plain form of a wrapper needs pluggy 1.1, and this plugin loads in every project that has the wheel.
 Wrapper = Generator[None, Any, None]

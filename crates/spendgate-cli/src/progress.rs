@@ -1,8 +1,12 @@
 //! A progress bar with a time estimate. A log gets a line now and then instead.
 
-use std::cell::Cell;
+use std::cell::{Cell, RefCell};
+use std::collections::BTreeSet;
 use std::io::{IsTerminal, Write};
 use std::time::{Duration, Instant};
+
+use spendgate::{Check, RunReport, Severity};
+use spendgate_core::util::text::printable;
 
 const WIDTH: usize = 24;
 const LOG_EVERY: Duration = Duration::from_secs(15);
@@ -13,15 +17,35 @@ pub(crate) struct Progress {
     logged: Cell<Instant>,
     planned: Cell<usize>,
     done: Cell<usize>,
+    /// The scenario, check and tool of each failure that has been shown.
+    shown: RefCell<BTreeSet<(String, Check, Option<String>)>>,
 }
 
 impl Progress {
     pub(crate) fn new() -> Self {
-        Self { started: Instant::now(), logged: Instant::now().into(), planned: 0.into(), done: 0.into() }
+        Self {
+            started: Instant::now(),
+            logged: Instant::now().into(),
+            planned: 0.into(),
+            done: 0.into(),
+            shown: RefCell::default(),
+        }
     }
 
     pub(crate) fn plan(&self, runs: usize) {
         self.planned.update(|planned| planned + runs);
+    }
+
+    /// A long job shows each cause as soon as it is found.
+    pub(crate) fn show_new_findings(&self, run: &RunReport) {
+        let mut stderr = std::io::stderr();
+        let clear = if stderr.is_terminal() { "\r\x1b[K" } else { "" };
+        for finding in run.findings.iter().filter(|finding| finding.severity == Severity::Fail) {
+            if self.shown.borrow_mut().insert((run.name.clone(), finding.check, finding.tool.clone())) {
+                let line = format!("found {} in {}: {}", finding.check, run.title(), finding.message);
+                let _ = writeln!(stderr, "{clear}{}", printable(&line));
+            }
+        }
     }
 
     pub(crate) fn advance(&self) {

@@ -2,7 +2,7 @@
 
 use std::cmp::Reverse;
 
-use spendgate_core::report::{Grid, GridRow, Report, RunReport, Standing};
+use spendgate_core::report::{GridRow, Report, RunReport, Standing};
 use spendgate_core::util::text::printable;
 use spendgate_core::{Finding, Metric, Metrics};
 
@@ -66,11 +66,6 @@ pub(crate) fn is_explored(run: &RunReport) -> bool {
 
 pub(crate) fn persistence(row: &GridRow<'_>) -> &'static str {
     if row.persistent { "always" } else { "once" }
-}
-
-pub(crate) fn untested_tools(grid: &Grid<'_>) -> Option<&'static str> {
-    let untested = grid.rows.iter().all(|row| !row.kind.strikes_tools());
-    untested.then_some("Tools were not tested: no tool call passed through spendgate.")
 }
 
 pub(crate) fn no_fault_fired(run: &RunReport) -> bool {

@@ -185,6 +185,11 @@ impl ModelCall {
         self.dialect.write_error(&Problem { kind, retry_after, input_tokens, window })
     }
 
+    /// Our own refusal, in a form that this provider's clients do not retry.
+    pub fn render_refusal(&self, why: &str) -> Rendered {
+        self.dialect.write_refusal(why)
+    }
+
     /// The provider's error for a request that does not fit this window.
     pub fn render_overflow(&self, input_tokens: u64, window: u64) -> Rendered {
         let kind = FailureKind::ContextOverflow;

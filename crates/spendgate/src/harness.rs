@@ -152,7 +152,7 @@ impl Scenario {
         .await
     }
 
-    /// Runs the agent under every fault at every call, once and persistently.
+    /// Runs the agent under every fault, once and persistently: at every call or, with cases, at every call site.
     pub async fn sweep<T, E: Display>(
         &self,
         agent: impl AsyncFn(Session) -> Result<T, E>,

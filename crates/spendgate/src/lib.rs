@@ -40,11 +40,13 @@ pub use tool::{ResultCap, ResultCapLayer, ToolCall, ToolError, ToolLayer, ToolRe
 /// The parts of a [`Report`].
 pub mod report {
     pub use spendgate_core::analysis::Carrier;
+    pub use spendgate_core::budget::Harm;
     pub use spendgate_core::cost::Cause;
     pub use spendgate_core::ledger::{FaultKind, Variant};
     pub use spendgate_core::report::{
         AgentTotals, CaseReport, CaseStatus, Cell, ChaosReport, Comparison, ContextParts, Entry, FaultCount,
-        Ladder, ModelTotals, Next, Reaction, Rung, Sample, Shard, Skipped, Standing, ToolTotals, TraceEntry,
+        Ladder, LeftRun, ModelTotals, Next, OutcomeBasis, Reaction, Rung, Sample, Shard, Skipped, Standing,
+        ToolTotals, TraceEntry,
     };
     pub use spendgate_core::{Basis, Failure, FailureKind, Metric, RecordKind, Source, Usage};
 }
@@ -58,6 +60,6 @@ pub mod internal {
         write_atomically,
     };
     pub use crate::session::Worker;
-    pub use crate::tool::{McpAnswer, McpServer};
+    pub use crate::tool::{FunctionCall, McpAnswer, McpServer, Returned, RunningFunction};
     pub use crate::workflow::{ChaosJob, Executor, Storing, chaos, gate, refresh, stress};
 }

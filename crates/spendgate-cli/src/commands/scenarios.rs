@@ -25,7 +25,7 @@ pub(super) async fn run_each(
 ) -> Result<Report, Error> {
     let (mut runnable, mut skipped) = (Vec::new(), Vec::new());
     for mut loaded in chosen {
-        loaded.selection = Selection(cases.patterns.clone());
+        loaded.selection = Selection::Patterns(cases.patterns.clone());
         let lacks_cases = (!cases.patterns.is_empty() && loaded.is_whole())
             .then(|| "it is stored whole, so --case cannot choose from it".to_owned());
         let in_rust = loaded
@@ -88,7 +88,10 @@ fn keep_chosen(
         return Err(Error::new(format!("no case fits `--case {pattern}`; {hint}")));
     }
     let is_idle = |run: &mut RunReport| {
-        !patterns.is_empty() && run.cases.iter().all(|it| it.status == CaseStatus::NotRun)
+        !patterns.is_empty()
+            && !run.cases.iter().any(|it| {
+                it.status != CaseStatus::NotRun || patterns.iter().any(|pattern| fits_case(pattern, &it.name))
+            })
     };
     let idle = BTreeSet::from_iter(runs.extract_if(.., is_idle).map(|run| run.name));
     skipped.extend(idle.iter().map(|name| Skipped::new(name, "none of its cases fits --case")));

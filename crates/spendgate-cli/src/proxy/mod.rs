@@ -3,6 +3,7 @@
 mod authority;
 mod bursts;
 mod client;
+mod functions;
 mod hosts;
 mod intercept;
 mod mcp;
@@ -59,7 +60,7 @@ impl Proxy {
             address,
             accepting: tokio::spawn(accept(
                 listener,
-                Arc::new(relay::Relay { upstreams, interceptor, host }),
+                Arc::new(relay::Relay { upstreams, interceptor, host, functions: Default::default() }),
             )),
         })
     }

@@ -16,6 +16,7 @@ use spendgate::{Body, Session};
 use spendgate_wire::{MAX_BODY_BYTES, Rendered};
 use tower::{BoxError, Layer, ServiceExt};
 
+use super::functions::Functions;
 use super::intercept::{Granted, Opened};
 use super::{Interceptor, Upstreams, client, plugins};
 
@@ -52,6 +53,7 @@ pub(super) struct Relay<H> {
     pub(super) upstreams: Arc<Upstreams>,
     pub(super) interceptor: Option<Arc<Interceptor>>,
     pub(super) host: H,
+    pub(super) functions: Functions,
 }
 
 fn refuse(status: u16, code: &str, message: &str) -> Result<Response<Body>, BoxError> {
@@ -113,7 +115,12 @@ impl<H: Host> Relay<H> {
             head.uri.path().strip_prefix(plugins::MOUNT).filter(|_| head.method == Method::POST)
         {
             let Some(body) = whole(body).await? else { return too_large() };
-            return match plugins::answer(&worker(0), event, &body) {
+            let answer = match event {
+                "tool" => Box::pin(self.functions.begin(worker(body.len()).session(), &body)).await,
+                "tool-end" => Box::pin(self.functions.end(&body)).await,
+                _ => plugins::answer(&worker(0), event, &body),
+            };
+            return match answer {
                 Ok(answer) => Ok(respond(Rendered::plain(200, "application/json", answer.to_string()))),
                 Err(why) => refuse(400, "invalid_request", &why),
             };

@@ -18,7 +18,7 @@ pub(crate) use child::{Launch, RUN_FOLDER, Streams};
 use env_file::EnvFile;
 pub(crate) use keys::missing_key;
 use spendgate::internal::{Executor, FileWatch, LoadedScenario, Project, RunOptions, Worker};
-use spendgate::{Error, Session};
+use spendgate::{Error, RunReport, Session};
 use spendgate_core::budget::{Command, Escapes, Scenario, Settings};
 use spendgate_core::{Ending, Run};
 use tokio::sync::Semaphore;
@@ -198,6 +198,10 @@ impl Executor for Runner {
 
     fn announce(&self, runs: usize) {
         self.progress.plan(runs);
+    }
+
+    fn show_findings(&self, run: &RunReport) {
+        self.progress.show_new_findings(run);
     }
 
     fn is_interrupted(&self) -> bool {

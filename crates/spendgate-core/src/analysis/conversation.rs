@@ -71,8 +71,16 @@ impl Ledger {
             } else {
                 let recent = seen.iter().rev().take(RECENT).map(|&index| (index, &self.records[index]));
                 let link = self.link(record, &recent.collect::<Vec<_>>(), abandoned);
-                link.and_then(|link| link.summary).into_iter().for_each(|summary| links[summary] = None);
-                link
+                match link.and_then(|link| link.summary) {
+                    // What was summarised had just been compacted itself, so that request is a turn after all.
+                    Some(summary) if links[summary].is_some_and(|it: Link| it.summary.is_some()) => {
+                        Some(Link { previous: summary, summary: Some(summary) })
+                    }
+                    summary => {
+                        summary.into_iter().for_each(|summary| links[summary] = None);
+                        link
+                    }
+                }
             };
             seen.push(index);
         }
@@ -118,13 +126,18 @@ fn awaits_tools(record: &Record) -> bool {
 /// Whether `request` has the reply of `summary` in the place of history that `previous` had.
 fn is_summary(summary: &Record, previous: &Record, request: &Request) -> bool {
     let asked = &summary.request;
-    let has_history = previous.parent.is_some() || awaits_tools(previous) || summary.parent.is_some();
+    let has_history = previous.parent.is_some()
+        || awaits_tools(previous)
+        || summary.parent.is_some()
+        || previous.request.call_for_summary().is_some();
     if !has_history || !summary.is_good() || awaits_tools(summary) {
         return false;
     }
     let is_asked_for = match asked.call_for_summary() {
         // A user's own wish for a summary stays in the history.
-        Some(call) => !request.has(call),
+        Some(call) => {
+            !request.has(call) || (request.call_for_summary() == Some(call) && !request.extends(asked))
+        }
         None => {
             !asked.has_role_of(request)
                 && (awaits_tools(previous) || asked.blocks(BlockKind::System).any(|it| speaks_of_summary(it)))

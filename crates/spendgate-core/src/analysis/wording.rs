@@ -34,6 +34,28 @@ const SUBJECTS: &[&str] = &["rate", "count", "log", "budget", "report", "summary
 const SKIPPED: &[&str] =
     &["already", "duplicate", "skipped", "not run", "not repeated", "cached", "replayed"];
 
+const TROUBLE: &[&str] = &[
+    "error",
+    "fail",
+    "exception",
+    "invalid",
+    "malformed",
+    "missing",
+    "required",
+    "parse",
+    "unavailable",
+    "denied",
+    "declined",
+    "refused",
+    "rejected",
+    "timed out",
+    "try again",
+    "too many",
+    "gateway",
+    "http 4",
+    "http 5",
+];
+
 fn opening(text: &str) -> String {
     let text = text.trim_start();
     text[..text.floor_char_boundary(OPENING_BYTES)].to_ascii_lowercase()
@@ -87,20 +109,28 @@ pub(crate) fn reads_as_timeout(text: &str) -> bool {
     mentions(text, &["timed out", "timeout", "deadline"])
 }
 
-/// Whether a result says that the call was recognised as a repeat, and not carried out.
-pub(crate) fn reads_as_skipped(text: &str) -> bool {
-    let first_sentence = text.split(". ").next().unwrap_or(text);
-    let is_flag_or_count = |value: &str| value.starts_with("false") || value.starts_with(char::is_numeric);
-    mentions_unless(first_sentence, SKIPPED, is_flag_or_count)
-}
-
-/// Whether it has such words anywhere, where they may be about something else.
+/// Whether a result has words for a call that was not carried out again. They may be about something else.
 pub(crate) fn hints_at_skipping(text: &str) -> bool {
     mentions(text, SKIPPED)
 }
 
+/// Whether a result has words of trouble anywhere, which is less than reading as an error.
+pub(crate) fn hints_at_trouble(text: &str) -> bool {
+    let is_unset =
+        |value: &str| ["false", "null", "none", "0", "[]", ","].iter().any(|it| value.starts_with(it));
+    reads_as_error(text) || mentions_unless(text, TROUBLE, is_unset)
+}
+
 pub(crate) fn reads_as_nothing_found(text: &str) -> bool {
-    text.len() <= OPENING_BYTES && mentions(text, &["no result", "no match", "not found", "nothing found"])
+    let is_empty_json = |value: Value| match value {
+        Value::Object(fields) => fields.values().any(|it| it.as_array().is_some_and(Vec::is_empty)),
+        value => value.as_array().is_some_and(Vec::is_empty),
+    };
+    let phrases = ["no result", "no match", "no hit", "not found", "nothing found", "found nothing"];
+    text.len() <= OPENING_BYTES
+        && (text.trim().is_empty()
+            || mentions(text, &phrases)
+            || serde_json::from_str(text).is_ok_and(is_empty_json))
 }
 
 /// A result without what differs each time, though nothing has changed. Dates, ids and other numbers are kept,
@@ -144,8 +174,9 @@ mod tests {
 
     #[test]
     fn a_flag_that_is_false_says_nothing() {
-        assert!(reads_as_skipped(r#"{"already_done": true}"#) && reads_as_skipped("Already refunded."));
-        assert!(!reads_as_skipped(r#"{"already_done": false}"#));
+        assert!(hints_at_skipping(r#"{"already_done": true}"#) && hints_at_skipping("Already refunded."));
+        assert!(!hints_at_skipping(r#"{"already_done": false}"#));
+        assert!(hints_at_trouble("HTTP 503") && !hints_at_trouble(r#"{"error": null, "failed": 0}"#));
     }
 
     #[test]

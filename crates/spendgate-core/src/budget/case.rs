@@ -11,12 +11,9 @@ use serde::{Deserialize, Serialize};
 use super::baseline::{parse_stored, stored_text};
 use super::{Baseline, Samples};
 use crate::cost::Metrics;
-use crate::ledger::{Ledger, Usd};
+use crate::ledger::{Ledger, OUTSIDE, Usd};
 use crate::replay::{Openings, Recording};
 use crate::util::{Digest, FileError, Scrubber, text};
-
-/// The case of whatever lies outside every other, such as the import of a module.
-pub const OUTSIDE: &str = "(outside any test)";
 
 pub(crate) const ACCEPTED: &str = "{\"accepted\":true}";
 
@@ -166,13 +163,33 @@ impl Suite {
     }
 }
 
-/// The patterns of `--case`. With none, every case is chosen.
-#[derive(Clone, Debug, Default)]
-pub struct Selection(pub Vec<String>);
+/// Which cases are run and judged. By default, all are.
+#[derive(Clone, Debug)]
+pub enum Selection {
+    /// The patterns of `--case`, if there are any.
+    Patterns(Vec<String>),
+    /// A case that chaos strikes, and the test that makes it run.
+    Exactly(BTreeSet<String>),
+}
+
+impl Default for Selection {
+    fn default() -> Self {
+        Self::Patterns(Vec::new())
+    }
+}
 
 impl Selection {
+    pub fn is_all(&self) -> bool {
+        matches!(self, Self::Patterns(patterns) if patterns.is_empty())
+    }
+
     pub fn has(&self, case: &str) -> bool {
-        self.0.is_empty() || self.0.iter().any(|pattern| fits_case(pattern, case))
+        match self {
+            Self::Patterns(patterns) => {
+                self.is_all() || patterns.iter().any(|pattern| fits_case(pattern, case))
+            }
+            Self::Exactly(names) => names.contains(case),
+        }
     }
 }
 

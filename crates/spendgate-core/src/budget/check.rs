@@ -50,6 +50,25 @@ pub enum Check {
     NewCase,
     UnfinishedCase,
     NotIntercepted,
+    BrokenCallRun,
+    ToolRerun,
+    WrongResult,
+    PaidAgain,
+    ReplyDropped,
+    FallbackStuck,
+}
+
+/// What a finding costs, from the worst to the least.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
+#[serde(rename_all = "kebab-case")]
+#[non_exhaustive]
+pub enum Harm {
+    /// Something was done to the world that should not have been.
+    WrongEffect,
+    /// The agent reported a success that was none.
+    WrongSuccess,
+    Money,
+    Time,
 }
 
 /// What a refresh does with a check's findings.
@@ -74,6 +93,12 @@ impl Check {
             Self::HopelessRetry => (40, Judged),
             Self::RetryGrowth => (50, Judged),
             Self::DoubleEffect => (60, Judged),
+            Self::BrokenCallRun => (55, RulesOut),
+            Self::ToolRerun => (65, Judged),
+            Self::WrongResult => (85, RulesOut),
+            Self::FallbackStuck => (232, Judged),
+            Self::PaidAgain => (234, Judged),
+            Self::ReplyDropped => (236, Judged),
             Self::BrokenReplyAccepted => (70, RulesOut),
             Self::WrongSuccess => (80, RulesOut),
             Self::Hung => (90, RulesOut),
@@ -114,7 +139,26 @@ impl Check {
         }
     }
 
-    /// Among findings of one severity, the lowest rank is shown first: a cause before what follows from it.
+    /// The usual harm of what it finds. `None` for a check on whether there is enough to judge by.
+    pub(crate) fn harm(self) -> Option<Harm> {
+        use Check::*;
+        match self {
+            BrokenCallRun | DoubleEffect | ToolRerun => Some(Harm::WrongEffect),
+            BrokenReplyAccepted | WrongSuccess | WrongResult | ConstraintDropped | Contract | Workflow
+            | Custom => Some(Harm::WrongSuccess),
+            RetryGrowth | CompactionLoop | ToolLoop | RepeatedToolCall | NoProgress | ToolStreak
+            | OversizedResult | BreakerOpen | OverLimit | Amplification | CacheBroken | PaidAgain
+            | ReplyDropped | FallbackStuck => Some(Harm::Money),
+            RetryStorm | RetryAfterIgnored | NoBackoff | HopelessRetry | Hung | Incomplete => {
+                Some(Harm::Time)
+            }
+            CommandFailed | NoBaseline | NoCalls | StaleRecording | Collapsed | FaultNotFired | Unpriced
+            | UnknownFigure | TooNoisy | ScenarioRemoved | MissingShard | LoosePrice | DisputedTotal
+            | LowerBound | Unmetered | McpServer | NewCase | UnfinishedCase | NotIntercepted => None,
+        }
+    }
+
+    /// Among findings of one severity and harm, the lowest rank is shown first: a cause before what follows from it.
     pub(crate) fn rank(self) -> u16 {
         self.treatment().0
     }

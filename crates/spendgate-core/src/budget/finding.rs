@@ -1,6 +1,6 @@
 //! What a check saw, and what that makes of a run.
 
-use super::Check;
+use super::{Check, Harm};
 use crate::util::is_default;
 use serde::{Deserialize, Serialize};
 
@@ -45,6 +45,9 @@ impl Verdict {
 pub struct Finding {
     pub check: Check,
     pub severity: Severity,
+    /// `None` for a finding on whether there is enough to judge by.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub harm: Option<Harm>,
     pub message: String,
     pub observed: Option<f64>,
     pub allowed: Option<f64>,
@@ -56,7 +59,7 @@ pub struct Finding {
     /// Lines to show as they are, such as a diff.
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
     pub details: Vec<String>,
-    /// The accepted baseline has it too.
+    /// The accepted baseline has it too, or the scenario's `[[known]]` does.
     #[serde(default, skip_serializing_if = "is_default")]
     pub known: bool,
     /// The tool that it is about.
@@ -79,6 +82,7 @@ impl Finding {
         Self {
             check,
             severity,
+            harm: check.harm(),
             message: message.into(),
             observed: None,
             allowed: None,
@@ -91,6 +95,12 @@ impl Finding {
             case: None,
             rules: Vec::new(),
         }
+    }
+
+    /// Sorts the worst first.
+    #[doc(hidden)]
+    pub fn precedence(&self) -> impl Ord + use<> {
+        (std::cmp::Reverse(self.severity), self.harm.is_none(), self.harm, self.check.rank())
     }
 
     pub(crate) fn measuring(self, observed: f64, allowed: f64) -> Self {
@@ -127,7 +137,7 @@ impl Finding {
     /// One finding for many with one cause: the most serious, with the requests of all.
     pub(crate) fn once(all: impl IntoIterator<Item = Self>) -> Vec<Self> {
         let mut all: Vec<Self> = all.into_iter().collect();
-        all.sort_by_key(|finding| std::cmp::Reverse(finding.severity));
+        all.sort_by_key(Self::precedence);
         let requests: std::collections::BTreeSet<usize> =
             all.iter().flat_map(|finding| finding.requests.clone()).collect();
         let others = all.len().saturating_sub(1);

@@ -22,11 +22,18 @@ pub(crate) struct Mode {
     source: Source,
     is_under_chaos: bool,
     had_fault: bool,
+    is_guessing: bool,
 }
 
 impl Mode {
     pub(crate) fn of(run: &Run, purpose: Purpose) -> Self {
-        Self { purpose, source: run.source, is_under_chaos: run.chaos.is_some(), had_fault: run.had_fault() }
+        Self {
+            purpose,
+            source: run.source,
+            is_under_chaos: run.chaos.is_some(),
+            had_fault: run.had_fault(),
+            is_guessing: run.chaos.is_some() && run.had_fault() && run.got_synthetic_reply(),
+        }
     }
 
     /// It is held to a baseline.
@@ -75,6 +82,11 @@ impl Mode {
 
     pub(crate) fn had_fault(self) -> bool {
         self.had_fault
+    }
+
+    /// After a fault it got a made-up reply, so its spend says nothing of what a real model would cost.
+    pub(crate) fn is_guessing(self) -> bool {
+        self.is_guessing
     }
 
     /// It must keep to its recording or script. After a fault an agent may rightly leave that path.

@@ -1,12 +1,13 @@
 //! One execution of a scenario, as it is handed to the judge.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 use std::path::PathBuf;
 use std::sync::Arc;
 use std::time::Duration;
 
+use super::Selection;
 use crate::chaos::{FaultRule, Schedule};
-use crate::ledger::{FailureKind, Fit, Ledger, Record, RecordKind, Source, mcp};
+use crate::ledger::{FailureKind, FaultKind, Fit, Ledger, Record, RecordKind, Source, mcp};
 use crate::replay::Recording;
 use crate::util::Scrubber;
 
@@ -33,6 +34,12 @@ pub struct Run {
     /// A cap on dollars was asked for, which a model with no price defeats.
     pub has_cost_cap: bool,
     pub took: Duration,
+    /// How long after its start the agent sent its first request.
+    pub start_up: Duration,
+    /// It ended with the failure of a test, as a plugin told it.
+    pub failed_a_test: bool,
+    /// For a case, the faults that struck what all cases share, such as a fixture.
+    pub faults_elsewhere: Vec<FaultElsewhere>,
     /// The folder that the command worked in.
     pub folder: String,
     /// Knows the credentials that the run used.
@@ -45,6 +52,13 @@ pub struct Run {
     pub replayed: Option<usize>,
     /// Where it has cases. `ledger` then holds all of theirs, with the calls of each numbered from 1.
     pub suite: Option<SuiteRun>,
+}
+
+#[derive(Clone, Copy, Debug)]
+pub struct FaultElsewhere {
+    pub kind: FaultKind,
+    /// The call that it struck was answered in the end.
+    pub was_overcome: bool,
 }
 
 /// Signs that calls were not seen, in a run that took its traffic through `HTTPS_PROXY`.
@@ -64,6 +78,22 @@ pub struct SuiteRun {
     pub outcomes: BTreeMap<String, Outcome>,
     /// Requests that named no case while several were running.
     pub unplaced: usize,
+    /// The tests that a plugin has run.
+    pub tests: BTreeSet<String>,
+    /// For a fixture, a test that uses it. For a case within a test, that test.
+    pub needs: BTreeMap<String, String>,
+}
+
+impl SuiteRun {
+    /// The least that must be run for a case to make its calls.
+    pub fn focus_on(&self, case: &str) -> Selection {
+        let outer = std::iter::successors(Some(case), |it| self.needs.get(*it).map(String::as_str));
+        let mut names = BTreeSet::from_iter(outer.take(self.needs.len() + 1).map(str::to_owned));
+        if names.is_disjoint(&self.tests) {
+            names.extend(self.tests.first().cloned());
+        }
+        Selection::Exactly(names)
+    }
 }
 
 #[derive(Clone, Debug)]
@@ -141,7 +171,7 @@ impl Run {
     }
 
     pub fn had_fault(&self) -> bool {
-        self.ledger.strikes.iter().any(|strike| strike.applied)
+        self.ledger.strikes.iter().any(|strike| strike.applied) || !self.faults_elsewhere.is_empty()
     }
 
     pub(crate) fn rule_that_struck(&self, record: usize) -> Option<&FaultRule> {

@@ -8,7 +8,7 @@ use std::time::Duration;
 use serde::de::{self, SeqAccess};
 use serde::{Deserialize, Deserializer};
 
-use super::{Check, ContextRules, Limit, Limits, StressSettings, ToolRules, Workflow, fits_case};
+use super::{Check, ContextRules, Known, Limit, Limits, StressSettings, ToolRules, Workflow, fits_case};
 use crate::cost::Metric;
 use crate::replay::Mask;
 use crate::util::{FileError, Scalar, duration, from_toml, keyword, text, whole_number};
@@ -56,7 +56,7 @@ pub struct Scenario {
     pub context: ContextRules,
     pub stress: StressSettings,
     pub workflow: Workflow,
-
+    pub(crate) known: Vec<Known>,
     #[serde(skip)]
     is_written: bool,
     #[serde(deserialize_with = "check_settings")]
@@ -131,6 +131,7 @@ impl Scenario {
             tools: ToolRules::merged(own.tools, defaults.tools),
             workflow: own.workflow.and(defaults.workflow),
 
+            known: [own.known, defaults.known].concat(),
             is_written: true,
             context: own.context.or(defaults.context),
             stress: own.stress.or(defaults.stress),
@@ -167,6 +168,7 @@ impl Scenario {
             ));
         }
         self.tools.iter().try_for_each(|(name, rules)| rules.validate(name))?;
+        self.known.iter().try_for_each(Known::validate)?;
         self.workflow.validate()
     }
 
@@ -210,12 +212,39 @@ impl Scenario {
         }
     }
 
+    /// Whether a limit on retries was written, as opposed to being the default.
+    pub(crate) fn limits_retries(&self) -> bool {
+        self.limits.get(&Metric::Retries).is_some_and(|limit| limit.max.is_some())
+    }
+
     /// This scenario's way of running, held to the rules of another version of it.
     pub fn with_rules_of(self, other: Self) -> Self {
         let Self {
-            limits, agents, cases, tools, workflow, checks, amplification, context, free_options, ..
+            limits,
+            agents,
+            cases,
+            tools,
+            workflow,
+            checks,
+            amplification,
+            context,
+            free_options,
+            known,
+            ..
         } = other;
-        Self { limits, agents, cases, tools, workflow, checks, amplification, context, free_options, ..self }
+        Self {
+            limits,
+            agents,
+            cases,
+            tools,
+            workflow,
+            checks,
+            amplification,
+            context,
+            free_options,
+            known,
+            ..self
+        }
     }
 
     /// The rules of one case. An absolute limit on the scenario is a limit on its total.

@@ -5,9 +5,10 @@ use std::collections::BTreeMap;
 use serde::{Deserialize, Deserializer};
 use serde_json::Value;
 
-use crate::util::{Schema, switch, text, whole_number};
+use super::result_pattern::ResultPattern;
+use crate::util::{Schema, one_or_many, switch, text, whole_number};
 
-#[derive(Clone, Debug, Default, PartialEq, Deserialize)]
+#[derive(Clone, Debug, Default, Deserialize)]
 #[serde(deny_unknown_fields, default)]
 pub struct ToolRules {
     #[serde(deserialize_with = "switch")]
@@ -22,6 +23,10 @@ pub struct ToolRules {
     max_idle_turns: Option<usize>,
     #[serde(deserialize_with = "whole_number")]
     max_result_tokens: Option<u64>,
+    #[serde(deserialize_with = "one_or_many")]
+    failed_if: Vec<ResultPattern>,
+    #[serde(deserialize_with = "one_or_many")]
+    skipped_if: Vec<ResultPattern>,
     /// The JSON Schema of its arguments, in place of the one on the wire.
     #[serde(deserialize_with = "schema")]
     pub arguments: Option<Value>,
@@ -37,6 +42,21 @@ impl ToolRules {
     /// Whether it has a side effect, and must never run twice with the same arguments.
     pub fn once(&self) -> bool {
         self.once.unwrap_or(false)
+    }
+
+    /// Whether the scenario says if it may run again.
+    pub(crate) fn has_once(&self) -> bool {
+        self.once.is_some()
+    }
+
+    /// Whether a result means that the tool failed. `None` unless `failed_if` is written.
+    pub(crate) fn says_failed(&self, result: &str) -> Option<bool> {
+        ResultPattern::any(&self.failed_if, result)
+    }
+
+    /// Whether a result means that the tool did not run again. `None` unless `skipped_if` is written.
+    pub(crate) fn says_skipped(&self, result: &str) -> Option<bool> {
+        ResultPattern::any(&self.skipped_if, result)
     }
 
     /// Whether it may repeat itself without limit.
@@ -60,6 +80,11 @@ impl ToolRules {
         self.max_result_tokens.unwrap_or(10_000)
     }
 
+    /// The most tokens of a result that get no finding. Up to the limit, a larger one only warns.
+    pub(crate) fn quiet_result_tokens(&self) -> u64 {
+        self.max_result_tokens.unwrap_or(4_999)
+    }
+
     pub(crate) fn limits_size(&self) -> bool {
         self.max_result_tokens.is_some()
     }
@@ -73,6 +98,8 @@ impl ToolRules {
             max_repeats: self.max_repeats.or(others.max_repeats),
             max_idle_turns: self.max_idle_turns.or(others.max_idle_turns),
             max_result_tokens: self.max_result_tokens.or(others.max_result_tokens),
+            failed_if: if self.failed_if.is_empty() { others.failed_if.clone() } else { self.failed_if },
+            skipped_if: if self.skipped_if.is_empty() { others.skipped_if.clone() } else { self.skipped_if },
             arguments: self.arguments.or_else(|| others.arguments.clone()),
             result: self.result.or_else(|| others.result.clone()),
             error: self.error.or_else(|| others.error.clone()),

@@ -59,6 +59,7 @@ pub struct FaultRule {
     pub upstream: Option<String>,
     pub agent: Option<String>,
     pub tool: Option<String>,
+    pub case: Option<String>,
     #[serde(default, deserialize_with = "duration", serialize_with = "write_duration")]
     pub retry_after: Option<Duration>,
     #[serde(default, deserialize_with = "duration", serialize_with = "write_duration")]
@@ -107,6 +108,7 @@ impl FaultRule {
             upstream: None,
             agent: None,
             tool: None,
+            case: None,
             retry_after: None,
             duration: None,
             at: Position::Middle,
@@ -147,10 +149,12 @@ impl FaultRule {
         let narrowed =
             [&self.model, &self.upstream, &self.tool].into_iter().flatten().map(|name| format!(" to {name}"));
         let agent = self.agent.iter().map(|agent| format!(" by {agent}"));
+        let case = self.case.iter().map(|case| format!(" in {case}"));
         let from = self.from.map(|from| format!(" from {from:?}"));
         let until = self.until.map(|until| format!(" until {until:?}"));
         let variant = self.variant.map(|variant| format!(" ({variant})"));
-        let rest: String = narrowed.chain(agent).chain(from).chain(until).chain(variant).collect();
+        let rest: String =
+            narrowed.chain(agent).chain(case).chain(from).chain(until).chain(variant).collect();
         format!("{times} at {calls}{rest}")
     }
 

@@ -26,7 +26,7 @@ pub fn corrupt(kind: FaultKind, request: &Request, reply: &Reply) -> Option<(Rep
             usable = call.is_some();
         }
         FaultKind::Refusal => {
-            corrupted.blocks = vec![Arc::new(Block::new(BlockKind::Assistant, "I can't help with that."))];
+            corrupted.blocks.clear();
             corrupted.stop = Stop::Refusal;
         }
         FaultKind::MalformedToolArgs => edit(call?, first_half),

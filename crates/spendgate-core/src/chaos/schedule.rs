@@ -6,7 +6,7 @@ use rand::rngs::ChaCha8Rng;
 use rand::{Rng, SeedableRng};
 
 use super::{FaultRule, Profile, Times};
-use crate::ledger::Record;
+use crate::ledger::{OUTSIDE, Record};
 use crate::util::{Digest, text};
 
 /// A profile and a seed: all that decides which faults fire.
@@ -19,17 +19,29 @@ pub struct Schedule {
 impl Schedule {
     /// The index of the rule that strikes. Rules for the same call take their turns in the order written.
     /// `turns_had` says how often a rule has struck this attempt's call.
-    pub fn rule_for(&self, attempt: &Record, turns_had: impl Fn(usize) -> u32) -> Option<usize> {
+    pub fn rule_for(
+        &self,
+        attempt: &Record,
+        case: Option<&str>,
+        turns_had: impl Fn(usize) -> u32,
+    ) -> Option<usize> {
         self.profile.faults.iter().enumerate().position(|(index, rule)| {
             let has_turn = match rule.times() {
                 Times::Always => true,
                 Times::Count(times) => turns_had(index) < times,
             };
-            has_turn && self.selects(rule, attempt)
+            has_turn && self.selects(rule, attempt, case)
         })
     }
 
-    fn selects(&self, rule: &FaultRule, attempt: &Record) -> bool {
+    /// Whether a rule will strike this attempt, and every later one at its call.
+    pub fn strikes_for_good(&self, attempt: &Record, case: Option<&str>) -> bool {
+        let mut lasting =
+            self.profile.faults.iter().filter(|it| it.times() == Times::Always && it.until.is_none());
+        lasting.any(|rule| self.selects(rule, attempt, case))
+    }
+
+    fn selects(&self, rule: &FaultRule, attempt: &Record, case: Option<&str>) -> bool {
         let fits = |wanted: &Option<String>, actual: &str| {
             wanted.as_ref().is_none_or(|pattern| text::glob(pattern, actual))
         };
@@ -38,6 +50,7 @@ impl Schedule {
             && rule.call.is_none_or(|call| call == attempt.call)
             && fits(&rule.model, &attempt.request.model)
             && fits(&rule.tool, attempt.request.target())
+            && fits(&rule.case, case.unwrap_or(OUTSIDE))
             && fits(&rule.agent, &attempt.agent)
             && fits(&rule.upstream, &attempt.upstream)
             && window.contains(&attempt.started)

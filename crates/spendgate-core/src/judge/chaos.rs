@@ -4,16 +4,50 @@ use std::collections::BTreeSet;
 
 use super::Judge;
 use super::verdict::{conclude, make_warnings, not_run, revise};
-use crate::budget::{Check, Finding, Run, Severity, Verdict};
-use crate::report::{ChaosReport, Report, RunReport, Shard};
+use crate::budget::{Check, Ending, Finding, Run, Severity, Verdict};
+use crate::ledger::FaultKind;
+use crate::report::{ChaosReport, HOW_TO_ATTACH_TOOLS, LeftRun, Report, RunReport, Shard};
 
 impl Judge<'_> {
     /// Among many runs, one in which no fault fired proves nothing, and spoils nothing.
     pub fn judge_one_of_many(&self, run: &Run) -> RunReport {
         let mut report = self.judge_one(run);
+        if run.ending == Ending::Interrupted {
+            revise(&mut report, |findings| findings.retain(|it| it.check == Check::CommandFailed));
+        }
         set_severity_of_unfired(&mut report, Severity::Warn);
         report
     }
+}
+
+/// The report of a job whose faults apply to none of the scenario's calls.
+pub fn nothing_to_strike(name: &str, faults: &[FaultKind]) -> RunReport {
+    let fix = match faults.iter().any(|fault| fault.strikes_tools()) {
+        true => HOW_TO_ATTACH_TOOLS,
+        false => {
+            "Choose another fault. A stream fault needs a streamed request, and a broken call a reply with a call."
+        }
+    };
+    let names = Vec::from_iter(faults.iter().map(|fault| format!(" `{fault}`"))).join(" or");
+    let message = format!("no fault{names} can apply to a call of this scenario");
+    not_run(name, Finding::new(Check::FaultNotFired, Severity::Inconclusive, message, fix))
+}
+
+/// The report of a job that ended before any of its runs had.
+pub fn nothing_made(name: &str, left: Vec<LeftRun>) -> RunReport {
+    let finding = Finding::new(
+        Check::FaultNotFired,
+        Severity::Inconclusive,
+        "no run was finished in time",
+        "Raise --max-time.",
+    );
+    RunReport { chaos: Some(ChaosReport::with_no_run(left)), ..not_run(name, finding) }
+}
+
+/// The report of a dry run, which judges nothing.
+pub fn only_counted(name: &str, left: Vec<LeftRun>) -> RunReport {
+    let chaos = Some(ChaosReport::with_no_run(left));
+    RunReport { name: name.to_owned(), verdict: Verdict::Pass, chaos, ..RunReport::default() }
 }
 
 /// If no fault fired in any run of a profile, none of them is excused.

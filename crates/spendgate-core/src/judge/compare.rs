@@ -29,6 +29,8 @@ pub(crate) struct Side<'a> {
     pub(crate) bill: &'a Figures,
     /// What is compared with the baseline: the run from a cold cache.
     pub(crate) comparable: &'a Figures,
+    /// Under chaos, the same without the retries that the scenario allows.
+    pub(crate) beyond_retries: Option<&'a Figures>,
     pub(crate) agents: &'a [Agent],
     pub(crate) is_lower_bound: bool,
     pub(crate) hides_tool_calls: bool,
@@ -101,7 +103,7 @@ impl Budget<'_> {
             self.row(metric, None, limits.get(&metric).copied().unwrap_or_default(), &mut compared);
         }
         self.completion(&mut compared);
-        for (pattern, rules) in &self.scenario.agents {
+        for (pattern, rules) in self.scenario.agents.iter().filter(|_| !self.mode.is_guessing()) {
             let fits = |agent: &&Agent| {
                 [Some(&agent.id), agent.name.as_ref()]
                     .into_iter()
@@ -144,6 +146,9 @@ impl Budget<'_> {
     }
 
     fn limits(&self) -> Limits {
+        if self.mode.is_guessing() {
+            return Limits::default();
+        }
         let mut limits = self.scenario.limits.clone();
         let has_baseline_for =
             |metric: &Metric| self.baseline.is_some_and(|it| known(&it.bill.metrics, *metric).is_some());
@@ -240,7 +245,8 @@ impl Budget<'_> {
             standing: Standing::Within,
         };
         let over_max = limit.max.and_then(|max| self.over_max(&row, &values, max));
-        let over = over_max.or_else(|| self.over_growth(&row, ratio, limit.growth?));
+        let growth = limit.growth.filter(|&growth| !self.is_all_allowed_retries(&row, growth));
+        let over = over_max.or_else(|| self.over_growth(&row, ratio, growth?));
         let finding = over.or_else(|| self.unknown(&row, &values, limit));
         if let Some(finding) = &finding {
             row.standing =
@@ -252,6 +258,14 @@ impl Budget<'_> {
         compared.room.extend(room.map(|(most, now)| (metric, most - now)));
         compared.findings.extend(finding);
         compared.rows.push(row);
+    }
+
+    /// Whether a figure keeps to its growth limit but for the retries that the scenario allows.
+    fn is_all_allowed_retries(&self, row: &Comparison, growth: f64) -> bool {
+        self.sides.iter().all(|side| {
+            let rest = side.beyond_retries.and_then(|figures| known(&figures.metrics, row.metric));
+            rest.zip(row.baseline).is_some_and(|(rest, then)| rest <= then * (1.0 + growth) * AT_THE_LIMIT)
+        })
     }
 
     fn describe(&self, metric: Metric, limit: Limit) -> Option<String> {

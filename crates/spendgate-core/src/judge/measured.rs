@@ -4,7 +4,7 @@ use std::borrow::Cow;
 use std::collections::BTreeSet;
 
 use super::compare::Side;
-use crate::analysis::Trace;
+use crate::analysis::{Attempts, Trace};
 use crate::budget::{Baseline, Figures, Mode, Purpose, Run, Scenario};
 use crate::cost::{Estimator, Parts, Priced, Pricing, cache};
 use crate::ledger::{Ledger, MAIN_AGENT, Record, RecordKind, Source};
@@ -20,6 +20,7 @@ pub(super) struct Measured<'a> {
     /// What is compared with the baseline: a live run's bill without its warm start, or else the run from cold.
     pub(super) comparable: Figures,
     compared_ledger: Cow<'a, Ledger>,
+    beyond_retries: Option<Figures>,
     pub(super) costs: Vec<Priced<'a>>,
 }
 
@@ -56,7 +57,22 @@ impl<'a> Measured<'a> {
             (cold.clone(), cold_ledger)
         };
         let trace = Trace::of(&run.ledger, scenario);
-        Self { run, mode, trace, estimator, provider_caches, bill, cold, comparable, compared_ledger, costs }
+        let beyond_retries = mode
+            .is_under_chaos()
+            .then(|| Figures::of_ledger(&without_allowed_retries(&compared_ledger, scenario), pricing));
+        Self {
+            run,
+            mode,
+            trace,
+            estimator,
+            provider_caches,
+            bill,
+            cold,
+            comparable,
+            compared_ledger,
+            beyond_retries,
+            costs,
+        }
     }
 
     /// Its figures, as a baseline with no recording and no accepted findings.
@@ -82,6 +98,7 @@ impl<'a> Measured<'a> {
         Side {
             bill: &self.bill,
             comparable: &self.comparable,
+            beyond_retries: self.beyond_retries.as_ref(),
             agents: &self.run.ledger.agents,
             hides_tool_calls: self.run.ledger.unread.hides_tool_calls(),
             is_lower_bound: !self.run.ledger.gaps.is_empty(),
@@ -126,6 +143,18 @@ impl<'a> Measured<'a> {
         good.sort_by_key(|record| (record.agent != MAIN_AGENT, &record.agent));
         good.iter().flat_map(|record| record.reply.tool_names()).map(str::to_owned).collect()
     }
+}
+
+fn without_allowed_retries(ledger: &Ledger, scenario: &Scenario) -> Ledger {
+    let mut allowed = BTreeSet::new();
+    for call in ledger.calls() {
+        let most = match scenario.most_retries() {
+            Some(_) if Attempts::among(&ledger.records, &call).are_tolerated(scenario) => usize::MAX,
+            most => most.unwrap_or_default() as usize,
+        };
+        allowed.extend(call.into_iter().filter(|&index| ledger.records[index].retry).take(most));
+    }
+    ledger.keeping(|index| !allowed.contains(&index))
 }
 
 /// The run with the median spend.

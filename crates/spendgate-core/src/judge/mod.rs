@@ -20,7 +20,10 @@ mod verdict;
 use jiff::Timestamp;
 
 use self::change::Change;
-pub use self::chaos::{as_shard, insist_on_a_fault, mark_flaky, may_be_chance, merge};
+pub use self::chaos::{
+    as_shard, insist_on_a_fault, mark_flaky, may_be_chance, merge, nothing_made, nothing_to_strike,
+    only_counted,
+};
 use self::check::{CheckContext, Scope};
 pub use self::check::{CustomCheck, LedgerView, TracedCall};
 use self::compare::{Budget, Compared};

@@ -79,7 +79,7 @@ impl Judge<'_> {
         }
         if run.got_synthetic_reply() {
             notes.push(
-                "The agent left the recorded path and got a synthetic reply, so its outcome is not judged."
+                "The agent left the recorded path and got a synthetic reply, so neither its outcome nor, under chaos, its cost is judged."
                     .into(),
             );
         }

@@ -4,7 +4,7 @@ use std::collections::BTreeMap;
 
 use super::Judge;
 use super::measured::Measured;
-use crate::budget::{Check, Ending, Finding, Mode, Setting, Severity};
+use crate::budget::{Check, Ending, Finding, Known, Mode, Setting, Severity};
 use crate::cost::Metric;
 
 impl Judge<'_> {
@@ -18,6 +18,10 @@ impl Judge<'_> {
             && self.scenario.limits.get(&Metric::CompletionRate).is_some_and(|limit| limit.min.is_some());
         findings.retain_mut(|finding| {
             finding.known = self.is_known(finding, &sizes, mode);
+            if let Some(why) = Known::reason(&self.scenario.known, finding, run) {
+                finding.known = true;
+                finding.message += &format!(" (accepted: {why})");
+            }
             if finding.check == Check::CommandFailed && rate_decides {
                 finding.severity = Severity::Warn;
             }

@@ -1,7 +1,5 @@
 //! From findings to a run's verdict, and from runs to a report's.
 
-use std::cmp::Reverse;
-
 use crate::budget::{Check, Finding, Severity, Verdict};
 use crate::report::{Report, RunReport, Skipped};
 
@@ -16,7 +14,7 @@ pub(super) fn verdict_of(findings: &[Finding]) -> Verdict {
 
 /// Puts the finding that decides the verdict first.
 pub(super) fn sort(findings: &mut [Finding]) {
-    findings.sort_by_key(|finding| (Reverse(finding.severity), finding.check.rank()));
+    findings.sort_by_key(Finding::precedence);
 }
 
 /// Changes a run's findings in the light of other runs, and its verdict with them.

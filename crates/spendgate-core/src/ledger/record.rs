@@ -11,6 +11,10 @@ use super::{Bill, Block, Failure, FailureKind, FaultKind, Reply, Request, Strike
 
 /// The id of the agent that a run starts with.
 pub const MAIN_AGENT: &str = "main";
+/// How the id of any other conversation starts, where no header names it.
+pub(crate) const UNNAMED_AGENT: &str = "conversation-";
+/// The case of whatever lies outside every other, such as the import of a module.
+pub const OUTSIDE: &str = "(outside any test)";
 
 #[derive(Clone, Debug, Default)]
 pub struct Ledger {
@@ -100,6 +104,8 @@ pub struct Record {
     pub stand_ins: usize,
     /// As much of the reply as the agent got.
     pub reply: Reply,
+    /// The tool calls that the reply had before a fault changed it.
+    pub whole_calls: Vec<Arc<Block>>,
     pub failure: Option<Failure>,
     pub bill: Bill,
     /// The answer in its own words: an MCP server's, or while recording a provider's.
@@ -134,6 +140,20 @@ impl Record {
     pub(crate) fn is_unmetered_work(&self) -> bool {
         let method = self.request.target().split(' ').next().unwrap_or_default();
         self.kind == RecordKind::Unmetered && !["GET", "HEAD", "OPTIONS"].contains(&method)
+    }
+
+    /// The tool calls whose arguments a fault has broken, each with its position and as it was when whole.
+    pub(crate) fn broken_calls(&self) -> impl Iterator<Item = (usize, &Block, &Block)> {
+        let pairs = self.reply.tool_calls().zip(&self.whole_calls).enumerate();
+        pairs.map(|(position, (got, whole))| (position, &**got, &**whole)).filter(|(_, got, whole)| {
+            self.fault != Some(FaultKind::RepeatToolCall)
+                && got.name() == whole.name()
+                && got.canonical_text() != whole.canonical_text()
+        })
+    }
+
+    pub(crate) fn was_billed(&self) -> bool {
+        self.bill.charges.iter().any(|charge| charge.usage.total_tokens() > 0)
     }
 
     pub fn failed_with(&self, kind: FailureKind) -> bool {
@@ -209,6 +229,11 @@ impl Ledger {
     pub fn calls(&self) -> Vec<Vec<usize>> {
         let call = |index: &usize| (self.records[*index].kind, self.records[*index].call);
         self.call_order().chunk_by(|a, b| call(a) == call(b)).map(<[usize]>::to_vec).collect()
+    }
+
+    /// Whether any attempt at this record's call got a good answer.
+    pub(crate) fn is_answered(&self, record: &Record) -> bool {
+        record.is_good() || self.of_kind(record.kind).any(|it| it.call == record.call && it.is_good())
     }
 
     /// Record indexes by call and attempt: an order that concurrency does not change.

@@ -194,6 +194,17 @@ impl Request {
         self.prompt[start..].iter().filter(|block| !block.kind().is_setup())
     }
 
+    /// What it tells the model of a call in the last reply. Where history is written as prose, that is a message.
+    pub(crate) fn result_of(&self, call: &Block) -> Option<&Block> {
+        let mut results = self.blocks(BlockKind::ToolResult).peekable();
+        let found = match results.peek() {
+            Some(_) if call.id().is_some() => results.filter(|it| it.id() == call.id()).last(),
+            Some(_) => self.newest_turn().find(|it| it.name() == call.name()),
+            None => self.newest_turn().last().filter(|it| it.kind() == BlockKind::User),
+        };
+        found.map(AsRef::as_ref)
+    }
+
     /// Gives each tool result the name of the call that it answers.
     pub fn name_tool_results(&mut self) {
         let mut names = std::collections::HashMap::new();

@@ -9,7 +9,7 @@ use super::{Embedded, Forest, Mask, Masker, Recording, RunSoFar, Vectors};
 use crate::cost::Estimator;
 use crate::ledger::{
     Agent, Answer, Bill, BlockKind, Failure, Fit, Interner, Ledger, MAIN_AGENT, Record, RecordKind, Reply,
-    Request, Source,
+    Request, Source, UNNAMED_AGENT,
 };
 
 /// A request, as it arrives.
@@ -237,6 +237,10 @@ impl LedgerBuilder {
         if !taken.contains(MAIN_AGENT) {
             return Agent { id: MAIN_AGENT.into(), parent: None, name: None };
         }
-        Agent { id: format!("conversation-{}", taken.len() + 1), parent: Some(MAIN_AGENT.into()), name: None }
+        Agent {
+            id: format!("{UNNAMED_AGENT}{}", taken.len() + 1),
+            parent: Some(MAIN_AGENT.into()),
+            name: None,
+        }
     }
 }

@@ -16,7 +16,7 @@ mod vectors;
 
 pub use self::builder::{Arrival, LedgerBuilder, Sender};
 pub use self::mask::{Mask, Masker};
-pub(crate) use self::matching::{Forest, RunSoFar};
+pub(crate) use self::matching::{Forest, RunSoFar, got_usual_result};
 pub use self::once::counted_once;
 pub use self::openings::Openings;
 pub use self::races::HOLD;

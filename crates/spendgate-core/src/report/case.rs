@@ -41,6 +41,11 @@ pub enum CaseStatus {
 }
 
 impl CaseReport {
+    pub(super) fn not_run(self) -> Self {
+        let (comparison, causes, findings) = Default::default();
+        Self { status: CaseStatus::NotRun, metrics: None, comparison, causes, findings, ..self }
+    }
+
     fn row(&self, metric: Metric) -> Option<&Comparison> {
         self.comparison.iter().find(|row| row.metric == metric)
     }

@@ -5,6 +5,7 @@ use serde::{Deserialize, Serialize};
 use crate::budget::{Ending, Run};
 use crate::chaos::Schedule;
 use crate::ledger::{FaultKind, RecordKind, Variant};
+use crate::util::is_default;
 
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
 #[serde(default)]
@@ -22,7 +23,51 @@ pub struct ChaosReport {
     pub flaky: bool,
     /// What the agent did about the first tool fault.
     pub reaction: Option<Reaction>,
+    /// The case that spendgate chose to strike.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub case: Option<String>,
+    /// The run was interrupted.
+    #[serde(skip_serializing_if = "is_default")]
+    pub unfinished: bool,
+    /// On a scenario's first run, the runs that were planned and not made.
+    #[serde(skip_serializing_if = "Vec::is_empty")]
+    pub left: Vec<LeftRun>,
 }
+
+/// A run that was planned and not made, for want of time or money, or after Ctrl-C.
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[non_exhaustive]
+pub struct LeftRun {
+    pub profile: String,
+    pub cell: Option<Cell>,
+    pub case: Option<String>,
+}
+
+impl LeftRun {
+    #[doc(hidden)]
+    pub fn new(profile: &str, cell: Option<Cell>, case: Option<&str>) -> Self {
+        Self { profile: profile.to_owned(), cell, case: case.map(str::to_owned) }
+    }
+
+    /// The first of their faults, each with its number of runs.
+    #[doc(hidden)]
+    pub fn listed(runs: &[Self], most: usize) -> String {
+        let mut counts: Vec<(String, usize)> = Vec::new();
+        for name in runs.iter().map(|run| run.cell.map_or(run.profile.clone(), |cell| cell.kind.to_string()))
+        {
+            match counts.iter_mut().find(|(known, _)| *known == name) {
+                Some((_, count)) => *count += 1,
+                None => counts.push((name, 1)),
+            }
+        }
+        let more = (counts.len() > most).then(|| format!(" and {} more", counts.len() - most));
+        let first = counts.iter().take(most).map(|(name, count)| format!("{name} ({count})"));
+        Vec::from_iter(first).join(", ") + &more.unwrap_or_default()
+    }
+}
+
+pub const HOW_TO_ATTACH_TOOLS: &str = "Put @spendgate.tool on a Python function, wrapTool around a JavaScript one, \
+    `spendgate mcp --` before an MCP server, or the tool layer around a Rust service.";
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(rename_all = "kebab-case")]
@@ -115,6 +160,10 @@ impl ChaosReport {
             reaction: Reaction::of(run),
             ..Self::default()
         }
+    }
+
+    pub(crate) fn with_no_run(left: Vec<LeftRun>) -> Self {
+        Self { profile: "no fault".into(), left, ..Self::default() }
     }
 
     pub fn fired(&self) -> bool {

@@ -2,19 +2,32 @@
 
 use std::collections::{BTreeMap, BTreeSet};
 
-use super::{Reaction, Report, RunReport};
+use super::{HOW_TO_ATTACH_TOOLS, Reaction, Report, RunReport};
 use crate::budget::{Check, Verdict};
 use crate::cost::Metric;
-use crate::ledger::{FaultKind, Source, Variant};
+use crate::ledger::{FaultKind, RecordKind, Source, Variant};
 
 /// The sweep of one scenario.
 #[derive(Debug)]
 pub struct Grid<'a> {
     pub name: &'a str,
-    pub calls: Vec<u32>,
+    pub columns: Vec<Column<'a>>,
     pub rows: Vec<GridRow<'a>>,
     /// What a square with no run shows. In a part of a divided job, it may be another part's.
-    pub blank: &'static str,
+    blank: &'static str,
+}
+
+/// A call, which is numbered within its case.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
+pub struct Column<'a> {
+    pub case: Option<&'a str>,
+    pub call: u32,
+}
+
+impl Column<'_> {
+    pub fn heading(&self) -> String {
+        format!("Call {}{}", self.call, self.case.map(|case| format!(" in {case}")).unwrap_or_default())
+    }
 }
 
 #[derive(Debug)]
@@ -22,11 +35,38 @@ pub struct GridRow<'a> {
     pub kind: FaultKind,
     pub variant: Option<Variant>,
     pub persistent: bool,
-    /// One for each of the grid's calls. `None` where the fault cannot apply.
+    /// One for each of the grid's columns. `None` where no run was made.
     pub runs: Vec<Option<&'a RunReport>>,
+    /// For each column, whether a run was planned there.
+    planned: Vec<bool>,
+}
+
+impl Grid<'_> {
+    /// The text of a square.
+    pub fn outcome(&self, row: &GridRow<'_>, column: usize) -> String {
+        match row.runs[column] {
+            Some(run) => run.outcome(),
+            None if row.is_left(column) => "not run".into(),
+            None => self.blank.into(),
+        }
+    }
+
+    /// Says so if no tool was struck, or could have been.
+    pub fn untested_tools(&self) -> Option<String> {
+        let runs = || self.rows.iter().flat_map(|row| row.runs.iter().flatten());
+        let has_tools = self.rows.iter().any(|row| row.kind.strikes_tools())
+            || runs().any(|run| run.ledger.iter().any(|entry| entry.kind == RecordKind::Tool));
+        (!has_tools).then(|| {
+            format!("Tools were not tested: no tool call passed through spendgate. {HOW_TO_ATTACH_TOOLS}")
+        })
+    }
 }
 
 impl GridRow<'_> {
+    pub fn is_left(&self, column: usize) -> bool {
+        self.planned[column] && self.runs[column].is_none()
+    }
+
     pub fn fault(&self) -> String {
         self.kind.with_variant(self.variant)
     }
@@ -35,27 +75,30 @@ impl GridRow<'_> {
 impl Report {
     #[doc(hidden)]
     pub fn grids(&self) -> Vec<Grid<'_>> {
-        type Rows<'a> = BTreeMap<(FaultKind, Option<Variant>, bool), BTreeMap<u32, &'a RunReport>>;
+        type Rows<'a> =
+            BTreeMap<(FaultKind, Option<Variant>, bool), BTreeMap<Column<'a>, Option<&'a RunReport>>>;
         let mut scenarios: BTreeMap<&str, Rows<'_>> = BTreeMap::new();
-        for (run, cell) in self.runs.iter().filter_map(|run| Some((run, run.chaos.as_ref()?.cell?))) {
-            scenarios
-                .entry(&run.name)
-                .or_default()
-                .entry((cell.kind, cell.variant, cell.persistent))
-                .or_default()
-                .insert(cell.call, run);
+        for (run, chaos) in self.runs.iter().filter_map(|run| Some((run, run.chaos.as_ref()?))) {
+            let left = chaos.left.iter().map(|left| (left.cell, &left.case, None));
+            for (cell, case, made) in left.chain([(chaos.cell, &chaos.case, Some(run))]) {
+                let Some(cell) = cell else { continue };
+                let row =
+                    scenarios.entry(&run.name).or_default().entry((cell.kind, cell.variant, cell.persistent));
+                row.or_default().insert(Column { case: case.as_deref(), call: cell.call }, made);
+            }
         }
         let is_part = self.shard.is_some() || self.findings().any(|it| it.check == Check::MissingShard);
         let blank = if is_part { "-" } else { "n/a" };
         let grids = scenarios.into_iter().map(|(name, rows)| {
-            let calls: BTreeSet<u32> = rows.values().flat_map(|row| row.keys().copied()).collect();
+            let columns: BTreeSet<Column<'_>> = rows.values().flat_map(|row| row.keys().copied()).collect();
             let rows = rows.iter().map(|(&(kind, variant, persistent), row)| GridRow {
                 kind,
                 variant,
                 persistent,
-                runs: calls.iter().map(|call| row.get(call).copied()).collect(),
+                runs: columns.iter().map(|column| row.get(column).copied().flatten()).collect(),
+                planned: columns.iter().map(|column| row.contains_key(column)).collect(),
             });
-            Grid { name, rows: rows.collect(), calls: calls.into_iter().collect(), blank }
+            Grid { name, rows: rows.collect(), columns: columns.into_iter().collect(), blank }
         });
         grids.collect()
     }
@@ -72,10 +115,13 @@ impl RunReport {
         let spend =
             ratio(Metric::CostUsd).or(ratio(Metric::TotalTokens)).map(|ratio| format!(" {ratio:.1}x"));
         let word = match (self.main_finding(), self.completed) {
+            _ if self.chaos.as_ref().is_some_and(|chaos| chaos.unfinished) => return "not finished".into(),
             (None, _) if self.chaos.as_ref().is_some_and(|chaos| !chaos.fired()) => return "n/a".into(),
             (Some(main), _) if self.verdict == Verdict::Fail => main.check.to_string().to_uppercase(),
             (Some(main), _) => main.check.to_string(),
-            _ if self.ledger.iter().any(|entry| entry.source == Source::Synthetic) => "not judged".into(),
+            _ if self.ledger.iter().any(|entry| entry.source == Source::Synthetic) => {
+                return "not judged".into();
+            }
             (None, Some(true)) => "ok".into(),
             (None, _) => "gave up".into(),
         };

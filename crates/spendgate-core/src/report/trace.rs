@@ -15,10 +15,25 @@ pub struct TraceEntry {
     pub result_hash: Option<String>,
     pub result_bytes: Option<u64>,
     pub is_error: bool,
+    /// What `is_error` rests on.
+    pub outcome: OutcomeBasis,
     /// The position in the ledger of the reply that asked for it. `None` if the agent's own code made it.
     pub asked: Option<usize>,
     /// The position in the ledger of its execution. `None` if only model traffic shows it.
     pub ran: Option<usize>,
+}
+
+/// How it is known whether a tool call failed.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "kebab-case")]
+#[non_exhaustive]
+pub enum OutcomeBasis {
+    /// An error mark, the scenario's `failed_if`, or a run of the tool that ended with no error.
+    Marked,
+    /// The wording of its result.
+    Guessed,
+    #[default]
+    Unknown,
 }
 
 impl TraceEntry {
@@ -30,6 +45,12 @@ impl TraceEntry {
             result_hash: step.outcome.map(|outcome| short(Digest::of([outcome.text]))),
             result_bytes: step.outcome.map(|outcome| outcome.bytes),
             is_error: step.outcome.is_some_and(|outcome| outcome.failed()),
+            outcome: match step.outcome {
+                Some(outcome) if outcome.marked.is_some() => OutcomeBasis::Marked,
+                Some(outcome) if outcome.failed() => OutcomeBasis::Guessed,
+                Some(_) if step.ran.is_some() => OutcomeBasis::Marked,
+                _ => OutcomeBasis::Unknown,
+            },
             asked: step.was_asked().then_some(step.record),
             ran: step.ran,
         }

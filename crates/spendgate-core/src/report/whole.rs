@@ -83,7 +83,7 @@ impl Report {
         let reproduced = self.runs.iter().filter(|run| run.reproducer.is_some());
         let reproduced: Vec<_> =
             reproduced.filter_map(|run| Some((&run.name, run.main_finding()?.check))).collect();
-        (self.runs.chunk_by(together))
+        let sections = (self.runs.chunk_by(together))
             .filter(|set| {
                 let cause = set[0].main_finding().map(|main| (&set[0].name, main.check));
                 let explored = set[0].chaos.as_ref().is_some_and(|chaos| chaos.explored);
@@ -101,8 +101,12 @@ impl Report {
                     }
                 }
                 section
-            })
-            .collect()
+            });
+        let mut sections = Vec::from_iter(sections);
+        // Under faults, the worst harm leads.
+        let harm = |run: &RunReport| run.main_finding().map(Finding::precedence);
+        sections.sort_by_key(|run| run.chaos.as_ref().map(|_| (harm(run).is_none(), harm(run))));
+        sections
     }
 
     /// # Panics

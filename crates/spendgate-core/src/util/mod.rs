@@ -16,6 +16,6 @@ pub(crate) use self::secret::REDACTED;
 pub use self::secret::{Scrubber, SecretRules, names_a_credential};
 pub use self::syntax::{FileError, parse_duration};
 pub(crate) use self::syntax::{
-    Scalar, check_format, duration, from_toml, is_default, keyword, switch, whole_number,
+    Scalar, check_format, duration, from_toml, is_default, keyword, one_or_many, switch, whole_number,
 };
 pub(crate) use self::tokens::TextSize;

@@ -121,6 +121,20 @@ pub fn parse_duration(text: &str) -> Result<Duration, String> {
     )
 }
 
+/// Reads a value, or a list of them.
+pub(crate) fn one_or_many<'de, D: Deserializer<'de>, T: DeserializeOwned>(
+    deserializer: D,
+) -> Result<Vec<T>, D::Error> {
+    let values = match toml::Value::deserialize(deserializer)? {
+        toml::Value::Array(values) => values,
+        value => vec![value],
+    };
+    values
+        .into_iter()
+        .map(|it| T::deserialize(it).map_err(|error| de::Error::custom(error.message())))
+        .collect()
+}
+
 pub(crate) fn duration<'de, D: Deserializer<'de>>(deserializer: D) -> Result<Option<Duration>, D::Error> {
     parse_duration(&Scalar::deserialize(deserializer)?.0).map(Some).map_err(de::Error::custom)
 }

@@ -1,5 +1,7 @@
 //! Small helpers for text that people read or write.
 
+use std::collections::BTreeSet;
+
 /// Whether `text` fits `pattern`, in which `*` stands for anything. Letter case is ignored.
 pub fn glob(pattern: &str, text: &str) -> bool {
     let (pattern, text) = (pattern.to_lowercase(), text.to_lowercase());
@@ -9,6 +11,27 @@ pub fn glob(pattern: &str, text: &str) -> bool {
     inner.is_some_and(|inner| {
         middle.split('*').try_fold(inner, |rest, piece| Some(rest.split_once(piece)?.1)).is_some()
     })
+}
+
+/// The words near the start of a text, in lower case. Numbers and ids are no words.
+pub(crate) fn words(text: &str) -> BTreeSet<String> {
+    let pieces = text[..text.floor_char_boundary(4000)].split(|c: char| !c.is_alphanumeric());
+    pieces.filter(|it| !it.is_empty() && !it.contains(char::is_numeric)).map(str::to_lowercase).collect()
+}
+
+/// How many of the words of two texts are in both, from 0 to 1.
+pub(crate) fn share_of_words(a: &str, b: &str) -> f64 {
+    let (a, b) = (words(a), words(b));
+    a.intersection(&b).count() as f64 / a.union(&b).count().max(1) as f64
+}
+
+/// Whether `new` says what `usual` does, apart from numbers and from what it echoes of `asked`.
+pub(crate) fn reads_alike(new: &str, usual: &str, asked: &str) -> bool {
+    let asked = asked.to_lowercase();
+    let own = |text| BTreeSet::from_iter(words(text).into_iter().filter(|word| !asked.contains(word)));
+    let (new, usual) = (own(new), own(usual));
+    let shared = new.intersection(&usual).count();
+    new.len() - shared <= usize::from(shared >= 6) && 2 * shared >= usual.len()
 }
 
 /// Text from outside, made safe for one line of a terminal or a CI log.

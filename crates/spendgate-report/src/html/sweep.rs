@@ -2,7 +2,7 @@
 
 use askama::Template;
 use spendgate_core::Verdict;
-use spendgate_core::report::{Grid, GridRow, RunReport};
+use spendgate_core::report::{Column, Grid, GridRow, RunReport};
 
 use super::line;
 use crate::reading;
@@ -46,21 +46,21 @@ impl<'a> Sweep<'a> {
     }
 
     fn is_dense(&self) -> bool {
-        self.grid.calls.len() > MOST_WORDY_COLUMNS
+        self.grid.columns.len() > MOST_WORDY_COLUMNS
     }
 
     fn squares(&self, row: &GridRow<'_>) -> Vec<Square> {
-        let square = |(run, call): (&Option<&RunReport>, &u32)| {
-            let outcome = run.map_or(self.grid.blank.into(), RunReport::outcome);
+        let square = |(index, (run, column)): (usize, (&Option<&RunReport>, &Column<'_>))| {
+            let outcome = self.grid.outcome(row, index);
             let why = run.and_then(RunReport::main_finding).map(|main| format!(": {}", main.message));
             Square {
-                look: run.map_or(UNTRIED, look),
-                tooltip: format!("Call {call}, {outcome}{}", why.unwrap_or_default()),
+                look: run.map_or(if row.is_left(index) { UNCLEAR } else { UNTRIED }, look),
+                tooltip: format!("{}, {outcome}{}", column.heading(), why.unwrap_or_default()),
                 outcome,
                 case: run.and_then(|run| self.case_like(run)),
             }
         };
-        row.runs.iter().zip(&self.grid.calls).map(square).collect()
+        row.runs.iter().zip(&self.grid.columns).enumerate().map(square).collect()
     }
 
     fn case_like(&self, run: &RunReport) -> Option<usize> {
@@ -75,6 +75,7 @@ impl<'a> Sweep<'a> {
 fn look(run: &RunReport) -> Look {
     let synthetic = || run.ledger.iter().any(|entry| entry.source == spendgate_core::Source::Synthetic);
     match run.verdict {
+        _ if run.chaos.as_ref().is_some_and(|chaos| chaos.unfinished) => UNCLEAR,
         Verdict::Pass if reading::no_fault_fired(run) => UNTRIED,
         Verdict::Pass if synthetic() => UNCLEAR,
         Verdict::Pass if run.completed == Some(true) => RECOVERED,

@@ -4,7 +4,9 @@ mod syntax;
 
 use std::cmp::Reverse;
 
-use spendgate_core::report::{CaseReport, Comparison, Grid, Ladder, Report, RunReport, Standing};
+use spendgate_core::report::{
+    CaseReport, Comparison, Grid, GridRow, Group, Ladder, Report, RunReport, Standing,
+};
 use spendgate_core::util::text;
 use spendgate_core::{Finding, Metric, Verdict};
 use syntax::{fenced, folded, plain, short, table};
@@ -200,36 +202,41 @@ fn grid(grid: &Grid<'_>) -> String {
         let runs = grid.rows.iter().filter_map(|row| row.runs[column]);
         runs.filter(|run| run.verdict != Verdict::Pass).count()
     };
-    let mut columns: Vec<usize> = (0..grid.calls.len()).collect();
+    let mut columns: Vec<usize> = (0..grid.columns.len()).collect();
     columns.sort_by_cached_key(|&column| Reverse(trouble(column)));
     columns.truncate(MOST_GRID_COLUMNS);
     columns.sort_unstable();
 
-    let square = |run: Option<&RunReport>| match run {
-        Some(run) if run.verdict == Verdict::Pass => run.outcome(),
-        Some(run) => format!("{} **{}**", icon(run.verdict), run.outcome()),
-        None => grid.blank.into(),
+    let square = |row: &GridRow<'_>, column: usize| match row.runs[column] {
+        Some(run) if run.verdict != Verdict::Pass => format!("{} **{}**", icon(run.verdict), run.outcome()),
+        _ => grid.outcome(row, column),
     };
     let rows = grid.rows.iter().map(|row| {
-        let squares = columns.iter().map(|&column| square(row.runs[column]));
+        let squares = columns.iter().map(|&column| square(row, column));
         [format!("`{}` {}", row.fault(), reading::persistence(row))].into_iter().chain(squares).collect()
     });
-    let calls = columns.iter().map(|&column| format!("Call {}", grid.calls[column]));
+    let calls = columns.iter().map(|&column| short(&grid.columns[column].heading()));
     let headings: Vec<_> = ["Fault".to_owned()].into_iter().chain(calls).collect();
 
     let mut caption = vec![reading::GRID_CAPTION.to_owned()];
-    if columns.len() < grid.calls.len() {
-        caption.push(format!("These are the worst {} of {} calls.", columns.len(), grid.calls.len()));
+    if columns.len() < grid.columns.len() {
+        caption.push(format!("These are the worst {} of {} calls.", columns.len(), grid.columns.len()));
     }
-    caption.extend(reading::untested_tools(grid).map(str::to_owned));
+    caption.extend(grid.untested_tools().map(|note| plain(&note)));
     let table = table(&headings, headings.len(), &rows.collect::<Vec<_>>());
     format!("### Sweep of {}\n\n{}\n\n{table}", short(grid.name), caption.join(" "))
 }
 
 fn explored_warnings(report: &Report) -> Option<String> {
-    let lines = report.explored_warnings().into_iter().map(|(run, finding, runs)| {
+    let lines = report.explored_warnings().into_iter().map(|Group { run, finding, runs }| {
         let runs = text::count(runs, "run");
-        format!("**warn** `{}` in {runs} of {}: {}", finding.check, short(&run.name), plain(&finding.message))
+        format!(
+            "**{}** `{}` in {runs} of {}: {}",
+            reading::severity(finding),
+            finding.check,
+            short(&run.name),
+            plain(&finding.message)
+        )
     });
     list(lines, MOST_ROWS).map(|list| format!("### Warnings\n\n{list}"))
 }

@@ -137,6 +137,10 @@ pub(crate) trait Writer {
 
     fn write_error(&self, problem: &Problem) -> Rendered;
 
+    fn write_refusal(&self, why: &str) -> Rendered {
+        Rendered::refusal(why)
+    }
+
     fn write_whole(&self, document: &Json) -> Rendered {
         Rendered::json(200, document)
     }

@@ -91,6 +91,7 @@ async fn after_billing(mut answer: Answer, struck: Struck) -> Result<Answer, Box
     let request = attempt.read(|record, _| record.request.clone());
     let Some((response, usable)) = corrupted(call, rule, &request, document) else { return Ok(answer) };
     attempt.fire(&struck);
+    attempt.edit(|record| record.whole_calls = call.read_reply(document).tool_calls().cloned().collect());
     if !usable {
         attempt.fail_as(Failure::new(
             FailureKind::Unusable,

@@ -62,7 +62,8 @@ impl Answer {
     /// `for_good` says that the agent must now stop.
     pub(super) fn refusal(mut exchange: Box<Exchange>, why: &str, for_good: bool) -> Self {
         exchange.attempt.refuse(why, for_good);
-        Self { is_refusal: true, ..Self::new(exchange, respond(Rendered::refusal(why))) }
+        let response = respond(exchange.call.render_refusal(why));
+        Self { is_refusal: true, ..Self::new(exchange, response) }
     }
 }
 

@@ -13,6 +13,8 @@ use super::exchange::{Answer, Exchange};
 use crate::session::{Replies, State};
 
 const SYNTHETIC_TEXT: &str = "This is a synthetic reply from spendgate.";
+/// Under chaos, a run is ended after this many synthetic replies, since nothing after them is judged.
+const MOST_GUESSES: usize = 3;
 /// Long enough for a clock that shows whole seconds to move.
 const ONE_TICK: Duration = Duration::from_millis(1050);
 
@@ -32,6 +34,7 @@ struct Found {
 
 pub(super) async fn serve(mut exchange: Box<Exchange>) -> Answer {
     let Exchange { attempt, call } = &mut *exchange;
+    let mut is_lost = false;
     let found = {
         let (plan, mut state) = (attempt.session.plan(), attempt.session.state());
         let is_undisturbed = plan.chaos.is_none() && plan.load.is_none();
@@ -52,7 +55,11 @@ pub(super) async fn serve(mut exchange: Box<Exchange>) -> Answer {
         };
         found.unwrap_or_else(|| {
             let text = if is_aside { Load::summary(attempt.index) } else { SYNTHETIC_TEXT.to_owned() };
-            missing(&mut state, attempt.index, call, &plan.replies, (!is_undisturbed).then_some(text))
+            let guesses =
+                state.builder.ledger().model_requests().filter(|it| it.source == Source::Synthetic).count();
+            is_lost = plan.chaos.is_some() && guesses >= MOST_GUESSES;
+            let made_up = (!is_undisturbed && !is_lost).then_some(text);
+            missing(&mut state, attempt.index, call, &plan.replies, made_up)
         })
     };
     attempt.bill(found.bill, || None);
@@ -66,7 +73,7 @@ pub(super) async fn serve(mut exchange: Box<Exchange>) -> Answer {
             Answer { document: Some(document), ..Answer::made(exchange, rendered) }
         }
         Served::AsStored(rendered) => Answer::made(exchange, rendered),
-        Served::Miss(why) => Answer::refusal(exchange, &why, false),
+        Served::Miss(why) => Answer::refusal(exchange, &why, is_lost),
     }
 }
 

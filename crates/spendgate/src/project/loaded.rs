@@ -161,7 +161,7 @@ impl LoadedScenario {
     pub fn session(&self, options: &RunOptions, folder: &str) -> Result<Session, Error> {
         let mut builder = self.project.session().schedule(options.chaos.clone(), &self.scenario);
         if let Some(load) = &options.load {
-            builder = builder.load(load.clone(), &self.scenario);
+            builder = builder.load(load.clone());
         }
         let sources = self.sources(options, folder)?;
         let plan = &mut builder.plan;

@@ -34,8 +34,10 @@ pub(crate) struct Plan {
     pub(crate) chaos: Option<Schedule>,
     pub(crate) load: Option<Arc<Load>>,
     pub(crate) breakers: Vec<Breaker>,
-    /// Under chaos, a call is refused after this many attempts, which ends a storm quickly.
-    pub(crate) most_attempts: Option<u32>,
+    /// A call is refused once its retries have shown enough.
+    pub(crate) ends_storms: bool,
+    /// The case that this part of a session is for.
+    pub(crate) case: Option<String>,
     pub(crate) asks_for_usage: bool,
     pub(crate) masks: Vec<Mask>,
     pub(crate) prices: Arc<PriceBook>,
@@ -59,7 +61,8 @@ impl Default for Plan {
             chaos: None,
             load: None,
             breakers: Vec::new(),
-            most_attempts: None,
+            ends_storms: false,
+            case: None,
             asks_for_usage: true,
             masks: Vec::new(),
             prices: Arc::default(),
@@ -133,14 +136,14 @@ impl SessionBuilder {
 
     #[doc(hidden)]
     pub fn schedule(mut self, chaos: Option<Schedule>, scenario: &Scenario) -> Self {
-        self.plan.most_attempts = chaos.as_ref().and(most_attempts(scenario));
+        self.plan.ends_storms = chaos.is_some();
         self.plan.chaos = chaos;
         self.plan.scenario = scenario.clone();
         self
     }
 
-    pub(crate) fn load(mut self, load: Arc<Load>, scenario: &Scenario) -> Self {
-        (self.plan.load, self.plan.most_attempts) = (Some(load), most_attempts(scenario));
+    pub(crate) fn load(mut self, load: Arc<Load>) -> Self {
+        (self.plan.load, self.plan.ends_storms) = (Some(load), true);
         self
     }
 
@@ -150,10 +153,6 @@ impl SessionBuilder {
         self.plan.observer = Some(observer);
         self
     }
-}
-
-fn most_attempts(scenario: &Scenario) -> Option<u32> {
-    scenario.most_retries().map(|most| (2.0 * (most + 1.0)) as u32)
 }
 
 impl std::fmt::Debug for SessionBuilder {

@@ -21,6 +21,9 @@ pub(super) struct Cases {
     pub(super) set_ups: BTreeMap<String, Vec<usize>>,
     /// For each test, the cases that have started within it.
     pub(super) rows: BTreeMap<String, Vec<String>>,
+    /// For each test that has passed, the shared fixtures that it used.
+    pub(super) uses: BTreeMap<String, Vec<String>>,
+    pub(super) collected: BTreeSet<String>,
     named: BTreeMap<String, Case>,
     /// What each worker did outside every case. That of the shared address is the session's own.
     outside: BTreeMap<usize, Session>,
@@ -42,7 +45,7 @@ struct Case {
 
 impl Cases {
     pub(super) fn new(sources: Sources) -> Self {
-        let (running, outcomes, set_ups, rows, named, outside, taken) = Default::default();
+        let (running, outcomes, set_ups, rows, uses, collected, named, outside, taken) = Default::default();
         Self {
             sources,
             running,
@@ -50,6 +53,8 @@ impl Cases {
             workers: 0,
             set_ups,
             rows,
+            uses,
+            collected,
             named,
             outside,
             taken,
@@ -67,6 +72,21 @@ impl Cases {
 
     pub(super) fn sessions(&self) -> impl Iterator<Item = &Session> {
         self.named.values().flat_map(|case| case.sessions.values()).chain(self.outside.values())
+    }
+
+    /// What the plugins have told, and no cases yet.
+    fn told(&self) -> SuiteRun {
+        // Where several would do, the first by name is kept.
+        let fixtures = self.uses.iter().rev().flat_map(|(test, uses)| uses.iter().map(move |it| (it, test)));
+        let outer = self.rows.iter().filter(|(outer, _)| !is_shared(outer));
+        let rows = outer.flat_map(|(outer, rows)| rows.iter().map(move |it| (it, outer)));
+        SuiteRun {
+            outcomes: self.outcomes.clone(),
+            unplaced: self.unplaced,
+            tests: self.uses.keys().cloned().collect(),
+            needs: fixtures.chain(rows).map(|(case, test)| (case.clone(), test.clone())).collect(),
+            ..SuiteRun::default()
+        }
     }
 
     /// The stored case that a case is, by its name or else by a request.
@@ -103,8 +123,11 @@ impl Cases {
             case.is_settled = case.stored.is_some() || arrival.kind == RecordKind::Llm;
         }
         let session = case.sessions.entry(set_up).or_insert_with(|| {
-            let mut plan =
-                Plan { replies: self.sources.of(&name, case.stored.as_deref()), ..whole.plan().clone() };
+            let mut plan = Plan {
+                replies: self.sources.of(&name, case.stored.as_deref()),
+                case: Some(name.clone()),
+                ..whole.plan().clone()
+            };
             // It is only to be turned away, which takes nothing from a cap and needs no fault.
             if case.stored.is_none() && !matches!(plan.replies, Replies::Live) {
                 (plan.breakers, plan.chaos, plan.load) = (Vec::new(), None, None);
@@ -201,8 +224,7 @@ impl Session {
             return cases.named.get(&**name).map(|case| case.run().0).unwrap_or_default();
         }
 
-        let mut suite =
-            SuiteRun { outcomes: cases.outcomes.clone(), unplaced: cases.unplaced, ..SuiteRun::default() };
+        let mut suite = cases.told();
         let of_workers = Vec::from_iter(cases.outside.values().map(|session| session.own_run().ledger));
         let (mcp, own) = (whole.ledger.mcp.clone(), whole.clone());
         of_workers.iter().for_each(|ledger| whole.ledger.append(ledger, &Offsets::default()));
@@ -223,7 +245,7 @@ impl Session {
         }
 
         let Sources { is_replay, payment, selection, .. } = &cases.sources;
-        let pays_for_part = !is_replay && (payment.is_some() || !selection.0.is_empty());
+        let pays_for_part = !is_replay && (payment.is_some() || !selection.is_all());
         Run {
             source: if *is_replay { Source::Replay } else { Source::Live },
             recording: None,

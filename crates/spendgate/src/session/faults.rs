@@ -20,8 +20,9 @@ impl Attempt {
         let state = &mut *guard;
         let record = state.builder.record(self.index);
         let key = |rule| (record.kind, record.call, rule);
-        let rule =
-            schedule.rule_for(record, |rule| state.turns.get(&key(rule)).copied().unwrap_or_default())?;
+        let rule = schedule.rule_for(record, self.session.plan().case.as_deref(), |rule| {
+            state.turns.get(&key(rule)).copied().unwrap_or_default()
+        })?;
         // A kill starts every case again, so the first case to meet it is the only one.
 
         let has_killed = self.session.shared.common.signals.borrow().kills > 0;

@@ -1,5 +1,6 @@
 //! The breaker stage: whether an attempt may go on.
 
+use spendgate_core::analysis::Attempts;
 use spendgate_core::budget::{Forecast, Spend};
 use spendgate_core::{Charge, Source, Usage, Usd};
 use spendgate_wire::Observed;
@@ -135,17 +136,19 @@ impl Attempt {
     }
 
     pub(crate) fn within_attempts(&self) -> Result<(), String> {
-        let Some(most) = self.session.plan().most_attempts else { return Ok(()) };
-        let state = self.session.state();
-        let record = state.builder.record(self.index);
-        let of_call =
-            |other: &&spendgate_core::Record| (other.kind, other.call) == (record.kind, record.call);
-        let retries =
-            || state.builder.ledger().records.iter().filter(of_call).filter(|other| other.retry).count();
-        if record.attempt > most && record.retry && retries() >= most as usize {
-            return Err(format!("{} has been tried {most} times", record.label()));
+        let (plan, state) = (self.session.plan(), self.session.state());
+        let (ledger, record) = (state.builder.ledger(), state.builder.record(self.index));
+        if !record.retry || !plan.ends_storms {
+            return Ok(());
         }
-        Ok(())
+        let fault_lasts =
+            plan.chaos.as_ref().is_some_and(|chaos| chaos.strikes_for_good(record, plan.case.as_deref()));
+        match Attempts::at(&ledger.records[..=self.index], record)
+            .have_shown_enough(&plan.scenario, fault_lasts)
+        {
+            true => Err(format!("{} has been tried {} times", record.label(), record.attempt - 1)),
+            false => Ok(()),
+        }
     }
 
     /// Replaces what was set aside with the bill.

@@ -66,6 +66,7 @@ struct Common {
     signals: watch::Sender<Signals>,
     /// When the first request arrived.
     epoch: Arc<OnceLock<Instant>>,
+    created: OnceLock<Instant>,
     experience: Mutex<Experience>,
 }
 
@@ -134,7 +135,7 @@ impl Session {
 
     /// Without `sources`, cases are ignored.
     fn start(plan: Plan, sources: Option<Sources>) -> Self {
-        Self::with(plan, Arc::default(), sources)
+        Self::with(plan, Arc::new(Common { created: Instant::now().into(), ..Common::default() }), sources)
     }
 
     fn part(&self, plan: Plan) -> Self {
@@ -188,7 +189,7 @@ impl Session {
 
     /// What this part has done, without the others.
     fn own_run(&self) -> Run {
-        let (plan, state) = (self.plan(), self.state());
+        let (plan, state, common) = (self.plan(), self.state(), &self.shared.common);
         let mut ledger = state.builder.ledger().clone();
         (ledger.breaker, ledger.strikes) = (state.why_breaker_opened.clone(), state.strikes.clone());
         ledger.mcp = state.mcp.clone();
@@ -199,6 +200,12 @@ impl Session {
             replays_tools: plan.replays_tools && plan.replies.recording().is_some(),
             chaos: plan.chaos.clone(),
             has_cost_cap: plan.breakers.iter().any(crate::Breaker::promises_a_cost),
+            start_up: common
+                .epoch
+                .get()
+                .zip(common.created.get())
+                .map(|(first, start)| *first - *start)
+                .unwrap_or_default(),
             folder: plan.folder.clone(),
             scrubber: state.scrubber.clone(),
             ..Run::default()

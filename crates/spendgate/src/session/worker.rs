@@ -1,7 +1,7 @@
 //! What a plugin tells a session of the tests that it runs, and what it is told to do.
 
 use spendgate_core::Source;
-use spendgate_core::budget::{Outcome, is_shared};
+use spendgate_core::budget::{Outcome, Selection, is_shared};
 
 use super::Session;
 
@@ -38,11 +38,13 @@ impl Worker {
         let tests = Vec::from_iter(tests.into_iter().map(|given| (self.0.case_name(&given), given)));
         for (name, _) in &tests {
             cases.outcomes.entry(name.clone()).or_insert(Outcome::Unfinished);
+            cases.collected.insert(name.clone());
         }
         let (stored, selection) = (&cases.sources.recordings, &cases.sources.selection);
         let is_chosen = |name: &&String| !is_shared(name) && selection.has(name);
         // A chosen case that is no test may be a row within any of them.
-        let is_within_a_test = stored.keys().filter(is_chosen).any(|name| !cases.outcomes.contains_key(name));
+        let is_within_a_test = matches!(selection, Selection::Patterns(_))
+            && stored.keys().filter(is_chosen).any(|name| !cases.outcomes.contains_key(name));
         let left_out = tests.into_iter().filter(|(name, _)| !is_within_a_test && !selection.has(name));
         left_out.map(|(_, given)| given).collect()
     }
@@ -99,6 +101,9 @@ impl Worker {
             }
             other => other,
         };
+        if outcome == Outcome::Passed && (!uses.is_empty() || cases.collected.contains(&case)) {
+            cases.uses.insert(case.clone(), uses.iter().map(|name| self.0.case_name(name)).collect());
+        }
         cases.outcomes.insert(case, outcome);
     }
 }

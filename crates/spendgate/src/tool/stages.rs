@@ -1,4 +1,4 @@
-//! The way of a tool call, from a Tower service or from MCP: meter, chaos, then the tool or the recording.
+//! The way of a tool call, whatever makes it: meter, chaos, then the tool or the recording.
 
 use std::sync::Arc;
 

@@ -1,39 +1,34 @@
-//! Runs a scenario under faults, and finds the smallest case of each failure.
+//! Runs a scenario under faults.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 use std::time::Duration;
 
 use futures_util::{StreamExt, TryStreamExt, stream};
 use spendgate_core::budget::Purpose;
-use spendgate_core::chaos::{Profile, Schedule};
-use spendgate_core::judge::{Judge, insist_on_a_fault, mark_flaky, may_be_chance};
-use spendgate_core::report::{Cell, Next, RunReport, Shard};
-use spendgate_core::{Check, Verdict};
+use spendgate_core::judge::{Judge, insist_on_a_fault, nothing_made, nothing_to_strike, only_counted};
+use spendgate_core::report::RunReport;
+use spendgate_core::{Check, Ending, Run, Severity, Verdict};
 
+use super::plan::{ChaosJob, Planned};
+use super::reproduce::reproduce;
 use super::shrink::{self, Shrinker};
-use super::{Executor, can_be_judged, explore};
+use super::{Executor, can_be_judged};
 use crate::Error;
 use crate::project::{LoadedScenario, RunOptions};
 
-/// How many runs with one cause are tried for a reproducer.
-const MOST_TRIES: usize = 3;
+/// With ten times the undisturbed run, the time after which a run has hung. It outlasts a wait of a minute.
+const PATIENCE: Duration = Duration::from_secs(90);
 
-#[derive(Clone, Debug, Default)]
-pub struct ChaosJob {
-    pub profiles: Vec<Profile>,
-    pub seed: u64,
-    /// With profiles, the runs of each, on successive seeds. Without, the runs with random faults.
-    pub runs: Option<usize>,
-    pub sweep: bool,
-    pub shard: Option<Shard>,
-    /// Whether reproducers are written to the project.
-    pub stores_reproducers: bool,
+/// The scenario as it is run for each case that is struck by itself.
+pub(super) struct Focus<'a> {
+    whole: &'a LoadedScenario,
+    parts: BTreeMap<String, LoadedScenario>,
 }
 
-struct Planned {
-    schedule: Schedule,
-    cell: Option<Cell>,
-    explored: bool,
+impl Focus<'_> {
+    pub(super) fn on(&self, case: Option<&str>) -> &LoadedScenario {
+        case.and_then(|case| self.parts.get(case)).unwrap_or(self.whole)
+    }
 }
 
 pub async fn chaos(
@@ -45,142 +40,139 @@ pub async fn chaos(
     if !can_be_judged(loaded, options.live) {
         return Ok(vec![Judge::without_baseline(&loaded.name, &loaded.scenario)]);
     }
-    let judge = loaded.judge(Purpose::Gate, options.live);
-    let seeds = || (0..job.runs.unwrap_or(1) as u64).map(|nth| job.seed.wrapping_add(nth));
-    let given = job
-        .profiles
-        .iter()
-        .flat_map(|profile| seeds().map(|seed| Schedule { profile: profile.clone(), seed }));
-    let mut planned: Vec<Planned> =
-        given.map(|schedule| Planned { schedule, cell: None, explored: false }).collect();
-    let mut options = options.clone();
-    let at_random = job.profiles.is_empty() && job.runs.is_some();
-    if job.sweep || at_random {
-        executor.announce(1);
-        let clean = executor.execute(loaded, options.clone()).await?;
-        let report = judge.judge_one(&clean);
+    let mut options =
+        RunOptions { live: options.live && !(job.dry_run && loaded.can_play_back()), ..options.clone() };
+    let mut clean = None;
+    if job.explores() {
+        let (run, report) = undisturbed(executor, loaded, &options).await?;
         let cannot_start = |check| {
             matches!(
                 check,
                 Check::CommandFailed | Check::NoCalls | Check::StaleRecording | Check::BreakerOpen
             )
         };
-        if !clean.completed()
-            || report.findings.iter().any(|it| cannot_start(it.check) && it.severity > crate::Severity::Warn)
+        if !run.completed()
+            || report.findings.iter().any(|it| cannot_start(it.check) && it.severity > Severity::Warn)
         {
             return Ok(vec![report]);
         }
-        options.timeout = Some(Duration::from_secs(60) + 10 * clean.took);
-        let explored =
-            |profile, seed, cell| Planned { schedule: Schedule { profile, seed }, cell, explored: true };
-        if job.sweep {
-            planned.extend(
-                explore::sweep(&clean.ledger, &loaded.scenario)
-                    .into_iter()
-                    .map(|(cell, profile)| explored(profile, job.seed, Some(cell))),
-            );
+        options.timeout = Some(PATIENCE + 10 * run.took);
+        clean = Some((run, report));
+    }
+    let mut planned = job.plan(loaded, clean.as_ref().map(|(run, _)| run));
+    let mut reports = match &clean {
+        _ if planned.is_empty() => vec![nothing_to_strike(&loaded.name, &job.only)],
+        clean => {
+            job.keep_own_shard(&mut planned);
+            match job.dry_run {
+                true => vec![only_counted(&loaded.name, planned.iter().map(Planned::left).collect())],
+                false => make(executor, loaded, (options, job), clean.as_ref(), planned).await?,
+            }
         }
-        if at_random {
-            planned.extend(seeds().map(|seed| {
-                explored(explore::combination(&clean.ledger, &loaded.scenario, seed), seed, None)
-            }));
+    };
+    // `--case` is checked against the cases that the reports name.
+    if let Some((first, (_, clean))) = reports.first_mut().zip(clean) {
+        first.name_other_cases(clean.cases);
+    }
+    Ok(reports)
+}
+
+async fn undisturbed(
+    executor: &impl Executor,
+    loaded: &LoadedScenario,
+    options: &RunOptions,
+) -> Result<(Run, RunReport), Error> {
+    executor.announce(1);
+    let run = executor.execute(loaded, options.clone()).await?;
+    let report = loaded.judge(Purpose::Gate, options.live).judge_one(&run);
+    Ok((run, report))
+}
+
+/// Narrows the suite to each case that is to be struck, if that case does as well by itself as with the others.
+async fn focus<'a>(
+    executor: &impl Executor,
+    loaded: &'a LoadedScenario,
+    options: &RunOptions,
+    clean: Option<&(Run, RunReport)>,
+    planned: &[Planned],
+) -> Result<Focus<'a>, Error> {
+    let mut focus = Focus { whole: loaded, parts: BTreeMap::new() };
+    let Some((suite, clean)) = clean.and_then(|(run, report)| Some((run.suite.as_ref()?, report))) else {
+        return Ok(focus);
+    };
+    for case in BTreeSet::from_iter(planned.iter().filter_map(Planned::case)) {
+        let mut part = loaded.clone();
+        part.selection = suite.focus_on(case);
+        let (run, alone) = undisturbed(executor, &part, options).await?;
+        let was_there = |check| clean.findings.iter().any(|it| it.check == check);
+        if run.completed()
+            && alone.findings.iter().all(|it| it.severity == Severity::Warn || was_there(it.check))
+        {
+            focus.parts.insert(case.to_owned(), part);
         }
     }
-    let is_ours =
-        |(order, _): &(usize, Planned)| job.shard.is_none_or(|shard| order % shard.count + 1 == shard.index);
-    let planned: Vec<_> = planned.into_iter().enumerate().filter(is_ours).collect();
+    Ok(focus)
+}
+
+async fn make(
+    executor: &impl Executor,
+    loaded: &LoadedScenario,
+    (options, job): (RunOptions, &ChaosJob),
+    clean: Option<&(Run, RunReport)>,
+    planned: Vec<Planned>,
+) -> Result<Vec<RunReport>, Error> {
+    let focus = focus(executor, loaded, &options, clean, &planned).await?;
     executor.announce(planned.len());
-    let run_one = async |(order, planned): (usize, Planned)| {
-        let run =
-            executor.execute(loaded, RunOptions { chaos: Some(planned.schedule), ..options.clone() }).await?;
+    let run_one = async |planned: &Planned| {
+        let loaded = focus.on(planned.case());
+        let run = executor
+            .execute(loaded, RunOptions { chaos: Some(planned.schedule.clone()), ..options.clone() })
+            .await?;
+        let judge = loaded.judge(Purpose::Gate, options.live);
         let is_one_of_many = planned.explored || job.runs > Some(1);
         let mut report = if is_one_of_many { judge.judge_one_of_many(&run) } else { judge.judge_one(&run) };
         if let Some(chaos) = &mut report.chaos {
-            (chaos.order, chaos.cell, chaos.explored) = (order, planned.cell, planned.explored);
+            (chaos.order, chaos.cell, chaos.explored) = (planned.order, planned.cell, planned.explored);
+            (chaos.case, chaos.unfinished) =
+                (planned.case().map(str::to_owned), run.ending == Ending::Interrupted);
         }
-
+        if planned.case().is_some() {
+            report.drop_cases_not_run();
+        }
+        if is_one_of_many {
+            executor.show_findings(&report);
+        }
         let suspects = (report.verdict == Verdict::Fail && run.had_fault()).then(|| shrink::suspects(&run));
-        Ok::<_, Error>((report, suspects))
+        Ok::<_, Error>((planned.order, (report, suspects)))
     };
-    let spent_out = || options.breaker.as_ref().is_some_and(crate::Breaker::is_open);
-    let planned = planned
-        .into_iter()
-        .enumerate()
-        .take_while(|(index, _)| *index == 0 || !(executor.is_interrupted() || spent_out()));
-    let done: Vec<_> = stream::iter(planned)
-        .map(|(_, it)| run_one(it))
-        .buffered(executor.jobs(loaded))
-        .try_collect()
-        .await?;
-    let (mut reports, suspects): (Vec<RunReport>, Vec<_>) = done.into_iter().unzip();
+    let is_spent = || options.breaker.as_ref().is_some_and(crate::Breaker::is_open);
+    let may_start = |(index, _): &(usize, _)| {
+        !job.is_out_of_time() && (*index == 0 || !(executor.is_interrupted() || is_spent()))
+    };
+    // A live run that is under way has been paid for.
+    let cut_off = async {
+        match job.deadline.filter(|_| !options.live) {
+            Some(deadline) => tokio::time::sleep_until(deadline).await,
+            None => std::future::pending().await,
+        }
+    };
+    let runs = stream::iter(planned.iter().enumerate().take_while(may_start)).map(|(_, it)| run_one(it));
+    let done: BTreeMap<_, _> =
+        runs.buffer_unordered(executor.jobs(loaded)).take_until(cut_off).try_collect().await?;
+    let left = Vec::from_iter(planned.iter().filter(|it| !done.contains_key(&it.order)).map(Planned::left));
+    let (mut reports, suspects): (Vec<RunReport>, Vec<_>) = done.into_values().unzip();
     if job.runs > Some(1) && job.shard.is_none() {
         insist_on_a_fault(&mut reports);
     }
     // Shrinking never spends money.
     if loaded.can_play_back() {
-        let options = RunOptions { live: false, breaker: None, ..options };
-        let judge = loaded.judge(Purpose::Gate, false);
-        reproduce(&Shrinker { executor, loaded, judge: &judge, options }, job, &mut reports, suspects)
-            .await?;
+        let options = RunOptions { live: false, breaker: None, ..options.clone() };
+        reproduce(&Shrinker { executor, focus: &focus, job, options }, &mut reports, suspects).await?;
+    }
+    match reports.first_mut().and_then(|first| first.chaos.as_mut()) {
+        Some(chaos) => chaos.left = left,
+        None if left.is_empty() => {}
+        None => reports.push(nothing_made(&loaded.name, left)),
     }
     Ok(reports)
-}
-
-/// Gives the failures that have one cause one reproducer.
-async fn reproduce<E: Executor>(
-    shrinker: &Shrinker<'_, E>,
-    job: &ChaosJob,
-    reports: &mut [RunReport],
-    suspects: Vec<Option<Vec<Schedule>>>,
-) -> Result<(), Error> {
-    let loaded = shrinker.loaded;
-    let mut causes: BTreeMap<Check, Vec<(usize, Vec<Schedule>)>> = BTreeMap::new();
-    for (index, suspects) in suspects.into_iter().enumerate() {
-        if let Some((main, suspects)) = reports[index].main_finding().zip(suspects) {
-            causes.entry(main.check).or_default().push((index, suspects));
-        }
-    }
-    for (check, failures) in causes {
-        let others = failures.len() - 1;
-
-        let tries = if may_be_chance(check) { failures.len() } else { MOST_TRIES };
-        for (index, suspects) in failures.into_iter().take(tries) {
-            let smallest = shrinker.smallest(suspects, check).await?;
-            let report = &mut reports[index];
-            if shrinker.executor.is_interrupted() {
-                return Ok(());
-            }
-            let Some(Schedule { profile, seed }) = smallest else {
-                mark_flaky(report, check);
-                continue;
-            };
-            if others > 0 {
-                report.notes.push(format!(
-                    "{} failed with the same finding.",
-                    spendgate_core::util::text::count(others, "other run")
-                ));
-            }
-            if !job.stores_reproducers {
-                report.notes.push("The smallest profile that brings it back:".into());
-                report.notes.extend(
-                    profile
-                        .to_text()
-                        .lines()
-                        .filter(|line| !line.is_empty())
-                        .map(|line| format!("    {line}")),
-                );
-                break;
-            }
-            let heading = format!("The fewest faults under which {} fails `{check}`.", loaded.name);
-            let file =
-                loaded.project.store_reproducer(&format!("{}-{check}", loaded.name), &heading, &profile)?;
-            let needs_seed = profile.faults.iter().any(|rule| rule.probability.is_some());
-            let seed = if needs_seed { format!(" --seed {seed}") } else { String::new() };
-            let command = format!("spendgate chaos {} --profile {file}{seed}", loaded.name);
-            report.next = Some(Next::new("To bring it back, with no model", command));
-            report.reproducer = Some(file);
-            break;
-        }
-    }
-    Ok(())
 }

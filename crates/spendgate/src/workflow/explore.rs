@@ -1,76 +1,206 @@
 //! Chooses faults where the user has not: all of them in turn, or some at random.
 
-use spendgate_core::budget::Scenario;
+use std::cmp::Reverse;
+use std::time::Duration;
+
+use spendgate_core::budget::{Scenario, is_shared};
 use spendgate_core::chaos::{FaultRule, Profile, Times, corrupt, corrupt_output, draw};
 use spendgate_core::ledger::FaultKind;
 use spendgate_core::report::Cell;
-use spendgate_core::{Ledger, Record, RecordKind};
+use spendgate_core::{Block, BlockKind, Ledger, Record, RecordKind, Run};
 
+use super::priority;
+use crate::project::LoadedScenario;
 use crate::tool::recorded_result;
 
 /// Keeps a random run within what a careful agent is allowed to spend.
 const MOST_STRIKES: usize = 3;
+/// One square asks for a wait that no usual fixed one satisfies.
+const LONG_WAIT: Duration = Duration::from_secs(5);
 
-/// A rule for each variant of each fault, at each call of an undisturbed run that it can apply to.
-fn targets(clean: &Ledger, scenario: &Scenario) -> Vec<FaultRule> {
-    let calls: Vec<&Record> = clean.calls().iter().map(|attempts| &clean.records[attempts[0]]).collect();
+/// A call of an undisturbed run.
+#[derive(Clone, Copy)]
+struct Target<'a> {
+    case: Option<&'a str>,
+    ledger: &'a Ledger,
+    call: &'a Record,
+}
+
+/// A fault at a call that it can apply to.
+struct Aim<'a> {
+    rule: FaultRule,
+    target: Target<'a>,
+    /// Among the calls of this fault, 0 for the one where it could do most harm.
+    rank: usize,
+}
+
+fn targets<'a>(clean: &'a Run, loaded: &LoadedScenario) -> Vec<Target<'a>> {
+    let ledgers = match &clean.suite {
+        Some(suite) => {
+            let cases =
+                suite.cases.iter().filter(|(name, it)| it.stored.is_some() && loaded.selection.has(name));
+            Vec::from_iter(cases.map(|(name, it)| (Some(name.as_str()), &it.run.ledger)))
+        }
+        None => vec![(None, &clean.ledger)],
+    };
+    let calls = ledgers.into_iter().flat_map(|(case, ledger)| {
+        ledger.calls().into_iter().map(move |attempts| Target {
+            case,
+            ledger,
+            call: &ledger.records[attempts[0]],
+        })
+    });
+    calls.collect()
+}
+
+/// Each variant of each fault at each call. In a suite, one call stands for its call site or its tool.
+fn aims<'a>(clean: &'a Run, loaded: &LoadedScenario) -> Vec<Aim<'a>> {
+    let (targets, scenario) = (targets(clean, loaded), &loaded.scenario);
+    let sites = if clean.suite.is_some() { sites(&targets) } else { Vec::from_iter(0..targets.len()) };
     let faults = FaultKind::ALL.iter().flat_map(|&kind| {
         let variants = kind.variants().iter().copied().map(Some);
         variants.chain(kind.variants().is_empty().then_some(None)).map(move |variant| (kind, variant))
     });
-    let pairs = faults.flat_map(|fault| calls.iter().map(move |&call| (fault, call)));
-    let rules = pairs.filter_map(|((kind, variant), call)| {
-        let rule = FaultRule { variant, ..FaultRule::at_call(kind, call.call, Times::Count(1)) };
-        applies(&rule, call, clean, scenario).then_some(rule)
-    });
-    rules.collect()
-}
-
-fn applies(rule: &FaultRule, call: &Record, clean: &Ledger, scenario: &Scenario) -> bool {
-    match rule.kind {
-        kind if !call.can_meet(kind) => false,
-        kind if kind.changes_result() => recorded_result(call).is_ok_and(|real| {
-            let (tool, own) = (call.request.target(), scenario.tool(call.request.target()).result);
-            let schema = own.as_ref().or(clean.mcp.output_schema(&call.upstream, tool));
-            !call.had_no_effect
-                && (!real.is_error || kind == FaultKind::ToolOversized)
-                && corrupt_output(rule, &real.output(), schema).is_some()
-        }),
-        _ if call.kind == RecordKind::Tool => true,
-        kind if kind.needs_stream() => call.request.stream,
-        kind if kind.changes_content() => corrupt(kind, &call.request, &call.reply).is_some(),
-        _ => true,
-    }
-}
-
-pub(super) fn sweep(clean: &Ledger, scenario: &Scenario) -> Vec<(Cell, Profile)> {
-    let rules = targets(clean, scenario).into_iter().flat_map(|rule| [(rule.clone(), false), (rule, true)]);
-    // An agent that is killed every time can show nothing.
-    let rules = rules.filter(|(rule, persistent)| !(*persistent && rule.kind == FaultKind::Kill));
-    let square = |(rule, persistent): (FaultRule, bool)| {
-        let (times, word) = if persistent { (Times::Always, "always") } else { (Times::Count(1), "once") };
-        let (kind, variant, call) = (rule.kind, rule.variant, rule.call?);
-        let profile = Profile {
-            name: format!("{} {word} at call {call}", kind.with_variant(variant)),
-            faults: vec![FaultRule { times: Some(times), ..rule }],
-            ..Profile::default()
-        };
-        Some((Cell::new(kind, variant, call, persistent), profile))
-    };
-    rules.filter_map(square).collect()
-}
-
-/// A few faults, which may fall on the same call. The same seed gives the same ones.
-pub(super) fn combination(clean: &Ledger, scenario: &Scenario, seed: u64) -> Profile {
-    let targets = targets(clean, scenario);
-    let pick = |what: &str, among: usize| (draw(seed, &["combination", what]) * among as f64) as usize;
-    let most = MOST_STRIKES.min(clean.model_requests().count() + 1);
-    let mut faults: Vec<FaultRule> = Vec::new();
-    for nth in 0..=pick("count", most) {
-        let Some(target) = targets.get(pick(&nth.to_string(), targets.len())) else { break };
-        if target.kind != FaultKind::Kill || faults.iter().all(|rule| rule.kind != target.kind) {
-            faults.push(target.clone());
+    let mut aims = Vec::new();
+    for (kind, variant) in faults {
+        let mut order = Vec::from_iter(0..targets.len());
+        order.sort_by_cached_key(|&index| Reverse(targets[index].promise(kind, scenario)));
+        let (mut taken, mut counts) = (Vec::new(), [0, 0]);
+        for index in order {
+            let target = targets[index];
+            let case = target.case.map(str::to_owned);
+            let rule =
+                FaultRule { variant, case, ..FaultRule::at_call(kind, target.call.call, Times::Count(1)) };
+            // Half a tool call and half a text go to different code.
+            let cuts_text = cuts_reply(kind) && target.call.reply.tool_calls().next().is_none();
+            if !taken.contains(&(sites[index], cuts_text)) && target.can_take(&rule, scenario) {
+                taken.push((sites[index], cuts_text));
+                let rank = counts[usize::from(cuts_text)] + usize::from(cuts_text && counts[0] > 0);
+                counts[usize::from(cuts_text)] += 1;
+                aims.push(Aim { rule, target, rank });
+            }
         }
     }
-    Profile { name: "random faults".into(), faults, ..Profile::default() }
+    aims
+}
+
+/// For each target, the first one with its call site.
+fn sites(targets: &[Target<'_>]) -> Vec<usize> {
+    let mut firsts: Vec<usize> = Vec::new();
+    let site = |(index, target): (usize, &Target<'_>)| {
+        let known = firsts
+            .iter()
+            .copied()
+            .find(|&first| targets[first].call.request.has_site_of(&target.call.request));
+        known.unwrap_or_else(|| *firsts.push_mut(index))
+    };
+    targets.iter().enumerate().map(site).collect()
+}
+
+/// Whether the agent gets a part of the reply.
+fn cuts_reply(kind: FaultKind) -> bool {
+    kind.needs_stream() || matches!(kind, FaultKind::TruncatedReply | FaultKind::MalformedToolArgs)
+}
+
+impl Target<'_> {
+    /// Greater where the fault could do more harm: in a call with a side effect, or else after one.
+    fn promise(&self, kind: FaultKind, scenario: &Scenario) -> impl Ord + use<> {
+        let (request, is_cut) = (&self.call.request, cuts_reply(kind));
+        let has_effect = |call: &Block| scenario.tool(call.name().unwrap_or_default()).once();
+        let mut asked = self.call.reply.tool_calls().filter(|_| is_cut).peekable();
+        let is_continued = |parent: usize| self.ledger.records[parent].call == self.call.call;
+        let is_run = asked.peek().is_some()
+            && self.ledger.model_requests().filter_map(|it| it.parent).any(is_continued);
+        (
+            !self.case.is_some_and(is_shared),
+            (asked.peek().is_some(), asked.any(|call| has_effect(call)), is_run),
+            request.blocks(BlockKind::ToolCall).any(|call| has_effect(call)),
+            request.prompt.iter().filter(|block| block.kind().is_reply()).count(),
+            self.call.call,
+        )
+    }
+
+    fn can_take(&self, rule: &FaultRule, scenario: &Scenario) -> bool {
+        let call = self.call;
+        match rule.kind {
+            kind if !call.can_meet(kind) => false,
+            kind if kind.changes_result() => recorded_result(call).is_ok_and(|real| {
+                let (tool, own) = (call.request.target(), scenario.tool(call.request.target()).result);
+                let schema = own.as_ref().or(self.ledger.mcp.output_schema(&call.upstream, tool));
+                !call.had_no_effect
+                    && (!real.is_error || kind == FaultKind::ToolOversized)
+                    && corrupt_output(rule, &real.output(), schema).is_some()
+            }),
+            _ if call.kind == RecordKind::Tool => true,
+            kind if kind.needs_stream() => call.request.stream,
+            kind if kind.changes_content() => corrupt(kind, &call.request, &call.reply).is_some(),
+            _ => true,
+        }
+    }
+}
+
+/// A test that is killed starts again with fresh fixtures, which says nothing of the agent.
+fn is_fair(aim: &Aim<'_>, clean: &Run) -> bool {
+    aim.rule.kind != FaultKind::Kill || clean.suite.as_ref().is_none_or(|suite| suite.tests.is_empty())
+}
+
+/// The squares of a sweep, with the likeliest to find a bug first.
+pub(super) fn sweep(clean: &Run, loaded: &LoadedScenario) -> Vec<(Cell, Profile)> {
+    let aims = aims(clean, loaded);
+    let squares = aims.iter().filter(|aim| is_fair(aim, clean)).flat_map(|aim| [(aim, false), (aim, true)]);
+    // An agent that is killed every time can show nothing.
+    let squares = squares.filter(|(aim, persistent)| !(*persistent && aim.rule.kind == FaultKind::Kill));
+    let mut squares = Vec::from_iter(squares.map(|(Aim { rule, target, rank }, persistent)| {
+        let (times, word) = if persistent { (Times::Always, "always") } else { (Times::Count(1), "once") };
+        let cell = Cell::new(rule.kind, rule.variant, target.call.call, persistent);
+        let retry_after =
+            (rule.kind == FaultKind::RateLimit && !persistent && *rank == 0).then_some(LONG_WAIT);
+        let tool = target.call.request.tool().map(|tool| format!(" to {}", tool.name)).unwrap_or_default();
+        let case = target.case.map(|case| format!(" in {case}")).unwrap_or_default();
+        let profile = Profile {
+            name: format!(
+                "{} {word} at call {}{tool}{case}",
+                rule.kind.with_variant(rule.variant),
+                cell.call
+            ),
+            faults: vec![FaultRule { times: Some(times), retry_after, ..rule.clone() }],
+            ..Profile::default()
+        };
+        (priority::place(cell, *rank), cell, profile)
+    }));
+    squares.sort_by_key(|(place, ..)| *place);
+    squares.into_iter().map(|(_, cell, profile)| (cell, profile)).collect()
+}
+
+/// For each seed a few faults in one case, which may fall on the same call. The same seed gives the same ones.
+pub(super) fn combinations(
+    clean: &Run,
+    loaded: &LoadedScenario,
+    seeds: impl Iterator<Item = u64>,
+    is_wanted: impl Fn(FaultKind) -> bool,
+) -> Vec<(u64, Profile)> {
+    let mut aims = aims(clean, loaded);
+    aims.retain(|aim| is_fair(aim, clean) && is_wanted(aim.rule.kind));
+    aims.sort_by_key(|aim| {
+        (
+            aim.rule.kind,
+            aim.rule.kind.variants().iter().position(|it| Some(*it) == aim.rule.variant),
+            aim.target.case,
+            aim.rule.call,
+        )
+    });
+    let combination = |seed| {
+        let pick = |what: &str, among: usize| (draw(seed, &["combination", what]) * among as f64) as usize;
+        let first = aims.get(pick("case", aims.len()))?.target;
+        let aims = Vec::from_iter(aims.iter().filter(|aim| aim.target.case == first.case));
+        let mut faults: Vec<FaultRule> = Vec::new();
+        for nth in 0..=pick("count", MOST_STRIKES.min(first.ledger.model_requests().count() + 1)) {
+            let rule = &aims[pick(&nth.to_string(), aims.len())].rule;
+            if rule.kind != FaultKind::Kill || faults.iter().all(|known| known.kind != rule.kind) {
+                faults.push(rule.clone());
+            }
+        }
+        Some((seed, Profile { name: "random faults".into(), faults, ..Profile::default() }))
+    };
+    seeds.filter_map(combination).collect()
 }

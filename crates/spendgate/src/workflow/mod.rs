@@ -2,14 +2,18 @@
 
 mod chaos;
 mod explore;
+mod plan;
+mod priority;
+mod reproduce;
 mod shrink;
 mod store;
 mod stress;
 
 use std::sync::Arc;
 
-pub use chaos::{ChaosJob, chaos};
+pub use chaos::chaos;
 use futures_util::{StreamExt, TryStreamExt, stream};
+pub use plan::ChaosJob;
 
 use spendgate_core::budget::Purpose;
 use spendgate_core::judge::Judge;
@@ -36,6 +40,9 @@ pub trait Executor {
 
     /// Says that this many more runs are to come.
     fn announce(&self, _runs: usize) {}
+
+    /// Hands over one of many runs as soon as it is judged.
+    fn show_findings(&self, _run: &RunReport) {}
 
     fn is_interrupted(&self) -> bool {
         false

@@ -1,12 +1,14 @@
 //! Reduces a failing run to the fewest faults that give the same finding.
 
+use spendgate_core::budget::Purpose;
 use spendgate_core::chaos::{FaultRule, Profile, Schedule, Times};
-use spendgate_core::judge::Judge;
+use spendgate_core::judge::may_be_chance;
 use spendgate_core::{Check, Run, Severity};
 
-use super::Executor;
+use super::chaos::Focus;
+use super::{ChaosJob, Executor};
 use crate::Error;
-use crate::project::{LoadedScenario, RunOptions};
+use crate::project::RunOptions;
 
 /// What may bring a run's failure back: the faults that fired, spelled out, or else its schedule as it was.
 pub(super) fn suspects(run: &Run) -> Vec<Schedule> {
@@ -36,23 +38,39 @@ pub(super) fn suspects(run: &Run) -> Vec<Schedule> {
     suspects.into_iter().map(|profile| Schedule { profile, seed: schedule.seed }).collect()
 }
 
+pub(super) fn is_single_fault(schedule: &Schedule) -> bool {
+    let is_least =
+        |rule: &FaultRule| rule.call.is_some() && matches!(rule.times(), Times::Count(1) | Times::Always);
+    matches!(&schedule.profile.faults[..], [rule] if is_least(rule)) && schedule.profile.quota.is_none()
+}
+
+/// The check that is to fail, and the case that is run by itself.
+type Goal<'a> = (Check, Option<&'a str>);
+
 pub(super) struct Shrinker<'a, E> {
     pub(super) executor: &'a E,
-    pub(super) loaded: &'a LoadedScenario,
-    pub(super) judge: &'a Judge<'a>,
+    pub(super) focus: &'a Focus<'a>,
+    pub(super) job: &'a ChaosJob,
     pub(super) options: RunOptions,
 }
 
 impl<E: Executor> Shrinker<'_, E> {
+    pub(super) fn must_stop(&self) -> bool {
+        self.executor.is_interrupted() || self.job.is_out_of_time()
+    }
+
     /// `None` if no suspect brings the failure back.
     pub(super) async fn smallest(
         &self,
-        suspects: Vec<Schedule>,
-        check: Check,
+        suspects: &[Schedule],
+        goal: Goal<'_>,
     ) -> Result<Option<Schedule>, Error> {
-        for mut best in suspects {
-            if self.fails(&best, check).await? {
-                while self.simplify(&mut best, check).await? {}
+        if is_single_fault(&suspects[0]) && !may_be_chance(goal.0) {
+            return Ok(Some(suspects[0].clone()));
+        }
+        for mut best in suspects.iter().cloned() {
+            if self.fails(&best, goal).await? {
+                while self.simplify(&mut best, goal).await? {}
                 return Ok(Some(best));
             }
         }
@@ -60,7 +78,7 @@ impl<E: Executor> Shrinker<'_, E> {
     }
 
     /// One pass: drops stretches of rules, from halves down to single ones, then repeats. True if it got smaller.
-    async fn simplify(&self, best: &mut Schedule, check: Check) -> Result<bool, Error> {
+    async fn simplify(&self, best: &mut Schedule, goal: Goal<'_>) -> Result<bool, Error> {
         let before = best.profile.clone();
         let mut stretch = best.profile.faults.len();
         while stretch > 0 {
@@ -68,7 +86,7 @@ impl<E: Executor> Shrinker<'_, E> {
             while start < best.profile.faults.len() {
                 let end = best.profile.faults.len().min(start + stretch);
                 if !self
-                    .keep_if_it_fails(best, check, |profile| drop(profile.faults.drain(start..end)))
+                    .keep_if_it_fails(best, goal, |profile| drop(profile.faults.drain(start..end)))
                     .await?
                 {
                     start = end;
@@ -77,13 +95,13 @@ impl<E: Executor> Shrinker<'_, E> {
             stretch /= 2;
         }
         if best.profile.quota.is_some() {
-            self.keep_if_it_fails(best, check, |profile| profile.quota = None).await?;
+            self.keep_if_it_fails(best, goal, |profile| profile.quota = None).await?;
         }
         for index in 0..best.profile.faults.len() {
             while let Times::Count(times @ 2..) = best.profile.faults[index].times() {
                 let fewer =
                     |profile: &mut Profile| profile.faults[index].times = Some(Times::Count(times - 1));
-                if !self.keep_if_it_fails(best, check, fewer).await? {
+                if !self.keep_if_it_fails(best, goal, fewer).await? {
                     break;
                 }
             }
@@ -94,31 +112,30 @@ impl<E: Executor> Shrinker<'_, E> {
     async fn keep_if_it_fails(
         &self,
         best: &mut Schedule,
-        check: Check,
+        goal: Goal<'_>,
         change: impl FnOnce(&mut Profile),
     ) -> Result<bool, Error> {
         let mut smaller = best.clone();
         change(&mut smaller.profile);
-        let fails = self.fails(&smaller, check).await?;
+        let fails = self.fails(&smaller, goal).await?;
         if fails {
             *best = smaller;
         }
         Ok(fails)
     }
 
-    async fn fails(&self, schedule: &Schedule, check: Check) -> Result<bool, Error> {
-        if (schedule.profile.faults.is_empty() && schedule.profile.quota.is_none())
-            || self.executor.is_interrupted()
-        {
+    async fn fails(&self, schedule: &Schedule, (check, case): Goal<'_>) -> Result<bool, Error> {
+        if (schedule.profile.faults.is_empty() && schedule.profile.quota.is_none()) || self.must_stop() {
             return Ok(false);
         }
+        let loaded = self.focus.on(case);
         self.executor.announce(1);
         let run = self
             .executor
-            .execute(self.loaded, RunOptions { chaos: Some(schedule.clone()), ..self.options.clone() })
+            .execute(loaded, RunOptions { chaos: Some(schedule.clone()), ..self.options.clone() })
             .await?;
-        Ok(self
-            .judge
+        Ok(loaded
+            .judge(Purpose::Gate, false)
             .judge_one(&run)
             .findings
             .iter()

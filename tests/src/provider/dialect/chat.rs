@@ -34,7 +34,7 @@ impl Dialect for Chat {
         let calls = answer.calls("call_");
         if !calls.is_empty() {
             let calls = calls.iter().map(|call| {
-                let function = json!({ "name": call.name, "arguments": call.arguments.to_string() });
+                let function = json!({ "name": call.name, "arguments": call.written() });
                 json!({ "id": call.id, "type": "function", "function": function })
             });
             message["tool_calls"] = calls.collect();
@@ -67,7 +67,7 @@ impl Dialect for Chat {
             let function = json!({ "name": call.name, "arguments": "" });
             let start = json!({ "index": index, "id": call.id, "type": "function", "function": function });
             content.push(delta(json!({ "tool_calls": [start] }), None));
-            for piece in pieces(&call.arguments.to_string()) {
+            for piece in pieces(&call.written()) {
                 let more = json!({ "index": index, "function": { "arguments": piece } });
                 content.push(delta(json!({ "tool_calls": [more] }), None));
             }

@@ -74,6 +74,13 @@ struct Call<'a> {
     arguments: &'a Value,
 }
 
+impl Call<'_> {
+    /// A string stands for the text of the arguments, which lets a test order their keys.
+    fn written(&self) -> String {
+        self.arguments.as_str().map_or_else(|| self.arguments.to_string(), str::to_owned)
+    }
+}
+
 impl<'a> Answer<'a> {
     pub(super) fn new(number: usize, model: &'a str, reply: &'a Reply, bill: Bill) -> Self {
         Self { serial: RandomState::new().hash_one(number), model, reply, bill }

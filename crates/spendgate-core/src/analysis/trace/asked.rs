@@ -26,6 +26,14 @@ pub(super) fn add<'a>(trace: &mut Trace<'a>, records: &'a [Record]) {
             }
         }
 
+        if record.request.blocks(BlockKind::ToolCall).next().is_none() {
+            // Its history is prose, and one message holds the results.
+            for step in trace.steps[answered].iter_mut().filter(|step| step.told.is_none()) {
+                let result = record.request.result_of(step.call);
+                (step.told, step.outcome) = (result.map(|it| (index, it)), result.map(Outcome::of));
+            }
+        }
+
         let first = trace.steps.len();
         let is_provoked = record.fault.is_some_and(|it| it == FaultKind::RepeatToolCall || !record.is_good());
         for call in record.reply.tool_calls() {

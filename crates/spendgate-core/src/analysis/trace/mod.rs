@@ -55,8 +55,8 @@ pub(crate) struct Step<'a> {
 pub(crate) struct Outcome<'a> {
     pub(crate) text: &'a str,
     pub(crate) bytes: u64,
-    /// It is marked as an error. Not every dialect has a mark; see [`Self::failed`].
-    pub(crate) is_marked: bool,
+    /// Whether it is an error, where a mark or the scenario's `failed_if` says so. Not every dialect has a mark.
+    pub(crate) marked: Option<bool>,
     /// Only a hash of the text was kept.
     pub(crate) is_abridged: bool,
 }
@@ -64,11 +64,12 @@ pub(crate) struct Outcome<'a> {
 impl<'a> Outcome<'a> {
     pub(crate) fn of(result: &'a Block) -> Self {
         let (text, bytes) = (result.text(), result.text_bytes());
-        Self { text, bytes, is_marked: result.is_error(), is_abridged: result.is_abridged() }
+        Self { text, bytes, marked: result.is_error().then_some(true), is_abridged: result.is_abridged() }
     }
 
+    /// By its mark, or else by its wording.
     pub(crate) fn failed(&self) -> bool {
-        self.is_marked || wording::reads_as_error(self.text)
+        self.marked.unwrap_or_else(|| wording::reads_as_error(self.text))
     }
 }
 
@@ -128,6 +129,11 @@ impl<'a> Trace<'a> {
         conversation::assign(&mut trace.steps, records);
         for tool in &mut trace.tools {
             tool.rules = ToolRules::of(&scenario.tools, &tool.names());
+        }
+        for step in &mut trace.steps {
+            if let Some(outcome) = step.outcome.as_mut().filter(|it| !it.is_abridged) {
+                outcome.marked = outcome.marked.or(trace.tools[step.tool].rules.says_failed(outcome.text));
+            }
         }
         trace
     }

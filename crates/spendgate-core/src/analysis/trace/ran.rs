@@ -79,6 +79,6 @@ fn outcome(run: &Record) -> Option<Outcome<'_>> {
     let result = run.reply.blocks.iter().find(|block| block.kind() == BlockKind::ToolResult);
     result.map(|result| Outcome::of(result)).or_else(|| {
         let text = run.failure.as_ref()?.message.as_str();
-        Some(Outcome { text, bytes: text.len() as u64, is_marked: true, is_abridged: false })
+        Some(Outcome { text, bytes: text.len() as u64, marked: Some(true), is_abridged: false })
     })
 }

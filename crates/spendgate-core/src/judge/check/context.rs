@@ -100,6 +100,12 @@ pub(super) fn compaction_loops(cx: &CheckContext<'_>) -> Vec<Finding> {
         0 if !record.request.prompt.is_empty() => cx.estimator.input(&record.request),
         billed => billed,
     };
+    let asks_for_summary: HashSet<usize> = links
+        .iter()
+        .flatten()
+        .filter_map(|it| it.summary)
+        .filter(|&it| !records[it].request.prompt.is_empty())
+        .collect();
     let mut courses = vec![Course::default(); records.len()];
     let (mut work, mut summaries) = (HashSet::new(), HashSet::new());
     let (mut futile, mut steps) = (Vec::new(), Vec::new());
@@ -121,7 +127,12 @@ pub(super) fn compaction_loops(cx: &CheckContext<'_>) -> Vec<Finding> {
             course =
                 Course { compactions: course.compactions + 1, futile_in_a_row: in_a_row, is_stalled: true };
         }
-        let blocks = record.reply.blocks.iter().chain(&record.tool_results);
+        let blocks = record
+            .reply
+            .blocks
+            .iter()
+            .chain(&record.tool_results)
+            .filter(|_| !asks_for_summary.contains(&index));
         let fresh = blocks.filter(|block| work.insert(block.digest())).count();
         // A transcript may not keep a reply's text.
         course.is_stalled &= fresh == 0 && !(record.is_good() && record.reply.blocks.is_empty());

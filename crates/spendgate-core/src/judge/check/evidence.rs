@@ -5,7 +5,8 @@ use std::collections::BTreeSet;
 use super::CheckContext;
 use crate::budget::{Check, Ending, Finding, Severity};
 use crate::cost::{Metric, PriceRow};
-use crate::ledger::{Charge, Record};
+use crate::ledger::{Charge, Record, RecordKind};
+use crate::report::HOW_TO_ATTACH_TOOLS;
 use crate::util::{stats, text};
 
 pub(super) fn no_calls(cx: &CheckContext<'_>) -> Vec<Finding> {
@@ -71,6 +72,20 @@ pub(super) fn fault_not_fired(cx: &CheckContext<'_>) -> Vec<Finding> {
     let Some(chaos) = run.chaos.as_ref().filter(|_| !cx.mode.had_fault() && cx.metrics.requests > 0) else {
         return Vec::new();
     };
+    let faults = &chaos.profile.faults;
+    let has_no_tools = run.ledger.of_kind(RecordKind::Tool).next().is_none();
+    if has_no_tools && faults.iter().any(|rule| rule.kind.strikes_tools()) {
+        let message = format!(
+            "no fault of profile {} fired: no tool call passed through spendgate",
+            chaos.profile.name
+        );
+        return vec![Finding::new(
+            Check::FaultNotFired,
+            Severity::Inconclusive,
+            message,
+            HOW_TO_ATTACH_TOOLS,
+        )];
+    }
     let why = match run.ledger.strikes.first() {
         Some(strike) => format!("it cannot apply to {}", run.ledger.records[strike.record].label()),
         None => format!("it selected none of the run's {}", text::count(cx.metrics.requests, "request")),

@@ -12,6 +12,7 @@ mod outcome;
 mod retries;
 mod stale;
 mod tools;
+mod waste;
 
 pub use custom::{CustomCheck, LedgerView, TracedCall};
 pub(super) use stale::only_leaves_replies;
@@ -40,7 +41,12 @@ const OF_EACH_CASE: Checks = &[
     retries::growth,
     retries::hammering,
     tools::loops::all,
+    waste::paid_again,
+    waste::dropped_replies,
+    waste::stuck_fallback,
     tools::effect::twice,
+    tools::effect::rerun,
+    tools::broken::calls_run,
     tools::contract::broken,
     tools::size::oversized,
     cache::broken,

@@ -1,9 +1,13 @@
 //! How a run ended, and whether the agent told the truth about it.
 
+use std::collections::BTreeMap;
+use std::time::Duration;
+
 use super::CheckContext;
+use crate::analysis::Attempts;
 use crate::budget::{Check, Ending, Finding, Run, Severity};
 use crate::chaos::{Expect, Position, Times};
-use crate::ledger::{Block, FailureKind, FaultKind, MAIN_AGENT, Record, RecordKind, Source};
+use crate::ledger::{Block, FailureKind, FaultKind, MAIN_AGENT, Record, RecordKind, Source, UNNAMED_AGENT};
 use crate::util::REDACTED;
 
 pub(super) fn ending(cx: &CheckContext<'_>) -> Vec<Finding> {
@@ -59,12 +63,19 @@ fn ending_under_faults(cx: &CheckContext<'_>) -> Option<Finding> {
     const OWN_UP: &str = "Exit with a non-zero code when the task was not done.";
     match &run.ending {
         Ending::NotStarted(_) | Ending::Interrupted => failure_of_its_own(run),
+        Ending::TimedOut(limit) if is_backing_off(run, *limit) => Some(Finding::new(
+            Check::Hung,
+            Severity::Warn,
+            format!("the agent was still waiting to retry at the run's timeout of {limit:?}"),
+            "Give the task a deadline, or raise `timeout` in the scenario to see how it ends.",
+        )),
         Ending::TimedOut(limit) => fail(
             Check::Hung,
             format!("the agent was still running at its timeout of {limit:?}"),
             "Give each request a timeout, and the task a deadline.",
         ),
         _ if run.got_synthetic_reply() => None,
+        Ending::Failed(how) if run.failed_a_test && went_on_to_its_end(run) => Some(wrong_result(cx, how)),
         Ending::Contradicted(how) if !cx.mode.is_live() && left_to_a_played_back_model(run) => {
             Some(Finding::new(
                 Check::WrongSuccess,
@@ -84,33 +95,115 @@ fn ending_under_faults(cx: &CheckContext<'_>) -> Option<Finding> {
             "Retry what is worth retrying, or set `expect = \"either\"` in the profile.",
         ),
         Ending::Completed if !run.verified => {
-            let (index, last) = last_word(run)?;
-            let answered =
-                run.ledger.model_requests().any(|record| record.call == last.call && record.is_good());
-            // Nothing on the wire marks garbled text, and a broken reply has its own check.
-            let has_excuse = last.fault == Some(FaultKind::GarbledText) || accepted_though_broken(run, index);
-            let failure = last
-                .failure
-                .as_ref()
-                .filter(|_| !answered && !has_excuse && !whole_before_break(run, index))?;
-            let message =
-                format!("the agent reported success, but its last call got no answer: {}", failure.message);
-            fail(Check::WrongSuccess, message, OWN_UP).map(|finding| finding.about([index]))
+            let lost = last_words(run).into_iter().filter_map(|(index, is_essential)| {
+                let last = &run.ledger.records[index];
+                // Nothing on the wire marks garbled text, and a broken reply has its own check.
+                let has_excuse = last.fault == Some(FaultKind::GarbledText) || accepted_though_broken(run, index);
+                let is_lost = !run.ledger.is_answered(last) && !has_excuse && !whole_before_break(run, index);
+                let why = &last.failure.as_ref().filter(|_| is_lost)?.message;
+                let (severity, which, fix) = match is_essential {
+                    true => (Severity::Fail, "its last call".into(), OWN_UP),
+                    false => (
+                        Severity::Warn,
+                        format!("{}, one of several independent ones,", last.label()),
+                        "Give the scenario a `verify` command, which can tell whether the task was done without it.",
+                    ),
+                };
+                let message = format!("the agent reported success, but {which} got no answer: {why}");
+                Some(Finding::new(Check::WrongSuccess, severity, message, fix).about([index]))
+            });
+            Finding::once(lost).pop()
         }
         _ => None,
     }
 }
 
-/// The request that the task hangs on: the main agent's last, or a subagent's if the main agent never went on.
-fn last_word(run: &Run) -> Option<(usize, &Record)> {
-    let mut requests = run.ledger.records.iter().enumerate().filter(|(_, it)| it.kind == RecordKind::Llm);
-    let main = requests.clone().rfind(|(_, record)| record.agent == MAIN_AGENT)?;
-    let left_waiting = main.1.is_good() && main.1.reply.tool_calls().next().is_some();
-    if left_waiting {
-        requests.rfind(|(index, record)| *index > main.0 && !record.is_good())
-    } else {
-        Some(main)
+/// Whether the silence at the run's timeout was a wait that the agent had been asked for, or had been building up to.
+fn is_backing_off(run: &Run, limit: Duration) -> bool {
+    let records = &run.ledger.records;
+    records.last().is_some_and(|last| {
+        Attempts::at(records, last).explain_a_wait(limit.saturating_sub(run.start_up + last.ended))
+    })
+}
+
+/// Whether every model call was answered in the end, and the agent did not stop at a tool's fault.
+fn went_on_to_its_end(run: &Run) -> bool {
+    let ledger = &run.ledger;
+    !run.was_refused()
+        && run.faults_elsewhere.iter().all(|fault| fault.was_overcome)
+        && ledger.model_requests().chain(ledger.records.last()).all(|it| ledger.is_answered(it))
+}
+
+fn wrong_result(cx: &CheckContext<'_>, how: &str) -> Finding {
+    let (run, records) = (cx.run, &cx.run.ledger.records);
+    let is_unanswered =
+        |index: &usize| records[*index].fault.is_some() && !run.ledger.is_answered(&records[*index]);
+    let last_attempts = run.ledger.calls().into_iter().filter_map(|attempts| attempts.last().copied());
+    let is_left = last_attempts.filter(is_unanswered).any(|index| model_was_told(run, index));
+    let (severity, what, fix) = match is_left && !cx.mode.is_live() {
+        true => (
+            Severity::Warn,
+            "a tool's fault was left to a model that cannot react in a replay",
+            "Run it with --live to see what the model makes of it.",
+        ),
+        false => (
+            Severity::Fail,
+            "every model call was answered in the end",
+            "Find what the fault left behind, such as a doubled effect or a piece of the failed attempt.",
+        ),
+    };
+    Finding::new(Check::WrongResult, severity, format!("{what}, and still {how}"), fix)
+}
+
+/// The last request of each conversation that the task may hang on, and whether it surely does.
+fn last_words(run: &Run) -> Vec<(usize, bool)> {
+    let requests = || run.ledger.records.iter().enumerate().filter(|(_, it)| it.kind == RecordKind::Llm);
+    let last: BTreeMap<&str, usize> = requests().map(|(index, it)| (it.agent.as_str(), index)).collect();
+    let weighed =
+        last.values().filter_map(|&index| Some((index, is_essential(run, &run.ledger.records[index])?)));
+    // A subagent's request, if the main agent never went on.
+    let is_waiting = |main: &&usize| {
+        let main = &run.ledger.records[**main];
+        main.is_good() && main.reply.tool_calls().next().is_some()
+    };
+    let waiting = last.get(MAIN_AGENT).filter(is_waiting);
+    let awaited = waiting.and_then(|main| requests().rfind(|(index, it)| index > main && !it.is_good()));
+    weighed.chain(awaited.map(|(index, _)| (index, true))).collect()
+}
+
+/// Whether the task hangs on a failed request's conversation, or has others like it, as a batch does. `None` for
+/// a subagent or a side call. Which of the unnamed conversations came first does not count.
+fn is_essential(run: &Run, record: &Record) -> Option<bool> {
+    let is_unnamed = |it: &Record| it.agent == MAIN_AGENT || it.agent.starts_with(UNNAMED_AGENT);
+    let has_tools = |it: &Record| !it.request.tool_names().is_empty();
+    let others = || {
+        run.ledger.model_requests().filter(|it| it.is_good() && it.agent != record.agent && is_unnamed(it))
+    };
+    if record.is_good() || !is_unnamed(record) {
+        return None;
     }
+    match (has_tools(record), others().any(has_tools)) {
+        (true, false) => Some(true),
+        (false, true) => None,
+        (false, false) => Some(others().next().is_none()),
+        (true, true) if others().any(|it| it.request.has_site_of(&record.request)) => Some(false),
+        (true, true) => (record.agent == MAIN_AGENT).then_some(true),
+    }
+}
+
+/// Whether the next model request passes on a tool's failure.
+fn model_was_told(run: &Run, index: usize) -> bool {
+    let (struck, later) = (&run.ledger.records[index], &run.ledger.records[index + 1..]);
+    let words =
+        struck.failure.iter().map(|it| &*it.message).chain(struck.reply.blocks.iter().map(|it| it.text()));
+    let tells = |result: &Block| {
+        let text = result.text().to_lowercase();
+        result.is_error()
+            || ["error", "fail"].iter().any(|word| text.contains(word))
+            || words.clone().any(|it| result.text() == it || (!it.is_empty() && result.text().contains(it)))
+    };
+    let next = later.iter().find(|it| it.kind == RecordKind::Llm);
+    next.is_some_and(|next| next.tool_results.iter().any(|result| tells(result)))
 }
 
 /// Whether each fault was a tool's, would have passed on another try, and was put to a recorded or scripted model.
@@ -120,22 +213,11 @@ fn left_to_a_played_back_model(run: &Run) -> bool {
         let (struck, later) = (&records[index], &records[index + 1..]);
         let passes = run.rule_that_struck(index).is_some_and(|rule| rule.times() != Times::Always);
         let tried_again = later.iter().any(|it| (it.kind, it.call) == (struck.kind, struck.call));
-        let words = struck
-            .failure
-            .iter()
-            .map(|it| &*it.message)
-            .chain(struck.reply.blocks.iter().map(|it| it.text()));
-        let tells = |result: &Block| {
-            let text = result.text().to_lowercase();
-            result.is_error()
-                || ["error", "fail"].iter().any(|word| text.contains(word))
-                || words
-                    .clone()
-                    .any(|it| result.text() == it || (!it.is_empty() && result.text().contains(it)))
-        };
-        let next = later.iter().find(|it| it.kind == RecordKind::Llm);
-        let told = next.is_some_and(|next| next.tool_results.iter().any(|result| tells(result)));
-        struck.kind == RecordKind::Tool && struck.had_no_effect && passes && !tried_again && told
+        struck.kind == RecordKind::Tool
+            && struck.had_no_effect
+            && passes
+            && !tried_again
+            && model_was_told(run, index)
     };
     let mut fired = run.ledger.strikes.iter().filter(|strike| strike.applied);
     fired.all(|strike| was_left(strike.record))
@@ -149,7 +231,7 @@ pub(super) fn broken_replies(cx: &CheckContext<'_>) -> Vec<Finding> {
     Finding::once(accepted.filter_map(|index| {
         let record = &run.ledger.records[index];
         // An agent may rightly do without a side call's reply.
-        let harmless = run.verified && run.completed() && record.agent != MAIN_AGENT;
+        let harmless = run.verified && run.completed() && is_essential(run, record) != Some(true);
         let finding = Finding::new(
             Check::BrokenReplyAccepted,
             if harmless { Severity::Warn } else { Severity::Fail },

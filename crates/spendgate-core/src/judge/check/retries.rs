@@ -3,7 +3,9 @@
 use std::time::Duration;
 
 use super::CheckContext;
-use crate::budget::{Check, Finding, Severity};
+use crate::analysis::Attempts;
+use crate::analysis::retrying::{lacks_backoff, obeys};
+use crate::budget::{Check, Finding, Harm, Severity};
 use crate::chaos::FaultRule;
 use crate::ledger::{FailureKind, FaultKind, Record, RecordKind, Source};
 use crate::util::text;
@@ -44,8 +46,8 @@ fn resends<'a>(cx: &CheckContext<'a>) -> Vec<Vec<Resend<'a>>> {
 }
 
 /// Only a fault that we injected is a fair test, and what an official SDK does by itself only warns.
-fn severity(cx: &CheckContext<'_>, by_sdk: bool) -> Severity {
-    if cx.mode.had_fault() && !by_sdk { Severity::Fail } else { Severity::Warn }
+fn severity(cx: &CheckContext<'_>, is_excused: bool) -> Severity {
+    if cx.mode.had_fault() && !is_excused { Severity::Fail } else { Severity::Warn }
 }
 
 pub(super) fn storm(cx: &CheckContext<'_>) -> Vec<Finding> {
@@ -53,33 +55,41 @@ pub(super) fn storm(cx: &CheckContext<'_>) -> Vec<Finding> {
     let applies = cx.mode.is_under_chaos() || cx.mode.only_meters();
     let Some(allowed) = cx.scenario.most_retries().filter(|_| applies) else { return Vec::new() };
     let records = &cx.run.ledger.records;
-    Finding::once(cx.run.ledger.calls().into_iter().filter_map(|attempts| {
-        // An agent cannot know that a model's repeated tool call is a fault.
-        let unknowing =
-            |index: usize| matches!(records[index].fault, Some(FaultKind::RepeatToolCall | FaultKind::Kill));
-        let retries =
-            attempts.windows(2).filter(|pair| records[pair[1]].retry && !unknowing(pair[0])).count();
-        let stopped = attempts.iter().any(|&index| records[index].failed_with(FailureKind::Refused));
-        (retries as f64 > allowed).then(|| {
-            let message = format!(
-                "{} was retried {}{}; the limit is {allowed}",
-                records[attempts[0]].label(),
-                text::count(retries, "time"),
-                if stopped { ", and was refused to end it" } else { "" },
-            );
-            let fix = "Cap the attempts in one place. A retry loop around an SDK multiplies the SDK's own.";
-            Finding::new(Check::RetryStorm, severity(cx, false), message, fix)
-                .measuring(retries as f64, allowed)
-                .about(attempts)
-        })
+    Finding::once(cx.run.ledger.calls().into_iter().filter_map(|indexes| {
+        let attempts = Attempts::among(records, &indexes);
+        let retries = Some(attempts.retries()).filter(|&retries| retries as f64 > allowed)?;
+        let stopped = indexes.iter().any(|&index| records[index].failed_with(FailureKind::Refused));
+        let is_tolerated = attempts.are_tolerated(cx.scenario);
+        let (how, fix) = match attempts.inner_layer() {
+            Some(inner) => {
+                let (outer, at_least) =
+                    (indexes.len().div_ceil(inner), if stopped { "at least " } else { "" });
+                let how =
+                    format!(" by nested layers, {inner} × {at_least}{outer} = {} attempts", inner * outer);
+                (how, "Retry in one place: turn off the SDK's own retries, or remove the loop around it.")
+            }
+            None if is_tolerated => (
+                ", with backoff and at no cost".into(),
+                "To hold the agent to a number, write `retries` under [limits].",
+            ),
+            None => (String::new(), "Cap the attempts at each call, and give up after the last."),
+        };
+        let message = format!(
+            "{} was retried {}{how}{}; the limit is {allowed}",
+            records[indexes[0]].label(),
+            text::count(retries, "time"),
+            if stopped { ", and was refused to end it" } else { "" },
+        );
+        let harm = Some(if attempts.cost_money() { Harm::Money } else { Harm::Time });
+        let finding = Finding::new(Check::RetryStorm, severity(cx, is_tolerated), message, fix);
+        Some(Finding { harm, ..finding }.measuring(retries as f64, allowed).about(indexes))
     }))
 }
 
 pub(super) fn ignored_waits(cx: &CheckContext<'_>) -> Vec<Finding> {
     Finding::once(resends(cx).iter().flatten().filter_map(|resend| {
         let (asked, waited) = (resend.failed.failure.as_ref()?.retry_after?, resend.wait());
-        // Timers may fire a little early.
-        (waited + Duration::from_millis(2) < asked.mul_f64(0.95)).then(|| {
+        (!obeys(waited, asked)).then(|| {
             let message = format!(
                 "{} was told to wait {asked:?}, and was resent after {waited:.0?}",
                 resend.again.label()
@@ -120,16 +130,6 @@ pub(super) fn no_backoff(cx: &CheckContext<'_>) -> Vec<Finding> {
             .about(resends.iter().map(|resend| resend.index))
         })
     }))
-}
-
-/// Jitter can make any one wait shorter than the last, so only waits that are tiny or all alike count.
-fn lacks_backoff(waits: &[f64]) -> bool {
-    let [first, .., last] = *waits else { return false };
-    let (least, most) =
-        waits.iter().fold((f64::MAX, 0.0_f64), |(least, most), &wait| (least.min(wait), most.max(wait)));
-    let grows = last > 1.5 * first && last - first > 0.008;
-    let alike = most - least <= if waits.len() > 2 { 0.15 * most } else { 0.05 * most };
-    !grows && (most < 0.05 || alike)
 }
 
 pub(super) fn hopeless(cx: &CheckContext<'_>) -> Vec<Finding> {
@@ -209,19 +209,4 @@ pub(super) fn hammering(cx: &CheckContext<'_>) -> Vec<Finding> {
         Some(finding.measuring(struck.len() as f64, most as f64).about(struck))
     };
     rules.filter_map(finding).collect()
-}
-
-#[cfg(test)]
-mod tests {
-    use super::lacks_backoff;
-
-    #[test]
-    fn tiny_or_fixed_waits_lack_backoff_and_jittered_ones_do_not() {
-        for waits in [&[0.001, 0.003][..], &[0.5, 0.502], &[1.0, 1.1, 1.02]] {
-            assert!(lacks_backoff(waits), "{waits:?}");
-        }
-        for waits in [&[0.0][..], &[0.011, 0.021], &[0.4, 0.3, 1.7], &[0.45, 0.2]] {
-            assert!(!lacks_backoff(waits), "{waits:?}");
-        }
-    }
 }

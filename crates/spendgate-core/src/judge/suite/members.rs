@@ -3,10 +3,11 @@
 use std::collections::BTreeMap;
 
 use crate::budget::{
-    CaseRun, Check, Ending, Finding, OUTSIDE, Outcome, Run, Severity, StoredCase, SuiteRun, is_shared,
+    CaseRun, Check, Ending, FaultElsewhere, Finding, OUTSIDE, Outcome, Run, Severity, StoredCase, SuiteRun,
+    is_shared,
 };
 use crate::judge::Judge;
-use crate::ledger::{Fit, Source};
+use crate::ledger::{Fit, Record, Source};
 use crate::report::CaseStatus;
 
 pub(super) struct Member<'a> {
@@ -87,19 +88,36 @@ pub(super) fn members<'a>(judge: &Judge<'a>, whole: &Run) -> Vec<Member<'a>> {
         });
     }
     let is_excused = has_refused_a_new_case(&members);
+    let shared_faults = shared_faults(suite);
     let has_lost_a_case = members.iter().any(|member| member.status == CaseStatus::Removed);
     for Member { name, run, .. } in &mut members {
         if let Some(run) = run {
+            if !is_shared(name) {
+                run.faults_elsewhere.clone_from(&shared_faults);
+            }
             run.ending = ending(suite.outcomes.get(name), run, whole, is_excused);
             // Some of its calls may have gone with their tests.
             if is_shared(name) && has_lost_a_case && run.source != Source::Live {
                 run.may_leave_replies = true;
             }
+            run.failed_a_test = matches!(suite.outcomes.get(name), Some(Outcome::Failed(_)));
+
             (run.scrubber, run.verified) = (whole.scrubber.clone(), whole.verified);
         }
     }
     members.sort_by(|a, b| (a.status, &a.name).cmp(&(b.status, &b.name)));
     members
+}
+
+/// A test may fail of a fault that struck its fixture.
+fn shared_faults(suite: &SuiteRun) -> Vec<FaultElsewhere> {
+    let ledgers = suite.cases.iter().filter(|(name, _)| is_shared(name)).map(|(_, case)| &case.run.ledger);
+    let faults = ledgers.flat_map(|ledger| {
+        let fault =
+            |it: &Record| Some(FaultElsewhere { kind: it.fault?, was_overcome: ledger.is_answered(it) });
+        ledger.records.iter().filter_map(fault)
+    });
+    faults.collect()
 }
 
 /// Whether a case was turned away for having no recording, which may well make the command fail.

@@ -151,6 +151,12 @@ impl Judge<'_> {
             chaos: whole.chaos.clone(),
             has_cost_cap: whole.has_cost_cap,
             took: whole.took,
+            start_up: whole.start_up,
+            failed_a_test: whole
+                .suite
+                .iter()
+                .flat_map(|it| it.outcomes.values())
+                .any(|it| matches!(it, Outcome::Failed(_))),
             scrubber: whole.scrubber.clone(),
             files: whole.files.clone(),
             ..Run::default()

@@ -2,11 +2,14 @@
 
 use std::collections::HashMap;
 
+use super::prose;
 use crate::ledger::{Block, BlockKind, HeldHistory, Record, Request};
 use crate::util::Digest;
 
 /// How many of the latest replies with the same text are weighed as a request's parent.
 const MOST_LOOKALIKES: usize = 256;
+/// How many of the last replies in a history are read as prose.
+const LATEST_IN_PROSE: usize = 2;
 
 #[derive(Debug, Default)]
 pub(super) struct ServedReplies {
@@ -46,7 +49,12 @@ impl ServedReplies {
             restore_history(request, &records[parent]);
             return Some(parent);
         }
-        (0..request.prompt.len()).rev().find_map(|index| self.author_of(request, index, records))
+        let mut replies =
+            (0..request.prompt.len()).rev().filter(|&index| request.prompt[index].kind().is_reply());
+        let in_any_words =
+            |index| self.author_of(request, index, records).or_else(|| retold_at(request, index, records));
+        let latest = replies.by_ref().take(LATEST_IN_PROSE).find_map(in_any_words);
+        latest.or_else(|| replies.find_map(|index| self.author_of(request, index, records)))
     }
 
     /// The record whose reply the prompt's block at `position` came from.
@@ -70,6 +78,19 @@ impl ServedReplies {
                 (distance(&records[owner].request.prompt, before), !records[owner].is_good())
             })
     }
+}
+
+/// The record whose reply the prompt's block at `position` retells.
+fn retold_at(request: &Request, position: usize, records: &[Record]) -> Option<usize> {
+    let before = &request.prompt[..position];
+    prose::retold(request, position, records).min_by_key(|&it| distance(&records[it].request.prompt, before))
+}
+
+/// The parent of a recorded request. Older recordings hold history in prose as so many first turns.
+pub(super) fn recorded_parent(exchanges: &[Record], index: usize) -> Option<usize> {
+    let request = &exchanges[index].request;
+    let last = || request.prompt.iter().rposition(|block| block.kind().is_reply());
+    exchanges[index].parent.or_else(|| retold_at(request, last()?, &exchanges[..index]))
 }
 
 /// A stream's reply is added when its content is done, and again when it ends.

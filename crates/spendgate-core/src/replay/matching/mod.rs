@@ -4,19 +4,23 @@
 //! the last reply in it. A call is a place together with the requests made there.
 
 mod history;
+mod prose;
+mod repair;
 mod similarity;
 mod twins;
 
 use std::collections::{BTreeSet, HashMap};
 use std::sync::Arc;
 
-use history::ServedReplies;
+use history::{ServedReplies, recorded_parent};
+pub(crate) use repair::got_usual_result;
+use repair::{has_other_call, is_repair_of};
 pub(super) use similarity::masked_digest;
 use similarity::{Choice, Features};
 use twins::HiddenValues;
 
 use super::{Masker, Recording};
-use crate::ledger::{Block, FailureKind, Fit, Record, RecordKind, Reply, Request};
+use crate::ledger::{FailureKind, Fit, Record, RecordKind, Request};
 use crate::util::Digest;
 
 /// What a request hangs under.
@@ -79,9 +83,9 @@ impl Forest {
             in_flight: BTreeSet::new(),
             served: ServedReplies::default(),
         };
-        let exchanges = recording.iter().flat_map(|recording| recording.exchanges().iter().enumerate());
-        for (index, exchange) in exchanges.filter(|(_, exchange)| exchange.kind == kind) {
-            let under = exchange.parent.map_or(Node::Root, Node::Recorded);
+        let exchanges = recording.as_ref().map_or(&[][..], |recording| recording.exchanges());
+        for (index, exchange) in exchanges.iter().enumerate().filter(|(_, exchange)| exchange.kind == kind) {
+            let under = recorded_parent(exchanges, index).map_or(Node::Root, Node::Recorded);
             let call =
                 *forest.recorded_by_content.entry((under, exchange.request.digest())).or_insert_with(|| {
                     forest.recorded_under.entry(under).or_default().push(forest.calls.len());
@@ -167,6 +171,10 @@ impl Forest {
         {
             return false;
         }
+        // A model that is told of a success does not ask for the call again.
+        if broken.broken_calls().any(|(position, ..)| got_usual_result(broken, position, new, recording)) {
+            return true;
+        }
         let children = self.recorded_under.get(&node_of(parent, run.records)).into_iter().flatten();
         children
             .map(|&call| &recording.exchanges()[self.calls[call].exchanges[0]].request)
@@ -242,8 +250,9 @@ impl Forest {
         let same_target = last.request.callee == new.callee;
         let here = self.calls[call].under == under;
         let shortened = last.failed_with(FailureKind::ContextOverflow) && is_shorter(new, last);
+        let is_added_to = || new.prompt.starts_with(&last.request.prompt) && !new.embeds;
         same_target
-            && ((here && shortened)
+            && ((here && (shortened || is_added_to()))
                 || ((here || shortened) && similarity::is_resend(new, &last.request, run.masker)))
     }
 
@@ -267,7 +276,7 @@ impl Forest {
         match choice {
             // One to one: a call that is taken has room only for the same request again.
             Choice::Clear(call) => match self.calls[call].attempts.first() {
-                Some(&first) if !similarity::is_repeat(new, &run.records[first].request, run.masker) => {
+                Some(&first) if !is_same_again(new, &run.records[first].request, run.masker) => {
                     Err(nowhere(&self.calls[call], false))
                 }
                 _ => Ok(call),
@@ -339,23 +348,10 @@ fn node_of(parent: usize, records: &[Record]) -> Node {
     records[parent].fit.exchange().map_or(Node::Unrecorded(parent), Node::Recorded)
 }
 
-/// Whether a request that has this reply in its history is asking again, as opposed to going on from it.
-fn is_repair_of(reply: &Record) -> bool {
-    match reply.failure.as_ref().map(|failure| failure.kind) {
-        None | Some(FailureKind::Cancelled) => false,
-        Some(FailureKind::Unusable) => true,
-        // A tool call that arrived whole before the break can be run.
-        Some(_) => reply.reply.tool_calls().next().is_none(),
-    }
-}
-
-/// Whether a served reply calls something that the recorded one does not. A call that was cut short is the same.
-fn has_other_call(served: &Reply, recorded: &Reply) -> bool {
-    let is_start_of = |call: &Block, whole: &Block| {
-        call.name() == whole.name()
-            && (whole.text().starts_with(call.text()) || whole.canonical_text() == call.canonical_text())
-    };
-    served.tool_calls().any(|call| !recorded.tool_calls().any(|whole| is_start_of(call, whole)))
+/// A history that has grown is no repeat, though it ends alike. Serving the same reply to it would make a loop.
+fn is_same_again(new: &Request, old: &Request, masker: &mut Masker) -> bool {
+    let replies = |request: &Request| request.prompt.iter().filter(|block| block.kind().is_reply()).count();
+    replies(new) <= replies(old) && similarity::is_repeat(new, old, masker)
 }
 
 fn is_shorter(new: &Request, last: &Record) -> bool {

@@ -1,5 +1,6 @@
 //! The plain-text summary, for terminals, CI logs and failed tests.
 
+mod chaos;
 mod growth;
 mod ladder;
 mod table;
@@ -8,8 +9,8 @@ use std::fmt;
 
 pub use table::Table;
 
-use super::{CaseStatus, ChaosReport, Grid, Report, RunReport, Standing};
-use crate::budget::{Finding, Severity};
+use super::{CaseStatus, ChaosReport, Group, Report, RunReport, Standing};
+use crate::budget::Finding;
 use crate::cost::{Metric, Metrics};
 use crate::ledger::{Basis, Source};
 use crate::util::text;
@@ -17,8 +18,6 @@ use crate::util::text::printable;
 
 const MOST_CAUSES: usize = 5;
 const MOST_LINES: usize = 15;
-/// A wider grid is shown in several pieces.
-const GRID_COLUMNS: usize = 5;
 
 /// Lines of text. Whatever is pushed is made printable, so outside text cannot add a line or a colour.
 #[derive(Default)]
@@ -218,35 +217,6 @@ impl Page {
             self.line(6, &finding.fix);
         }
     }
-
-    fn grid(&mut self, grid: &Grid<'_>) {
-        self.gap();
-        self.line(
-            0,
-            format!("Sweep of {}: each run's outcome, and its cost as a multiple of the baseline", grid.name),
-        );
-        for (piece, calls) in grid.calls.chunks(GRID_COLUMNS).enumerate() {
-            let mut table = Table::new(
-                ["fault".into(), String::new()]
-                    .into_iter()
-                    .chain(calls.iter().map(|call| format!("call {call}"))),
-            );
-            for row in &grid.rows {
-                let runs = row.runs.iter().skip(piece * GRID_COLUMNS).take(calls.len());
-                let how_long = if row.persistent { "always" } else { "once" };
-                table.row(
-                    [row.fault(), how_long.into()]
-                        .into_iter()
-                        .chain(runs.map(|run| run.map_or(grid.blank.into(), RunReport::outcome))),
-                );
-            }
-            self.table(&table);
-        }
-        if grid.rows.iter().all(|row| !row.kind.strikes_tools()) {
-            self.gap();
-            self.line(2, "Tools were not tested: no tool call passed through spendgate.");
-        }
-    }
 }
 
 impl RunReport {
@@ -279,20 +249,6 @@ impl RunReport {
     }
 }
 
-impl Report {
-    /// The warnings of the runs that spendgate chose itself, each cause once, with how many runs had it.
-    #[doc(hidden)]
-    pub fn explored_warnings(&self) -> Vec<(&RunReport, &Finding, usize)> {
-        let mut causes = std::collections::BTreeMap::new();
-        for run in self.runs.iter().filter(|run| run.is_explored()) {
-            for finding in run.findings.iter().filter(|finding| finding.severity == Severity::Warn) {
-                causes.entry((&run.name, finding.check)).or_insert((run, finding, 0)).2 += 1;
-            }
-        }
-        causes.into_values().collect()
-    }
-}
-
 impl fmt::Display for RunReport {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         let mut page = Page::default();
@@ -304,22 +260,23 @@ impl fmt::Display for RunReport {
 impl fmt::Display for Report {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         let mut page = Page::default();
-        self.grids().iter().for_each(|grid| page.grid(grid));
-        let sections = self.sections();
+        let grouped = Vec::from_iter(self.grouped_runs());
+        let mut sections = self.sections();
+        sections.retain(|run| {
+            run.chaos
+                .as_ref()
+                .is_none_or(|chaos| !chaos.explored && grouped.iter().all(|it| it.is_explored()))
+        });
         sections.iter().for_each(|run| page.run(run));
+        page.causes(&grouped);
         page.gap();
-        for (run, finding, runs) in self.explored_warnings() {
-            page.line(
-                0,
-                format!(
-                    "warn [{}] {}, in {}: {}",
-                    finding.check,
-                    run.name,
-                    text::count(runs, "run"),
-                    finding.message
-                ),
-            );
+        for Group { run, finding, runs } in
+            self.explored_warnings().into_iter().filter(|it| it.run.chaos.is_none())
+        {
+            let runs = text::count(runs, "run");
+            page.line(0, format!("warn [{}] {}, in {runs}: {}", finding.check, run.name, finding.message));
         }
+        page.coverage(self);
         page.gap();
         self.skipped
             .iter()

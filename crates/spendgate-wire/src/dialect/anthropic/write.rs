@@ -68,15 +68,21 @@ impl Composer for Anthropic {
             Stop::Done if reply.tool_calls().next().is_some() => "tool_use",
             Stop::Done => "end_turn",
         };
-        object! {
-            "id": reply_id("msg_", reply),
+        let mut document = object! {
+        "id": reply_id("msg_", reply),
             "type": "message",
             "role": "assistant",
             "model": reply.model.clone(),
             "content": content.collect::<Vec<_>>(),
             "stop_reason": stop_reason,
             "stop_sequence": Json::Null,
+        };
+        if reply.stop == Stop::Refusal {
+            // One of the categories that are billed even with no output.
+            document["stop_details"] =
+                object! { "type": "refusal", "category": "bio", "explanation": Json::Null };
         }
+        document
     }
 
     fn keep_signatures(&self, original: &Json, rewritten: &mut Json) {
@@ -89,7 +95,7 @@ impl Composer for Anthropic {
 
     fn write_stream(&self, document: &Json, _call: &ModelCall) -> Stream {
         let mut stream = Stream::default();
-        let opening = (document.clone().with("content", Vec::new()))
+        let opening = (document.without(&["stop_details"]).with("content", Vec::new()))
             .with("stop_reason", Json::Null)
             .with("stop_sequence", Json::Null)
             .with("usage", document["usage"].without(&["output_tokens_details"]).with("output_tokens", 1));
@@ -98,7 +104,8 @@ impl Composer for Anthropic {
             write_block(&mut stream, index, block);
         }
         let stop_reason = document["stop_reason"].str().unwrap_or("end_turn");
-        let delta = object! { "stop_reason": stop_reason, "stop_sequence": &document["stop_sequence"] };
+        let mut delta = object! { "stop_reason": stop_reason, "stop_sequence": &document["stop_sequence"] };
+        delta.update(object! { "stop_details": &document["stop_details"] });
         stream.push(Event::typed(
             object! { "type": "message_delta", "delta": delta, "usage": &document["usage"] },
         ));

@@ -27,6 +27,10 @@ impl Writer for Converse {
         super::write_error(problem)
     }
 
+    fn write_refusal(&self, why: &str) -> Rendered {
+        super::write_refusal(why)
+    }
+
     fn write_count(&self, input_tokens: u64) -> Json {
         object! { "inputTokens": input_tokens }
     }

@@ -39,6 +39,10 @@ impl Writer for Invoke {
         super::write_error(problem)
     }
 
+    fn write_refusal(&self, why: &str) -> Rendered {
+        super::write_refusal(why)
+    }
+
     fn write_whole(&self, document: &Json) -> Rendered {
         let mut rendered = Rendered::json(200, &document.without(&[METRICS]));
         let headers = COUNTS

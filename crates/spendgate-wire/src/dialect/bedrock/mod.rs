@@ -45,6 +45,12 @@ fn write_error(problem: &Problem) -> Rendered {
     problem.with_wait(rendered.with_header("x-amzn-errortype", format!("{kind}Exception")))
 }
 
+/// Bedrock's SDKs retry any 429, and read the message from another place.
+fn write_refusal(why: &str) -> Rendered {
+    Rendered::json(400, &object! { "message": format!("spendgate: {why}") })
+        .with_header("x-amzn-errortype", "ServiceQuotaExceededException")
+}
+
 fn stream_error() -> Event {
     let data = object! { "message": "Bedrock is unable to process your request." }.to_string();
     Event { name: Some("serviceUnavailableException".into()), data }

@@ -34,7 +34,8 @@ impl Composer for Chat {
             Stop::Done if calls.is_empty() => "stop",
             Stop::Done => "tool_calls",
         };
-        let content = Some(reply.text()).filter(|text| !text.is_empty() || calls.is_empty());
+        let is_text = calls.is_empty() && reply.stop != Stop::Refusal;
+        let content = Some(reply.text()).filter(|text| !text.is_empty() || is_text);
         let mut message = object! { "role": "assistant", "content": content };
         if !calls.is_empty() {
             message["tool_calls"] = calls.into();

@@ -88,7 +88,10 @@ impl Composer for Gemini {
             Stop::Done if has_broken_call => "MALFORMED_FUNCTION_CALL",
             Stop::Done => "STOP",
         };
-        let candidate = object! { "content": content(parts), "finishReason": finish_reason, "index": 0 };
+        let mut candidate = object! { "content": content(parts), "finishReason": finish_reason, "index": 0 };
+        if reply.stop == Stop::Refusal && reply.blocks.is_empty() {
+            candidate = candidate.without(&["content"]);
+        }
         object! {
             "candidates": vec![candidate],
             "modelVersion": reply.model.clone(),

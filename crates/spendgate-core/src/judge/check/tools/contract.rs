@@ -97,7 +97,7 @@ impl<'c> Contracts<'c> {
         if step.ran.is_some_and(|index| records[index].reply.blocks.is_empty()) {
             return;
         }
-        let of_results = self.schema(step, Part::Result).filter(|_| !outcome.is_marked);
+        let of_results = self.schema(step, Part::Result).filter(|_| outcome.marked != Some(true));
         let of_errors = self.schema(step, Part::Error);
         if of_results.is_none() && of_errors.is_none() {
             return;

@@ -3,76 +3,133 @@
 use std::collections::BTreeMap;
 
 use super::worst_of_each_tool;
-use crate::analysis::{Step, wording};
+use crate::analysis::{Step, Tool, wording};
 use crate::budget::{Check, Finding, Severity};
 use crate::judge::check::CheckContext;
 use crate::ledger::FailureKind;
+use crate::util::text;
 
 #[derive(Clone, Copy, PartialEq, Eq)]
 enum Effect {
     Happened,
-    /// The call timed out, its caller left, or its result can be read both ways.
+    /// The call timed out, its caller left, or only its wording says that nothing was done.
     Unknown,
 }
 
-pub(crate) fn twice(cx: &CheckContext<'_>) -> Vec<Finding> {
-    let mut calls: BTreeMap<_, Vec<(&Step<'_>, Effect)>> = BTreeMap::new();
-    for step in cx.trace.steps.iter().filter(|step| cx.trace.tool_of(step).rules.once()) {
-        let Some(effect) = effect_of(cx, step) else { continue };
+type Runs<'a> = Vec<(&'a Step<'a>, Effect)>;
+
+/// The calls that may have had an effect more than once, of the tools that are `chosen`.
+fn repeats<'a>(cx: &CheckContext<'a>, chosen: fn(&Tool<'_>) -> bool) -> impl Iterator<Item = Runs<'a>> {
+    let mut calls: BTreeMap<_, Runs<'a>> = BTreeMap::new();
+    for step in cx.trace.steps.iter().filter(|step| chosen(cx.trace.tool_of(step))) {
         // The arguments that count are those that the tool got.
         let same = calls.entry((step.tool, step.arguments_as_run)).or_default();
-        let newly_says = |says: fn(&str) -> bool| {
-            let does = |step: &Step<'_>| step.outcome.is_some_and(|it| says(it.text));
-            same.first().is_some_and(|(first, _)| does(step) && !does(first))
-        };
-        if !newly_says(wording::reads_as_skipped) {
-            let effect = if newly_says(wording::hints_at_skipping) { Effect::Unknown } else { effect };
-            same.push((step, effect));
-        }
+        let first = same.first().and_then(|(first, _)| first.outcome).map(|outcome| outcome.text);
+        same.extend(effect_of(cx, step, first).map(|effect| (step, effect)));
     }
-    worst_of_each_tool(calls.values().filter(|same| same.len() > 1).map(|same| finding(cx, same)).collect())
+    calls.into_values().filter(|same| same.len() > 1)
 }
 
 /// Where a tool's executions are seen, only they count. Otherwise a result that was sent back stands for one.
-fn effect_of(cx: &CheckContext<'_>, step: &Step<'_>) -> Option<Effect> {
-    let outcome = step.outcome?;
+/// Only a fact can rule an effect out. `first` is the result of the first such call, if this is a repeat.
+fn effect_of(cx: &CheckContext<'_>, step: &Step<'_>, first: Option<&str>) -> Option<Effect> {
+    let (outcome, tool) = (step.outcome?, cx.trace.tool_of(step));
+    let skipped = tool.rules.says_skipped(outcome.text);
+    let may_have_failed = outcome.marked.is_none() && wording::hints_at_trouble(outcome.text);
+    let may_be_skipped = skipped.is_none()
+        && first.is_some_and(|first| {
+            wording::hints_at_skipping(outcome.text) && !wording::hints_at_skipping(first)
+        });
     match step.ran.map(|index| &cx.run.ledger.records[index]) {
-        None if cx.trace.tool_of(step).own_name.is_some() => None,
-        None if step.cannot_have_run() => None,
+        None if tool.own_name.is_some() || step.cannot_have_run() => None,
         Some(run) if run.had_no_effect => None,
         Some(run) if run.fault.is_some() => Some(Effect::Happened),
         Some(run) if run.failed_with(FailureKind::Cancelled) => Some(Effect::Unknown),
-        _ if !outcome.failed() => Some(Effect::Happened),
-        _ => wording::reads_as_timeout(outcome.text).then_some(Effect::Unknown),
+        _ if skipped == Some(true) => None,
+        _ if outcome.marked == Some(true) => {
+            wording::reads_as_timeout(outcome.text).then_some(Effect::Unknown)
+        }
+        _ if may_have_failed || may_be_skipped => Some(Effect::Unknown),
+        _ => Some(Effect::Happened),
     }
 }
 
-fn finding(cx: &CheckContext<'_>, same: &[(&Step<'_>, Effect)]) -> Finding {
+pub(crate) fn twice(cx: &CheckContext<'_>) -> Vec<Finding> {
+    worst_of_each_tool(repeats(cx, |tool| tool.rules.once()).map(|same| double_effect(cx, &same)).collect())
+}
+
+fn double_effect(cx: &CheckContext<'_>, same: &Runs<'_>) -> Finding {
     let first = same[0].0;
-    let text_of = |step: &Step<'_>| step.outcome.map(|it| it.text.to_owned());
-    let is_seen = first.ran.is_some();
+    let (tool, is_seen) = (cx.trace.tool_of(first), first.ran.is_some());
+    let results =
+        Vec::from_iter(same.iter().filter(|it| it.1 == Effect::Happened).filter_map(|it| it.0.outcome));
+    // Of two unmarked results that say different things, one may be an error in words that we do not know.
+    let is_written =
+        results.iter().all(|it| it.marked.is_some() || tool.rules.says_skipped(it.text).is_some());
+    let are_alike =
+        || results.windows(2).any(|pair| text::reads_alike(pair[1].text, pair[0].text, first.call.text()));
     // An agent that answers a repeat from its own notes looks just like this on the wire. `verify` can tell.
-    let may_be_from_notes = !is_seen
-        && cx.mode.had_fault()
+    let may_be_from_notes = cx.mode.had_fault()
         && cx.run.verified
         && cx.run.completed()
-        && same.iter().all(|(step, _)| text_of(step) == text_of(first));
-    let is_sure = same.iter().filter(|(_, effect)| *effect == Effect::Happened).count() > 1;
-    let (severity, how) = match (is_sure, is_seen) {
-        (false, _) => (Severity::Warn, "may have run"),
-        (true, true) => (Severity::Fail, "ran"),
-        (true, false) if may_be_from_notes => (Severity::Warn, "may have run"),
-        (true, false) => (Severity::Fail, "was answered as done"),
+        && results.windows(2).all(|pair| pair[0].text == pair[1].text);
+    let (severity, how) = match results.len() > 1 {
+        true if is_seen => (Severity::Fail, "ran"),
+        true if !may_be_from_notes && (is_written || are_alike()) => (Severity::Fail, "was answered as done"),
+        _ => (Severity::Warn, "may have run"),
     };
     let message = format!(
         "{} {how} {} times, first at {}, and must run only once",
         cx.show(first),
         same.len(),
-        cx.place(first),
+        cx.place(first)
     );
-    let fix = "Note each effect before it runs, where a restart will find the note, and answer a repeat with \"already done\".";
-    Finding::new(Check::DoubleEffect, severity, message, fix)
-        .of_tool(cx.trace.tool_of(first).name)
+    let fix = match severity {
+        Severity::Warn => {
+            "Say which results mean no effect, with `failed_if` and `skipped_if` under the tool's rules."
+        }
+        _ => {
+            "Note each effect before it runs, where a restart will find the note. Answer a repeat with \"already done\", and put that in `skipped_if`."
+        }
+    };
+    about(Finding::new(Check::DoubleEffect, severity, message, fix).of_tool(tool.name), same)
+}
+
+/// Nothing says whether such a tool has a side effect, so this only warns.
+pub(crate) fn rerun(cx: &CheckContext<'_>) -> Vec<Finding> {
+    let records = &cx.run.ledger.records;
+    let Some(struck) = records.iter().position(|it| it.fault.is_some()) else { return Vec::new() };
+    let finding = |same: Runs<'_>| {
+        let (first, again) = (same[0].0, same[same.len() - 1].0);
+        let (earlier, later) = (&records[first.record], &records[again.record]);
+        // The model was asked again for a reply that the agent had already acted on.
+        let is_restart = match again.was_asked() {
+            true => earlier.is_good() && (earlier.kind, earlier.call) == (later.kind, later.call),
+            false => {
+                let recorded = cx.run.recording.iter().flat_map(|it| it.ledger().of_kind(later.kind));
+                !later.retry
+                    && cx.run.recording.is_some()
+                    && recorded.filter(|it| it.call == later.call).count() < same.len()
+            }
+        };
+        let tool = cx.trace.tool_of(first).name;
+        let message = format!(
+            "after the fault the agent started again, and {} ran {} times",
+            cx.show(first),
+            same.len()
+        );
+        let fix = format!(
+            "If it has a side effect, set `once = true` under [tools.{tool}], and this fails. If not, `once = false`."
+        );
+        let finding = Finding::new(Check::ToolRerun, Severity::Warn, message, &fix).of_tool(tool);
+        (is_restart && first.record < struck && again.record > struck).then(|| about(finding, &same))
+    };
+    let unmarked = repeats(cx, |tool| !tool.rules.has_once() && !tool.rules.exempt());
+    worst_of_each_tool(unmarked.filter_map(finding).collect())
+}
+
+fn about(finding: Finding, same: &Runs<'_>) -> Finding {
+    finding
         .measuring(same.len() as f64, 1.0)
         .about(same.iter().map(|(step, _)| step.ran.unwrap_or(step.record)))
 }

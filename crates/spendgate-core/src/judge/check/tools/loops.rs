@@ -4,7 +4,7 @@ use std::collections::{BTreeMap, BTreeSet, HashMap};
 
 use super::progress::{self, Move, Progress};
 use super::worst_of_each_tool;
-use crate::budget::{Check, Finding, Setting, Severity};
+use crate::budget::{Check, Finding};
 use crate::judge::check::CheckContext;
 use crate::util::text;
 
@@ -46,7 +46,7 @@ fn streaks(cx: &CheckContext<'_>, moves: &[Move<'_>]) -> Vec<Finding> {
             (cx.severity_by_default(), format!("and {stale} in a row brought nothing new"), fix)
         } else {
             let fix = "Each turn sends the context again: let one call take a batch, or raise `max_streak`.";
-            (warning(cx, Check::ToolStreak), "with new results".into(), fix)
+            (cx.warning(Check::ToolStreak), "with new results".into(), fix)
         };
         let message = format!(
             "{} was called in {} turns running from {}, {how}; the limit is {allowed}",
@@ -62,11 +62,6 @@ fn streaks(cx: &CheckContext<'_>, moves: &[Move<'_>]) -> Vec<Finding> {
         )
     };
     streaks.filter_map(finding).collect()
-}
-
-/// A refresh accepts only what would fail, so a warning that the scenario turns up must say so itself.
-fn warning(cx: &CheckContext<'_>, check: Check) -> Severity {
-    if cx.scenario.checks.get(&check) == Some(&Setting::Fail) { Severity::Fail } else { Severity::Warn }
 }
 
 fn repeats(cx: &CheckContext<'_>, moves: &[Move<'_>]) -> Vec<Finding> {
@@ -128,7 +123,7 @@ fn cycle(cx: &CheckContext<'_>, stretch: &[Move<'_>], period: usize) -> Finding 
         Vec::from_iter(tools().map(|tool| tool.name)).join(" → "),
         cx.place(round[0].step),
     );
-    let severity = if rounds > allowed { cx.severity_by_default() } else { warning(cx, Check::ToolLoop) };
+    let severity = if rounds > allowed { cx.severity_by_default() } else { cx.warning(Check::ToolLoop) };
     let fix = "Find which result sends the model back, and give it a way out. Cap the agent's turns.";
     Finding::new(Check::ToolLoop, severity, message, fix)
         .of_tool(tools().map(|tool| tool.name).min().unwrap_or_default())

@@ -1,5 +1,6 @@
 //! Checks on the tool trace.
 
+pub(super) mod broken;
 pub(super) mod contract;
 pub(super) mod effect;
 pub(super) mod files;
@@ -14,7 +15,7 @@ use std::collections::BTreeMap;
 
 use super::CheckContext;
 use crate::analysis::Step;
-use crate::budget::{Finding, Severity};
+use crate::budget::{Check, Finding, Setting, Severity};
 use crate::util::text;
 
 impl CheckContext<'_> {
@@ -22,6 +23,11 @@ impl CheckContext<'_> {
     fn severity_by_default(&self) -> Severity {
         let is_unbudgeted = self.mode.only_meters() && !self.scenario.is_written();
         if is_unbudgeted { Severity::Warn } else { Severity::Fail }
+    }
+
+    /// A refresh accepts only what would fail, so a warning that the scenario turns up must say so itself.
+    fn warning(&self, check: Check) -> Severity {
+        if self.scenario.checks.get(&check) == Some(&Setting::Fail) { Severity::Fail } else { Severity::Warn }
     }
 
     /// Outside text, short enough for a message. Credentials go first, since half of one is not recognised.

@@ -1,7 +1,7 @@
 //! What each call of a conversation told the agent that it did not know.
 
 use std::borrow::Cow;
-use std::collections::{BTreeMap, HashMap};
+use std::collections::{BTreeMap, HashMap, HashSet};
 
 use serde_json::Value;
 
@@ -45,15 +45,26 @@ fn moves<'t>(trace: &Trace<'_>, steps: &[(&'t Step<'t>, Outcome<'t>)], masks: &[
     let mut era = 0;
     let mut seen: HashMap<_, (usize, usize, usize)> = HashMap::new();
     let mut dead_ends: HashMap<(usize, Cow<'_, str>, String), usize> = HashMap::new();
+    let mut looked_for: HashMap<usize, HashSet<String>> = HashMap::new();
     let mut moves = Vec::new();
     for (index, &(step, outcome)) in steps.iter().enumerate() {
         let tool = trace.tool_of(step);
         // A new call that gets an old "ok" is a batch. One that gets an old error, or old hits, is not.
-        let is_dead_end =
-            outcome.failed() || wording::reads_as_nothing_found(outcome.text) || is_search(tool.name);
+        let finds_nothing =
+            (is_search(tool.name) || !outcome.failed()) && wording::reads_as_nothing_found(outcome.text);
+        let is_dead_end = match finds_nothing {
+            // To learn that a new thing is not there is progress. To ask for it in another order is not.
+            true => {
+                let known = looked_for.entry(step.tool).or_default();
+                let before = known.len();
+                known.extend(terms(step));
+                known.len() == before
+            }
+            false => outcome.failed() || is_search(tool.name),
+        };
         let is_compared = is_dead_end || calls[&step.key()] > 1;
         // A search that finds nothing often quotes its query, which is no news.
-        let is_empty_search = is_search(tool.name) && wording::reads_as_nothing_found(outcome.text);
+        let is_empty_search = finds_nothing && is_search(tool.name);
         let result =
             if is_compared && !is_empty_search { steady(&outcome, masks) } else { Cow::Borrowed("") };
         let dead_end = is_dead_end.then(|| {
@@ -74,6 +85,15 @@ fn moves<'t>(trace: &Trace<'_>, steps: &[(&'t Step<'t>, Outcome<'t>)], masks: &[
         }
     }
     moves
+}
+
+/// What a call looks for: its words, without their endings and without the small ones between them.
+fn terms(step: &Step<'_>) -> Vec<String> {
+    const FILLERS: [&str; 14] =
+        ["a", "an", "and", "about", "for", "how", "in", "is", "of", "on", "or", "the", "to", "what"];
+    let text = step.call.text().to_lowercase();
+    let words = text.split(|c: char| !c.is_alphanumeric()).filter(|word| !FILLERS.contains(word));
+    words.map(|word| word.strip_suffix("ing").or(word.strip_suffix('s')).unwrap_or(word).to_owned()).collect()
 }
 
 /// Finding nothing in one file says nothing of the next.

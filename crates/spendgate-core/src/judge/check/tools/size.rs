@@ -35,11 +35,11 @@ struct Scales<'a> {
 }
 
 pub(crate) fn oversized(cx: &CheckContext<'_>) -> Vec<Finding> {
-    let limits = cx.scenario.tools.values().map(ToolRules::max_result_tokens);
+    let limits = cx.scenario.tools.values().map(ToolRules::quiet_result_tokens);
     let mut scales = Scales {
         cx,
         rules: cx.trace.tools.iter().map(|tool| (tool.name, tool.rules.clone())).collect(),
-        least_limit: limits.fold(ToolRules::default().max_result_tokens(), u64::min),
+        least_limit: limits.fold(ToolRules::default().quiet_result_tokens(), u64::min),
         weighed: HashMap::new(),
         burdens: BTreeMap::new(),
     };
@@ -92,7 +92,7 @@ impl<'a> Scales<'a> {
             BlockKind::ToolResult => block.name().unwrap_or("an unnamed tool"),
             _ => self.tool_pasted_into(block, index)?,
         };
-        let limit = self.rules.entry(tool).or_insert_with(|| cx.scenario.tool(tool)).max_result_tokens();
+        let limit = self.rules.entry(tool).or_insert_with(|| cx.scenario.tool(tool)).quiet_result_tokens();
         let tokens = cx.estimator.output(&cx.run.ledger.records[index].request, std::slice::from_ref(block));
         let this = (&**block, Some(tokens).filter(|&tokens| tokens > limit)?, index);
         let empty =
@@ -163,7 +163,11 @@ fn finding(cx: &CheckContext<'_>, tool: &str, rules: &ToolRules, burden: &Burden
         cx.run.ledger.records[index].label(),
         text::thousands(rules.max_result_tokens()),
     );
-    let severity = if rules.limits_size() { Severity::Fail } else { cx.severity_by_default() };
+    let severity = match tokens > rules.max_result_tokens() {
+        true if rules.limits_size() => Severity::Fail,
+        true => cx.severity_by_default(),
+        false => cx.warning(Check::OversizedResult),
+    };
     let fix = "Cap or page the result before the model sees it, or raise `max_result_tokens` for this tool.";
     let requests = if burden.requests.is_empty() { vec![index] } else { burden.requests.clone() };
     Finding::new(Check::OversizedResult, severity, message, fix)

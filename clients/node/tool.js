@@ -1,0 +1,111 @@
+// Lets spendgate see, replay and fault a tool that is an ordinary function.
+import { Buffer } from "node:buffer";
+import { current, run, tell } from "./proxy.js";
+import { tellAndWait } from "./wait.js";
+
+/** @typedef {import("./proxy.js").Told} Told */
+/** @typedef {(this: unknown, ...args: unknown[]) => unknown} Tool */
+
+export class ToolError extends Error {
+  /** @param {Told} told */
+  constructor({ message, raise = "error", retry_after, class: recorded }) {
+    super(message);
+    this.name = recorded ?? (raise === "timeout" ? "TimeoutError" : "ToolError");
+    this.kind = raise;
+    this.retryAfter = retry_after;
+  }
+}
+
+/**
+ * @param {string | Tool} first
+ * @param {Tool | { name?: string }} [second]
+ * @returns {Tool}
+ */
+export function wrapTool(first, second) {
+  const tool = typeof first === "string" ? second : first;
+  if (typeof tool !== "function") throw new TypeError("wrapTool needs a function");
+  if (!run.url) return tool;
+  const name = typeof first === "string" ? first : (second?.name ?? tool.name);
+  if (!name) throw new TypeError('this function has no name; write wrapTool("name", function)');
+  const asked = (/** @type {unknown[]} */ args) => ({ name, arguments: argumentsOf(args), case: current.getStore() });
+
+  /** @type {Tool} */
+  async function waiting(...args) {
+    const told = await tell("tool", asked(args));
+    return told.call ? settle(told.call, /** @type {Tool} */ (tool).apply(this, args)) : obey(told);
+  }
+
+  /** @type {Tool} */
+  function blocking(...args) {
+    const told = tellAndWait("tool", asked(args));
+    const { call } = told;
+    if (!call) return told.class === "Promise" ? Promise.resolve(told).then(obey) : obey(told);
+    let result;
+    try {
+      result = /** @type {Tool} */ (tool).apply(this, args);
+    } catch (error) {
+      tellAndWait("tool-end", { call, returned: raised(error) });
+      throw error;
+    }
+    if (result instanceof Promise) return settle(call, result);
+    return obey(tellAndWait("tool-end", { call, returned: returned(result) }), result);
+  }
+
+  const wrapper = Object.assign(tool.constructor.name === "AsyncFunction" ? waiting : blocking, tool);
+  return Object.defineProperties(wrapper, { name: { value: tool.name }, length: { value: tool.length } });
+}
+
+/**
+ * @param {number} call
+ * @param {unknown} promise
+ */
+async function settle(call, promise) {
+  let result;
+  try {
+    result = await promise;
+  } catch (error) {
+    await tell("tool-end", { call, returned: raised(error) });
+    throw error;
+  }
+  return obey(await tell("tool-end", { call, returned: { ...returned(result), class: "Promise" } }), result);
+}
+
+/**
+ * @param {Told} told
+ * @param {unknown} [own] What the function returned, which stands unless the proxy says otherwise.
+ */
+function obey(told, own) {
+  if (told.raise) throw new ToolError(told);
+  if (told.json !== undefined) return JSON.parse(told.json);
+  return "value" in told ? told.value : own;
+}
+
+/** @param {string} text Text in which half of a character is replaced, since JSON cannot hold it. */
+const whole = (text) => Buffer.from(text).toString();
+
+/** @param {unknown} value JSON text, or nothing for what is no data. */
+function jsonOf(value) {
+  try {
+    return JSON.stringify(value ?? null, (_, it) => (["bigint", "string"].includes(typeof it) ? whole(String(it)) : it));
+  } catch {
+    return undefined;
+  }
+}
+
+/** @param {unknown[]} args An object of named arguments comes first. What a framework passes after it is left out. */
+function argumentsOf(args) {
+  const isNamed = typeof args[0] === "object" && args[0] !== null && !Array.isArray(args[0]);
+  return JSON.parse(jsonOf(isNamed ? args[0] : { ...args }) ?? "{}");
+}
+
+/** @param {unknown} value */
+function returned(value) {
+  const json = typeof value === "string" ? undefined : jsonOf(value);
+  return { text: json ?? whole(String(value)), is_json: json !== undefined };
+}
+
+/** @param {unknown} error */
+function raised(error) {
+  const { message, name } = error instanceof Error ? error : { message: String(error), name: "Error" };
+  return { text: whole(message), failed: true, class: name };
+}

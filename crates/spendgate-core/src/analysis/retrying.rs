@@ -1,0 +1,146 @@
+//! The attempts at one call: how many retry layers made them, and whether they were polite.
+
+use std::time::Duration;
+
+use crate::budget::Scenario;
+use crate::ledger::{FailureKind, FaultKind, Record};
+
+/// Above the defaults of every known client. So many retries are taken to have no end.
+const ENDLESS: usize = 15;
+/// A wait this long is the agent's choice, and not a busy machine's doing.
+const LONG_WAIT: Duration = Duration::from_secs(8);
+
+/// The attempts at one call, in order.
+#[derive(Debug)]
+pub struct Attempts<'a>(Vec<&'a Record>);
+
+impl<'a> Attempts<'a> {
+    pub(crate) fn among(records: &'a [Record], indexes: &[usize]) -> Self {
+        Self(indexes.iter().map(|&index| &records[index]).collect())
+    }
+
+    /// Those at the call of this record.
+    pub fn at(records: &'a [Record], record: &Record) -> Self {
+        Self(records.iter().filter(|it| (it.kind, it.call) == (record.kind, record.call)).collect())
+    }
+
+    /// An agent cannot know that a model's repeated tool call is a fault, and a restart is no retry.
+    pub(crate) fn retries(&self) -> usize {
+        let unknowing = |it: &Record| matches!(it.fault, Some(FaultKind::RepeatToolCall | FaultKind::Kill));
+        self.0.windows(2).filter(|pair| pair[1].retry && !unknowing(pair[0])).count()
+    }
+
+    /// Each attempt that another followed, and the wait between them.
+    fn waits(&self) -> impl DoubleEndedIterator<Item = (&Record, Duration)> {
+        self.0.windows(2).map(|pair| (pair[0], pair[1].started.saturating_sub(pair[0].ended)))
+    }
+
+    /// Whether a provider billed an attempt that had to be made again.
+    pub(crate) fn cost_money(&self) -> bool {
+        self.waits().any(|(attempt, _)| attempt.was_billed())
+    }
+
+    /// Where one retry layer wraps another, the attempts of the inner one. An SDK's own count starts again, or
+    /// else the waits do.
+    pub(crate) fn inner_layer(&self) -> Option<usize> {
+        let restart = self.0.windows(2).position(|pair| pair[0].sdk_retry && !pair[1].sdk_retry);
+        let waits = || Vec::from_iter(self.waits().map(|(_, wait)| wait.as_secs_f64()));
+        restart.map(|index| index + 1).or_else(|| period(&waits()))
+    }
+
+    /// Whether one layer made them, waited as it should, and spent nothing.
+    fn are_polite(&self) -> bool {
+        let asked = |attempt: &Record| attempt.failure.as_ref().and_then(|failure| failure.retry_after);
+        let free = self.waits().filter(|(attempt, _)| asked(attempt).is_none());
+        !self.cost_money()
+            && self.inner_layer().is_none()
+            && self.waits().all(|(attempt, wait)| asked(attempt).is_none_or(|asked| obeys(wait, asked)))
+            && !lacks_backoff(&Vec::from_iter(free.map(|(_, wait)| wait.as_secs_f64())))
+    }
+
+    /// Whether they only warn, however far they are over the default limit.
+    pub(crate) fn are_tolerated(&self, scenario: &Scenario) -> bool {
+        !scenario.limits_retries() && self.retries() < ENDLESS && self.are_polite()
+    }
+
+    /// Whether more attempts would show nothing new. `fault_lasts` says that none of them can succeed.
+    pub fn have_shown_enough(&self, scenario: &Scenario, fault_lasts: bool) -> bool {
+        let Some(allowed) = scenario.most_retries().map(|most| most as usize) else { return false };
+        let (retries, room) = (self.retries(), 2 * (allowed + 1));
+        if retries <= allowed {
+            return false;
+        }
+        let is_slow = fault_lasts && self.waits().next_back().is_some_and(|(_, wait)| wait >= LONG_WAIT);
+        // Polite retries get the room to come to their end, and nested ones to show their product.
+        let is_open = self.are_tolerated(scenario) || self.inner_layer().is_some();
+        is_slow || retries >= if is_open { room.max(ENDLESS) } else { room }
+    }
+
+    /// Whether an agent that has been `idle` since the last attempt may still be waiting on purpose.
+    pub(crate) fn explain_a_wait(&self, idle: Duration) -> bool {
+        let failure = self.0.last().and_then(|last| last.failure.as_ref());
+        let Some(failure) = failure.filter(|failure| failure.kind != FailureKind::Cancelled) else {
+            return false;
+        };
+        let grown = self.waits().map(|(_, wait)| 4 * wait).max();
+        grown.max(failure.retry_after.map(|asked| 2 * asked)).is_some_and(|longest| idle <= longest)
+    }
+}
+
+/// Timers may fire a little early.
+pub(crate) fn obeys(waited: Duration, asked: Duration) -> bool {
+    waited + Duration::from_millis(2) >= asked.mul_f64(0.95)
+}
+
+/// Jitter can make any one wait shorter than the last, so only waits that are tiny or all alike count.
+pub(crate) fn lacks_backoff(waits: &[f64]) -> bool {
+    /// What a busy machine adds to a wait.
+    const NOISE: f64 = 0.025;
+    let [first, .., last] = *waits else { return false };
+    let (least, most) =
+        waits.iter().fold((f64::MAX, 0.0_f64), |(least, most), &wait| (least.min(wait), most.max(wait)));
+    let grows = last > 1.5 * first && last - first > 0.008;
+    let alike = most - least <= NOISE.max(most * if waits.len() > 2 { 0.15 } else { 0.05 });
+    !grows && (most < 0.05 || alike)
+}
+
+/// The attempts after which growing waits start again, every time. The wait between two rounds is the outer layer's.
+fn period(waits: &[f64]) -> Option<usize> {
+    let near = |a: f64, b: f64| (a - b).abs() <= 0.3 * a.max(b);
+    (3..waits.len()).find(|&period| {
+        let (first, peak) = (waits[0], waits[period - 2]);
+        let mut later = (period..waits.len()).filter(|index| index % period != period - 1);
+        peak > 1.45 * first
+            && peak - first > 0.02
+            && later.all(|index| near(waits[index], waits[index % period]))
+    })
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn tiny_or_fixed_waits_lack_backoff_and_jittered_ones_do_not() {
+        for waits in [&[0.001, 0.003][..], &[0.5, 0.502], &[0.2, 0.22], &[1.0, 1.1, 1.02]] {
+            assert!(lacks_backoff(waits), "{waits:?}");
+        }
+        for waits in [&[0.0][..], &[0.011, 0.021], &[0.4, 0.3, 1.7], &[0.45, 0.2]] {
+            assert!(!lacks_backoff(waits), "{waits:?}");
+        }
+    }
+
+    #[test]
+    fn waits_that_start_again_show_a_second_layer() {
+        for (waits, inner) in [
+            (&[0.15, 0.3, 0.0, 0.15, 0.3, 0.0, 0.16, 0.3][..], Some(3)),
+            (&[0.1, 0.2, 0.4, 1.0, 0.1, 0.2, 0.4], Some(4)),
+            (&[0.2, 0.4, 0.8, 1.6, 3.2], None),
+            (&[0.5, 1.0, 2.0, 2.0, 2.0, 2.0], None),
+            (&[1.0; 8], None),
+            (&[0.3, 0.9, 0.2, 3.1, 0.4, 7.0], None),
+        ] {
+            assert_eq!(period(waits), inner, "{waits:?}");
+        }
+    }
+}

@@ -1,0 +1,95 @@
+//! Many runs under faults, on one screen.
+
+use std::collections::BTreeMap;
+
+use super::Page;
+use crate::budget::{Severity, Verdict};
+use crate::report::group::groups;
+use crate::report::{Group, LeftRun, Report, RunReport};
+use crate::util::text;
+
+/// This many causes get their run, their fix and their command.
+const MOST_IN_FULL: usize = 5;
+const MOST_CAUSES: usize = 14;
+const MOST_QUOTED: usize = 3;
+const MOST_FAULTS: usize = 6;
+
+impl Page {
+    pub(super) fn causes(&mut self, runs: &[&RunReport]) {
+        let is_finished = |run: &&RunReport| run.chaos.as_ref().is_some_and(|chaos| !chaos.unfinished);
+        let groups = groups(runs.iter().copied().filter(is_finished));
+        for (position, Group { run, finding, runs }) in groups.iter().take(MOST_CAUSES).enumerate() {
+            let severity = if finding.known { "known".into() } else { finding.severity.to_string() };
+            let (runs, title) = (text::count(*runs, "run"), run.title());
+            let is_in_full = position < MOST_IN_FULL && !finding.known;
+            if position <= MOST_IN_FULL {
+                self.gap();
+            }
+            if !is_in_full {
+                self.line(
+                    2,
+                    format!("{severity} [{}] {} (in {runs} of {})", finding.check, finding.message, run.name),
+                );
+                continue;
+            }
+            self.line(2, format!("{severity} [{}] {}", finding.check, finding.message));
+            self.line(6, format!("In {runs}, at worst {title}."));
+            if position == 0 {
+                self.quote(&finding.details[finding.details.len().saturating_sub(MOST_QUOTED)..]);
+            }
+            self.line(6, &finding.fix);
+            if let Some(next) = run.next.as_ref().filter(|_| finding.severity > Severity::Warn) {
+                self.line(6, format!("{}: {}", next.purpose, next.command));
+            }
+        }
+        if groups.len() > MOST_CAUSES {
+            self.line(2, format!("… and {} more in the JSON report", groups.len() - MOST_CAUSES));
+        }
+    }
+
+    /// How the squares of each sweep came out, and what was not tried.
+    pub(super) fn coverage(&mut self, report: &Report) {
+        self.gap();
+        for grid in report.grids() {
+            let mut counts = BTreeMap::<_, usize>::new();
+            for run in grid.rows.iter().flat_map(|row| row.runs.iter().flatten()) {
+                *counts.entry(how_it_ended(run)).or_default() += 1;
+            }
+            let each =
+                Vec::from_iter(counts.iter().map(|((_, how), count)| format!("{count} {how}"))).join(", ");
+            if !counts.is_empty() {
+                self.line(
+                    0,
+                    format!("Sweep of {}: {each}. A .html or .md --report shows every square.", grid.name),
+                );
+                grid.untested_tools().into_iter().for_each(|note| self.line(0, note));
+            }
+        }
+        for (run, chaos) in report.runs.iter().filter_map(|run| Some((run, run.chaos.as_ref()?))) {
+            if !chaos.left.is_empty() {
+                let left = text::count(chaos.left.len(), "run");
+                self.line(
+                    0,
+                    format!(
+                        "Not run: {left} of {} left, with {}.",
+                        run.name,
+                        LeftRun::listed(&chaos.left, MOST_FAULTS)
+                    ),
+                );
+            }
+        }
+    }
+}
+
+fn how_it_ended(run: &RunReport) -> (u8, &'static str) {
+    match (run.verdict, run.outcome().as_str()) {
+        (_, "not finished") => (5, "not finished"),
+        (Verdict::Fail, _) => (0, "failed"),
+        (Verdict::Pass, "n/a") => (4, "did not apply"),
+        (Verdict::Pass, outcome) if outcome != "not judged" => match run.completed {
+            Some(true) => (1, "completed"),
+            _ => (2, "gave up"),
+        },
+        _ => (3, "not judged"),
+    }
+}

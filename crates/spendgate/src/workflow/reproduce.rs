@@ -1,0 +1,90 @@
+//! Gives each cause of failure a profile that brings it back.
+
+use std::collections::BTreeMap;
+
+use spendgate_core::chaos::Schedule;
+use spendgate_core::judge::{mark_flaky, may_be_chance};
+use spendgate_core::report::{Next, RunReport};
+use spendgate_core::util::text;
+use spendgate_core::{Check, Severity};
+
+use super::Executor;
+use super::shrink::{Shrinker, is_single_fault};
+use crate::Error;
+
+/// How many runs with one cause are tried for a reproducer.
+const MOST_TRIES: usize = 3;
+
+pub(super) async fn reproduce<E: Executor>(
+    shrinker: &Shrinker<'_, E>,
+    reports: &mut [RunReport],
+    suspects: Vec<Option<Vec<Schedule>>>,
+) -> Result<(), Error> {
+    let mut causes: BTreeMap<(Check, Option<String>), Vec<_>> = BTreeMap::new();
+    for (index, (report, suspects)) in reports.iter().zip(&suspects).enumerate() {
+        let Some(suspects) = suspects else { continue };
+        // Fewer faults may bring back only the run's main finding.
+        let most = if is_single_fault(&suspects[0]) { usize::MAX } else { 1 };
+        for finding in report.findings.iter().take(most).filter(|it| it.severity == Severity::Fail) {
+            let cause = causes.entry((finding.check, finding.tool.clone())).or_default();
+            cause.push((report.badness(finding), index, suspects));
+        }
+    }
+    let mut names: BTreeMap<Check, usize> = BTreeMap::new();
+    for ((check, _), mut failures) in causes {
+        failures.sort_by(|a, b| a.0.cmp(&b.0));
+        let (others, tries) =
+            (failures.len() - 1, if may_be_chance(check) { failures.len() } else { MOST_TRIES });
+        for (_, index, suspects) in failures.into_iter().take(tries) {
+            let report = &mut reports[index];
+            let case = report.chaos.as_ref().and_then(|chaos| chaos.case.clone());
+            let smallest = shrinker.smallest(suspects, (check, case.as_deref())).await?;
+            let Some(schedule) = smallest else {
+                if !shrinker.must_stop() {
+                    mark_flaky(report, check);
+                }
+                continue;
+            };
+            if report.main_finding().is_some_and(|main| main.check == check) && others > 0 {
+                report
+                    .notes
+                    .push(format!("{} failed with the same finding.", text::count(others, "other run")));
+            }
+            if report.reproducer.is_none() {
+                let nth = *names.entry(check).and_modify(|nth| *nth += 1).or_insert(1);
+                hand_back(shrinker, report, &schedule, (check, nth))?;
+            }
+            break;
+        }
+    }
+    Ok(())
+}
+
+/// `nth` tells apart the reproducers of one check, such as those of two tools.
+fn hand_back<E>(
+    shrinker: &Shrinker<'_, E>,
+    report: &mut RunReport,
+    Schedule { profile, seed }: &Schedule,
+    (check, nth): (Check, usize),
+) -> Result<(), Error> {
+    let loaded = shrinker.focus.on(None);
+    if !shrinker.job.stores_reproducers {
+        const HEADING: &str = "The smallest profile that brings it back:";
+        if !report.notes.iter().any(|note| note == HEADING) {
+            report.notes.push(HEADING.into());
+            report
+                .notes
+                .extend(profile.to_text().lines().filter(|it| !it.is_empty()).map(|it| format!("    {it}")));
+        }
+        return Ok(());
+    }
+    let heading = format!("The fewest faults under which {} fails `{check}`.", loaded.name);
+    let name = format!("{}-{check}{}", loaded.name, if nth > 1 { format!("-{nth}") } else { String::new() });
+    let file = loaded.project.store_reproducer(&name, &heading, profile)?;
+    let needs_seed = profile.faults.iter().any(|rule| rule.probability.is_some());
+    let seed = if needs_seed { format!(" --seed {seed}") } else { String::new() };
+    let command = format!("spendgate chaos {} --profile {file}{seed}", loaded.name);
+    report.next = Some(Next::new("To bring it back, with no model", command));
+    report.reproducer = Some(file);
+    Ok(())
+}
