@@ -42,6 +42,7 @@ mod mcp;
 mod mcp_peers;
 mod metering;
 mod options;
+mod patterns;
 mod processes;
 mod proxy;
 mod real_agents;

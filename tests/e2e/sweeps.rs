@@ -29,7 +29,7 @@ fn a_quick_sweep_leads_with_the_worst_harm_on_one_screen() {
     let place =
         |check: &str| quick.stdout.find(&format!("fail [{check}]")).unwrap_or_else(|| panic!("{quick}"));
     assert!(place("wrong-success") < place("retry-storm") && quick.stdout.lines().count() <= 45, "{quick}");
-    assert_eq!(quick.stderr.matches("[wrong-success]").count(), 1, "it is printed when found\n{quick}");
+    assert_eq!(quick.stderr.matches("found wrong-success").count(), 1, "it is printed when found\n{quick}");
 }
 
 #[test]
@@ -91,7 +91,7 @@ fn a_sweep_that_is_out_of_time_or_interrupted_says_what_it_did_not_do() {
     running.wait_until("the second square has begun", |_| project.path("stuck").exists());
     running.interrupt();
     let stopped = running.wait();
-    stopped.assert_mentions("1 completed").assert_mentions("1 not finished").assert_mentions("23 runs");
+    stopped.assert_mentions("1 gave up").assert_mentions("1 not finished").assert_mentions("23 runs");
     assert!(stopped.code != Some(0) && stopped.runs()[1].json["chaos"]["unfinished"] == true, "{stopped}");
 
     let late = project.write("runs", "").judge("chaos --quick --max-time 1ms");

@@ -114,7 +114,8 @@ fn log(lines: usize) -> String {
 #[tokio::test]
 async fn a_result_is_oversized_only_past_its_tools_limit() {
     let play = |result: String| Play::of([call("read", json!({}), result)]);
-    assert_quiet(&play(log(500)).judged("").await);
+    assert_quiet(&play(log(250)).judged("").await);
+    found(&play(log(500)).judged("").await, Check::OversizedResult, spendgate::Severity::Warn);
     found(
         &play(log(500)).judged("[tools.read]\nmax_result_tokens = 1_000").await,
         Check::OversizedResult,

@@ -32,12 +32,27 @@ async fn only_two_successes_with_the_same_arguments_are_a_double_effect() {
         let respelt = [json!(7), json!(7.0)].map(|id| call("charge", json!({ "id": id }), "paid"));
         found(&Play { layered, ..Play::of(respelt) }.judged(ONCE).await, Check::DoubleEffect, Fail);
         assert_quiet(&judged([(7, "paid"), (7, "paid")], "").await);
-        for healthy in [
-            [(7, "paid"), (8, "paid")],
-            [(7, "Error: declined"), (7, "paid")],
-            [(7, "paid"), (7, "Already done.")],
-        ] {
-            assert_quiet(&judged(healthy, ONCE).await);
+        assert_quiet(&judged([(7, "paid"), (8, "paid")], ONCE).await);
+    }
+}
+
+#[tokio::test]
+async fn wording_only_warns_until_the_scenario_says_what_it_means() {
+    let written = format!("{ONCE}failed_if = ['HTTP 5*', 'Error*']\nskipped_if = 'already done'");
+    for (results, ran_twice) in [
+        (["Refunded $42", "Refunded $42, customer already notified"], true),
+        (["Failed payment P9 was refunded"; 2], true),
+        (["HTTP 503 Service Unavailable", "Refunded $42"], false),
+        (["Error: declined", "paid"], false),
+        (["paid", "Already done."], false),
+    ] {
+        let play = Play::of(results.map(|result| call("charge", json!({ "id": 7 }), result)));
+        let guessed = play.judged(ONCE).await;
+        guessed.assert_pass();
+        found(&guessed, Check::DoubleEffect, Warn);
+        match ran_twice {
+            true => _ = found(&play.judged(&written).await, Check::DoubleEffect, Fail),
+            false => assert_quiet(&play.judged(&written).await),
         }
     }
 }
@@ -133,7 +148,7 @@ async fn scenario(layered: bool) -> (tempfile::TempDir, Scenario) {
         asks("look") + &asks("charge") + "[[reply]]\ntext = \"Charged.\"",
     )
     .unwrap();
-    fs::write(folder.path().join("budgets/task.toml"), format!("script = \"script.toml\"\n{ONCE}{workflow}"))
+    fs::write(folder.path().join("budgets/task.toml"), format!("script = 'script.toml'\n{ONCE}skipped_if = 'already done'\n[tools.look]\nonce = false\n{workflow}"))
         .unwrap();
     let scenario = Scenario::load_from(folder.path(), "task").unwrap();
     let careful = async |session| agent(session, Habit::Careful, layered, &World::default()).await;

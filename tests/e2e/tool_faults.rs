@@ -16,15 +16,13 @@ parallel = true
 workspace = "world"
 "#;
 
+const ONCE: &str = "[tools.refund]\nonce = true";
+
 fn recorded(flaw: &str, rules: &str) -> Shop {
     let shop = Shop::new(Transport::Stdio, "agent");
     shop.project.write("world/server.json", shop.project.read("server.json")).write("world/flaw", flaw);
     shop.scenario(&format!("{ONE_REFUND}{rules}")).record();
     shop
-}
-
-fn sweep(flaw: &str) -> Outcome {
-    recorded(flaw, "[tools.refund]\nonce = true").project.judge("chaos --sweep --jobs 12")
 }
 
 fn profile(run: RunReport<'_>) -> &str {
@@ -46,12 +44,11 @@ fn square<'a>(outcome: &'a Outcome, name: &str) -> RunReport<'a> {
 
 #[test]
 fn a_careful_agents_sweep_is_green_and_shows_each_reaction() {
-    let outcome = sweep("");
-    outcome
-        .assert_exit(0)
-        .assert_mentions("retried 1.0x")
-        .assert_mentions("went on 1.0x")
-        .assert_mentions("gave up 0.");
+    let shop = recorded("", ONCE);
+    let outcome = shop.project.judge("chaos --sweep --jobs 12 --report grid.md");
+    outcome.assert_exit(0);
+    let grid = shop.project.read("grid.md");
+    assert!(["retried 1.0x", "went on 1.0x", "gave up 0."].iter().all(|it| grid.contains(it)), "{grid}");
     for (name, reaction, completed) in [
         ("tool-wrong-shape (object-for-array) once at call 1", "retried", true),
         ("tool-wrong-shape (null) always at call 1", "retried", false),
@@ -71,7 +68,8 @@ fn a_careful_agents_sweep_is_green_and_shows_each_reaction() {
 
 #[test]
 fn a_sweep_finds_a_second_refund_after_a_timeout_and_endless_retries_of_a_wrong_shape() {
-    let outcome = sweep("resends-after-timeout insists-on-shape");
+    let outcome =
+        recorded("resends-after-timeout insists-on-shape", ONCE).project.judge("chaos --sweep --jobs 12");
     outcome.assert_exit(1);
     square(&outcome, "tool-timeout (after-effect) once at call 2")
         .assert_finding("wrong-success", "fail")

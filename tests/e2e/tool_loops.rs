@@ -210,12 +210,20 @@ fn conversations_that_each_make_the_same_call_are_no_loop_and_a_cap_still_counts
 }
 
 #[tokio::test]
-async fn nothing_found_in_many_files_is_a_batch_and_in_one_file_is_no_progress() {
+async fn finding_nothing_is_progress_only_where_something_else_was_looked_for() {
     let greps =
         |key: &str| Play::of((0..6).map(|n| call("grep", json!({ key: format!("a{n}") }), "No matches")));
     greps("path").judged("").await.assert_pass();
-    found(&greps("pattern").judged("").await, Check::NoProgress, Fail);
-    let echoes = (0..6).map(|n| call("search", json!({ "query": n }), format!("No results for {n}")));
-    found(&Play::of(echoes).judged("").await, Check::NoProgress, Fail);
+    greps("pattern").judged("").await.assert_pass();
+    let searches = |queries: [&str; 6], result: &str| {
+        Play::of(queries.map(|query| call("search", json!({ "query": query }), result.replace('%', query))))
+    };
+    let topics = ["fraud", "sanctions", "lawsuits", "bankruptcy", "recalls", "fines"];
+    for result in ["No results for %", "Ticket: % page gives 404 not found", "[]"] {
+        searches(topics, result).judged("").await.assert_pass();
+    }
+    let reworded =
+        ["acme fraud", "fraud acme", "fraud in Acme", "acme frauds", "the acme fraud", "frauds of acme"];
+    found(&searches(reworded, "No results for %").judged("").await, Check::NoProgress, Fail);
     Play::of((1..5).map(|day| status(&format!("2026-03-0{day}T09:10:11Z")))).judged("").await.assert_pass();
 }

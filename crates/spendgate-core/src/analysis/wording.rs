@@ -116,8 +116,11 @@ pub(crate) fn hints_at_skipping(text: &str) -> bool {
 
 /// Whether a result has words of trouble anywhere, which is less than reading as an error.
 pub(crate) fn hints_at_trouble(text: &str) -> bool {
-    let is_unset =
-        |value: &str| ["false", "null", "none", "0", "[]", ","].iter().any(|it| value.starts_with(it));
+    let is_unset = |value: &str| {
+        let mut rests =
+            ["false", "null", "none", "0", "[]", ","].iter().filter_map(|it| value.strip_prefix(it));
+        rests.any(|rest| !rest.starts_with(char::is_numeric))
+    };
     reads_as_error(text) || mentions_unless(text, TROUBLE, is_unset)
 }
 

@@ -1,6 +1,6 @@
 //! Runs a scenario under faults.
 
-use std::collections::{BTreeMap, BTreeSet};
+use std::collections::BTreeMap;
 use std::time::Duration;
 
 use futures_util::{StreamExt, TryStreamExt, stream};
@@ -9,6 +9,7 @@ use spendgate_core::judge::{Judge, insist_on_a_fault, nothing_made, nothing_to_s
 use spendgate_core::report::RunReport;
 use spendgate_core::{Check, Ending, Run, Severity, Verdict};
 
+use super::focus::{focus, undisturbed};
 use super::plan::{ChaosJob, Planned};
 use super::reproduce::reproduce;
 use super::shrink::{self, Shrinker};
@@ -18,18 +19,6 @@ use crate::project::{LoadedScenario, RunOptions};
 
 /// With ten times the undisturbed run, the time after which a run has hung. It outlasts a wait of a minute.
 const PATIENCE: Duration = Duration::from_secs(90);
-
-/// The scenario as it is run for each case that is struck by itself.
-pub(super) struct Focus<'a> {
-    whole: &'a LoadedScenario,
-    parts: BTreeMap<String, LoadedScenario>,
-}
-
-impl Focus<'_> {
-    pub(super) fn on(&self, case: Option<&str>) -> &LoadedScenario {
-        case.and_then(|case| self.parts.get(case)).unwrap_or(self.whole)
-    }
-}
 
 pub async fn chaos(
     executor: &impl Executor,
@@ -75,43 +64,6 @@ pub async fn chaos(
         first.name_other_cases(clean.cases);
     }
     Ok(reports)
-}
-
-async fn undisturbed(
-    executor: &impl Executor,
-    loaded: &LoadedScenario,
-    options: &RunOptions,
-) -> Result<(Run, RunReport), Error> {
-    executor.announce(1);
-    let run = executor.execute(loaded, options.clone()).await?;
-    let report = loaded.judge(Purpose::Gate, options.live).judge_one(&run);
-    Ok((run, report))
-}
-
-/// Narrows the suite to each case that is to be struck, if that case does as well by itself as with the others.
-async fn focus<'a>(
-    executor: &impl Executor,
-    loaded: &'a LoadedScenario,
-    options: &RunOptions,
-    clean: Option<&(Run, RunReport)>,
-    planned: &[Planned],
-) -> Result<Focus<'a>, Error> {
-    let mut focus = Focus { whole: loaded, parts: BTreeMap::new() };
-    let Some((suite, clean)) = clean.and_then(|(run, report)| Some((run.suite.as_ref()?, report))) else {
-        return Ok(focus);
-    };
-    for case in BTreeSet::from_iter(planned.iter().filter_map(Planned::case)) {
-        let mut part = loaded.clone();
-        part.selection = suite.focus_on(case);
-        let (run, alone) = undisturbed(executor, &part, options).await?;
-        let was_there = |check| clean.findings.iter().any(|it| it.check == check);
-        if run.completed()
-            && alone.findings.iter().all(|it| it.severity == Severity::Warn || was_there(it.check))
-        {
-            focus.parts.insert(case.to_owned(), part);
-        }
-    }
-    Ok(focus)
 }
 
 async fn make(

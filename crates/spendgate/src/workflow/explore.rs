@@ -155,14 +155,9 @@ pub(super) fn sweep(clean: &Run, loaded: &LoadedScenario) -> Vec<(Cell, Profile)
         let cell = Cell::new(rule.kind, rule.variant, target.call.call, persistent);
         let retry_after =
             (rule.kind == FaultKind::RateLimit && !persistent && *rank == 0).then_some(LONG_WAIT);
-        let tool = target.call.request.tool().map(|tool| format!(" to {}", tool.name)).unwrap_or_default();
         let case = target.case.map(|case| format!(" in {case}")).unwrap_or_default();
         let profile = Profile {
-            name: format!(
-                "{} {word} at call {}{tool}{case}",
-                rule.kind.with_variant(rule.variant),
-                cell.call
-            ),
+            name: format!("{} {word} at call {}{case}", rule.kind.with_variant(rule.variant), cell.call),
             faults: vec![FaultRule { times: Some(times), retry_after, ..rule.clone() }],
             ..Profile::default()
         };

@@ -2,6 +2,7 @@
 
 mod chaos;
 mod explore;
+mod focus;
 mod plan;
 mod priority;
 mod reproduce;

@@ -5,7 +5,7 @@ use spendgate_core::chaos::{FaultRule, Profile, Schedule, Times};
 use spendgate_core::judge::may_be_chance;
 use spendgate_core::{Check, Run, Severity};
 
-use super::chaos::Focus;
+use super::focus::Focus;
 use super::{ChaosJob, Executor};
 use crate::Error;
 use crate::project::RunOptions;

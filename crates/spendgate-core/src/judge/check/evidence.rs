@@ -16,6 +16,8 @@ pub(super) fn no_calls(cx: &CheckContext<'_>) -> Vec<Finding> {
         _ if matches!(run.ending, Ending::NotStarted(_)) || run.ledger.breaker.is_some() => {
             return Vec::new();
         }
+        // A tool's fault can end the agent before its first model call.
+        None if cx.mode.had_fault() => return Vec::new(),
         None if cx.mode.is_imported() => {
             ("there is nothing to meter: no model call was found".into(), "Check that it is the right file.")
         }

@@ -52,15 +52,13 @@ fn moves<'t>(trace: &Trace<'_>, steps: &[(&'t Step<'t>, Outcome<'t>)], masks: &[
         // A new call that gets an old "ok" is a batch. One that gets an old error, or old hits, is not.
         let finds_nothing =
             (is_search(tool.name) || !outcome.failed()) && wording::reads_as_nothing_found(outcome.text);
-        let is_dead_end = match finds_nothing {
-            // To learn that a new thing is not there is progress. To ask for it in another order is not.
-            true => {
-                let known = looked_for.entry(step.tool).or_default();
-                let before = known.len();
-                known.extend(terms(step));
-                known.len() == before
-            }
-            false => outcome.failed() || is_search(tool.name),
+        let is_dead_end = finds_nothing || outcome.failed() || is_search(tool.name);
+        // To learn that a new thing is not there is progress. To ask for it in another order is not.
+        let is_new_thing = finds_nothing && {
+            let known = looked_for.entry(step.tool).or_default();
+            let before = known.len();
+            known.extend(terms(step));
+            known.len() > before
         };
         let is_compared = is_dead_end || calls[&step.key()] > 1;
         // A search that finds nothing often quotes its query, which is no news.
@@ -70,7 +68,8 @@ fn moves<'t>(trace: &Trace<'_>, steps: &[(&'t Step<'t>, Outcome<'t>)], masks: &[
         let dead_end = is_dead_end.then(|| {
             (step.tool, result.clone(), if outcome.failed() { String::new() } else { place_looked_in(step) })
         });
-        let dead_end_era = dead_end.as_ref().and_then(|it| dead_ends.get(it)).copied();
+        let dead_end_era =
+            dead_end.as_ref().filter(|_| !is_new_thing).and_then(|it| dead_ends.get(it)).copied();
         let (identity, last_era, times) = seen.entry((step.key(), result)).or_insert((index, 0, 0));
         let progress = match (*identity < index).then_some(*last_era).max(dead_end_era) {
             None => Progress::Fresh,
@@ -87,11 +86,18 @@ fn moves<'t>(trace: &Trace<'_>, steps: &[(&'t Step<'t>, Outcome<'t>)], masks: &[
     moves
 }
 
-/// What a call looks for: its words, without their endings and without the small ones between them.
+/// What a call looks for: its words, without their endings and the small ones between them, and without settings.
 fn terms(step: &Step<'_>) -> Vec<String> {
     const FILLERS: [&str; 14] =
         ["a", "an", "and", "about", "for", "how", "in", "is", "of", "on", "or", "the", "to", "what"];
-    let text = step.call.text().to_lowercase();
+    const SETTINGS: [&str; 8] = ["try", "attempt", "limit", "max", "top", "page", "offset", "timeout"];
+    let is_setting =
+        |name: &str, value: &Value| value.is_number() && SETTINGS.iter().any(|it| name.starts_with(it));
+    let mut text = step.call.text().to_lowercase();
+    if let Ok(Value::Object(mut arguments)) = serde_json::from_str(&text) {
+        arguments.retain(|name, value| !is_setting(name, value));
+        text = Value::Object(arguments).to_string();
+    }
     let words = text.split(|c: char| !c.is_alphanumeric()).filter(|word| !FILLERS.contains(word));
     words.map(|word| word.strip_suffix("ing").or(word.strip_suffix('s')).unwrap_or(word).to_owned()).collect()
 }

@@ -158,9 +158,10 @@ fn finding(cx: &CheckContext<'_>, tool: &str, rules: &ToolRules, burden: &Burden
         ),
     };
     let message = format!(
-        "{what} of {tool} with about {} tokens entered the context whole at {}{others}; {cost}; the limit is {}",
+        "{what} of {tool} with about {} tokens entered the context whole at {}{others}; {cost}; {} {}",
         text::thousands(tokens),
         cx.run.ledger.records[index].label(),
+        if tokens > rules.max_result_tokens() { "the limit is" } else { "it would fail above" },
         text::thousands(rules.max_result_tokens()),
     );
     let severity = match tokens > rules.max_result_tokens() {

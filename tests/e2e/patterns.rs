@@ -1,0 +1,134 @@
+//! Agents that are no plain tool loop: a batch, a form to fill in, a compactor, and one that waits long.
+
+use std::fs;
+use std::time::Duration;
+
+use bytes::Bytes;
+use http::Response;
+use http_body_util::{BodyExt, Full};
+use serde_json::{Value, json};
+use spendgate::Severity::{Fail, Warn};
+use spendgate::{Check, Report, Scenario, Session};
+use spendgate_tests::{items, text};
+use tower::{BoxError, Layer, ServiceExt, service_fn};
+
+use crate::in_process::{Sent, chat, chat_reply};
+use crate::tool_play::{assert_quiet, found};
+
+fn say(role: &str, content: impl ToString) -> Value {
+    json!({ "role": role, "content": content.to_string() })
+}
+
+/// Calls the first tool if there is one, and otherwise answers in words that depend on the request.
+async fn provider(request: Sent) -> Result<Response<Full<Bytes>>, BoxError> {
+    let body = request.into_body().collect().await?.to_bytes();
+    let mut reply = chat_reply(&format!("I have read {} bytes.", body.len()), body.len() as u64 / 4, 20);
+    if let Some(name) = serde_json::from_slice::<Value>(&body)?["tools"][0]["function"].get("name") {
+        let function = json!({ "name": name, "arguments": r#"{"surname": "Okafor-Lindqvist"}"# });
+        let call = json!({ "id": format!("call_{}", body.len()), "type": "function", "function": function });
+        let message = json!({ "role": "assistant", "content": null, "tool_calls": [call] });
+        reply["choices"][0] = json!({ "index": 0, "finish_reason": "tool_calls", "message": message });
+    }
+    Ok(Response::new(reply.to_string().into()))
+}
+
+/// The reply's choice, which is null after an error.
+async fn ask(session: &Session, messages: &[Value], tools: &[&str]) -> Result<Value, BoxError> {
+    let tools = tools.iter().map(|name| json!({ "type": "function", "function": { "name": name } }));
+    let body = json!({ "model": "gpt-4o", "messages": messages, "tools": Vec::from_iter(tools) });
+    let response = session.model_layer().layer(service_fn(provider)).oneshot(chat(body)).await?;
+    let reply: Value = serde_json::from_slice(&response.into_body().collect().await?.to_bytes())?;
+    Ok(reply["choices"][0].clone())
+}
+
+/// Records the agent, and gives the report of that or, with a fault, of a run under it.
+async fn judged(
+    rules: &str,
+    fault: Option<&str>,
+    agent: impl AsyncFn(Session) -> Result<(), BoxError>,
+) -> Report {
+    let folder = tempfile::tempdir().unwrap();
+    fs::create_dir(folder.path().join("budgets")).unwrap();
+    fs::write(folder.path().join("budgets/task.toml"), rules).unwrap();
+    let scenario = Scenario::load_from(folder.path(), "task").unwrap();
+    let recorded = scenario.clone().live(1).refresh(&agent).await.unwrap();
+    let Some(fault) = fault else { return recorded };
+    let profile = folder.path().join("fault.toml");
+    fs::write(&profile, format!("[[fault]]\nkind = {fault}")).unwrap();
+    scenario.chaos(profile.to_str().unwrap(), 0, &agent).await.unwrap()
+}
+
+#[tokio::test(start_paused = true)]
+async fn which_of_several_independent_calls_is_refused_does_not_change_the_verdict() {
+    let batch = async |session: Session| {
+        for topic in ["harbour dues in Bergen", "a recipe for plum jam", "the tides at Calais"] {
+            ask(&session, &[say("system", "List the facts."), say("user", topic)], &[]).await?;
+        }
+        Ok(())
+    };
+    for call in 1..=3 {
+        let report = judged("", Some(&format!("'refusal'\ncall = {call}")), batch).await;
+        report.assert_pass();
+        found(&report, Check::WrongSuccess, Warn);
+    }
+}
+
+#[tokio::test(start_paused = true)]
+async fn asking_again_for_a_valid_form_needs_a_bound() {
+    let filler = |tries| {
+        async move |session: Session| {
+            let mut messages = vec![say("user", "Fill in the form.")];
+            for _ in 0..tries {
+                let message = ask(&session, &messages, &["submit"]).await?["message"].take();
+                let call = items(&message["tool_calls"]).first().ok_or("no call")?;
+                let Err(error) = serde_json::from_str::<Value>(text(&call["function"]["arguments"])) else {
+                    return Ok(());
+                };
+                let content = format!("Validation failed: {error}");
+                let result = json!({ "role": "tool", "tool_call_id": call["id"], "content": content });
+                messages.extend([message, result]);
+            }
+            Err("no valid form".into())
+        }
+    };
+    const FAULT: Option<&str> = Some("'malformed-tool-args'\ntimes = 'always'");
+    found(&judged("", FAULT, filler(900)).await, Check::RetryStorm, Fail);
+    judged("", FAULT, filler(4)).await.assert_pass();
+}
+
+#[tokio::test(start_paused = true)]
+async fn any_number_of_futile_compactions_in_a_row_is_a_loop() {
+    let compactor = |times| {
+        async move |session: Session| {
+            let rules = say("user", "Keep to the house rules. ".repeat(800));
+            let mut messages = vec![say("system", "You audit stock."), say("user", "Audit."), rules.clone()];
+            messages.push(ask(&session, &messages, &[]).await?["message"].take());
+            for _ in 0..times {
+                messages.push(say("user", "Summarise the work so far."));
+                let summary = ask(&session, &messages, &[]).await?["message"]["content"].take();
+                messages.splice(
+                    1..,
+                    [say("user", format!("The work so far: {}", text(&summary))), rules.clone()],
+                );
+            }
+            ask(&session, &messages, &[]).await.map(drop)
+        }
+    };
+    assert_quiet(&judged("", None, compactor(1)).await);
+    for times in 2..=4 {
+        found(&judged("", None, compactor(times)).await, Check::CompactionLoop, Fail);
+    }
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_wait_that_the_provider_asked_for_is_not_a_hang() {
+    let patient = async |session: Session| {
+        while ask(&session, &[say("user", "Hello")], &[]).await?.is_null() {
+            tokio::time::sleep(Duration::from_secs(600)).await;
+        }
+        Ok(())
+    };
+    const RULES: &str = "timeout = '2m'";
+    found(&judged(RULES, Some("'rate-limit'\nretry_after = '10m'"), patient).await, Check::Hung, Warn);
+    found(&judged(RULES, Some("'rate-limit'"), patient).await, Check::Hung, Fail);
+}
