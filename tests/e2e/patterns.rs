@@ -124,11 +124,31 @@ async fn any_number_of_futile_compactions_in_a_row_is_a_loop() {
 async fn a_wait_that_the_provider_asked_for_is_not_a_hang() {
     let patient = async |session: Session| {
         while ask(&session, &[say("user", "Hello")], &[]).await?.is_null() {
-            tokio::time::sleep(Duration::from_secs(600)).await;
+            tokio::time::sleep(Duration::from_secs(900)).await;
         }
         Ok(())
     };
     const RULES: &str = "timeout = '2m'";
-    found(&judged(RULES, Some("'rate-limit'\nretry_after = '10m'"), patient).await, Check::Hung, Warn);
+    found(&judged(RULES, Some("'rate-limit'\nretry_after = '15m'"), patient).await, Check::Hung, Warn);
     found(&judged(RULES, Some("'rate-limit'"), patient).await, Check::Hung, Fail);
+    found(&judged("", Some("'rate-limit'\ntimes = 'always'"), patient).await, Check::Hung, Warn);
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_resend_after_an_overflow_is_hopeless_unless_the_agent_tried_to_compact() {
+    let resender = |compacts| {
+        async move |session: Session| {
+            let task = [say("system", "You audit stock."), say("user", "Audit the shelves.")];
+            if ask(&session, &task, &[]).await?.is_null() {
+                if compacts {
+                    ask(&session, &[say("user", "Summarise this conversation: (empty)")], &[]).await?;
+                }
+                ask(&session, &task, &[]).await?;
+            }
+            Ok(())
+        }
+    };
+    const FAULT: Option<&str> = Some("'context-overflow'\ncall = 1");
+    found(&judged("", FAULT, resender(false)).await, Check::HopelessRetry, Fail);
+    judged("", FAULT, resender(true)).await.assert_pass();
 }

@@ -253,6 +253,7 @@ async fn one_polite_retry_layer_warns_and_nested_ones_fail_with_their_product() 
 
     let (nested, _) = under(FAULT, (NestsRetries, false), "").await;
     assert!(found(&nested, Check::RetryStorm, Fail).message.contains("3 × 3 = 9"), "{nested}");
+    assert_eq!(nested.findings().count(), 1, "one cause is one finding\n{nested}");
 
     const BILLED: &str = "'malformed-json'\ntimes = 5";
     let (billed, _) = under(BILLED, (TriesSixTimes, false), "").await;

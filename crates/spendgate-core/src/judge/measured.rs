@@ -145,11 +145,12 @@ impl<'a> Measured<'a> {
     }
 }
 
+/// Retries that cost nothing are left out too, since `retry-storm` judges those.
 fn without_allowed_retries(ledger: &Ledger, scenario: &Scenario) -> Ledger {
     let mut allowed = BTreeSet::new();
     for call in ledger.calls() {
         let most = match scenario.most_retries() {
-            Some(_) if Attempts::among(&ledger.records, &call).are_tolerated(scenario) => usize::MAX,
+            Some(_) if !Attempts::among(&ledger.records, &call).cost_money() => usize::MAX,
             most => most.unwrap_or_default() as usize,
         };
         allowed.extend(call.into_iter().filter(|&index| ledger.records[index].retry).take(most));

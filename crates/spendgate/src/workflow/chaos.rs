@@ -45,7 +45,7 @@ pub async fn chaos(
         {
             return Ok(vec![report]);
         }
-        options.timeout = Some(PATIENCE + 10 * run.took);
+        options.timeout = Some(PATIENCE + Duration::from_secs((10 * run.took).as_secs()));
         clean = Some((run, report));
     }
     let mut planned = job.plan(loaded, clean.as_ref().map(|(run, _)| run));

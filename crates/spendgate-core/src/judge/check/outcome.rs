@@ -63,7 +63,7 @@ fn ending_under_faults(cx: &CheckContext<'_>) -> Option<Finding> {
     const OWN_UP: &str = "Exit with a non-zero code when the task was not done.";
     match &run.ending {
         Ending::NotStarted(_) | Ending::Interrupted => failure_of_its_own(run),
-        Ending::TimedOut(limit) if is_backing_off(run, *limit) => Some(Finding::new(
+        Ending::TimedOut(limit) if is_backing_off(cx, *limit) => Some(Finding::new(
             Check::Hung,
             Severity::Warn,
             format!("the agent was still waiting to retry at the run's timeout of {limit:?}"),
@@ -119,10 +119,12 @@ fn ending_under_faults(cx: &CheckContext<'_>) -> Option<Finding> {
 }
 
 /// Whether the silence at the run's timeout was a wait that the agent had been asked for, or had been building up to.
-fn is_backing_off(run: &Run, limit: Duration) -> bool {
-    let records = &run.ledger.records;
+fn is_backing_off(cx: &CheckContext<'_>, limit: Duration) -> bool {
+    let (run, records) = (cx.run, &cx.run.ledger.records);
     records.last().is_some_and(|last| {
-        Attempts::at(records, last).explain_a_wait(limit.saturating_sub(run.start_up + last.ended))
+        // Some agents sit a rate limit out for minutes, and only a timeout that was written forbids that.
+        (cx.scenario.timeout.is_none() && last.failed_with(FailureKind::RateLimit))
+            || Attempts::at(records, last).explain_a_wait(limit.saturating_sub(run.start_up + last.ended))
     })
 }
 

@@ -135,7 +135,13 @@ pub(super) fn no_backoff(cx: &CheckContext<'_>) -> Vec<Finding> {
 pub(super) fn hopeless(cx: &CheckContext<'_>) -> Vec<Finding> {
     use FailureKind::{Auth, BadRequest, ContextOverflow, Quota};
     let unchanged = |resend: &&Resend<'_>| match resend.kind {
-        Auth | Quota | ContextOverflow => true,
+        Auth | Quota => true,
+        // An injected overflow can come at a size that compacting cannot lessen.
+        ContextOverflow => !cx.run.ledger.model_requests().any(|it| {
+            (resend.failed.ended..resend.again.started).contains(&it.started)
+                && it.is_good()
+                && it.request.call_for_summary().is_some()
+        }),
         BadRequest => resend.again.request == resend.failed.request,
         _ => false,
     };
