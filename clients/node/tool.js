@@ -22,7 +22,7 @@ export class ToolError extends Error {
  * @returns {Tool}
  */
 export function wrapTool(first, second) {
-  const tool = typeof first === "string" ? second : first;
+  const tool = /** @type {Tool} */ (typeof first === "string" ? second : first);
   if (typeof tool !== "function") throw new TypeError("wrapTool needs a function");
   if (!run.url) return tool;
   const name = typeof first === "string" ? first : (second?.name ?? tool.name);
@@ -32,7 +32,7 @@ export function wrapTool(first, second) {
   /** @type {Tool} */
   async function waiting(...args) {
     const told = await tell("tool", asked(args));
-    return told.call ? settle(told.call, /** @type {Tool} */ (tool).apply(this, args)) : obey(told);
+    return told.call ? settle(told.call, tool.apply(this, args)) : obey(told);
   }
 
   /** @type {Tool} */
@@ -42,7 +42,7 @@ export function wrapTool(first, second) {
     if (!call) return told.class === "Promise" ? Promise.resolve(told).then(obey) : obey(told);
     let result;
     try {
-      result = /** @type {Tool} */ (tool).apply(this, args);
+      result = tool.apply(this, args);
     } catch (error) {
       tellAndWait("tool-end", { call, returned: raised(error) });
       throw error;

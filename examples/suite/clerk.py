@@ -48,7 +48,10 @@ def use(name: str, arguments: str) -> str:
 
 
 def settle(complaint: str) -> str:
-    messages: list[Any] = [{"role": "system", "content": INSTRUCTIONS}, {"role": "user", "content": complaint}]
+    messages: list[Any] = [
+        {"role": "system", "content": INSTRUCTIONS},
+        {"role": "user", "content": complaint},
+    ]
     done: set[tuple[str, str]] = set()
     for _ in range(MOST_TURNS):
         [choice] = client.chat.completions.create(model=MODEL, messages=messages, tools=DEFINITIONS).choices

@@ -1,9 +1,10 @@
-"""Calls a plain tool and an async one. The file `ran` shows which of them ran, and `got` what their caller got."""
+"""Calls a plain tool and an async one. The file `ran` shows which ran, and `got` what their caller got."""
 
 import asyncio
 import dataclasses
 import inspect
 import json
+from pathlib import Path
 
 import spendgate
 from openai import OpenAI
@@ -16,7 +17,7 @@ class Order:
 
 
 def note(file, text):
-    with open(file, "a") as log:
+    with Path(file).open("a") as log:
         print(text, file=log)
 
 
@@ -38,7 +39,10 @@ async def look_up(order_id: str) -> Order:
 def attempt(call):
     try:
         result = call()
-        note("got", json.dumps(vars(result) if isinstance(result, Order) else result, separators=(",", ":"))[:60])
+        note(
+            "got",
+            json.dumps(vars(result) if isinstance(result, Order) else result, separators=(",", ":"))[:60],
+        )
     except json.JSONDecodeError:
         note("got", "bad JSON")
     except spendgate.ToolRateLimit as error:

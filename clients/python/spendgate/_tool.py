@@ -43,7 +43,8 @@ def tool(*, name: str | None = None) -> Callable[[F], F]: ...
 def tool(function: F | None = None, /, *, name: str | None = None) -> F | Callable[[F], F]:
     """Makes a function a tool of the run. Put it below a framework's own decorator.
 
-    `name` is what the model calls it, if that is not the function's name. Outside a run, the function is unchanged.
+    `name` is what the model calls it, if that is not the function's name. Outside a run, the function is
+    unchanged.
     """
     if function is None:
         return lambda function: tool(function, name=name)
@@ -93,8 +94,10 @@ def _end(told: dict[str, Any], returned: dict[str, Any] | None) -> dict[str, Any
 
 def _obey(told: dict[str, Any]) -> Any:
     if "raise" not in told:
-        return _values.rebuilt(json.loads(told["json"]) if "json" in told else told["value"], told.get("class"))
-    error = _values.error(told["message"], told.get("class")) or _ERRORS.get(told["raise"], ToolError)(told["message"])
+        value = json.loads(told["json"]) if "json" in told else told["value"]
+        return _values.rebuilt(value, told.get("class"))
+    injected = _ERRORS.get(told["raise"], ToolError)
+    error = _values.error(told["message"], told.get("class")) or injected(told["message"])
     if isinstance(error, ToolRateLimit):
         error.retry_after = told.get("retry_after", 0.0)
     raise error

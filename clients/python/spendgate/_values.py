@@ -71,7 +71,11 @@ def returned(value: object) -> dict[str, Any]:
     if isinstance(value, str):
         return {"text": _plain(value)}
     try:
-        return {"text": json.dumps(_plain(value), ensure_ascii=False), "is_json": True, "class": _class_name(value)}
+        return {
+            "text": json.dumps(_plain(value), ensure_ascii=False),
+            "is_json": True,
+            "class": _class_name(value),
+        }
     except (TypeError, RecursionError):
         return {"text": _plain(str(value))}
 

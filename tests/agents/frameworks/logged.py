@@ -1,6 +1,7 @@
 """Tools that leave a line for each refund, by which a test sees what really happened."""
 
 import os
+from pathlib import Path
 
 TASK = "Refund order A1"
 
@@ -20,6 +21,6 @@ def refund(order_id: str) -> str:
     Args:
         order_id: The order's id.
     """
-    with open(os.environ["EFFECTS"], "a") as log:
+    with Path(os.environ["EFFECTS"]).open("a") as log:
         print(os.environ["SPENDGATE_RUN_DIR"], order_id, file=log)
     return f"refunded order {order_id}"

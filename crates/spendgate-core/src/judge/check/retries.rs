@@ -137,11 +137,11 @@ pub(super) fn hopeless(cx: &CheckContext<'_>) -> Vec<Finding> {
     let unchanged = |resend: &&Resend<'_>| match resend.kind {
         Auth | Quota => true,
         // An injected overflow can come at a size that compacting cannot lessen.
-        ContextOverflow => !cx.run.ledger.model_requests().any(|it| {
-            (resend.failed.ended..resend.again.started).contains(&it.started)
-                && it.is_good()
-                && it.request.call_for_summary().is_some()
-        }),
+        ContextOverflow => {
+            let earlier = cx.run.ledger.records[..resend.index].iter().rev();
+            let mut between = earlier.take_while(|it| !std::ptr::eq(*it, resend.failed));
+            !between.any(|it| it.request.call_for_summary().is_some())
+        }
         BadRequest => resend.again.request == resend.failed.request,
         _ => false,
     };
