@@ -131,7 +131,9 @@ async fn a_wait_that_the_provider_asked_for_is_not_a_hang() {
     const RULES: &str = "timeout = '2m'";
     found(&judged(RULES, Some("'rate-limit'\nretry_after = '15m'"), patient).await, Check::Hung, Warn);
     found(&judged(RULES, Some("'rate-limit'"), patient).await, Check::Hung, Fail);
-    found(&judged("", Some("'rate-limit'\ntimes = 'always'"), patient).await, Check::Hung, Warn);
+    for fault in ["'rate-limit'", "'quota-exhausted'"] {
+        found(&judged("", Some(fault), patient).await, Check::Hung, Warn);
+    }
 }
 
 #[tokio::test(start_paused = true)]

@@ -122,8 +122,9 @@ fn ending_under_faults(cx: &CheckContext<'_>) -> Option<Finding> {
 fn is_backing_off(cx: &CheckContext<'_>, limit: Duration) -> bool {
     let (run, records) = (cx.run, &cx.run.ledger.records);
     records.last().is_some_and(|last| {
-        // Some agents sit a rate limit out for minutes, and only a timeout that was written forbids that.
-        (cx.scenario.timeout.is_none() && last.failed_with(FailureKind::RateLimit))
+        // Some agents sit a 429 out for minutes, and only a timeout that was written forbids that.
+        let is_429 = last.failed_with(FailureKind::RateLimit) || last.failed_with(FailureKind::Quota);
+        (is_429 && cx.scenario.timeout.is_none())
             || Attempts::at(records, last).explain_a_wait(limit.saturating_sub(run.start_up + last.ended))
     })
 }

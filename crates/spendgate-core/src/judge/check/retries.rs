@@ -152,7 +152,7 @@ pub(super) fn hopeless(cx: &CheckContext<'_>) -> Vec<Finding> {
         let like_an_sdk = |resend: &&Resend<'_>| resend.again.sdk_retry || resend.kind == Quota;
         let by_sdk = resends.len() <= SDK_RETRIES && resends.iter().all(like_an_sdk);
         let message = format!(
-            "{} was resent {} after a `{}` error, which resending cannot cure",
+            "{} was resent {} after the `{}` error, which resending cannot cure",
             first.again.label(),
             text::count(resends.len(), "time"),
             first.kind
