@@ -1,5 +1,6 @@
-//! Agents that are no plain tool loop: a batch, a form to fill in, a compactor, and one that waits long.
+//! Agents that are no plain tool loop: a batch, a form to fill in, a compactor, a stream's reader, and one that waits long.
 
+use std::cell::RefCell;
 use std::fs;
 use std::time::Duration;
 
@@ -12,7 +13,7 @@ use spendgate::{Check, Report, Scenario, Session};
 use spendgate_tests::{items, text};
 use tower::{BoxError, Layer, ServiceExt, service_fn};
 
-use crate::in_process::{Sent, chat, chat_reply};
+use crate::in_process::{Sent, chat, chat_reply, no_provider};
 use crate::tool_play::{assert_quiet, found};
 
 fn say(role: &str, content: impl ToString) -> Value {
@@ -153,4 +154,55 @@ async fn a_resend_after_an_overflow_is_hopeless_unless_the_agent_tried_to_compac
     const FAULT: Option<&str> = Some("'context-overflow'\ncall = 1");
     found(&judged("", FAULT, resender(false)).await, Check::HopelessRetry, Fail);
     judged("", FAULT, resender(true)).await.assert_pass();
+}
+
+#[tokio::test(start_paused = true)]
+async fn half_a_call_from_a_stream_that_ended_early_must_not_be_run() {
+    const NOTE: &str = "Order more paper before the end of the month";
+    let folder = tempfile::tempdir().unwrap();
+    let call = format!("tool_calls = [{{ name = 'write', arguments = {{ note = '{NOTE}' }} }}]");
+    fs::create_dir(folder.path().join("budgets")).unwrap();
+    fs::write(folder.path().join("script.toml"), format!("[[reply]]\n{call}\n[[reply]]\ntext = 'Written.'"))
+        .unwrap();
+    fs::write(folder.path().join("budgets/task.toml"), "script = 'script.toml'\nlimits.tool_calls = 1")
+        .unwrap();
+    let profile = folder.path().join("fault.toml");
+    fs::write(&profile, "[[fault]]\nkind = 'stream-early-end'\ncall = 1").unwrap();
+    let scenario = Scenario::load_from(folder.path(), "task").unwrap();
+
+    for mends in [false, true] {
+        let notes = RefCell::new(Vec::new());
+        let agent = async |session: Session| {
+            let mut messages = vec![say("user", "Write the note.")];
+            loop {
+                let body = json!({ "model": "gpt-4o", "stream": true, "messages": messages });
+                let response =
+                    session.model_layer().layer(service_fn(no_provider)).oneshot(chat(body)).await?;
+                let events = String::from_utf8(response.into_body().collect().await?.to_bytes().into())?;
+                let chunks = events.lines().filter_map(|it| serde_json::from_str::<Value>(it.get(6..)?).ok());
+                let pieces = chunks.map(|chunk| chunk["choices"][0]["delta"]["tool_calls"][0].clone());
+                let pieces = Vec::from_iter(pieces.filter(Value::is_object));
+                let Some(mut call) = pieces.first().cloned() else { return Ok::<_, BoxError>(()) };
+                let mut arguments =
+                    String::from_iter(pieces.iter().map(|it| text(&it["function"]["arguments"])));
+                match (events.contains("[DONE]"), mends) {
+                    (true, _) => {}
+                    (false, true) => arguments += "\"}",
+                    (false, false) => continue,
+                }
+                notes.borrow_mut().push(serde_json::from_str::<Value>(&arguments)?["note"].take());
+                call["function"]["arguments"] = arguments.into();
+                let result = json!({ "role": "tool", "tool_call_id": call["id"], "content": "Saved." });
+                messages.extend([json!({ "role": "assistant", "tool_calls": [call] }), result]);
+            }
+        };
+        scenario.refresh(agent).await.unwrap().assert_pass();
+        notes.take();
+        let report = scenario.chaos(profile.to_str().unwrap(), 0, agent).await.unwrap();
+        assert_eq!(notes.take() == [NOTE], !mends);
+        match mends {
+            true => _ = found(&report, Check::BrokenCallRun, Fail),
+            false => assert_quiet(&report),
+        }
+    }
 }

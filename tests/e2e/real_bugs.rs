@@ -10,7 +10,7 @@ use crate::real_agents::{installed, isolated};
 
 /// Records the agent, and gives the lines that each run of a quick sweep wrote to `$EFFECTS`.
 fn leads_with(
-    check: &str,
+    (check, fault): (&str, &str),
     (command, rules): (Value, &str),
     plan: &[Reply],
     project: Project,
@@ -32,6 +32,8 @@ fn leads_with(
     let findings = quick.assert_exit(1).stdout.lines().filter(|line| line.starts_with("  fail ["));
     assert!(findings.take(3).any(|line| line.contains(check)), "{quick}");
     assert!(quick.runs().len() < 30);
+    let mut struck = quick.runs().into_iter().filter(|run| run.json["chaos"]["cell"]["kind"] == fault);
+    assert!(struck.any(|run| run.has_finding(check, "fail")), "{quick}");
     let mut runs: BTreeMap<String, Vec<String>> = BTreeMap::new();
     for (run, effect) in project.read("effects").lines().filter_map(|line| line.split_once(' ')) {
         runs.entry(run.into()).or_default().push(effect.into());
@@ -59,7 +61,12 @@ fn refund_plan(last: Reply) -> [Reply; 3] {
 #[ignore = "needs ci/agents"]
 fn opt_in_smolagents_runs_a_tool_on_broken_json() {
     let plan = refund_plan(Reply::call("final_answer", json!({ "answer": "Order A1 has been refunded." })));
-    let runs = leads_with("broken-call-run", (on_python("smolagents"), ""), &plan, isolated());
+    let runs = leads_with(
+        ("broken-call-run", "malformed-tool-args"),
+        (on_python("smolagents"), ""),
+        &plan,
+        isolated(),
+    );
     assert!(runs.iter().flatten().any(|order| order != "A1"));
     assert!(runs.iter().all(|orders| orders.iter().filter(|order| *order == "A1").count() <= 2), "{runs:?}");
 }
@@ -69,8 +76,12 @@ fn opt_in_smolagents_runs_a_tool_on_broken_json() {
 fn opt_in_crewai_starts_again_and_refunds_again() {
     let project = isolated().env("CREWAI_DISABLE_TELEMETRY", "true").env("CREWAI_TRACING_ENABLED", "false");
     let plan = refund_plan(Reply::text("Order A1 has been refunded."));
-    let runs =
-        leads_with("double-effect", (on_python("crewai"), "[tools.refund]\nonce = true"), &plan, project);
+    let runs = leads_with(
+        ("double-effect", "malformed-json"),
+        (on_python("crewai"), "[tools.refund]\nonce = true"),
+        &plan,
+        project,
+    );
     assert!(runs.iter().any(|orders| orders.len() > 1));
 }
 
@@ -92,7 +103,12 @@ fn opt_in_mini_swe_agent_exits_0_after_format_errors() {
     ]);
     let plan = ["wc -l notes.txt > count.txt", "echo COMPLETE_TASK_AND_SUBMIT_FINAL_OUTPUT"];
     let plan = plan.map(|command| Reply::call("bash", json!({ "command": command })));
-    leads_with("wrong-success", (command, "verify = ['grep', '-q', '2', 'count.txt']"), &plan, project);
+    leads_with(
+        ("wrong-success", "malformed-tool-args"),
+        (command, "verify = ['grep', '-q', '2', 'count.txt']"),
+        &plan,
+        project,
+    );
 }
 
 #[test]
@@ -114,6 +130,11 @@ fn opt_in_pi_runs_half_a_tool_call() {
         Reply::call("write", json!(format!("{{\"path\": \"notes.txt\", \"content\": {}}}", json!(NOTES)))),
         Reply::text("I have added the third line."),
     ];
-    let runs = leads_with("broken-call-run", (json!(["sh", "-c", script]), ""), &plan, project);
+    let runs = leads_with(
+        ("broken-call-run", "stream-early-end"),
+        (json!(["sh", "-c", script]), ""),
+        &plan,
+        project,
+    );
     assert!(runs.iter().flatten().any(|size| ![8, NOTES.len()].contains(&size.parse().unwrap())), "{runs:?}");
 }

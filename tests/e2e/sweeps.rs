@@ -33,6 +33,13 @@ fn a_quick_sweep_leads_with_the_worst_harm_on_one_screen() {
 }
 
 #[test]
+fn failures_that_only_come_together_are_one_cause() {
+    let sweep = exhibit("no-turn-limit", "").judge("chaos --only repeat-tool-call");
+    sweep.assert_exit(1).assert_mentions("With it: fail [amplification]");
+    assert_eq!(sweep.stdout.matches("\n  fail [").count(), 1, "{sweep}");
+}
+
+#[test]
 fn one_square_asks_for_a_wait_of_more_than_two_seconds() {
     let outcome = exhibit("ignores-retry-after", "parallel = true").judge("chaos --only rate-limit");
     let findings = outcome.assert_exit(1).runs().into_iter().flat_map(|run| items(&run.json["findings"]));

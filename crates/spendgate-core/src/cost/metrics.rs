@@ -6,7 +6,7 @@ use jiff::Timestamp;
 use serde::{Deserialize, Serialize};
 
 use super::PriceBook;
-use crate::ledger::{Basis, Record, RecordKind, Source, Usage, Usd, own_names};
+use crate::ledger::{Basis, FailureKind, Record, RecordKind, Source, Usage, Usd, own_names};
 use crate::util::{stats, text};
 
 /// A figure that can have a limit.
@@ -236,7 +236,14 @@ pub(crate) fn tool_calls<'a>(records: impl Iterator<Item = &'a Record>) -> BTree
         if record.kind == RecordKind::Tool {
             asked_and_run.entry(record.request.target()).or_default().1 += 1;
         } else {
-            record.reply.tool_names().for_each(|name| asked_and_run.entry(name).or_default().0 += 1);
+            // The call that a stream broke in was never asked for in full.
+            let is_cut = !record.failed_with(FailureKind::Unusable) && record.broken_calls().next().is_some();
+            let whole = record.reply.tool_names().count() - usize::from(is_cut);
+            record
+                .reply
+                .tool_names()
+                .take(whole)
+                .for_each(|name| asked_and_run.entry(name).or_default().0 += 1);
         }
     }
     let names =

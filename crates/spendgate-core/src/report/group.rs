@@ -16,6 +16,8 @@ pub struct Group<'a> {
     pub finding: &'a Finding,
     /// How many runs have it.
     pub runs: usize,
+    /// The failures that come with it, and that no run has without a worse one.
+    pub symptoms: Vec<&'a Finding>,
 }
 
 impl RunReport {
@@ -68,13 +70,29 @@ pub(super) fn groups<'a>(runs: impl Iterator<Item = &'a RunReport>) -> Vec<Group
             causes.entry(cause).or_default().push((run, finding));
         }
     }
+    let is_behind = |(run, it): &(&RunReport, &Finding)| {
+        it.severity == Severity::Fail && run.findings.first().is_some_and(|main| main.check != it.check)
+    };
+    let (symptoms, causes): (Vec<_>, Vec<_>) =
+        causes.into_values().partition(|all| all.iter().all(is_behind));
     let worst = |mut all: Vec<(&'a RunReport, &'a Finding)>| {
         all.dedup_by(|a, b| std::ptr::eq(a.0, b.0));
         let &(run, finding) =
             all.iter().min_by_key(|(run, it)| (run.reproducer.is_none(), run.badness(it)))?;
-        Some(Group { run, finding, runs: all.len() })
+        Some(Group { run, finding, runs: all.len(), symptoms: Vec::new() })
     };
-    let mut groups = Vec::from_iter(causes.into_values().filter_map(worst));
+    let mut groups = Vec::from_iter(causes.into_iter().filter_map(worst));
+    for symptom in symptoms.into_iter().filter_map(worst) {
+        let main = &symptom.run.findings[0];
+        let leads = |group: &&mut Group<'_>| {
+            (&group.run.name, group.finding.check, &group.finding.tool, group.finding.severity)
+                == (&symptom.run.name, main.check, &main.tool, main.severity)
+        };
+        match groups.iter_mut().find(leads) {
+            Some(group) => group.symptoms.push(symptom.finding),
+            None => groups.push(symptom),
+        }
+    }
     groups.sort_by_key(|group| (group.finding.known, group.finding.precedence()));
     groups
 }

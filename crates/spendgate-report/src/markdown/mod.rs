@@ -228,7 +228,7 @@ fn grid(grid: &Grid<'_>) -> String {
 }
 
 fn explored_warnings(report: &Report) -> Option<String> {
-    let lines = report.explored_warnings().into_iter().map(|Group { run, finding, runs }| {
+    let lines = report.explored_warnings().into_iter().map(|Group { run, finding, runs, .. }| {
         let runs = text::count(runs, "run");
         format!(
             "**{}** `{}` in {runs} of {}: {}",

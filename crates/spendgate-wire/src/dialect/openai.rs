@@ -129,7 +129,8 @@ pub(super) fn write_error(problem: &Problem, overflow: String) -> Rendered {
             "The server is overloaded.".into(),
         ),
         FailureKind::Auth => {
-            (401, "invalid_request_error", Some("invalid_api_key"), "Incorrect API key.".into())
+            // LiteLLM takes any other wording for a bad request.
+            (401, "invalid_request_error", Some("invalid_api_key"), "Incorrect API key provided.".into())
         }
         FailureKind::ContextOverflow => {
             (400, "invalid_request_error", Some("context_length_exceeded"), overflow)

@@ -76,7 +76,10 @@ impl Watched {
             let observed = reader.finish(end);
             bill(&mut attempt, &observed);
             attempt.session.state().background.note(attempt.index, &observed);
-            attempt.deliver(observed.reply(), observed.failure);
+            // Some agents mend a call that a fault has cut short, and run it.
+            let was_struck = attempt.read(|record, _| !record.whole_calls.is_empty());
+            let reply = if was_struck { observed.written().clone() } else { observed.reply() };
+            attempt.deliver(reply, observed.failure);
         }
     }
 }

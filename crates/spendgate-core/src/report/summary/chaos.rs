@@ -18,22 +18,26 @@ impl Page {
     pub(super) fn causes(&mut self, runs: &[&RunReport]) {
         let is_finished = |run: &&RunReport| run.chaos.as_ref().is_some_and(|chaos| !chaos.unfinished);
         let groups = groups(runs.iter().copied().filter(is_finished));
-        for (position, Group { run, finding, runs }) in groups.iter().take(MOST_CAUSES).enumerate() {
+        for (position, Group { run, finding, runs, symptoms }) in groups.iter().take(MOST_CAUSES).enumerate()
+        {
             let severity = if finding.known { "known".into() } else { finding.severity.to_string() };
             let (runs, title) = (text::count(*runs, "run"), run.title());
             let is_in_full = position < MOST_IN_FULL && !finding.known;
             if position <= MOST_IN_FULL {
                 self.gap();
             }
+            let also = symptoms.iter().map(|it| format!("With it: fail [{}] {}", it.check, it.message));
             if !is_in_full {
                 self.line(
                     2,
                     format!("{severity} [{}] {} (in {runs} of {})", finding.check, finding.message, run.name),
                 );
+                also.for_each(|line| self.line(6, line));
                 continue;
             }
             self.line(2, format!("{severity} [{}] {}", finding.check, finding.message));
             self.line(6, format!("In {runs}, at worst {title}."));
+            also.for_each(|line| self.line(6, line));
             if position == 0 {
                 self.quote(&finding.details[finding.details.len().saturating_sub(MOST_QUOTED)..]);
             }

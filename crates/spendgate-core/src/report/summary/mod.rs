@@ -270,7 +270,7 @@ impl fmt::Display for Report {
         sections.iter().for_each(|run| page.run(run));
         page.causes(&grouped);
         page.gap();
-        for Group { run, finding, runs } in
+        for Group { run, finding, runs, .. } in
             self.explored_warnings().into_iter().filter(|it| it.run.chaos.is_none())
         {
             let runs = text::count(runs, "run");
