@@ -36,7 +36,7 @@ fn a_quick_sweep_leads_with_the_worst_harm_on_one_screen() {
 fn failures_that_only_come_together_are_one_cause() {
     let sweep = exhibit("no-turn-limit", "").judge("chaos --only repeat-tool-call");
     sweep.assert_exit(1).assert_mentions("With it: fail [amplification]");
-    assert_eq!(sweep.stdout.matches("\n  fail [").count(), 1, "{sweep}");
+    assert_eq!(sweep.stdout.lines().filter(|line| line.starts_with("  fail [")).count(), 1, "{sweep}");
 }
 
 #[test]
