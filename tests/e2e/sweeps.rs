@@ -81,6 +81,7 @@ fn a_test_that_fails_though_every_call_was_answered_is_a_wrong_result() {
     for (second_try, is_wrong) in [("false", false), ("AGAIN", false), ("{ AGAIN; false; }", true)] {
         let outcome = suite.run(&script(second_try)).free("chaos --profile fault.toml");
         assert_eq!(outcome.assert_exit(is_wrong.into()).run().has_finding("wrong-result", "fail"), is_wrong);
+        assert_eq!(outcome.run().json["completed"], second_try == "AGAIN");
     }
 }
 

@@ -184,7 +184,7 @@ impl<'a> Judge<'a> {
             RunReport {
                 name: self.name.to_owned(),
                 verdict: verdict::verdict_of(&findings),
-                completed: (run.ending != Ending::Unknown).then(|| run.completed()),
+                completed: (run.ending != Ending::Unknown).then(|| run.completed() && !run.failed_a_test),
                 source: run.source,
                 seconds: run.took.as_millis() as f64 / 1000.0,
                 metrics: one.bill.metrics.clone(),

@@ -89,8 +89,9 @@ impl Reaction {
             return Some(Self::Retried);
         }
         match run.ending {
-            Ending::Completed | Ending::Contradicted(_) => Some(Self::WentOn),
             _ if later.iter().any(|it| it.started >= struck.ended) => Some(Self::WentOn),
+            _ if run.failed_a_test => Some(Self::GaveUp),
+            Ending::Completed | Ending::Contradicted(_) => Some(Self::WentOn),
             Ending::Failed(_) => Some(Self::GaveUp),
             _ => None,
         }
