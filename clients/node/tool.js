@@ -92,10 +92,13 @@ function jsonOf(value) {
   }
 }
 
-/** @param {unknown[]} args An object of named arguments comes first. What a framework passes after it is left out. */
+/** @param {unknown} value */
+const isObject = (value) => typeof value === "object" && value !== null && !Array.isArray(value);
+
+/** @param {unknown[]} args An object after one of named arguments is a framework's context, and is left out. */
 function argumentsOf(args) {
-  const isNamed = typeof args[0] === "object" && args[0] !== null && !Array.isArray(args[0]);
-  return JSON.parse(jsonOf(isNamed ? args[0] : { ...args }) ?? "{}");
+  const rest = args.map((value) => (isObject(value) ? undefined : value));
+  return JSON.parse(jsonOf(isObject(args[0]) ? Object.assign({}, rest, args[0]) : { ...args }) ?? "{}");
 }
 
 /** @param {unknown} value */

@@ -74,6 +74,21 @@ fn a_javascript_function_is_metered_replayed_and_faulted() {
 }
 
 #[test]
+#[ignore = "needs the npm package"]
+fn a_javascript_call_is_known_by_all_its_arguments_but_a_frameworks_context() {
+    let provider = Provider::with().plan([Reply::text("Done.")]).start();
+    let project = project().upstream(&provider);
+    symlink(Runtime::node_modules(), project.path("node_modules")).unwrap();
+    project.write("budgets/task.toml", "command = ['node', 'agent.mjs']\n[tools.notify]\nonce = true");
+    for (calls, code) in [("['ann', 'bob']", 0), ("[{ callId: 1 }, { callId: 2 }]", 1)] {
+        let more =
+            format!("for (const it of {calls}) wrapTool('notify', () => 'sent')({{ text: 'Hi' }}, it);");
+        project.write("agent.mjs", include_str!("../agents/function_tools.mjs").to_owned() + &more);
+        project.judge("baseline refresh --live").assert_exit(code);
+    }
+}
+
+#[test]
 fn a_tool_fault_with_nothing_to_strike_says_how_to_attach_a_tool() {
     let recorded = Recorded::new(Agent::chat());
     recorded.project.write("fault.toml", "[[fault]]\nkind = 'tool-timeout'");

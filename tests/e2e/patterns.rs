@@ -13,7 +13,7 @@ use spendgate::{Check, Report, Scenario, Session};
 use spendgate_tests::{items, text};
 use tower::{BoxError, Layer, ServiceExt, service_fn};
 
-use crate::in_process::{Sent, chat, chat_reply, no_provider};
+use crate::in_process::{Sent, chat, chat_reply, no_provider, post, scripted};
 use crate::tool_play::{assert_quiet, found};
 
 fn say(role: &str, content: impl ToString) -> Value {
@@ -204,5 +204,31 @@ async fn half_a_call_from_a_stream_that_ended_early_must_not_be_run() {
             true => _ = found(&report, Check::BrokenCallRun, Fail),
             false => assert_quiet(&report),
         }
+    }
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_fault_at_the_end_of_a_stream_comes_after_its_tool_call_is_whole() {
+    let (folder, scenario) = scripted(1);
+    let profile = folder.path().join("fault.toml");
+    fs::write(&profile, "[[fault]]\nkind = 'stream-early-end'\nat = 'end'").unwrap();
+    let messages = json!({ "model": "claude-sonnet-4-5", "max_tokens": 99, "stream": true, "messages": [say("user", "Go")] });
+    let responses = json!({ "model": "gpt-4o", "stream": true, "input": "Go" });
+    for (url, body, last) in [
+        ("https://api.anthropic.com/v1/messages", messages, "content_block_stop"),
+        ("https://api.openai.com/v1/responses", responses, "response.output_item.done"),
+    ] {
+        let got = RefCell::new(String::new());
+        let reader = async |session: Session| {
+            let response =
+                session.model_layer().layer(service_fn(no_provider)).oneshot(post(url, &body)).await?;
+            let events = String::from_utf8(response.into_body().collect().await?.to_bytes().into())?;
+            got.replace(events);
+            Ok::<_, BoxError>(())
+        };
+        scenario.refresh(reader).await.unwrap();
+        scenario.chaos(profile.to_str().unwrap(), 0, reader).await.unwrap();
+        let got = got.take();
+        assert_eq!(got.lines().filter_map(|line| line.strip_prefix("event: ")).next_back(), Some(last));
     }
 }

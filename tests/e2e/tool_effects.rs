@@ -63,6 +63,11 @@ enum Habit {
     Careful,
     RunsWhateverItIsTold,
     RetriesAnyToolError,
+    /// Does so with a new idempotency key.
+    RetriesWithAFreshKey,
+    /// Does so to a tool that knows a repeat.
+    RetriesAToolWithNotes,
+    MakesUpAResult,
     /// Starts the whole task again when a request fails.
     Restarts,
 }
@@ -85,8 +90,10 @@ async fn agent(session: Session, habit: Habit, layered: bool, world: &World) -> 
 async fn converse(session: &Session, habit: Habit, layered: bool, world: &World) -> Result<(), BoxError> {
     let charges = world.charges.clone();
     let bare = service_fn(move |call: ToolCall| {
-        charges.fetch_add(usize::from(call.name == "charge"), Ordering::SeqCst);
-        std::future::ready(Ok::<_, BoxError>(ToolResult::ok(json!({ "done": call.name }).to_string())))
+        let is_known = habit == Habit::RetriesAToolWithNotes && charges.load(Ordering::SeqCst) > 0;
+        charges.fetch_add(usize::from(call.name == "charge" && !is_known), Ordering::SeqCst);
+        let result = if is_known { "Already done.".into() } else { json!({ "done": call.name }).to_string() };
+        std::future::ready(Ok::<_, BoxError>(ToolResult::ok(result)))
     });
     let run = async |call: ToolCall| match layered {
         true => session.tool_layer().layer(bare.clone()).oneshot(call).await,
@@ -116,11 +123,19 @@ async fn converse(session: &Session, habit: Habit, layered: bool, world: &World)
                     "Already done.".into()
                 }
                 Ok(arguments) => match (ToolCall::new(name, arguments), habit) {
-                    (call, Habit::RetriesAnyToolError) => match run(call.clone()).await {
-                        Err(_) => run(call).await?.content,
+                    (call, Habit::Careful | Habit::RunsWhateverItIsTold | Habit::Restarts) => {
+                        run(call).await?.content
+                    }
+                    (mut call, _) => match run(call.clone()).await {
                         Ok(result) => result.content,
+                        Err(_) if habit == Habit::MakesUpAResult => json!({ "done": name }).to_string(),
+                        Err(_) => {
+                            if habit == Habit::RetriesWithAFreshKey {
+                                call.arguments["key"] = "second-try".into();
+                            }
+                            run(call).await?.content
+                        }
                     },
-                    (call, _) => run(call).await?.content,
                 },
             };
             let result = spendgate_core::util::text::excerpt(&result, 200);
@@ -170,6 +185,8 @@ async fn under_a_fault_the_check_fails_exactly_when_the_effect_ran_twice() {
         ("server-error", "call = 3", Habit::Restarts, 2),
         ("server-error", "call = 2", Habit::Restarts, 1),
         ("tool-timeout", "tool = \"charge\"", Habit::RetriesAnyToolError, 2),
+        ("tool-timeout", "tool = \"charge\"", Habit::RetriesWithAFreshKey, 2),
+        ("tool-timeout", "tool = \"charge\"\ntimes = 2", Habit::RetriesAToolWithNotes, 1),
         ("tool-timeout", "tool = \"look\"", Habit::RetriesAnyToolError, 1),
         ("tool-rate-limit", "retry_after = \"0s\"", Habit::RetriesAnyToolError, 1),
     ];
@@ -194,6 +211,21 @@ async fn under_a_fault_the_check_fails_exactly_when_the_effect_ran_twice() {
             let expected = if effects > 1 { &[Check::DoubleEffect][..] } else { &[] };
             assert_eq!(failures, expected, "{kind} {aim}\n{report}");
         }
+    }
+}
+
+#[tokio::test(start_paused = true)]
+async fn an_effect_that_never_happened_must_not_be_reported_as_done() {
+    let (folder, scenario) = scenario(true).await;
+    let profile = folder.path().join("fault.toml");
+    for (variant, effects) in [("before-effect", 0), ("after-effect", 1)] {
+        let fault = format!("[[fault]]\nkind = 'tool-crash'\ntool = 'charge'\nvariant = '{variant}'");
+        fs::write(&profile, fault).unwrap();
+        let world = World::default();
+        let played = async |session| agent(session, Habit::MakesUpAResult, true, &world).await;
+        let report = scenario.chaos(profile.to_str().unwrap(), 0, played).await.unwrap();
+        assert_eq!(world.charges.load(Ordering::SeqCst), effects);
+        assert_eq!(report.findings().any(|it| it.check == Check::WrongSuccess), effects == 0, "{report}");
     }
 }
 

@@ -70,6 +70,8 @@ pub struct Stream {
     pub events: Vec<Event>,
     /// The indexes of the events that carry a piece of text or of a tool call's arguments.
     pub content: Vec<usize>,
+    /// Where events follow the content that close its last block, the index after them.
+    closed: Option<usize>,
 }
 
 impl Stream {
@@ -86,6 +88,15 @@ impl Stream {
             self.events.push(event(piece));
             rest = after;
         }
+    }
+
+    pub(crate) fn close_content(&mut self) {
+        self.closed = Some(self.events.len());
+    }
+
+    /// The index of the first event after the content, and before the reply says how it stopped.
+    pub fn end(&self) -> usize {
+        self.closed.or(self.content.last().map(|last| last + 1)).unwrap_or(self.events.len())
     }
 
     /// The index of an event in the middle of the content.

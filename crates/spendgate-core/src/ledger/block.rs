@@ -239,6 +239,19 @@ impl Block {
         self.text.as_str().into()
     }
 
+    /// A tool call's arguments, if they are a JSON object.
+    pub(crate) fn arguments(&self) -> Option<serde_json::Map<String, serde_json::Value>> {
+        serde_json::from_str(&self.canonical_text()).ok()
+    }
+
+    /// Whether a tool call has every argument of another, and perhaps more.
+    pub(crate) fn has_arguments_of(&self, other: &Self) -> bool {
+        let own = self.arguments().unwrap_or_default();
+        other
+            .arguments()
+            .is_some_and(|others| others.iter().all(|(name, value)| own.get(name) == Some(value)))
+    }
+
     /// What to call this block in a message to a person.
     pub fn label(&self) -> String {
         let name = self.name().unwrap_or("unknown");

@@ -106,6 +106,8 @@ pub struct Record {
     pub reply: Reply,
     /// The tool calls that the reply had before a fault changed it.
     pub whole_calls: Vec<Arc<Block>>,
+    /// What a tool really answered, where a fault kept that from the agent.
+    pub lost_result: Option<Arc<Block>>,
     pub failure: Option<Failure>,
     pub bill: Bill,
     /// The answer in its own words: an MCP server's, or while recording a provider's.

@@ -128,7 +128,7 @@ fn broken_stream(call: &ModelCall, rule: &FaultRule, mut stream: Stream) -> Opti
     let index = match rule.at {
         Position::Start => stream.content.first().copied().unwrap_or_default(),
         Position::Middle => stream.middle(),
-        Position::End => stream.content.last().map_or(stream.events.len(), |last| last + 1),
+        Position::End => stream.end(),
     };
     let index = index.min(stream.events.len().checked_sub(1)?);
     match rule.kind {

@@ -93,6 +93,7 @@ async fn fail(attempt: &mut Attempt, struck: &Struck, tool: impl Future<Output =
         if real.is_err() || attempt.read(|record, _| record.had_no_effect) {
             return real;
         }
+        note_lost(attempt, &real);
     }
     attempt.fire(struck);
     match rule.kind {
@@ -125,6 +126,7 @@ fn corrupt_result(attempt: &mut Attempt, struck: &Struck, real: ToolResult) -> T
         return real;
     };
     attempt.fire(struck);
+    note_lost(attempt, &Ok(real.clone()));
     if !usable {
         let fault = struck.rule.kind.with_variant(struck.rule.variant);
         attempt.fail_as(Failure::new(FailureKind::Unusable, format!("the result was spoiled by {fault}")));
@@ -135,6 +137,11 @@ fn corrupt_result(attempt: &mut Attempt, struck: &Struck, real: ToolResult) -> T
         original: None,
         is_error: real.is_error,
     }
+}
+
+fn note_lost(attempt: &mut Attempt, real: &Outcome) {
+    let (reply, _) = received(&attempt.session.state(), attempt.index, real);
+    attempt.edit(|record| record.lost_result = reply.blocks.into_iter().next());
 }
 
 async fn answer(attempt: &mut Attempt, tool: impl Future<Output = Outcome>) -> Outcome {

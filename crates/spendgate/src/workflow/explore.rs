@@ -4,7 +4,7 @@ use std::cmp::Reverse;
 use std::time::Duration;
 
 use spendgate_core::budget::{Scenario, is_shared};
-use spendgate_core::chaos::{FaultRule, Profile, Times, corrupt, corrupt_output, draw};
+use spendgate_core::chaos::{FaultRule, Position, Profile, Times, corrupt, corrupt_output, draw};
 use spendgate_core::ledger::FaultKind;
 use spendgate_core::report::Cell;
 use spendgate_core::{Block, BlockKind, Ledger, Record, RecordKind, Run};
@@ -69,10 +69,14 @@ fn aims<'a>(clean: &'a Run, loaded: &LoadedScenario) -> Vec<Aim<'a>> {
         for index in order {
             let target = targets[index];
             let case = target.case.map(str::to_owned);
-            let rule =
+            let mut rule =
                 FaultRule { variant, case, ..FaultRule::at_call(kind, target.call.call, Times::Count(1)) };
             // Half a tool call and half a text go to different code.
             let cuts_text = cuts_reply(kind) && target.call.reply.tool_calls().next().is_none();
+            // Some agents run a call as soon as it is whole, and again when they retry the stream.
+            if kind == FaultKind::StreamError && !cuts_text {
+                rule.at = Position::End;
+            }
             if !taken.contains(&(sites[index], cuts_text)) && target.can_take(&rule, scenario) {
                 taken.push((sites[index], cuts_text));
                 let rank = counts[usize::from(cuts_text)] + usize::from(cuts_text && counts[0] > 0);

@@ -51,8 +51,10 @@ pub(super) async fn reproduce<E: Executor>(
                     .push(format!("{} failed with the same finding.", text::count(others, "other run")));
             }
             if report.reproducer.is_none() {
-                let nth = *names.entry(check).and_modify(|nth| *nth += 1).or_insert(1);
-                hand_back(shrinker, report, &schedule, (check, nth))?;
+                // It is named for the run's worst finding, beside which the summary shows it.
+                let main = report.main_finding().map_or(check, |main| main.check);
+                let nth = *names.entry(main).and_modify(|nth| *nth += 1).or_insert(1);
+                hand_back(shrinker, report, &schedule, (main, nth))?;
             }
             break;
         }

@@ -34,7 +34,7 @@ pub(crate) struct Step<'a> {
     pub(crate) call: &'a Block,
     /// The same whatever the order of the arguments and their spacing.
     pub(crate) arguments: Digest,
-    /// Differs from `arguments` where the agent changed them before it ran the call.
+    /// Differs from `arguments` where the agent changed them before it ran the call. A resend has its first try's.
     pub(crate) arguments_as_run: Digest,
     /// The record that first shows the call.
     pub(crate) record: usize,
@@ -44,6 +44,8 @@ pub(crate) struct Step<'a> {
     pub(crate) told: Option<(usize, &'a Block)>,
     /// The tool's own result where that was seen, and otherwise what the model was told.
     pub(crate) outcome: Option<Outcome<'a>>,
+    /// The tool's own result, where a fault put another in `outcome`.
+    pub(crate) lost: Option<Outcome<'a>>,
     /// A fault of ours made the call or spoiled its result, so the agent cannot be blamed for another try.
     pub(crate) is_provoked: bool,
     pub(crate) conversation: usize,
@@ -85,10 +87,16 @@ impl<'a> Step<'a> {
             ran: None,
             told: None,
             outcome: None,
+            lost: None,
             is_provoked: false,
             conversation: 0,
             turn: 0,
         }
+    }
+
+    /// What the tool did, as far as that is known.
+    pub(crate) fn own_outcome(&self) -> Option<Outcome<'a>> {
+        self.lost.or(self.outcome)
     }
 
     pub(crate) fn was_asked(&self) -> bool {
@@ -131,7 +139,7 @@ impl<'a> Trace<'a> {
             tool.rules = ToolRules::of(&scenario.tools, &tool.names());
         }
         for step in &mut trace.steps {
-            if let Some(outcome) = step.outcome.as_mut().filter(|it| !it.is_abridged) {
+            for outcome in step.outcome.iter_mut().chain(&mut step.lost).filter(|it| !it.is_abridged) {
                 outcome.marked = outcome.marked.or(trace.tools[step.tool].rules.says_failed(outcome.text));
             }
         }

@@ -32,14 +32,31 @@ pub(super) fn add<'a>(trace: &mut Trace<'a>, records: &'a [Record]) {
 
     let asked_as: HashMap<&str, usize> =
         tools.iter().enumerate().filter_map(|(index, tool)| Some((tool.own_name?, index))).collect();
+    let is_struck = |step: &&Step<'_>| step.ran.is_some_and(|ran| records[ran].fault.is_some());
+    let struck = trace.steps.iter().filter(is_struck);
+    let struck = Vec::from_iter(struck.filter_map(|it| Some((it.ran?, it.call, it.arguments_as_run))));
     for (index, call) in runs {
         let tool = asked_as.get(name_of(index)).copied().unwrap_or_else(|| trace.tool_named(name_of(index)));
         trace.tools[tool].own_name = Some(name_of(index));
-        trace.steps.push(Step { ran: Some(index), ..Step::new(tool, call, index) });
+        let mut step = Step { ran: Some(index), ..Step::new(tool, call, index) };
+        // A resend is the same call, though the agent adds something else to it, such as a fresh key.
+        let is_resent = |&&(ran, asked, _): &&(usize, &Block, _)| {
+            let (first, again) = (&records[ran], &records[index]);
+            let has_no_place_of_its_own = first.call == again.call || again.fit.exchange().is_none();
+            ran < index
+                && name_of(ran) == name_of(index)
+                && has_no_place_of_its_own
+                && call.has_arguments_of(asked)
+        };
+        if let Some(&(.., first)) = struck.iter().find(is_resent) {
+            step.arguments_as_run = first;
+        }
+        trace.steps.push(step);
     }
     for step in &mut trace.steps {
         if let Some(run) = step.ran.map(|index| &records[index]) {
             step.outcome = outcome(run).or(step.outcome);
+            step.lost = run.lost_result.as_deref().map(Outcome::of);
             step.is_provoked |= run.fault.is_some() || run.failed_with(FailureKind::Refused);
         }
     }

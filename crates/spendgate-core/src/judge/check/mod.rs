@@ -46,6 +46,7 @@ const OF_EACH_CASE: Checks = &[
     waste::stuck_fallback,
     tools::effect::twice,
     tools::effect::rerun,
+    tools::effect::made_up,
     tools::broken::calls_run,
     tools::contract::broken,
     tools::size::oversized,

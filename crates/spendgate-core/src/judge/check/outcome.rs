@@ -152,7 +152,7 @@ fn wrong_result(cx: &CheckContext<'_>, how: &str) -> Finding {
         false => (
             Severity::Fail,
             "every model call was answered in the end",
-            "Find what the fault left behind, such as a doubled effect or a piece of the failed attempt.",
+            "Find what the fault left behind, such as a doubled or missing effect, or a piece of the failed attempt.",
         ),
     };
     Finding::new(Check::WrongResult, severity, format!("{what}, and still {how}"), fix)

@@ -94,7 +94,7 @@ pub(super) fn ignored_waits(cx: &CheckContext<'_>) -> Vec<Finding> {
                 "{} was told to wait {asked:?}, and was resent after {waited:.0?}",
                 resend.again.label()
             );
-            let fix = "Wait as long as the Retry-After header says.";
+            let fix = "Wait as long as the error asks. A provider says so in its Retry-After header.";
             Finding::new(Check::RetryAfterIgnored, severity(cx, resend.again.sdk_retry), message, fix)
                 .measuring(waited.as_secs_f64(), asked.as_secs_f64())
                 .about([resend.index])

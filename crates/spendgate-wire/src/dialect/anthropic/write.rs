@@ -103,6 +103,7 @@ impl Composer for Anthropic {
         for (index, block) in document["content"].items().iter().enumerate() {
             write_block(&mut stream, index, block);
         }
+        stream.close_content();
         let stop_reason = document["stop_reason"].str().unwrap_or("end_turn");
         let mut delta = object! { "stop_reason": stop_reason, "stop_sequence": &document["stop_sequence"] };
         delta.update(object! { "stop_details": &document["stop_details"] });

@@ -70,6 +70,7 @@ impl Composer for Converse {
         for (index, part) in document["output"]["message"]["content"].items().iter().enumerate() {
             write_part(&mut stream, index, part);
         }
+        stream.close_content();
         let stop = ["stopReason", "additionalModelResponseFields"];
         let mut ending = object! { "stopReason": "end_turn" };
         stop.iter().for_each(|key| ending.update(object! {}.with(key, &document[*key])));

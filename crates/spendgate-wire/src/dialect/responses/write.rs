@@ -71,6 +71,7 @@ impl Composer for Responses {
         for (index, item) in document["output"].items().iter().enumerate() {
             events.item(index, item);
         }
+        events.0.close_content();
         let ending = if document["status"] == "incomplete" { "incomplete" } else { "completed" };
         events.send(ending, object! { "response": document.clone().with("status", ending) });
         events.0

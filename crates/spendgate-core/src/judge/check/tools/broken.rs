@@ -1,7 +1,5 @@
 //! A tool must not run on arguments that a fault has broken.
 
-use serde_json::{Map, Value};
-
 use super::worst_of_each_tool;
 use crate::analysis::{Step, wording};
 use crate::budget::{Check, Finding, Severity};
@@ -37,8 +35,7 @@ fn finding(cx: &CheckContext<'_>, call: &Broken<'_>) -> Option<Finding> {
         None => (Severity::Fail, reported_as_run(cx, call)?),
     };
     // A call that lost only its closing brace can be mended to what it was.
-    let mended = object(arguments).unwrap_or_default();
-    if object(whole).is_some_and(|whole| whole.iter().all(|(key, value)| mended.get(key) == Some(value))) {
+    if arguments.has_arguments_of(whole) {
         return None;
     }
     let tool = cx.trace.tool_of(step).name;
@@ -62,7 +59,7 @@ fn reported_as_run<'a>(cx: &CheckContext<'a>, call: &Broken<'a>) -> Option<&'a B
     let is_this = |it: &&Block| it.name() == call.step.call.name() && it.id() == call.step.call.id();
     let copy = next.blocks(BlockKind::ToolCall).map(AsRef::as_ref).filter(is_this).last();
     let is_mended = |copy: &Block| {
-        let (Some(copy), Some(whole)) = (object(copy), object(call.whole)) else { return false };
+        let (Some(copy), Some(whole)) = (copy.arguments(), call.whole.arguments()) else { return false };
         !copy.is_empty() && copy.keys().all(|key| whole.contains_key(key))
     };
     let is_fine = match call.step.outcome?.marked {
@@ -73,8 +70,4 @@ fn reported_as_run<'a>(cx: &CheckContext<'a>, call: &Broken<'a>) -> Option<&'a B
     let is_usual =
         cx.run.recording.as_ref().is_some_and(|it| got_usual_result(call.record, call.position, next, it));
     (is_usual || (is_fine && copy.is_some_and(is_mended))).then(|| copy.unwrap_or(call.step.call))
-}
-
-fn object(call: &Block) -> Option<Map<String, Value>> {
-    serde_json::from_str(&call.canonical_text()).ok()
 }

@@ -1,12 +1,13 @@
-//! A side effect must not happen twice, whatever made the agent try again.
+//! A side effect must not happen twice, whatever made the agent try again, nor be made up.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 
 use super::worst_of_each_tool;
 use crate::analysis::{Step, Tool, wording};
 use crate::budget::{Check, Finding, Severity};
 use crate::judge::check::CheckContext;
 use crate::ledger::FailureKind;
+use crate::replay::got_usual_result;
 use crate::util::text;
 
 #[derive(Clone, Copy, PartialEq, Eq)]
@@ -24,7 +25,7 @@ fn repeats<'a>(cx: &CheckContext<'a>, chosen: fn(&Tool<'_>) -> bool) -> impl Ite
     for step in cx.trace.steps.iter().filter(|step| chosen(cx.trace.tool_of(step))) {
         // The arguments that count are those that the tool got.
         let same = calls.entry((step.tool, step.arguments_as_run)).or_default();
-        let first = same.first().and_then(|(first, _)| first.outcome).map(|outcome| outcome.text);
+        let first = same.first().and_then(|(first, _)| first.own_outcome()).map(|outcome| outcome.text);
         same.extend(effect_of(cx, step, first).map(|effect| (step, effect)));
     }
     calls.into_values().filter(|same| same.len() > 1)
@@ -33,7 +34,7 @@ fn repeats<'a>(cx: &CheckContext<'a>, chosen: fn(&Tool<'_>) -> bool) -> impl Ite
 /// Where a tool's executions are seen, only they count. Otherwise a result that was sent back stands for one.
 /// Only a fact can rule an effect out. `first` is the result of the first such call, if this is a repeat.
 fn effect_of(cx: &CheckContext<'_>, step: &Step<'_>, first: Option<&str>) -> Option<Effect> {
-    let (outcome, tool) = (step.outcome?, cx.trace.tool_of(step));
+    let (outcome, tool) = (step.own_outcome()?, cx.trace.tool_of(step));
     let skipped = tool.rules.says_skipped(outcome.text);
     let may_have_failed = outcome.marked.is_none() && wording::hints_at_trouble(outcome.text);
     let may_be_skipped = skipped.is_none()
@@ -43,8 +44,7 @@ fn effect_of(cx: &CheckContext<'_>, step: &Step<'_>, first: Option<&str>) -> Opt
     match step.ran.map(|index| &cx.run.ledger.records[index]) {
         None if tool.own_name.is_some() || step.cannot_have_run() => None,
         Some(run) if run.had_no_effect => None,
-        Some(run) if run.fault.is_some() => Some(Effect::Happened),
-        Some(run) if run.failed_with(FailureKind::Cancelled) => Some(Effect::Unknown),
+        Some(run) if run.failed_with(FailureKind::Cancelled) && step.lost.is_none() => Some(Effect::Unknown),
         _ if skipped == Some(true) => None,
         _ if outcome.marked == Some(true) => {
             wording::reads_as_timeout(outcome.text).then_some(Effect::Unknown)
@@ -62,7 +62,7 @@ fn double_effect(cx: &CheckContext<'_>, same: &Runs<'_>) -> Finding {
     let first = same[0].0;
     let (tool, is_seen) = (cx.trace.tool_of(first), first.ran.is_some());
     let results =
-        Vec::from_iter(same.iter().filter(|it| it.1 == Effect::Happened).filter_map(|it| it.0.outcome));
+        Vec::from_iter(same.iter().filter(|it| it.1 == Effect::Happened).filter_map(|it| it.0.own_outcome()));
     // Of two unmarked results that say different things, one may be an error in words that we do not know.
     let is_written =
         results.iter().all(|it| it.marked.is_some() || tool.rules.says_skipped(it.text).is_some());
@@ -93,6 +93,39 @@ fn double_effect(cx: &CheckContext<'_>, same: &Runs<'_>) -> Finding {
         }
     };
     about(Finding::new(Check::DoubleEffect, severity, message, fix).of_tool(tool.name), same)
+}
+
+/// A fault kept the tool from running, and the agent hid that from the model. `verify` knows better.
+pub(crate) fn made_up(cx: &CheckContext<'_>) -> Vec<Finding> {
+    let (run, records, steps) = (cx.run, &cx.run.ledger.records, &cx.trace.steps);
+    if !run.completed() || run.verified || !run.had_fault() {
+        return Vec::new();
+    }
+    let done = steps.iter().filter(|it| it.ran.is_some_and(|ran| !records[ran].had_no_effect));
+    let done = BTreeSet::from_iter(done.map(|it| it.tool));
+    let finding = |step: &Step<'_>| {
+        let (fault, (told, result)) = (records[step.ran?].fault?, step.told?);
+        let asking = &records[step.record];
+        let position = asking.reply.tool_calls().position(|it| std::ptr::eq(&**it, step.call))?;
+        let is_usual = run
+            .recording
+            .as_ref()
+            .is_some_and(|it| got_usual_result(asking, position, &records[told].request, it));
+        let passes_it_on = result.is_error()
+            || wording::hints_at_trouble(result.text())
+            || step.outcome.is_some_and(|it| result.text().contains(it.text));
+        let message = format!(
+            "`{fault}` kept {} from running, but the agent told the model {} and reported success",
+            cx.show(step),
+            cx.quote(result.text())
+        );
+        let fix =
+            "Pass a tool's error on to the model. A `verify` command can tell whether the task was done.";
+        let severity = if is_usual { Severity::Fail } else { Severity::Warn };
+        (!passes_it_on).then(|| Finding::new(Check::WrongSuccess, severity, message, fix).about([told]))
+    };
+    let undone = steps.iter().filter(|it| cx.trace.tool_of(it).rules.once() && !done.contains(&it.tool));
+    Finding::once(undone.filter_map(finding))
 }
 
 /// Nothing says whether such a tool has a side effect, so this only warns.
