@@ -302,6 +302,9 @@ fn each_vitest_test_has_a_budget() {
     assert_eq!(outcome.assert_exit(0).run().cases_with("status", "new"), ["web/title.test.js > new"]);
     example.pay(PAY);
     assert_eq!(example.provider.take_bill().requests, 1);
+    // The renamed test called its tool before it was recognised.
+    example.project.write("spendgate.toml", "[defaults]\nreplay_tools = true");
+    assert_eq!(example.free("gate").assert_exit(0).run().metric("tool_calls"), 3);
 
     let longer = format!("twice?{}", " I have written to you before.".repeat(5));
     let outcome = example.gate_after(&[(FILE, "twice?", &longer)]);

@@ -46,7 +46,7 @@ fn faults_strike_the_python_tools_and_a_resent_refund_is_caught() {
     project.edit("clerk.py", "{\"get_order\"}", "{\"get_order\", \"refund\"}");
     let careless = example.free("chaos --only tool-timeout --case test_damaged_order[A1]");
     let first = careless.assert_exit(1).stdout.lines().find(|line| line.starts_with("  fail ["));
-    assert!(first.unwrap().contains("[double-effect] refund"), "{careless}");
+    assert!(first.is_some_and(|it| it.contains("[double-effect]") && it.contains("refund(")), "{careless}");
     assert_eq!(most_refunds_in_a_run(), Some(2));
 }
 

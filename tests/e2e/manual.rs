@@ -58,16 +58,26 @@ fn cassette(provider: &Provider) -> String {
     format!("interactions: {}\n", json!(Vec::from_iter(interactions)))
 }
 
+fn sweeps(commands: &str) -> bool {
+    commands.contains("--sweep") || commands.contains("--quick")
+}
+
 /// A project with the programs, files and commits that the page's commands speak of.
 fn readers_project(provider: &Provider, commands: &str) -> Project {
     let project = project_with(provider, &Agent { shorten: Some(Shorten::KeepTask), ..Agent::chat() });
     project.write("budgets/refund.toml", "command = ['python3']");
     // One test agent copes with a full window, and the other with every fault.
-    let agent = match commands.contains("--sweep") {
+    let agent = match sweeps(commands) {
         true => concat!(env!("CARGO_BIN_EXE_zoo-agent"), " none"),
         false => env!("CARGO_BIN_EXE_test-agent"),
     };
-    let suite = shell_suite::script(&[shell_suite::test("test_invoice", "May I have an invoice?")]);
+    let test = match sweeps(commands) {
+        true => {
+            shell_suite::Test { questions: Vec::new(), last: agent, ..shell_suite::test("test_refund", "") }
+        }
+        false => shell_suite::test("test_invoice", "May I have an invoice?"),
+    };
+    let suite = shell_suite::script(&[test]);
     let stand_ins = [("python3", format!("exec {agent}")), ("npx", "cat".into()), ("pytest", suite)];
     for (name, script) in stand_ins {
         let path = format!("../bin/{name}");
@@ -106,8 +116,7 @@ fn follow(commands: &[&str]) {
                           && git update-ref refs/remotes/origin/main HEAD && git fetch . HEAD";
     let page = commands.join("\n");
     let refund = [Reply::call("refund", serde_json::json!({ "order_id": "A1" })), Reply::text("Refunded.")];
-    let provider =
-        if page.contains("--sweep") { Provider::with().plan(refund).start() } else { Provider::start() };
+    let provider = if sweeps(&page) { Provider::with().plan(refund).start() } else { Provider::start() };
     let project = readers_project(&provider, &page);
     for command in commands {
         let shell = ["sh", "-c", &format!("exec {command}")];

@@ -56,11 +56,11 @@ impl Test {
     fn script(&self) -> String {
         let told = |outcome: &str| quoted(&json!({ "case": self.name, "outcome": outcome }).to_string());
         let asks =
-            Vec::from_iter(self.bodies().iter().map(|body| format!("ask {}", quoted(&body.to_string()))));
-        let (passed, failed, asks, last) = (told("passed"), told("failed"), asks.join(" && "), self.last);
+            Vec::from_iter(self.bodies().iter().map(|body| format!("ask {} && ", quoted(&body.to_string()))));
+        let (passed, failed, asks, last) = (told("passed"), told("failed"), asks.concat(), self.last);
         format!(
             "if tell start {passed} | grep -q true; then tell end {}\n\
-             elif {asks} && {last}; then tell end {passed}\n\
+             elif {asks}{last}; then tell end {passed}\n\
              else tell end {failed} | grep -q true || status=1; fi\n",
             told("skipped")
         )

@@ -42,7 +42,10 @@ impl Progress {
         let clear = if stderr.is_terminal() { "\r\x1b[K" } else { "" };
         for finding in run.findings.iter().filter(|finding| finding.severity == Severity::Fail) {
             if self.shown.borrow_mut().insert((run.name.clone(), finding.check, finding.tool.clone())) {
-                let line = format!("found {} in {}: {}", finding.check, run.title(), finding.message);
+                let (title, case) = (run.title(), finding.case.as_deref().unwrap_or_default());
+                // The message names the case.
+                let title = title.strip_suffix(&format!(" in {case}")).unwrap_or(&title);
+                let line = format!("found {} in {title}: {}", finding.check, finding.message);
                 let _ = writeln!(stderr, "{clear}{}", printable(&line));
             }
         }

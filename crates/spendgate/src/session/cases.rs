@@ -2,12 +2,13 @@
 
 use std::collections::{BTreeMap, BTreeSet};
 use std::sync::{MutexGuard, PoisonError};
+use std::time::Duration;
 
 use spendgate_core::budget::{CaseRun, OUTSIDE, Outcome, SuiteRun, case_name, is_shared};
 use spendgate_core::ledger::mcp::Servers;
 use spendgate_core::ledger::{Ledger, Offsets};
 use spendgate_core::replay::{Arrival, Openings, counted_once};
-use spendgate_core::{Ending, RecordKind, Run, Source};
+use spendgate_core::{Ending, RecordKind, Request, Run, Source};
 
 use super::running::{Place, Running, SHARED_WORKER};
 use super::{Plan, Replies, Session, Sources};
@@ -117,9 +118,14 @@ impl Cases {
         let set_up =
             set_ups.iter().rposition(|it| *it == whole.worker).unwrap_or(set_ups.len().saturating_sub(1));
         let mut case = self.named.remove(&name).unwrap_or_default();
+        let mut unrecognised = BTreeMap::new();
         if !case.is_settled {
             case.stored = self.recognise(&name, arrival);
-            case.sessions.retain(|_, it| case.stored.is_none() || it.source() == Source::Live);
+            if case.stored.is_some()
+                && !matches!(self.sources.of(&name, case.stored.as_deref()), Replies::Live)
+            {
+                unrecognised = std::mem::take(&mut case.sessions);
+            }
             case.is_settled = case.stored.is_some() || arrival.kind == RecordKind::Llm;
         }
         let session = case.sessions.entry(set_up).or_insert_with(|| {
@@ -132,7 +138,9 @@ impl Cases {
             if case.stored.is_none() && !matches!(plan.replies, Replies::Live) {
                 (plan.breakers, plan.chaos, plan.load) = (Vec::new(), None, None);
             }
-            whole.part(plan)
+            let session = whole.part(plan);
+            unrecognised.values().for_each(|earlier| session.take_over_tool_calls(earlier));
+            session
         });
         let session = session.clone();
         self.named.insert(name, case);
@@ -172,6 +180,19 @@ impl Session {
     #[must_use]
     pub fn case(&self, name: &str) -> Self {
         Self { case: Some(self.case_name(name).into()), ..self.clone() }
+    }
+
+    /// A renamed case may have called tools before a request showed which recording is its own.
+    fn take_over_tool_calls(&self, earlier: &Self) {
+        let (earlier, mut state) = (earlier.state(), self.state());
+        for old in earlier.builder.ledger().records.iter().filter(|it| it.kind == RecordKind::Tool) {
+            let (request, upstream) = (Request::clone(&old.request), old.upstream.clone());
+            let index =
+                state.builder.open(Arrival { kind: old.kind, request, upstream, ..Arrival::default() });
+            state.builder.deliver(index, old.reply.clone(), old.failure.clone(), Duration::ZERO);
+            state.builder.bill(index, old.bill.clone(), old.answer.clone());
+            state.builder.record_mut(index).source = old.source;
+        }
     }
 
     pub(super) fn case_name(&self, given: &str) -> String {

@@ -250,7 +250,9 @@ impl Forest {
         let same_target = last.request.callee == new.callee;
         let here = self.calls[call].under == under;
         let shortened = last.failed_with(FailureKind::ContextOverflow) && is_shorter(new, last);
-        let is_added_to = || new.prompt.starts_with(&last.request.prompt) && !new.embeds;
+        // After a failure of the provider's own, both requests belong in the recording.
+        let is_added_to =
+            || last.fault.is_some() && new.prompt.starts_with(&last.request.prompt) && !new.embeds;
         same_target
             && ((here && (shortened || is_added_to()))
                 || ((here || shortened) && similarity::is_resend(new, &last.request, run.masker)))
