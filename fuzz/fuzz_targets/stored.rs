@@ -5,7 +5,7 @@
 use spendgate_core::budget::{Baseline, Scenario, Settings};
 use spendgate_core::chaos::{Profile};
 use spendgate_core::replay::{Recording, Script};
-use spendgate_core::report::{Report};
+use spendgate_core::report::{Report, ReportExt};
 
 libfuzzer_sys::fuzz_target!(|text: &str| {
     let errors = [

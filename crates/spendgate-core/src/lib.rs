@@ -3,6 +3,9 @@
 //! This crate is internal. What users can rely on is re-exported by the `spendgate` crate.
 //! Its folders form layers, in this order, and each imports only those before it: `util`, `ledger`, `cost`,
 //! `chaos`, `replay`, `budget`, `analysis`, `report`, `judge`.
+//!
+//! Every `pub` method of a re-exported type is public API. What only the other crates need of such a type is in
+//! an extension trait, such as [`report::ReportExt`], which `spendgate` does not re-export.
 
 pub mod analysis;
 pub mod budget;

@@ -2,7 +2,8 @@
 
 use std::cmp::Reverse;
 
-use spendgate_core::report::{GridRow, Report, RunReport, Standing};
+use spendgate_core::cost::MetricExt;
+use spendgate_core::report::{ComparisonExt, GridRow, Report, ReportExt, RunReport, RunReportExt, Standing};
 use spendgate_core::util::text::printable;
 use spendgate_core::{Finding, Metric, Metrics};
 

@@ -4,6 +4,7 @@ use std::cell::RefCell;
 use std::time::Duration;
 
 use http::HeaderMap;
+use spendgate_core::ledger::FailureExt;
 use spendgate_core::{Failure, FailureKind, Reply};
 
 use crate::observed::Extent;

@@ -7,6 +7,7 @@ use spendgate::{Error, Report, Verdict};
 use super::scenarios;
 use crate::options::ReportFiles;
 use spendgate_core::judge;
+use spendgate_core::report::ReportExt;
 
 const MOST_BYTES: u64 = 1 << 30;
 

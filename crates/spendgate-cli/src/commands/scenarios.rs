@@ -8,8 +8,9 @@ use spendgate::internal::{LoadedScenario, Project};
 use spendgate::report::{CaseStatus, Skipped};
 use spendgate::{Check, Error, Finding, Report, RunReport, Severity, Verdict};
 use spendgate_core::Ending;
-use spendgate_core::budget::{Selection, fits_case};
+use spendgate_core::budget::{FindingExt, Selection, fits_case};
 use spendgate_core::judge;
+use spendgate_core::report::SkippedExt;
 use spendgate_core::util::text;
 
 use crate::options::{CaseFlags, ReportFiles, ScenarioFlags};

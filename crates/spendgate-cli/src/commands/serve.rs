@@ -6,6 +6,7 @@ use spendgate::internal::Project;
 use spendgate::report::Entry;
 use spendgate::{Breaker, Error, Session, Verdict};
 use spendgate_core::cost::PriceBook;
+use spendgate_core::report::EntryExt;
 use spendgate_core::{Pricing, Record};
 use spendgate_report::Counters;
 

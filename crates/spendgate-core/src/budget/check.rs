@@ -1,60 +1,112 @@
 //! The names of the checks, and how the findings of each are treated.
 
+#![warn(missing_docs)]
+
 use serde::{Deserialize, Serialize};
 
+/// What a [`Finding`](super::Finding) is about. It displays as its name in reports, such as `retry-storm`.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize)]
 #[serde(rename_all = "kebab-case")]
 #[non_exhaustive]
 pub enum Check {
+    /// One call was retried more often than `retries` allows.
     RetryStorm,
+    /// A request was resent before the wait that was asked for had passed.
     RetryAfterIgnored,
+    /// The waits after transient errors did not grow.
     NoBackoff,
+    /// A request was resent after an error that resending cannot cure, such as a bad key.
     HopelessRetry,
+    /// A retry was much larger than the first try.
     RetryGrowth,
+    /// A tool with `once = true` had its effect twice with the same arguments.
     DoubleEffect,
+    /// A reply was visibly cut, empty or unfinished, and the agent reported success without asking again.
     BrokenReplyAccepted,
+    /// The agent reported success, but `verify` failed or its last call got no answer.
     WrongSuccess,
+    /// Under a fault, the scenario's `timeout` passed.
     Hung,
+    /// A pinned text went missing from a conversation, or was never sent.
     ConstraintDropped,
+    /// The history was compacted too often, or again and again to little effect.
     CompactionLoop,
+    /// The profile expects completion, and the agent gave up.
     Incomplete,
+    /// A cycle of tool calls went round too often with the same results.
     ToolLoop,
+    /// One tool call got the same result too often, with nothing new in between.
     RepeatedToolCall,
+    /// Too many turns brought nothing new.
     NoProgress,
+    /// One tool was called in too many turns running.
     ToolStreak,
+    /// A tool result or error that is too large entered the context whole.
     OversizedResult,
+    /// A tool's arguments, result or error broke their JSON Schema.
     Contract,
+    /// The run did not keep to the scenario's `workflow` rules.
     Workflow,
-    /// A check that a Rust test brought along.
+    /// A check that a Rust test brought along failed.
     Custom,
+    /// A cap refused a request, or a reply passed a cap.
     BreakerOpen,
+    /// A metric is over its limit.
     OverLimit,
+    /// Under chaos, requests, tokens or cost grew to too many times the baseline.
     Amplification,
+    /// A prompt differed from the cached one before it, and lost part of the cache.
     CacheBroken,
+    /// With no fault, the command, `verify` or `setup` failed or timed out.
     CommandFailed,
+    /// The scenario has no baseline.
     NoBaseline,
+    /// No model call was seen, or none was answered.
     NoCalls,
+    /// The requests differ from the recording so much that a replay cannot know the cost.
     StaleRecording,
+    /// A live run made under half of the baseline's requests, or the cases that are gone had most of its
+    /// cost.
     Collapsed,
+    /// No fault of a profile fired in any of its runs.
     FaultNotFired,
+    /// A model has no price.
     Unpriced,
+    /// A limit is on a figure that is unknown or a lower bound, or on an agent that was not seen.
     UnknownFigure,
+    /// The interval of several live runs spans the limit.
     TooNoisy,
+    /// The commit given to `--against` has a scenario that the working tree lacks.
     ScenarioRemoved,
+    /// A merged report lacks a part of a divided job.
     MissingShard,
+    /// The price row only resembles the model's name, or has no rate for a tier or fee that was used.
     LoosePrice,
+    /// The provider's total is not the sum of its counts.
     DisputedTotal,
+    /// Some of the spend is missing from the records, as in an incomplete transcript.
     LowerBound,
+    /// A request other than a lookup went to an endpoint that spendgate does not know.
     Unmetered,
+    /// An MCP server was absent, died, hung or printed a stray line.
     McpServer,
+    /// A case has no baseline yet.
     NewCase,
+    /// A case did not run to its end.
     UnfinishedCase,
+    /// A client refused the run's certificate, or ignores `HTTPS_PROXY`.
     NotIntercepted,
+    /// A tool ran on arguments that a fault had broken.
     BrokenCallRun,
+    /// After a fault the agent started again, and ran a tool again.
     ToolRerun,
+    /// Every model call was answered in the end, and a test of the suite still failed.
     WrongResult,
+    /// After a fault the agent paid again for calls that had been answered.
     PaidAgain,
+    /// The agent left a reply that was on its way and asked again, so both were billed.
     ReplyDropped,
+    /// The agent kept to a dearer fallback model after the fault had passed.
     FallbackStuck,
 }
 
@@ -67,7 +119,9 @@ pub enum Harm {
     WrongEffect,
     /// The agent reported a success that was none.
     WrongSuccess,
+    /// More was spent than the task needed.
     Money,
+    /// Time was lost, in retrying, hanging or giving up.
     Time,
 }
 

@@ -1,35 +1,48 @@
 //! What a check saw, and what that makes of a run.
 
-use super::{Check, Harm};
-use crate::util::is_default;
+#![warn(missing_docs)]
+
+use std::cmp::Reverse;
+
+use easy_ext::ext;
 use serde::{Deserialize, Serialize};
 
-/// From the least to the most serious.
+use super::{Check, Harm};
+use crate::util::is_default;
+
+/// How serious a finding is, from the least to the most.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
 #[serde(rename_all = "kebab-case")]
 #[non_exhaustive]
 pub enum Severity {
+    /// It is shown, and the run can still pass.
     Warn,
+    /// It leaves too little to judge by.
     Inconclusive,
+    /// The run went wrong with no fault injected.
     Error,
+    /// It fails the run.
     Fail,
 }
 
-/// Where several apply, the greatest stands.
+/// How a run was judged. Where several apply, the greatest stands.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
 #[serde(rename_all = "kebab-case")]
 #[non_exhaustive]
 pub enum Verdict {
+    /// No check found anything worse than a warning.
     Pass,
     /// There is not enough to judge by.
     #[default]
     Inconclusive,
     /// The command or its `verify` failed with no fault injected.
     Error,
+    /// A check failed.
     Fail,
 }
 
 impl Verdict {
+    /// The command line's exit code: 0 for pass, 1 for fail, 3 for inconclusive and 4 for error.
     pub fn exit_code(self) -> u8 {
         match self {
             Self::Pass => 0,
@@ -40,16 +53,22 @@ impl Verdict {
     }
 }
 
+/// Something that a check saw in a run.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 #[non_exhaustive]
 pub struct Finding {
+    /// The check that saw it.
     pub check: Check,
+    /// What it does to the verdict.
     pub severity: Severity,
-    /// `None` for a finding on whether there is enough to judge by.
+    /// What it costs. `None` for a finding on whether there is enough to judge by.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub harm: Option<Harm>,
+    /// What was seen, in words that may change between releases.
     pub message: String,
+    /// The figure that was measured, in the check's own unit. `None` if the check gives no figure.
     pub observed: Option<f64>,
+    /// The bound that `observed` was held to, in the same unit.
     pub allowed: Option<f64>,
     /// The positions in the run's ledger, from 0, of the requests concerned.
     #[serde(default)]
@@ -62,13 +81,13 @@ pub struct Finding {
     /// The accepted baseline has it too, or the scenario's `[[known]]` does.
     #[serde(default, skip_serializing_if = "is_default")]
     pub known: bool,
-    /// The tool that it is about.
+    /// The tool that it is about, if it is about one.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub tool: Option<String>,
     /// Who to ask about a custom check.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub owner: Option<String>,
-    /// The case that it is about.
+    /// The case that it is about, in a suite.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub case: Option<String>,
     /// The rules that were broken. Each is accepted by itself, so that accepting one excuses no other.
@@ -76,9 +95,11 @@ pub struct Finding {
     pub(crate) rules: Vec<String>,
 }
 
-impl Finding {
-    #[doc(hidden)]
-    pub fn new(check: Check, severity: Severity, message: impl Into<String>, fix: &str) -> Self {
+/// How the other crates make one.
+#[ext(FindingExt)]
+pub impl Finding {
+    /// A finding with its check's usual harm, and no figures.
+    fn new(check: Check, severity: Severity, message: impl Into<String>, fix: &str) -> Self {
         Self {
             check,
             severity,
@@ -96,11 +117,14 @@ impl Finding {
             rules: Vec::new(),
         }
     }
+}
 
+pub(crate) type Precedence = (Reverse<Severity>, bool, Option<Harm>, u16);
+
+impl Finding {
     /// Sorts the worst first.
-    #[doc(hidden)]
-    pub fn precedence(&self) -> impl Ord + use<> {
-        (std::cmp::Reverse(self.severity), self.harm.is_none(), self.harm, self.check.rank())
+    pub(crate) fn precedence(&self) -> Precedence {
+        (Reverse(self.severity), self.harm.is_none(), self.harm, self.check.rank())
     }
 
     pub(crate) fn measuring(self, observed: f64, allowed: f64) -> Self {

@@ -26,7 +26,8 @@ pub use self::case::{CaseBaseline, Selection, StoredCase, Suite, case_name, fits
 pub use self::check::{Check, Harm};
 pub use self::context::{ContextRules, StressSettings, Tokens};
 pub use self::figures::Figures;
-pub use self::finding::{Finding, Severity, Verdict};
+pub(crate) use self::finding::Precedence;
+pub use self::finding::{Finding, FindingExt, Severity, Verdict};
 pub use self::forecast::Forecast;
 pub(crate) use self::known::Known;
 pub use self::limit::{Limit, Limits};

@@ -13,16 +13,22 @@ const OUTPUT: &str = "output";
 const RETRIES: &str = "retries";
 const EXTRA: &str = "extra requests";
 
+/// One reason why the cost moved from the baseline.
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
 #[non_exhaustive]
+#[warn(missing_docs)]
 pub struct Cause {
+    /// What moved, such as `system prompt`, `retries` or `lost cache`.
     pub part: String,
-    /// The change in dollars, with a minus sign for a saving.
+    /// The change in dollars, as a decimal with a minus sign for a saving.
     pub cost_usd: String,
+    /// The change in tokens over the whole run, which is 0 where only the cache or the price moved.
     pub tokens: i64,
+    /// The part and how it changed, in words.
     pub message: String,
 }
 
+#[warn(missing_docs)]
 impl Cause {
     pub(crate) fn new(part: &str, description: &str, tokens: i64, dollars: f64) -> Self {
         let price =
@@ -35,6 +41,7 @@ impl Cause {
         }
     }
 
+    /// `cost_usd` as a number.
     pub fn dollars(&self) -> f64 {
         self.cost_usd.parse().unwrap_or_default()
     }

@@ -2,6 +2,7 @@
 
 use std::collections::BTreeMap;
 
+use easy_ext::ext;
 use jiff::Timestamp;
 use serde::{Deserialize, Serialize};
 
@@ -13,27 +14,45 @@ use crate::util::{stats, text};
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
 #[serde(rename_all = "snake_case")]
 #[non_exhaustive]
+#[warn(missing_docs)]
 pub enum Metric {
+    /// Attempts sent to a model, retries included.
     Requests,
+    /// The requests that were retries.
     Retries,
+    /// The tokens of the whole prompts, cache included.
     InputTokens,
+    /// Input tokens that were neither read from the cache nor written to it.
     UncachedInputTokens,
+    /// Input tokens that were read from the cache.
     CacheReadTokens,
+    /// Input tokens that were written to the cache.
     CacheWriteTokens,
+    /// The tokens of the replies, reasoning included.
     OutputTokens,
+    /// Output tokens that were reasoning.
     ReasoningTokens,
+    /// Input plus output tokens.
     TotalTokens,
+    /// The cost, in US dollars.
     CostUsd,
+    /// The mean input tokens of a billed request.
     MeanContextTokens,
+    /// The input tokens of the largest request.
     PeakContextTokens,
+    /// Tool calls that a model asked for or a tool layer saw, each counted once.
     ToolCalls,
+    /// The share of a set of runs that completed, from 0 to 1.
     CompletionRate,
+    /// The median seconds from request to end of reply, in live runs.
     LatencyMedian,
+    /// The 95th percentile of the seconds from request to end of reply, in live runs.
     LatencyP95,
     /// Stands in for the cost of the models that have no price.
     WeightedTokens,
 }
 
+#[warn(missing_docs)]
 impl Metric {
     /// Those that one run has a value of.
     pub(crate) const OF_ONE_RUN: [Self; 16] = [
@@ -74,9 +93,12 @@ impl Metric {
         let sign = if self == Self::CostUsd { "$" } else { "" };
         if usual[0] == usual[1] { [a, b].map(|value| format!("{sign}{value}")) } else { usual }
     }
+}
 
-    #[doc(hidden)]
-    pub fn format(self, value: f64) -> String {
+/// How reports show it.
+#[ext(MetricExt)]
+pub impl Metric {
+    fn format(self, value: f64) -> String {
         match self {
             Self::CostUsd => text::dollars(value),
             Self::CompletionRate => format!("{:.0}%", value * 100.0),
@@ -90,19 +112,27 @@ impl Metric {
 /// What a run, or a part of one, came to. `None` is unknown, which is never zero.
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
 #[non_exhaustive]
+#[warn(missing_docs)]
 pub struct Metrics {
-    /// Attempts sent to a model.
+    /// Attempts sent to a model, retries included.
     pub requests: u64,
+    /// The requests that were retries.
     pub retries: u64,
-    /// The whole prompts, cache included.
+    /// The tokens of the whole prompts, cache included.
     pub input_tokens: Option<u64>,
+    /// Input tokens that were neither read from the cache nor written to it.
     pub uncached_input_tokens: Option<u64>,
+    /// Input tokens that were read from the cache.
     pub cache_read_tokens: Option<u64>,
+    /// Input tokens that were written to the cache.
     pub cache_write_tokens: Option<u64>,
-    /// Reasoning included.
+    /// The tokens of the replies, reasoning included.
     pub output_tokens: Option<u64>,
+    /// Output tokens that were reasoning.
     pub reasoning_tokens: Option<u64>,
+    /// Input plus output tokens.
     pub total_tokens: Option<u64>,
+    /// The cost. `None` if the usage or the price of any request is unknown.
     pub cost_usd: Option<Usd>,
     /// Where the cost is unknown, the part of it that is known.
     #[serde(default, skip_serializing_if = "Option::is_none")]
@@ -111,12 +141,16 @@ pub struct Metrics {
     /// much as it usually costs.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub weighted_tokens: Option<u64>,
+    /// The mean input tokens of a billed request.
     pub mean_context_tokens: Option<u64>,
+    /// The input tokens of the largest request.
     pub peak_context_tokens: Option<u64>,
+    /// Tool calls that a model asked for or a tool layer saw, each counted once.
     pub tool_calls: u64,
-    /// Seconds from request to end of reply, in live runs.
+    /// The median seconds from request to end of reply. `None` if no live request succeeded.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub latency_median: Option<f64>,
+    /// The 95th percentile of the same times.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub latency_p95: Option<f64>,
     /// The least certain basis among the records.
@@ -143,12 +177,16 @@ impl Pricing<'_> {
 /// A record and its cost. Pricing is the slow part of a sum, so each record is priced once for all of them.
 pub(crate) type Priced<'a> = (&'a Record, Option<Usd>);
 
-impl Metrics {
-    #[doc(hidden)]
-    pub fn of<'a>(records: impl Iterator<Item = &'a Record>, pricing: Pricing<'_>) -> Self {
+/// How the other crates sum records.
+#[ext(MetricsExt)]
+pub impl Metrics {
+    fn of<'a>(records: impl Iterator<Item = &'a Record>, pricing: Pricing<'_>) -> Self {
         Self::sum(&pricing.each(records))
     }
+}
 
+#[warn(missing_docs)]
+impl Metrics {
     /// The figures of each group of records. One without a key is in no group.
     pub(crate) fn by<'a>(
         priced: &[Priced<'a>],
@@ -204,7 +242,8 @@ impl Metrics {
         self.cost_usd.or(self.cost_usd_at_least.filter(|&part| part > Usd::ZERO))
     }
 
-    /// `None` where unknown, and for the completion rate, which belongs to a set of runs.
+    /// One figure as a number. `None` where unknown, and for the completion rate, which belongs to a set of
+    /// runs.
     pub fn get(&self, metric: Metric) -> Option<f64> {
         let count = match metric {
             Metric::Requests => Some(self.requests),

@@ -5,7 +5,7 @@ use std::collections::BTreeMap;
 use super::measured::Measured;
 use crate::cost::{Metrics, Pricing, tool_calls};
 use crate::ledger::{BlockKind, Record, RecordKind};
-use crate::report::{AgentTotals, Entry, ModelTotals, ToolTotals};
+use crate::report::{AgentTotals, Entry, EntryExt, ModelTotals, ToolTotals};
 
 impl<'a> Measured<'a> {
     /// The ledger's entries, and each tool's totals, which rest on the same split of the prompts.

@@ -1,5 +1,7 @@
 //! Dollars as integers, so that sums are exact in any order.
 
+#![warn(missing_docs)]
+
 use crate::util::Scalar;
 use std::fmt;
 
@@ -12,6 +14,7 @@ const PICOS_PER_DOLLAR: u128 = 1_000_000_000_000;
 pub struct Usd(u128);
 
 impl Usd {
+    /// No money.
     pub const ZERO: Self = Self(0);
 
     /// Rounds to the nearest picodollar. `None` for a negative or non-finite amount.
@@ -19,17 +22,16 @@ impl Usd {
         (dollars.is_finite() && dollars >= 0.0).then(|| Self((dollars * 1e12).round() as u128))
     }
 
+    /// The amount in dollars, as near as a float can hold it.
     pub fn dollars(self) -> f64 {
         self.0 as f64 / 1e12
     }
 
-    #[doc(hidden)]
-    pub fn scaled(self, factor: f64) -> Self {
+    pub(crate) fn scaled(self, factor: f64) -> Self {
         Self((self.0 as f64 * factor).round() as u128)
     }
 
-    #[doc(hidden)]
-    pub fn saturating_sub(self, other: Self) -> Self {
+    pub(crate) fn saturating_sub(self, other: Self) -> Self {
         Self(self.0.saturating_sub(other.0))
     }
 }

@@ -53,12 +53,16 @@ pub struct Agent {
     pub name: Option<String>,
 }
 
+/// What an entry in the ledger stands for.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize)]
 #[serde(rename_all = "kebab-case")]
 #[non_exhaustive]
+#[warn(missing_docs)]
 pub enum RecordKind {
+    /// A request to a model.
     #[default]
     Llm,
+    /// A tool call that passed through spendgate.
     Tool,
     /// A request to an endpoint that no dialect knows.
     Unmetered,
@@ -163,17 +167,22 @@ impl Record {
     }
 }
 
-/// What stood in for the provider.
+/// Where a reply came from.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(rename_all = "kebab-case")]
 #[non_exhaustive]
+#[warn(missing_docs)]
 pub enum Source {
+    /// The real provider or tool.
     #[default]
     Live,
+    /// A recording.
     Replay,
+    /// A scripted model.
     Script,
     /// A made-up reply, for a request that the recording or script has no answer to.
     Synthetic,
+    /// A transcript or a capture that was read from a file.
     Import,
 }
 

@@ -3,6 +3,7 @@
 use std::sync::Arc;
 use std::time::Duration;
 
+use easy_ext::ext;
 use serde::{Deserialize, Serialize};
 
 use super::{Block, BlockKind};
@@ -43,42 +44,55 @@ pub enum Stop {
 /// Why an attempt gave the agent nothing that it could use.
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
 #[non_exhaustive]
+#[warn(missing_docs)]
 pub struct Failure {
+    /// What sort of failure it was.
     pub kind: FailureKind,
+    /// What went wrong, in the provider's, the tool's or spendgate's words.
     pub message: String,
+    /// The HTTP status of an error reply, which is 200 for an error inside a stream. `None` for other failures.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub status: Option<u16>,
-    /// How long the agent was told to wait.
+    /// How long the agent was told to wait. An [`Entry`](crate::report::Entry) leaves it out, as `None`.
     #[serde(skip)]
     pub retry_after: Option<Duration>,
 }
 
-impl Failure {
-    #[doc(hidden)]
-    pub fn new(kind: FailureKind, message: impl Into<String>) -> Self {
+/// How the other crates make one.
+#[ext(FailureExt)]
+pub impl Failure {
+    fn new(kind: FailureKind, message: impl Into<String>) -> Self {
         Self { kind, message: message.into(), status: None, retry_after: None }
     }
 
-    #[doc(hidden)]
-    pub fn answered(self, status: Option<u16>, retry_after: Option<Duration>) -> Self {
+    fn answered(self, status: Option<u16>, retry_after: Option<Duration>) -> Self {
         Self { status, retry_after, ..self }
     }
 }
 
+/// The ways in which an attempt can fail.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(rename_all = "kebab-case")]
 #[non_exhaustive]
+#[warn(missing_docs)]
 pub enum FailureKind {
+    /// The provider or the tool asked the agent to slow down.
     RateLimit,
+    /// The account has no money or quota left.
     Quota,
+    /// The provider was too busy, as with status 503 or 529.
     Overloaded,
+    /// The provider failed in another way, as with status 500.
     Server,
+    /// The key was refused, or lacks permission.
     Auth,
+    /// The request was too large for the model.
     ContextOverflow,
+    /// The provider rejected the request for another reason.
     BadRequest,
     /// No connection was made, so nothing was billed.
     Unreachable,
-    /// The connection broke.
+    /// The connection broke, or a tool timed out or crashed.
     Cut,
     /// The agent stopped listening.
     Cancelled,
@@ -88,13 +102,15 @@ pub enum FailureKind {
     Unusable,
     /// spendgate would not let the request through.
     Refused,
+    /// A tool gave an error.
     ToolError,
 }
 
-impl FailureKind {
+/// How the other crates tell the kind.
+#[ext(FailureKindExt)]
+pub impl FailureKind {
     /// What an HTTP status says by itself. A provider's error text may say more.
-    #[doc(hidden)]
-    pub fn of_status(status: u16) -> Self {
+    fn of_status(status: u16) -> Self {
         match status {
             401 | 403 => Self::Auth,
             402 => Self::Quota,

@@ -11,28 +11,33 @@ use crate::util::is_default;
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(default)]
 #[non_exhaustive]
+#[warn(missing_docs)]
 pub struct Usage {
     /// The whole prompt, cache included.
     pub input_tokens: u64,
+    /// The part of the input that was read from the cache.
     pub cache_read_tokens: u64,
+    /// The part of the input that was written to the cache.
     pub cache_write_tokens: u64,
     /// The part of `cache_write_tokens` that was written for the longer of the provider's two lifetimes.
     #[serde(skip_serializing_if = "is_default")]
     pub long_cache_write_tokens: u64,
-    /// Reasoning included.
+    /// The whole reply, reasoning included.
     pub output_tokens: u64,
+    /// The part of the output that was reasoning.
     #[serde(skip_serializing_if = "is_default")]
     pub reasoning_tokens: u64,
 }
 
+#[warn(missing_docs)]
 impl Usage {
-    #[doc(hidden)]
+    /// A usage with these totals, and no cached or reasoning tokens.
     pub fn new(input_tokens: u64, output_tokens: u64) -> Self {
         Self { input_tokens, output_tokens, ..Self::default() }
     }
 
-    /// Sets the cached parts of the input, each cut to fit inside its whole.
-    #[doc(hidden)]
+    /// Sets the parts of the input that were read from the cache and written to it, and the part of `write`
+    /// that has the longer lifetime. Each is cut to fit inside its whole.
     pub fn with_cache(mut self, read: u64, write: u64, long_write: u64) -> Self {
         self.cache_read_tokens = read.min(self.input_tokens);
         self.cache_write_tokens = write.min(self.input_tokens - self.cache_read_tokens);
@@ -40,14 +45,13 @@ impl Usage {
         self
     }
 
-    #[doc(hidden)]
+    /// Sets the part of the output that was reasoning, cut to fit inside the output.
     pub fn with_reasoning(mut self, tokens: u64) -> Self {
         self.reasoning_tokens = tokens.min(self.output_tokens);
         self
     }
 
-    #[doc(hidden)]
-    pub fn with_input(self, input_tokens: u64) -> Self {
+    pub(crate) fn with_input(self, input_tokens: u64) -> Self {
         Self { input_tokens, ..self }.with_cache(
             self.cache_read_tokens,
             self.cache_write_tokens,
@@ -60,6 +64,7 @@ impl Usage {
         self.input_tokens.saturating_sub(self.cache_read_tokens).saturating_sub(self.cache_write_tokens)
     }
 
+    /// Input plus output.
     pub fn total_tokens(&self) -> u64 {
         self.input_tokens.saturating_add(self.output_tokens)
     }
@@ -91,13 +96,16 @@ impl std::iter::Sum for Usage {
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
 #[serde(rename_all = "kebab-case")]
 #[non_exhaustive]
+#[warn(missing_docs)]
 pub enum Basis {
     /// The provider's own counts.
     #[default]
     Reported,
     /// The provider's counts as far as they arrived, and an estimate of the rest.
     Partial,
+    /// spendgate's own estimate of the counts.
     Estimated,
+    /// There are no counts, and no estimate.
     Unknown,
 }
 

@@ -1,31 +1,41 @@
 //! One case of a judged run.
 
+#![warn(missing_docs)]
+
+use easy_ext::ext;
 use serde::{Deserialize, Serialize};
 
-use super::Comparison;
+use super::{Comparison, ComparisonExt};
 use crate::budget::{Finding, Verdict};
-use crate::cost::{Cause, Metric, Metrics};
+use crate::cost::{Cause, Metric, MetricExt, Metrics};
 
 /// A named part of a run, such as one test.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 #[non_exhaustive]
 pub struct CaseReport {
+    /// The name of the case, such as a test's id.
     pub name: String,
+    /// Whether it is in the run, in the baseline or in both.
     pub status: CaseStatus,
+    /// How it was judged.
     pub verdict: Verdict,
     /// Its name in the baseline, where that is another.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub renamed_from: Option<String>,
-    /// `None` for a case that was not measured.
+    /// What it came to. `None` for a case that was not measured.
     pub metrics: Option<Metrics>,
+    /// Its metrics against its own baseline and limits.
     #[serde(default)]
     pub comparison: Vec<Comparison>,
+    /// Why its cost moved, largest first.
     #[serde(default)]
     pub causes: Vec<Cause>,
+    /// What the checks found in it.
     #[serde(default)]
     pub findings: Vec<Finding>,
 }
 
+/// Whether a case is in the run, in the baseline or in both.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
 #[serde(rename_all = "kebab-case")]
 #[non_exhaustive]
@@ -61,10 +71,13 @@ impl CaseReport {
             || matches!(self.status, CaseStatus::New | CaseStatus::Removed)
             || self.change() >= 0.02
     }
+}
 
+/// How reports show it.
+#[ext(CaseReportExt)]
+pub impl CaseReport {
     /// Its name, status, requests, tokens and cost, and why it moved.
-    #[doc(hidden)]
-    pub fn cells(&self) -> [String; 6] {
+    fn cells(&self) -> [String; 6] {
         let [requests, tokens, cost] =
             Metric::SPEND.map(|metric| match self.row(metric).map(Comparison::cells) {
                 Some([_, now, change, _]) if !["", "0%"].contains(&&*change) => format!("{now} ({change})"),

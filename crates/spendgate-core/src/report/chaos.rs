@@ -1,5 +1,8 @@
 //! What chaos did to a run.
 
+#![warn(missing_docs)]
+
+use easy_ext::ext;
 use serde::{Deserialize, Serialize};
 
 use crate::budget::{Ending, Run};
@@ -7,21 +10,26 @@ use crate::chaos::Schedule;
 use crate::ledger::{FaultKind, RecordKind, Variant};
 use crate::util::is_default;
 
+/// The faults that a run was put through.
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
 #[serde(default)]
 #[non_exhaustive]
 pub struct ChaosReport {
+    /// The name of the profile that held the faults.
     pub profile: String,
+    /// The seed that the profile's chances derive from.
     pub seed: u64,
+    /// Planned against fired, for each rule of the profile and for its quota.
     pub faults: Vec<FaultCount>,
     /// spendgate chose the faults, in a sweep or at random.
     pub explored: bool,
+    /// Its square in a sweep. `None` outside one.
     pub cell: Option<Cell>,
-    /// Its place in the whole job, however that was divided.
+    /// Its place in the whole job, from 0, however that was divided.
     pub order: usize,
     /// The failure did not come back when the run was repeated.
     pub flaky: bool,
-    /// What the agent did about the first tool fault.
+    /// What the agent did about the first tool fault. `None` if there was none, or the run does not show it.
     pub reaction: Option<Reaction>,
     /// The case that spendgate chose to strike.
     #[serde(skip_serializing_if = "Option::is_none")]
@@ -38,20 +46,24 @@ pub struct ChaosReport {
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
 #[non_exhaustive]
 pub struct LeftRun {
+    /// The name of the profile that it would have run under.
     pub profile: String,
+    /// Its square in a sweep. `None` outside one.
     pub cell: Option<Cell>,
+    /// The case that it would have struck, in a suite.
     pub case: Option<String>,
 }
 
-impl LeftRun {
-    #[doc(hidden)]
-    pub fn new(profile: &str, cell: Option<Cell>, case: Option<&str>) -> Self {
+/// How the other crates make and list them.
+#[ext(LeftRunExt)]
+pub impl LeftRun {
+    /// The run that was planned under this profile.
+    fn new(profile: &str, cell: Option<Cell>, case: Option<&str>) -> Self {
         Self { profile: profile.to_owned(), cell, case: case.map(str::to_owned) }
     }
 
     /// The first of their faults, each with its number of runs.
-    #[doc(hidden)]
-    pub fn listed(runs: &[Self], most: usize) -> String {
+    fn listed(runs: &[LeftRun], most: usize) -> String {
         let mut counts: Vec<(String, usize)> = Vec::new();
         for name in runs.iter().map(|run| run.cell.map_or(run.profile.clone(), |cell| cell.kind.to_string()))
         {
@@ -66,9 +78,11 @@ impl LeftRun {
     }
 }
 
+/// The advice for a run in which no tool call passed through spendgate.
 pub const HOW_TO_ATTACH_TOOLS: &str = "Put @spendgate.tool on a Python function, wrapTool around a JavaScript one, \
     `spendgate mcp --` before an MCP server, or the tool layer around a Rust service.";
 
+/// What an agent did about a tool fault.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(rename_all = "kebab-case")]
 #[non_exhaustive]
@@ -77,6 +91,7 @@ pub enum Reaction {
     Retried,
     /// It carried on with what it got.
     WentOn,
+    /// It stopped there, and failed.
     GaveUp,
 }
 
@@ -110,28 +125,36 @@ impl Reaction {
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
 #[non_exhaustive]
 pub struct FaultCount {
+    /// The fault that the rule injects.
     pub kind: FaultKind,
     /// What the rule asks for, in words.
     pub planned: String,
+    /// How many attempts it struck.
     pub fired: usize,
-    /// The attempts that it selected and could not apply to.
+    /// How many attempts it selected and could not apply to.
     pub not_applicable: usize,
 }
 
-/// One square of a sweep.
+/// One square of a sweep: one fault at one call.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
 #[non_exhaustive]
 pub struct Cell {
+    /// The fault.
     pub kind: FaultKind,
+    /// The way in which it strikes. `None` for a fault that has only one.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub variant: Option<Variant>,
+    /// The call that it strikes, from 1. Tool calls are numbered apart from model calls.
     pub call: u32,
+    /// Whether it strikes every attempt at the call, and not only the first.
     pub persistent: bool,
 }
 
-impl Cell {
-    #[doc(hidden)]
-    pub fn new(kind: FaultKind, variant: Option<Variant>, call: u32, persistent: bool) -> Self {
+/// How the other crates make one.
+#[ext(CellExt)]
+pub impl Cell {
+    /// The square of this fault at this call.
+    fn new(kind: FaultKind, variant: Option<Variant>, call: u32, persistent: bool) -> Self {
         Self { kind, variant, call, persistent }
     }
 }
@@ -167,6 +190,7 @@ impl ChaosReport {
         Self { profile: "no fault".into(), left, ..Self::default() }
     }
 
+    /// Whether any fault was injected.
     pub fn fired(&self) -> bool {
         self.faults.iter().any(|fault| fault.fired > 0)
     }

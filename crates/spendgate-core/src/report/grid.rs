@@ -5,7 +5,7 @@ use std::collections::{BTreeMap, BTreeSet};
 use super::{HOW_TO_ATTACH_TOOLS, Reaction, Report, RunReport};
 use crate::budget::{Check, Verdict};
 use crate::cost::Metric;
-use crate::ledger::{FaultKind, RecordKind, Source, Variant};
+use crate::ledger::{FaultKind, FaultKindExt, RecordKind, Source, Variant};
 
 /// The sweep of one scenario.
 #[derive(Debug)]
@@ -72,42 +72,37 @@ impl GridRow<'_> {
     }
 }
 
-impl Report {
-    #[doc(hidden)]
-    pub fn grids(&self) -> Vec<Grid<'_>> {
-        type Rows<'a> =
-            BTreeMap<(FaultKind, Option<Variant>, bool), BTreeMap<Column<'a>, Option<&'a RunReport>>>;
-        let mut scenarios: BTreeMap<&str, Rows<'_>> = BTreeMap::new();
-        for (run, chaos) in self.runs.iter().filter_map(|run| Some((run, run.chaos.as_ref()?))) {
-            let left = chaos.left.iter().map(|left| (left.cell, &left.case, None));
-            for (cell, case, made) in left.chain([(chaos.cell, &chaos.case, Some(run))]) {
-                let Some(cell) = cell else { continue };
-                let row =
-                    scenarios.entry(&run.name).or_default().entry((cell.kind, cell.variant, cell.persistent));
-                row.or_default().insert(Column { case: case.as_deref(), call: cell.call }, made);
-            }
+pub(super) fn grids(report: &Report) -> Vec<Grid<'_>> {
+    type Rows<'a> = BTreeMap<(FaultKind, Option<Variant>, bool), BTreeMap<Column<'a>, Option<&'a RunReport>>>;
+    let mut scenarios: BTreeMap<&str, Rows<'_>> = BTreeMap::new();
+    for (run, chaos) in report.runs.iter().filter_map(|run| Some((run, run.chaos.as_ref()?))) {
+        let left = chaos.left.iter().map(|left| (left.cell, &left.case, None));
+        for (cell, case, made) in left.chain([(chaos.cell, &chaos.case, Some(run))]) {
+            let Some(cell) = cell else { continue };
+            let row =
+                scenarios.entry(&run.name).or_default().entry((cell.kind, cell.variant, cell.persistent));
+            row.or_default().insert(Column { case: case.as_deref(), call: cell.call }, made);
         }
-        let is_part = self.shard.is_some() || self.findings().any(|it| it.check == Check::MissingShard);
-        let blank = if is_part { "-" } else { "n/a" };
-        let grids = scenarios.into_iter().map(|(name, rows)| {
-            let columns: BTreeSet<Column<'_>> = rows.values().flat_map(|row| row.keys().copied()).collect();
-            let rows = rows.iter().map(|(&(kind, variant, persistent), row)| GridRow {
-                kind,
-                variant,
-                persistent,
-                runs: columns.iter().map(|column| row.get(column).copied().flatten()).collect(),
-                planned: columns.iter().map(|column| row.contains_key(column)).collect(),
-            });
-            Grid { name, rows: rows.collect(), columns: columns.into_iter().collect(), blank }
-        });
-        grids.collect()
     }
+    let is_part = report.shard.is_some() || report.findings().any(|it| it.check == Check::MissingShard);
+    let blank = if is_part { "-" } else { "n/a" };
+    let grids = scenarios.into_iter().map(|(name, rows)| {
+        let columns: BTreeSet<Column<'_>> = rows.values().flat_map(|row| row.keys().copied()).collect();
+        let rows = rows.iter().map(|(&(kind, variant, persistent), row)| GridRow {
+            kind,
+            variant,
+            persistent,
+            runs: columns.iter().map(|column| row.get(column).copied().flatten()).collect(),
+            planned: columns.iter().map(|column| row.contains_key(column)).collect(),
+        });
+        Grid { name, rows: rows.collect(), columns: columns.into_iter().collect(), blank }
+    });
+    grids.collect()
 }
 
 impl RunReport {
     /// A square's text: how the run came out, and its spend as a multiple of the baseline's.
-    #[doc(hidden)]
-    pub fn outcome(&self) -> String {
+    pub(super) fn outcome(&self) -> String {
         let ratio = |metric| {
             let row = self.comparison.iter().find(|row| row.metric == metric && row.agent.is_none())?;
             Some(row.now? / row.baseline?).filter(|ratio| ratio.is_finite())

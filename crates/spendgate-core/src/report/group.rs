@@ -1,10 +1,9 @@
 //! Groups the findings of many runs by their cause: a check, and the tool that it is about.
 
-use std::cmp::Reverse;
 use std::collections::BTreeMap;
 
-use super::{CaseReport, CaseStatus, Report, RunReport};
-use crate::budget::{Check, Finding, Severity};
+use super::{Report, RunReport, RunReportExt};
+use crate::budget::{Finding, Severity};
 
 /// More runs under faults than this are read by their causes, and not one by one.
 const MOST_SINGLE_RUNS: usize = 3;
@@ -20,44 +19,11 @@ pub struct Group<'a> {
     pub symptoms: Vec<&'a Finding>,
 }
 
-impl RunReport {
-    /// Sorts the runs with one cause, the worst first. A run whose main finding it is shows it best.
-    #[doc(hidden)]
-    pub fn badness(&self, finding: &Finding) -> impl Ord + use<> {
-        let is_main = self.findings.first().is_some_and(|main| main.check == finding.check);
-        let observed = (finding.observed.unwrap_or_default() * 100.0) as u64;
-        // Waits differ from one sweep to the next, and must not decide which run leads.
-        let size = if finding.check == Check::RetryAfterIgnored { 0 } else { observed };
-        (finding.precedence(), !is_main, Reverse(size), Reverse(self.metrics.cost_usd))
-    }
-
-    #[doc(hidden)]
-    pub fn drop_cases_not_run(&mut self) {
-        self.cases.retain(|case| case.status != CaseStatus::NotRun);
-    }
-
-    /// Lists those of a suite's cases that it lacks, as not run.
-    #[doc(hidden)]
-    pub fn name_other_cases(&mut self, mut all: Vec<CaseReport>) {
-        all.retain(|case| self.cases.iter().all(|own| own.name != case.name));
-        self.cases.extend(all.into_iter().map(CaseReport::not_run));
-        self.cases.sort_by(|a, b| a.name.cmp(&b.name));
-    }
-}
-
 impl Report {
     /// The runs under faults that are read by their causes.
     pub(super) fn grouped_runs(&self) -> impl Iterator<Item = &RunReport> {
         let is_many = self.runs.iter().filter(|run| run.chaos.is_some()).count() > MOST_SINGLE_RUNS;
         self.runs.iter().filter(move |run| run.chaos.as_ref().is_some_and(|chaos| is_many || chaos.explored))
-    }
-
-    /// The warnings of the runs that spendgate chose itself.
-    #[doc(hidden)]
-    pub fn explored_warnings(&self) -> Vec<Group<'_>> {
-        let mut groups = groups(self.runs.iter().filter(|run| run.is_explored()));
-        groups.retain(|group| group.finding.severity == Severity::Warn);
-        groups
     }
 }
 

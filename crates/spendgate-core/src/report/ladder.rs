@@ -1,53 +1,65 @@
 //! What a scenario costs as its history grows.
 
+#![warn(missing_docs)]
+
+use easy_ext::ext;
 use serde::{Deserialize, Serialize};
 
 use crate::analysis::Carrier;
 use crate::budget::{Check, Verdict};
-use crate::cost::{Metric, Metrics};
+use crate::cost::{Metric, MetricExt, Metrics};
 use crate::util::text;
 
+/// A stress test: what a scenario costs as its history grows.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 #[non_exhaustive]
 pub struct Ladder {
+    /// The model whose conversation got the added history.
     pub model: String,
-    /// The window that was asked for, or else the model's, if that is known.
+    /// The context window in tokens: the one asked for, or else the model's. `None` if neither is known.
     pub window: Option<u64>,
+    /// Who put the added history in the requests.
     pub carried_by: Carrier,
-    /// Smallest first, from the run with no added history.
+    /// One for each size of history, smallest first, from the run with none added.
     pub rungs: Vec<Rung>,
-    /// The cost, or the tokens where the cost is unknown.
+    /// The metric that growth is measured in: the cost, or the tokens where the cost is unknown.
     pub growth_of: Metric,
-    /// From the smallest history to the largest that fitted. `1.0` is twice the spend for twice the history.
+    /// The mean growth from the smallest history to the largest that fitted, where `1.0` is twice the spend
+    /// for twice the history. `None` if fewer than two sizes can be compared.
     pub growth_per_doubling: Option<f64>,
-    /// The first size at which too few live runs completed.
+    /// The first size of history, in tokens, at which too few live runs completed. `None` if there is none.
     pub quality_drops_at: Option<u64>,
 }
 
-/// The runs at one size.
+/// The runs at one size of history.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 #[non_exhaustive]
 pub struct Rung {
+    /// The tokens of history that were added.
     pub history_tokens: u64,
+    /// The worst of the runs' verdicts.
     pub verdict: Verdict,
-    /// The most serious finding.
+    /// The check of the most serious finding. `None` if there is none, or if it is `unpriced`.
     pub check: Option<Check>,
+    /// How many runs were made.
     pub runs: usize,
+    /// How many of them completed.
     pub completed: usize,
-    /// Only live runs can show it.
+    /// The share of them that completed, from 0 to 1. `None` unless they were live.
     pub completion_rate: Option<f64>,
-    /// Of the completed run with the median spend.
+    /// The figures of the run with the median tokens, among those that completed if any did.
     pub metrics: Metrics,
-    /// That run's requests that were too large for the window.
+    /// How many of that run's requests were too large for the window.
     pub overflows: usize,
-    /// Since the rung before.
+    /// The growth in spend per doubling since the rung before. `None` if the two cannot be compared.
     pub growth_per_doubling: Option<f64>,
 }
 
-impl Rung {
-    /// The text under each of [`Ladder::HEADINGS`].
-    #[doc(hidden)]
-    pub fn cells(&self) -> [String; 9] {
+/// How reports show it.
+#[ext(RungExt)]
+pub impl Rung {
+    /// The text under each of [`LadderExt::HEADINGS`].
+    fn cells(&self) -> [String; 9] {
         let shown =
             |metric: Metric| self.metrics.get(metric).map_or("unknown".into(), |it| metric.format(it));
         let outcome = match (self.verdict, self.check) {
@@ -69,9 +81,11 @@ impl Rung {
     }
 }
 
-impl Ladder {
-    #[doc(hidden)]
-    pub const HEADINGS: [&str; 9] = [
+/// How reports show it.
+#[ext(LadderExt)]
+pub impl Ladder {
+    /// The headings of its table.
+    const HEADINGS: [&'static str; 9] = [
         "history",
         "peak context",
         "requests",
@@ -84,8 +98,7 @@ impl Ladder {
     ];
 
     /// What the table comes to, in sentences.
-    #[doc(hidden)]
-    pub fn conclusions(&self) -> Vec<String> {
+    fn conclusions(&self) -> Vec<String> {
         let what = if self.growth_of == Metric::CostUsd { "cost" } else { "tokens" };
         let growth = self.growth_per_doubling.map(|growth| {
             format!(

@@ -7,20 +7,25 @@ mod entry;
 mod grid;
 mod group;
 mod ladder;
-mod moved;
 mod run;
+mod run_ext;
 mod summary;
 mod trace;
 mod whole;
+mod whole_ext;
 
-pub use self::case::{CaseReport, CaseStatus};
-pub use self::chaos::{Cell, ChaosReport, FaultCount, HOW_TO_ATTACH_TOOLS, LeftRun, Reaction};
-pub use self::comparison::{Comparison, Standing};
-pub use self::entry::{ContextParts, Entry};
+pub use self::case::{CaseReport, CaseReportExt, CaseStatus};
+pub use self::chaos::{
+    Cell, CellExt, ChaosReport, FaultCount, HOW_TO_ATTACH_TOOLS, LeftRun, LeftRunExt, Reaction,
+};
+pub use self::comparison::{Comparison, ComparisonExt, Standing};
+pub use self::entry::{ContextParts, Entry, EntryExt};
 pub use self::grid::{Column, Grid, GridRow};
 pub use self::group::Group;
-pub use self::ladder::{Ladder, Rung};
-pub use self::run::{AgentTotals, ModelTotals, Next, RunReport, Sample, ToolTotals};
+pub use self::ladder::{Ladder, LadderExt, Rung, RungExt};
+pub use self::run::{AgentTotals, ModelTotals, Next, NextExt, RunReport, Sample, ToolTotals};
+pub use self::run_ext::{Badness, RunReportExt};
 pub use self::summary::Table;
 pub use self::trace::{OutcomeBasis, TraceEntry};
-pub use self::whole::{Report, Shard, Skipped};
+pub use self::whole::{Report, Shard, ShardExt, Skipped, SkippedExt};
+pub use self::whole_ext::ReportExt;

@@ -1,19 +1,26 @@
 //! A tool call, as reports show it. It holds neither arguments nor results.
 
+#![warn(missing_docs)]
+
 use serde::{Deserialize, Serialize};
 
 use crate::analysis::{Step, Trace};
 use crate::util::Digest;
 
+/// One tool call, with hashes in place of its arguments and its result.
 #[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(default)]
 #[non_exhaustive]
 pub struct TraceEntry {
+    /// The tool's name.
     pub name: String,
+    /// A hash of its arguments, as 16 hexadecimal digits.
     pub arguments_hash: String,
-    /// `None` if no result was seen.
+    /// A hash of its result, as 16 hexadecimal digits. `None` if no result was seen.
     pub result_hash: Option<String>,
+    /// The size of its result. `None` if no result was seen.
     pub result_bytes: Option<u64>,
+    /// Whether its result is known or guessed to be an error.
     pub is_error: bool,
     /// What `is_error` rests on.
     pub outcome: OutcomeBasis,
@@ -32,6 +39,7 @@ pub enum OutcomeBasis {
     Marked,
     /// The wording of its result.
     Guessed,
+    /// Nothing shows whether it failed.
     #[default]
     Unknown,
 }

@@ -1,20 +1,27 @@
 //! The report of a whole command.
 
+#![warn(missing_docs)]
+
+use easy_ext::ext;
 use serde::{Deserialize, Serialize};
 
 use super::RunReport;
 use crate::budget::{Finding, Verdict};
-use crate::util::{FileError, check_format};
 
+/// The judged runs of a test or a command. It displays as the summary, and serializes as the JSON report.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 #[non_exhaustive]
 pub struct Report {
+    /// The version of the JSON report's format, which is 1.
     pub format: u32,
+    /// The worst of the runs' verdicts, or inconclusive if nothing was run.
     pub verdict: Verdict,
+    /// Every run that was judged.
     pub runs: Vec<RunReport>,
+    /// The scenarios that were not run.
     #[serde(default)]
     pub skipped: Vec<Skipped>,
-    /// Which part of a divided job this is.
+    /// Which part of a divided job this is. `None` for a whole job.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub shard: Option<Shard>,
 }
@@ -23,28 +30,36 @@ pub struct Report {
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
 #[non_exhaustive]
 pub struct Skipped {
+    /// The scenario's name.
     pub name: String,
+    /// Why it was not run, in words.
     pub reason: String,
 }
 
-/// Part `index` of `count`, from 1.
+/// One part of a job that was divided with `--shard`.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
 #[non_exhaustive]
 pub struct Shard {
+    /// Which part it is, from 1.
     pub index: usize,
+    /// How many parts there are.
     pub count: usize,
 }
 
-impl Shard {
-    #[doc(hidden)]
-    pub fn new(index: usize, count: usize) -> Self {
+/// How the other crates make one.
+#[ext(ShardExt)]
+pub impl Shard {
+    /// Part `index` of `count`, from 1.
+    fn new(index: usize, count: usize) -> Self {
         Self { index, count }
     }
 }
 
-impl Skipped {
-    #[doc(hidden)]
-    pub fn new(name: &str, reason: impl Into<String>) -> Self {
+/// How the other crates make one.
+#[ext(SkippedExt)]
+pub impl Skipped {
+    /// The scenario `name`, which was not run for this reason.
+    fn new(name: &str, reason: impl Into<String>) -> Self {
         Self { name: name.to_owned(), reason: reason.into() }
     }
 }
@@ -52,63 +67,8 @@ impl Skipped {
 impl Report {
     pub(crate) const FORMAT: u32 = 1;
 
-    #[doc(hidden)]
-    pub fn parse(text: &str) -> Result<Self, FileError> {
-        #[derive(Deserialize)]
-        struct Version {
-            format: u32,
-        }
-        let text = text.trim_start_matches('\u{feff}');
-        let unreadable = |error| {
-            FileError::new(format!(
-                "this is not a whole spendgate JSON report ({error}); write one with --report FILE.json"
-            ))
-        };
-        check_format(serde_json::from_str::<Version>(text).map_err(unreadable)?.format, Self::FORMAT)?;
-        serde_json::from_str(text).map_err(unreadable)
-    }
-
-    /// What people read: runs that were judged together count as one, and a sweep shows each cause once.
-    #[doc(hidden)]
-    pub fn sections(&self) -> Vec<RunReport> {
-        let together = |a: &RunReport, b: &RunReport| {
-            a.name == b.name && b.sample.is_some_and(|sample| sample.number > 1)
-        };
-        let mut causes = std::collections::HashSet::new();
-        let is_worth_showing = |run: &RunReport, causes: &mut std::collections::HashSet<_>| {
-            !run.is_explored()
-                || run.main_finding().is_some_and(|main| causes.insert((run.name.clone(), main.check)))
-        };
-        // A run that has a reproducer speaks for the others with its cause.
-        let reproduced = self.runs.iter().filter(|run| run.reproducer.is_some());
-        let reproduced: Vec<_> =
-            reproduced.filter_map(|run| Some((&run.name, run.main_finding()?.check))).collect();
-        let sections = (self.runs.chunk_by(together))
-            .filter(|set| {
-                let cause = set[0].main_finding().map(|main| (&set[0].name, main.check));
-                let explored = set[0].chaos.as_ref().is_some_and(|chaos| chaos.explored);
-                !explored
-                    || set[0].reproducer.is_some()
-                    || cause.is_none_or(|cause| !reproduced.contains(&cause))
-            })
-            .filter(|set| set.iter().any(|run| is_worth_showing(run, &mut causes)))
-            .map(|set| {
-                let worst = set.iter().rev().max_by_key(|run| run.verdict).unwrap_or(&set[0]);
-                let mut section = RunReport { ladder: set[0].ladder.clone(), ..worst.clone() };
-                for finding in set.iter().flat_map(|run| &run.findings) {
-                    if !section.findings.iter().any(|known| known.check == finding.check) {
-                        section.findings.push(finding.clone());
-                    }
-                }
-                section
-            });
-        let mut sections = Vec::from_iter(sections);
-        // Under faults, the worst harm leads.
-        let harm = |run: &RunReport| run.main_finding().map(Finding::precedence);
-        sections.sort_by_key(|run| run.chaos.as_ref().map(|_| (harm(run).is_none(), harm(run))));
-        sections
-    }
-
+    /// Asserts that the report passed.
+    ///
     /// # Panics
     /// With the summary, unless the verdict is `pass`.
     #[track_caller]
@@ -119,22 +79,5 @@ impl Report {
     /// The findings of every run.
     pub fn findings(&self) -> impl Iterator<Item = &Finding> {
         self.runs.iter().flat_map(|run| &run.findings)
-    }
-
-    /// One line on the whole report, such as `2 passed, 1 failed`.
-    #[doc(hidden)]
-    pub fn tally(&self) -> String {
-        let names = [
-            (Verdict::Fail, "failed"),
-            (Verdict::Error, "ended in an error"),
-            (Verdict::Inconclusive, "inconclusive"),
-            (Verdict::Pass, "passed"),
-        ];
-        let counts = names
-            .map(|(verdict, name)| (self.runs.iter().filter(|run| run.verdict == verdict).count(), name));
-        let counts =
-            counts.into_iter().chain([(self.skipped.len(), "skipped")]).filter(|(count, _)| *count > 0);
-        let parts: Vec<_> = counts.map(|(count, name)| format!("{count} {name}")).collect();
-        if parts.is_empty() { "nothing was run".into() } else { parts.join(", ") }
     }
 }

@@ -11,6 +11,7 @@ use base64::prelude::{BASE64_STANDARD, Engine};
 use http::header::CONTENT_ENCODING;
 use http::{HeaderMap, HeaderName, HeaderValue, Method, Uri};
 use jiff::Timestamp;
+use spendgate_core::ledger::FailureExt;
 use spendgate_core::replay::{Arrival, LedgerBuilder};
 use spendgate_core::util::Scrubber;
 use spendgate_core::{Basis, Bill, Failure, FailureKind, Ledger, RecordKind, Reply, Request, Source, Usage};

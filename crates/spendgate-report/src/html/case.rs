@@ -3,7 +3,7 @@
 use std::cmp::Reverse;
 
 use askama::Template;
-use spendgate_core::report::{Comparison, RunReport, ToolTotals};
+use spendgate_core::report::{CaseReportExt, Comparison, ComparisonExt, RunReport, RunReportExt, ToolTotals};
 use spendgate_core::util::text;
 use spendgate_core::{Metric, Metrics};
 

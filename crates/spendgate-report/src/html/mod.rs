@@ -9,7 +9,7 @@ mod timeline;
 use askama::Template;
 use case::Case;
 use spendgate_core::Metric;
-use spendgate_core::report::{Report, RunReport};
+use spendgate_core::report::{Report, ReportExt, RunReport};
 use spendgate_core::util::text;
 use sweep::Sweep;
 

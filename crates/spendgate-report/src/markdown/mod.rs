@@ -5,7 +5,8 @@ mod syntax;
 use std::cmp::Reverse;
 
 use spendgate_core::report::{
-    CaseReport, Comparison, Grid, GridRow, Group, Ladder, Report, RunReport, Standing,
+    CaseReport, CaseReportExt, Comparison, ComparisonExt, Grid, GridRow, Group, Ladder, LadderExt, Report,
+    ReportExt, RunReport, RunReportExt, RungExt, Standing,
 };
 use spendgate_core::util::text;
 use spendgate_core::{Finding, Metric, Verdict};
@@ -208,7 +209,9 @@ fn grid(grid: &Grid<'_>) -> String {
     columns.sort_unstable();
 
     let square = |row: &GridRow<'_>, column: usize| match row.runs[column] {
-        Some(run) if run.verdict != Verdict::Pass => format!("{} **{}**", icon(run.verdict), run.outcome()),
+        Some(run) if run.verdict != Verdict::Pass => {
+            format!("{} **{}**", icon(run.verdict), grid.outcome(row, column))
+        }
         _ => grid.outcome(row, column),
     };
     let rows = grid.rows.iter().map(|row| {

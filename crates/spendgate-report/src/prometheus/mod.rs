@@ -5,7 +5,7 @@ mod traffic;
 
 use family::{Bounded, Families, OTHER};
 use spendgate_core::Verdict;
-use spendgate_core::report::{Entry, Report};
+use spendgate_core::report::{Entry, Report, RunReportExt};
 use traffic::Traffic;
 
 use crate::reading;

@@ -21,7 +21,7 @@ pub(crate) use faults::Struck;
 pub(crate) use sources::{Replies, Sources};
 use spendgate_core::budget::{Forecast, Purpose, Scenario};
 use spendgate_core::chaos::QuotaBucket;
-use spendgate_core::cost::cache;
+use spendgate_core::cost::{MetricsExt, cache};
 use spendgate_core::judge::Judge;
 use spendgate_core::ledger::Strike;
 use spendgate_core::ledger::mcp::Servers;

@@ -20,8 +20,9 @@ const SUMMARY: &str = "This is a synthetic summary from spendgate";
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(rename_all = "kebab-case")]
 #[non_exhaustive]
+#[warn(missing_docs)]
 pub enum Carrier {
-    /// It gets the history in replies, and sends back as much as it likes.
+    /// The agent gets the history in replies, and sends back as much as it likes.
     Agent,
     /// spendgate adds it on the way to the model.
     Proxy,

@@ -5,10 +5,10 @@ use std::panic::{AssertUnwindSafe, catch_unwind};
 use std::sync::Arc;
 
 use super::CheckContext;
-use crate::budget::{Check, Finding, Severity};
+use crate::budget::{Check, Finding, FindingExt, Severity};
 use crate::cost::Metrics;
 use crate::ledger::Block;
-use crate::report::Entry;
+use crate::report::{Entry, EntryExt};
 
 type Test = dyn Fn(&LedgerView<'_>) -> Result<(), String> + Send + Sync;
 
@@ -26,6 +26,7 @@ impl fmt::Debug for CustomCheck {
 }
 
 /// One run, as a check of your own sees it.
+#[warn(missing_docs)]
 pub struct LedgerView<'a> {
     cx: &'a CheckContext<'a>,
     entries: Vec<Entry>,
@@ -35,12 +36,15 @@ pub struct LedgerView<'a> {
 /// One tool call, whether a model asked for it, the tool layer saw it, or both.
 #[derive(Clone, Debug)]
 #[non_exhaustive]
+#[warn(missing_docs)]
 pub struct TracedCall<'a> {
+    /// The tool's name.
     pub name: &'a str,
-    /// Arguments that are not JSON are given as a string.
+    /// Its arguments. Those that are not JSON are given as a string.
     pub arguments: serde_json::Value,
-    /// `None` if no result was seen.
+    /// The text of its result. `None` if no result was seen.
     pub result: Option<&'a str>,
+    /// Whether its result is known or guessed to be an error.
     pub is_error: bool,
     /// The tool layer saw it.
     pub ran: bool,
@@ -50,6 +54,7 @@ pub struct TracedCall<'a> {
     pub entry: usize,
 }
 
+#[warn(missing_docs)]
 impl<'a> LedgerView<'a> {
     fn of(cx: &'a CheckContext<'a>) -> Self {
         let entries =
@@ -71,10 +76,12 @@ impl<'a> LedgerView<'a> {
         &self.entries
     }
 
+    /// Every tool call, in order.
     pub fn tool_calls(&self) -> &[TracedCall<'a>] {
         &self.tool_calls
     }
 
+    /// What the run came to.
     pub fn metrics(&self) -> &Metrics {
         self.cx.metrics
     }
@@ -84,6 +91,7 @@ impl<'a> LedgerView<'a> {
         self.cx.run.completed()
     }
 
+    /// Whether a fault was injected into the run.
     pub fn had_fault(&self) -> bool {
         self.cx.mode.had_fault()
     }

@@ -5,7 +5,7 @@ use std::collections::HashSet;
 use serde_json::Value;
 
 use super::CheckContext;
-use crate::budget::{Check, Finding, Severity};
+use crate::budget::{Check, Finding, FindingExt, Severity};
 use crate::ledger::{Block, BlockKind, Record, Request, Stop};
 use crate::util::{ARGUMENT_KEYS, Schema};
 

@@ -9,10 +9,13 @@ use std::fmt;
 
 pub use table::Table;
 
-use super::{CaseStatus, ChaosReport, Group, Report, RunReport, Standing};
+use super::{
+    CaseReportExt, CaseStatus, ChaosReport, ComparisonExt, Group, Report, ReportExt, RunReport, RunReportExt,
+    Standing,
+};
 use crate::budget::Finding;
-use crate::cost::{Metric, Metrics};
-use crate::ledger::{Basis, Source};
+use crate::cost::{Metric, MetricExt, Metrics};
+use crate::ledger::Source;
 use crate::util::text;
 use crate::util::text::printable;
 
@@ -216,36 +219,6 @@ impl Page {
         if with_fix && !finding.known {
             self.line(6, &finding.fix);
         }
-    }
-}
-
-impl RunReport {
-    /// What the figures rest on, such as ` (replay, estimated)`.
-    #[doc(hidden)]
-    pub fn how_it_ran(&self) -> String {
-        let source = match self.source {
-            Source::Live => "live",
-            Source::Replay => "replay",
-            Source::Script => "scripted model",
-            _ => "from a file",
-        };
-        let facts = [
-            Some(source.to_owned()),
-            self.sample.map(|sample| format!("{} of {} runs completed", sample.completed, sample.runs)),
-            self.chaos.as_ref().map(|chaos| format!("seed {}", chaos.seed)),
-            self.chaos.as_ref().filter(|_| self.completed == Some(false)).map(|_| "not completed".into()),
-            (self.metrics.basis != Basis::Reported).then(|| format!("figures {}", self.metrics.basis)),
-        ];
-        if self.ledger.is_empty() {
-            String::new()
-        } else {
-            format!(" ({})", Vec::from_iter(facts.into_iter().flatten()).join(", "))
-        }
-    }
-
-    #[doc(hidden)]
-    pub fn monthly_change(&self) -> Option<String> {
-        self.monthly_change_usd.as_ref()?.parse().ok().map(text::signed_dollars)
     }
 }
 

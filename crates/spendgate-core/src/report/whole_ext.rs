@@ -1,0 +1,97 @@
+//! How a whole report is parsed, and cut into what people read.
+
+use easy_ext::ext;
+use serde::Deserialize;
+
+use super::grid::grids;
+use super::group::groups;
+use super::{Grid, Group, Report, RunReport, RunReportExt};
+use crate::budget::{Finding, Severity, Verdict};
+use crate::util::{FileError, check_format};
+
+/// What the formats and the commands need of a report.
+#[ext(ReportExt)]
+pub impl Report {
+    fn parse(text: &str) -> Result<Report, FileError> {
+        #[derive(Deserialize)]
+        struct Version {
+            format: u32,
+        }
+        let text = text.trim_start_matches('\u{feff}');
+        let unreadable = |error| {
+            FileError::new(format!(
+                "this is not a whole spendgate JSON report ({error}); write one with --report FILE.json"
+            ))
+        };
+        check_format(serde_json::from_str::<Version>(text).map_err(unreadable)?.format, Self::FORMAT)?;
+        serde_json::from_str(text).map_err(unreadable)
+    }
+
+    /// What people read: runs that were judged together count as one, and a sweep shows each cause once.
+    fn sections(&self) -> Vec<RunReport> {
+        let together = |a: &RunReport, b: &RunReport| {
+            a.name == b.name && b.sample.is_some_and(|sample| sample.number > 1)
+        };
+        let mut causes = std::collections::HashSet::new();
+        let is_worth_showing = |run: &RunReport, causes: &mut std::collections::HashSet<_>| {
+            !run.is_explored()
+                || run.main_finding().is_some_and(|main| causes.insert((run.name.clone(), main.check)))
+        };
+        // A run that has a reproducer speaks for the others with its cause.
+        let reproduced = self.runs.iter().filter(|run| run.reproducer.is_some());
+        let reproduced: Vec<_> =
+            reproduced.filter_map(|run| Some((&run.name, run.main_finding()?.check))).collect();
+        let sections = (self.runs.chunk_by(together))
+            .filter(|set| {
+                let cause = set[0].main_finding().map(|main| (&set[0].name, main.check));
+                let explored = set[0].chaos.as_ref().is_some_and(|chaos| chaos.explored);
+                !explored
+                    || set[0].reproducer.is_some()
+                    || cause.is_none_or(|cause| !reproduced.contains(&cause))
+            })
+            .filter(|set| set.iter().any(|run| is_worth_showing(run, &mut causes)))
+            .map(|set| {
+                let worst = set.iter().rev().max_by_key(|run| run.verdict).unwrap_or(&set[0]);
+                let mut section = RunReport { ladder: set[0].ladder.clone(), ..worst.clone() };
+                for finding in set.iter().flat_map(|run| &run.findings) {
+                    if !section.findings.iter().any(|known| known.check == finding.check) {
+                        section.findings.push(finding.clone());
+                    }
+                }
+                section
+            });
+        let mut sections = Vec::from_iter(sections);
+        // Under faults, the worst harm leads.
+        let harm = |run: &RunReport| run.main_finding().map(Finding::precedence);
+        sections.sort_by_key(|run| run.chaos.as_ref().map(|_| (harm(run).is_none(), harm(run))));
+        sections
+    }
+
+    /// The warnings of the runs that spendgate chose itself.
+    fn explored_warnings(&self) -> Vec<Group<'_>> {
+        let mut groups = groups(self.runs.iter().filter(|run| run.is_explored()));
+        groups.retain(|group| group.finding.severity == Severity::Warn);
+        groups
+    }
+
+    /// One for each scenario that was swept.
+    fn grids(&self) -> Vec<Grid<'_>> {
+        grids(self)
+    }
+
+    /// One line on the whole report, such as `2 passed, 1 failed`.
+    fn tally(&self) -> String {
+        let names = [
+            (Verdict::Fail, "failed"),
+            (Verdict::Error, "ended in an error"),
+            (Verdict::Inconclusive, "inconclusive"),
+            (Verdict::Pass, "passed"),
+        ];
+        let counts = names
+            .map(|(verdict, name)| (self.runs.iter().filter(|run| run.verdict == verdict).count(), name));
+        let counts =
+            counts.into_iter().chain([(self.skipped.len(), "skipped")]).filter(|(count, _)| *count > 0);
+        let parts: Vec<_> = counts.map(|(count, name)| format!("{count} {name}")).collect();
+        if parts.is_empty() { "nothing was run".into() } else { parts.join(", ") }
+    }
+}
