@@ -20,6 +20,7 @@ BENCHMARKS: dict[str, Callable[[Bench], Iterator[Row]]] = {
     "gate": scenarios.gate,
     "growth": scenarios.growth,
     "sweep": scenarios.sweep_in_process,
+    "layers": scenarios.layers,
     "sweep-python": scenarios.sweep_python,
 }
 

@@ -6,6 +6,7 @@ import sys
 from collections.abc import Iterator
 from functools import partial
 from pathlib import Path
+from statistics import median
 
 from bench import HERE, Bench, Cost, Row, require
 
@@ -68,13 +69,27 @@ def growth_row(work: str, small: tuple[float, float, int], large: tuple[float, f
 
 
 def sweep_in_process(bench: Bench) -> Iterator[Row]:
-    [cost] = bench.interleaved(partial(bench.run, [bench.build / "examples/sweep-speed"]))
-    runs = sum(map(int, cost.output.split()))
-    rate = runs / cost.cpu
-    ours = f"{runs:,} runs in {cost.cpu:.2f} s CPU"
+    program = bench.build / "examples/sweep-speed"
+    one, every = bench.interleaved(partial(bench.run, [program, "one-core"]), partial(bench.run, [program]))
+    runs = sum(map(int, every.output.split()))
+    require(one.output == every.output, "the two sweeps made different runs")
+    rate = runs / every.wall
     yield Row(
-        "In-process sweeps of a 5-call agent", ours, "", f"{rate:,.0f} runs a second", "1,000", rate >= 1000
+        "In-process sweeps of a 5-call agent",
+        f"{runs:,} runs in {every.wall:.2f} s",
+        f"On one core, {runs / one.wall:,.0f} a second",
+        f"{rate:,.0f} runs a second",
+        "1,000",
+        rate >= 1000,
     )
+
+
+def layers(bench: Bench) -> Iterator[Row]:
+    rounds = [bench.run([bench.build / "examples/layer-speed"]).output for _ in range(bench.rounds)]
+    taken = [dict(line.split("\t") for line in output.splitlines()) for output in rounds]
+    (_, bare), *others = ((name, median(float(it[name]) for it in taken)) for name in taken[0])
+    for name, micros in others:
+        yield Row(name, f"{micros:.1f} µs a call", f"Bare, {bare:.1f} µs", f"+{micros - bare:.1f} µs", "", True)
 
 
 def sweep_python(bench: Bench) -> Iterator[Row]:

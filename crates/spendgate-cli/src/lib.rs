@@ -13,6 +13,7 @@ mod runner;
 use std::process::ExitCode;
 
 use clap::Parser;
+use spendgate::internal::ErrorExt;
 use tokio::runtime::Builder;
 
 const BAD_USAGE: u8 = 2;

@@ -4,6 +4,8 @@ use std::num::NonZeroUsize;
 use std::path::PathBuf;
 
 use clap::Args;
+use spendgate::internal::BreakerExt;
+use spendgate::internal::ErrorExt;
 use spendgate::internal::{Project, RunOptions, write_atomically};
 use spendgate::{Breaker, Error, Report, Usd};
 use spendgate_core::budget::Caps;
@@ -105,5 +107,5 @@ pub(crate) fn run_count(text: &str) -> Result<usize, String> {
 }
 
 pub(crate) fn current_project() -> Result<Project, Error> {
-    Project::find(&std::env::current_dir().map_err(|error| Error::io("find", "the current folder", &error))?)
+    Project::find(&std::env::current_dir().map_err(|error| Error::io("find", "the current folder", error))?)
 }

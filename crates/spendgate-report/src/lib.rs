@@ -14,8 +14,6 @@ use std::path::Path;
 use spendgate_core::report::Report;
 use spendgate_core::util::text::printable;
 
-pub use crate::prometheus::Counters;
-
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Format {
     Json,

@@ -4,7 +4,6 @@ use std::cmp::Reverse;
 
 use spendgate_core::cost::MetricExt;
 use spendgate_core::report::{ComparisonExt, GridRow, Report, ReportExt, RunReport, RunReportExt, Standing};
-use spendgate_core::util::text::printable;
 use spendgate_core::{Finding, Metric, Metrics};
 
 pub(crate) const GRID_CAPTION: &str = "Each run's outcome, and its cost as a multiple of the baseline.";
@@ -13,16 +12,6 @@ pub(crate) fn sections_worst_first(report: &Report) -> Vec<RunReport> {
     let mut sections = report.sections();
     sections.sort_by_key(|section| Reverse(section.verdict));
     sections
-}
-
-/// Outside text as one printable line of about `most_bytes` at most.
-pub(crate) fn one_line(text: &str, most_bytes: usize) -> String {
-    let mut line = printable(text);
-    if line.len() > most_bytes {
-        line.truncate(line.floor_char_boundary(most_bytes));
-        line.push('…');
-    }
-    line
 }
 
 pub(crate) fn figure(metrics: &Metrics, metric: Metric) -> String {

@@ -4,8 +4,9 @@ use std::path::Path;
 
 use serde_json::{Value, json};
 use spendgate_core::ledger::FaultKind;
+use spendgate_core::report::prometheus::{Families, Traffic};
 use spendgate_core::report::{Entry, Report};
-use spendgate_report::{Counters, Format};
+use spendgate_report::Format;
 
 fn report(verdict: &str, runs: impl IntoIterator<Item = Value>) -> Report {
     let runs = Vec::from_iter(runs);
@@ -88,13 +89,16 @@ fn a_long_run_keeps_its_fault_and_its_peak_in_html() {
 
 #[test]
 fn labels_are_bounded_and_lose_no_tokens() {
-    let counters = Counters::default();
+    let families = Families::default();
+    let counters = Traffic::new(&families, &[]);
     for name in (0..1000).map(|n| format!("name-{n}")) {
         let usage = json!({ "input_tokens": 3 });
-        counters
-            .add(&entry(json!({ "model": name, "upstream": name, "tool_calls": [name], "usage": usage })));
+        counters.add(
+            &[],
+            &entry(json!({ "model": name, "upstream": name, "tool_calls": [name], "usage": usage })),
+        );
     }
-    let text = counters.text();
+    let text = families.text();
     let samples = |name: &'static str| text.lines().filter(move |line| line.starts_with(name));
     let input = samples("gen_ai_client_inference_usage_input_tokens_total");
     let input: Vec<u64> = input.map(|line| line.rsplit_once(' ').unwrap().1.parse().unwrap()).collect();
@@ -104,10 +108,11 @@ fn labels_are_bounded_and_lose_no_tokens() {
 
 #[test]
 fn unknown_figures_have_no_series() {
-    let counters = Counters::default();
-    counters.add(&entry(json!({ "basis": "unknown" })));
-    counters.add(&entry(json!({ "fault": "rate-limit", "usage": {}, "cost_usd": "0" })));
-    let text = counters.text();
+    let families = Families::default();
+    let counters = Traffic::new(&families, &[]);
+    counters.add(&[], &entry(json!({ "basis": "unknown" })));
+    counters.add(&[], &entry(json!({ "fault": "rate-limit", "usage": {}, "cost_usd": "0" })));
+    let text = families.text();
     assert!(text.contains("spendgate_requests_total{basis=\"unknown\""), "{text}");
     assert!(!text.contains("tokens_total") && !text.contains("cost_usd"), "{text}");
 }

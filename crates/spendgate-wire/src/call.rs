@@ -13,7 +13,7 @@ use crate::vectors::Wanted;
 use crate::{Json, MAX_BODY_BYTES, encoding};
 
 /// What a request is.
-#[derive(Debug)]
+#[derive(Clone, Debug)]
 pub enum Route {
     /// A request that costs money.
     Model(ModelCall, Request),

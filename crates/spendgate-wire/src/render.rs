@@ -148,11 +148,15 @@ impl ModelCall {
         self.dialect.read_reply(document)
     }
 
+    pub fn read_usage(&self, document: &Json) -> Option<Usage> {
+        self.dialect.read_usage(document).map(|bill| bill.main_usage())
+    }
+
     /// The document with other content, and the same id and usage.
     pub fn rewritten(&self, document: &Json, edit: impl FnOnce(&mut Reply)) -> Option<Json> {
         let mut reply = self.dialect.read_reply(document);
         edit(&mut reply);
-        let usage = self.dialect.read_usage(document).unwrap_or_default().main_usage();
+        let usage = self.read_usage(document).unwrap_or_default();
         let mut rewritten = self.document(&reply, &usage)?;
         self.dialect.composer()?.keep_signatures(document, &mut rewritten);
         Some(rewritten)

@@ -16,13 +16,15 @@ pub struct Body {
     size: SizeHint,
 }
 
-impl Body {
-    #[doc(hidden)]
-    pub fn new<B>(body: B) -> Self
+/// How a [`Body`] is made.
+#[easy_ext::ext(BodyFrom)]
+pub impl Body {
+    /// Wraps any other.
+    fn new<B>(body: B) -> Body
     where
         B: http_body::Body<Data = Bytes, Error: Into<BoxError>> + Send + 'static,
     {
-        Self { size: body.size_hint(), frames: SyncWrapper::new(body.map_err(Into::into).boxed_unsync()) }
+        Body { size: body.size_hint(), frames: SyncWrapper::new(body.map_err(Into::into).boxed_unsync()) }
     }
 }
 

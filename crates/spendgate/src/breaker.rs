@@ -24,6 +24,8 @@ pub(crate) struct Queue {
 }
 
 impl Breaker {
+    /// A cap on US dollars. A model with no known price gets one reply, and is then refused.
+    ///
     /// # Panics
     /// If `dollars` is negative or not finite.
     pub fn max_cost(dollars: f64) -> Self {
@@ -31,22 +33,19 @@ impl Breaker {
         Self::explicit(Caps { cost: Some(cost), ..Caps::default() }, "of the breaker")
     }
 
+    /// A cap on tokens, input and output together.
     pub fn max_tokens(tokens: u64) -> Self {
         Self::explicit(Caps { tokens: Some(tokens), ..Caps::default() }, "of the breaker")
     }
 
+    /// A cap on model requests, retries included.
     pub fn max_requests(requests: u64) -> Self {
         Self::explicit(Caps { requests: Some(requests), ..Caps::default() }, "of the breaker")
     }
 
+    /// Whether it now refuses every request.
     pub fn is_open(&self) -> bool {
         self.lock().why_open().is_some()
-    }
-
-    /// `origin` says where the caps come from, to follow "the cap of $1".
-    #[doc(hidden)]
-    pub fn explicit(caps: Caps, origin: &'static str) -> Self {
-        Self { is_explicit: true, ..Self::derived(caps, origin) }
     }
 
     pub(crate) fn derived(caps: Caps, origin: &'static str) -> Self {
@@ -73,5 +72,14 @@ impl Breaker {
 
     pub(crate) fn lock(&self) -> MutexGuard<'_, budget::Breaker> {
         self.state.lock().unwrap_or_else(PoisonError::into_inner)
+    }
+}
+
+/// Several caps in one breaker.
+#[easy_ext::ext(BreakerExt)]
+pub impl Breaker {
+    /// `origin` says where the caps come from, to follow "the cap of $1".
+    fn explicit(caps: Caps, origin: &'static str) -> Breaker {
+        Breaker { is_explicit: true, ..Breaker::derived(caps, origin) }
     }
 }

@@ -1,4 +1,5 @@
 //! Sweeps the agent on a task of five model calls, and prints the runs of each sweep. `ci/bench` times it.
+//! With the argument `one-core`, the runs are made one after another.
 
 use std::fs;
 
@@ -34,8 +35,9 @@ async fn main() -> Result<(), BoxError> {
     };
     let scenario = Scenario::load_from(project.path(), "refunds")?;
     scenario.refresh(&agent).await?.assert_pass();
+    let on_one_core = std::env::args().any(|argument| argument == "one-core");
     for _ in 0..SWEEPS {
-        let report = scenario.sweep(&agent).await?;
+        let report = if on_one_core { scenario.sweep(agent).await? } else { scenario.par_sweep(agent)? };
         report.assert_pass();
         println!("{}", report.runs.len());
     }

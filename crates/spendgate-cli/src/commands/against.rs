@@ -3,6 +3,7 @@
 use std::collections::BTreeSet;
 use std::path::Component;
 
+use spendgate::internal::ErrorExt;
 use spendgate::internal::{LoadedScenario, Project, check_name};
 use spendgate::{Check, Error, Finding, RunReport, Severity};
 use spendgate_core::budget::{FindingExt, Settings};
@@ -72,12 +73,12 @@ impl Commit {
         let failed = |why: String| Error::new(format!("cannot take the rules from `{reference}`: {why}"));
         let root = project_root(&tree, &current.scenario_names()?).map_err(failed)?;
         let folder = tempfile::tempdir()
-            .map_err(|error| Error::io("make a folder in", std::env::temp_dir(), &error))?;
+            .map_err(|error| Error::io("make a folder in", std::env::temp_dir(), error))?;
         let write = |file: &str, bytes: Vec<u8>| {
             let path = folder.path().join(file);
             let written = std::fs::create_dir_all(path.parent().unwrap_or(folder.path()))
                 .and_then(|()| std::fs::write(&path, bytes));
-            written.map_err(|error| Error::io("write", &path, &error))
+            written.map_err(|error| Error::io("write", &path, error))
         };
         let copy = |file: &str| {
             tree.read(&format!("{root}{file}")).map_err(failed)?.map_or(Ok(()), |bytes| write(file, bytes))

@@ -2,6 +2,7 @@ use std::path::{Path, PathBuf};
 
 use clap::Args;
 use jiff::Timestamp;
+use spendgate::internal::ErrorExt;
 use spendgate::internal::Project;
 use spendgate::{Error, RunReport, Verdict};
 use spendgate_core::budget::{Baseline, Purpose, Scenario};

@@ -1,4 +1,5 @@
 use clap::{Args, Subcommand};
+use spendgate::internal::ErrorExt;
 use spendgate::internal::{Project, RunOptions, Storing, refresh};
 use spendgate::{Error, Verdict};
 use spendgate_core::util::text::printable;
@@ -83,7 +84,7 @@ fn prune(project: &Project, dry_run: bool) -> Result<Verdict, Error> {
     for file in &orphans {
         if !dry_run {
             std::fs::remove_file(project.root.join(file))
-                .map_err(|error| Error::io("remove", file, &error))?;
+                .map_err(|error| Error::io("remove", file, error))?;
         }
         output::to_stdout(format!(
             "{} {}",

@@ -2,6 +2,7 @@ use std::path::PathBuf;
 
 use clap::Args;
 use jiff::Timestamp;
+use spendgate::internal::ErrorExt;
 use spendgate::internal::{Project, write_atomically};
 use spendgate::{Error, Verdict};
 use spendgate_core::budget::{Purpose, Scenario};
@@ -134,7 +135,7 @@ impl Import {
         )?;
         if scenario.script.is_none() {
             let path = project.root.join(Project::scenario_file(name));
-            let old = std::fs::read_to_string(&path).map_err(|error| Error::io("read", &path, &error))?;
+            let old = std::fs::read_to_string(&path).map_err(|error| Error::io("read", &path, error))?;
             let end = if old.contains("\r\n") { "\r\n" } else { "\n" };
             let new =
                 format!("script = {}{end}{}", toml::Value::from(&*own), old.trim_start_matches('\u{feff}'));

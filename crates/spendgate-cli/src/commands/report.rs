@@ -1,6 +1,7 @@
 use std::path::PathBuf;
 
 use clap::Args;
+use spendgate::internal::ErrorExt;
 use spendgate::internal::read_text;
 use spendgate::{Error, Report, Verdict};
 

@@ -4,6 +4,7 @@ use std::cell::OnceCell;
 use std::collections::BTreeSet;
 
 use futures_util::{FutureExt, StreamExt, stream};
+use spendgate::internal::ErrorExt;
 use spendgate::internal::{LoadedScenario, Project};
 use spendgate::report::{CaseStatus, Skipped};
 use spendgate::{Check, Error, Finding, Report, RunReport, Severity, Verdict};

@@ -9,6 +9,7 @@ use std::sync::Arc;
 use std::time::Duration;
 use std::{env, fs, io};
 
+use spendgate::internal::ErrorExt;
 use spendgate::{Error, Session};
 use tokio::net::{TcpListener, TcpStream};
 use tokio::sync::oneshot;

@@ -21,8 +21,9 @@ use hyper::server::conn::http1;
 use hyper::service::service_fn;
 use hyper_util::rt::TokioIo;
 pub(crate) use intercept::Interceptor;
-pub(crate) use relay::Host;
-use spendgate::Error;
+use prometheus::Registry;
+use spendgate::internal::ErrorExt;
+use spendgate::{Error, Session};
 use tokio::net::{TcpListener, TcpSocket, TcpStream};
 use tokio::task::{JoinHandle, JoinSet};
 pub(crate) use upstreams::{AgentUpstream, Upstreams};
@@ -42,7 +43,8 @@ impl Proxy {
         port: u16,
         upstreams: Arc<Upstreams>,
         interceptor: Option<Arc<Interceptor>>,
-        host: impl Host,
+        session: Session,
+        registry: Option<Registry>,
     ) -> Result<Self, Error> {
         let listen = || {
             let socket = TcpSocket::new_v4()?;
@@ -60,7 +62,13 @@ impl Proxy {
             address,
             accepting: tokio::spawn(accept(
                 listener,
-                Arc::new(relay::Relay { upstreams, interceptor, host, functions: Default::default() }),
+                Arc::new(relay::Relay {
+                    upstreams,
+                    interceptor,
+                    session,
+                    registry,
+                    functions: Default::default(),
+                }),
             )),
         })
     }
@@ -76,7 +84,7 @@ impl Drop for Proxy {
     }
 }
 
-async fn accept<H: Host>(listener: TcpListener, relay: Arc<relay::Relay<H>>) {
+async fn accept(listener: TcpListener, relay: Arc<relay::Relay>) {
     let mut connections = JoinSet::new();
     loop {
         while connections.try_join_next().is_some() {}
@@ -91,7 +99,7 @@ async fn accept<H: Host>(listener: TcpListener, relay: Arc<relay::Relay<H>>) {
 }
 
 /// A tunnel stays in its connection's task, and so ends with the proxy. A connection that breaks shows in the ledger.
-async fn serve<H: Host>(stream: TcpStream, relay: Arc<relay::Relay<H>>) {
+async fn serve(stream: TcpStream, relay: Arc<relay::Relay>) {
     let granted = Mutex::new(None);
     let service = service_fn(|request| relay.answer(request, &granted));
     let _ = http1::Builder::new().serve_connection(TokioIo::new(stream), service).with_upgrades().await;

@@ -11,8 +11,11 @@ use hyper::body::{Body as _, Incoming};
 use hyper::server::conn::http1;
 use hyper::service::service_fn;
 use hyper_util::rt::TokioIo;
+use prometheus::Registry;
+use spendgate::internal::BodyFrom;
 use spendgate::internal::{McpServer, UpstreamName, Worker, is_injected_break, respond};
 use spendgate::{Body, Session};
+use spendgate_core::report::prometheus::exposition;
 use spendgate_wire::{MAX_BODY_BYTES, Rendered};
 use tower::{BoxError, Layer, ServiceExt};
 
@@ -32,27 +35,12 @@ static HOP_BY_HOP: [HeaderName; 8] = [
     header::EXPECT,
 ];
 
-/// What a proxy works for.
-pub(crate) trait Host: Send + Sync + 'static {
-    /// The session for a request of this size.
-    fn session(&self, bytes: usize) -> Session;
-
-    /// The text of `/metrics`, if there is one.
-    fn metrics(&self) -> Option<String> {
-        None
-    }
-}
-
-impl Host for Session {
-    fn session(&self, _bytes: usize) -> Session {
-        self.clone()
-    }
-}
-
-pub(super) struct Relay<H> {
+pub(super) struct Relay {
     pub(super) upstreams: Arc<Upstreams>,
     pub(super) interceptor: Option<Arc<Interceptor>>,
-    pub(super) host: H,
+    pub(super) session: Session,
+    /// What `/metrics` shows.
+    pub(super) registry: Option<Registry>,
     pub(super) functions: Functions,
 }
 
@@ -79,7 +67,7 @@ async fn whole(body: Incoming) -> Result<Option<Bytes>, BoxError> {
     }
 }
 
-impl<H: Host> Relay<H> {
+impl Relay {
     /// An error closes the connection with no reply.
     pub(super) async fn answer(
         &self,
@@ -103,22 +91,22 @@ impl<H: Host> Relay<H> {
                 "the proxy answers only programs on this machine, at 127.0.0.1 or localhost",
             );
         }
-        if let Some(text) = (head.uri.path() == "/metrics").then(|| self.host.metrics()).flatten() {
+        if let Some(text) = self.registry.as_ref().filter(|_| head.uri.path() == "/metrics").map(exposition) {
             return Ok(respond(Rendered::plain(200, "text/plain; version=0.0.4; charset=utf-8", text)));
         }
         let number = plugins::worker_of(&head.uri).map_or(0, |(number, uri)| {
             head.uri = uri;
             number
         });
-        let worker = |bytes| Worker::of(&self.host.session(bytes), number);
+        let worker = Worker::of(&self.session, number);
         if let Some(event) =
             head.uri.path().strip_prefix(plugins::MOUNT).filter(|_| head.method == Method::POST)
         {
             let Some(body) = whole(body).await? else { return too_large() };
             let answer = match event {
-                "tool" => Box::pin(self.functions.begin(worker(body.len()).session(), &body)).await,
+                "tool" => Box::pin(self.functions.begin(worker.session(), &body)).await,
                 "tool-end" => Box::pin(self.functions.end(&body)).await,
-                _ => plugins::answer(&worker(0), event, &body),
+                _ => plugins::answer(&worker, event, &body),
             };
             return match answer {
                 Ok(answer) => Ok(respond(Rendered::plain(200, "application/json", answer.to_string()))),
@@ -134,7 +122,7 @@ impl<H: Host> Relay<H> {
                 &format!("no upstream is at this path; use one of {}", self.upstreams.mounts()),
             );
         };
-        if spendgate_wire::is_sigv4(&head.headers) && worker(0).may_call_providers() {
+        if spendgate_wire::is_sigv4(&head.headers) && worker.may_call_providers() {
             let why = "a SigV4 signature does not survive another host; set `intercept = true`, or use a Bedrock API key in AWS_BEARER_TOKEN_BEDROCK";
             return refuse(400, "sigv4_not_supported", why);
         }
@@ -188,7 +176,7 @@ impl<H: Host> Relay<H> {
             head.headers.remove(header::HOST);
         }
         head.extensions.insert(UpstreamName(name.to_owned()));
-        let session = Worker::of(&self.host.session(body.len()), worker).session();
+        let session = Worker::of(&self.session, worker).session();
         if let Some(max_result_bytes) = mcp {
             let session = Some(
                 spendgate_wire::take_case(&mut head.headers)

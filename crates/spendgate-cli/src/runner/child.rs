@@ -9,6 +9,7 @@ use std::time::Duration;
 
 use rustix::process::{Pid, Signal};
 use spendgate::Error;
+use spendgate::internal::ErrorExt;
 use spendgate::internal::Project;
 use spendgate_core::budget::Command;
 use spendgate_core::util::{Scrubber, text};
@@ -64,7 +65,7 @@ fn variables_of_cargo_run() -> impl Iterator<Item = String> {
 impl Launch {
     pub(crate) fn new(root: &Path, streams: Streams) -> Result<Self, Error> {
         let made = tempfile::Builder::new().prefix("spendgate-run-").tempdir();
-        let run_folder = made.map_err(|error| Error::io("make a folder in", std::env::temp_dir(), &error))?;
+        let run_folder = made.map_err(|error| Error::io("make a folder in", std::env::temp_dir(), error))?;
         let tree = Tree::marked(format!("{RUN_FOLDER}={}", run_folder.path().display()));
         Ok(Self {
             folder: root.into(),

@@ -4,6 +4,7 @@ use std::path::{Path, PathBuf};
 use std::{env, fs};
 
 use spendgate::Error;
+use spendgate::internal::ErrorExt;
 use spendgate_core::budget::Command;
 
 use crate::proxy::Interceptor;
@@ -28,7 +29,7 @@ pub(super) fn variables(
             let file = folder.join(format!("{name}.pem"));
             let theirs = roots.as_ref().and_then(|roots| fs::read(roots).ok()).unwrap_or_default();
             fs::write(&file, [interceptor.certificate().into_bytes(), theirs].concat())
-                .map_err(|error| Error::io("write", &file, &error))?;
+                .map_err(|error| Error::io("write", &file, error))?;
             written.push((roots.clone(), file));
         }
         let file = written.iter().find(|(of, _)| *of == roots).map(|(_, file)| file.display().to_string());

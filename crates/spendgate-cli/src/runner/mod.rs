@@ -17,6 +17,8 @@ use attach::Attachment;
 pub(crate) use child::{Launch, RUN_FOLDER, Streams};
 use env_file::EnvFile;
 pub(crate) use keys::missing_key;
+use spendgate::internal::ErrorExt;
+use spendgate::internal::SessionExt;
 use spendgate::internal::{Executor, FileWatch, LoadedScenario, Project, RunOptions, Worker};
 use spendgate::{Error, RunReport, Session};
 use spendgate_core::budget::{Command, Escapes, Scenario, Settings};
@@ -73,7 +75,7 @@ impl Runner {
         let interceptor = (scenario.intercept == Some(true))
             .then(|| Interceptor::new(routes.clone()).map(Arc::new))
             .transpose()?;
-        let proxy = Proxy::start(0, routes, interceptor.clone(), session.clone())?;
+        let proxy = Proxy::start(0, routes, interceptor.clone(), session.clone(), None)?;
         let agent = &attachment.command(&proxy.url(), launch.run_folder())?;
         let (mut addresses, mut escapes) = (upstreams.variables(&proxy.url()), Escapes::default());
         if let Some(interceptor) = &interceptor {

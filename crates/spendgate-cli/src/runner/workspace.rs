@@ -4,6 +4,7 @@ use std::fs;
 use std::path::{Path, PathBuf};
 
 use spendgate::Error;
+use spendgate::internal::ErrorExt;
 
 pub(super) fn copy(source: &Path, run_folder: &Path) -> Result<PathBuf, Error> {
     let target = run_folder.join("workspace");

@@ -129,6 +129,11 @@ impl ToolRules {
         for (key, schema) in
             [("arguments", &self.arguments), ("result", &self.result), ("error", &self.error)]
         {
+            if schema.is_some() && !Schema::IS_CHECKED {
+                return Err(format!(
+                    "tool `{tool}` has a schema for `{key}`, which this build cannot check; turn on spendgate's cargo feature `contracts`"
+                ));
+            }
             if let Some(Err(why)) = schema.as_ref().map(Schema::compile) {
                 return Err(format!(
                     "the `{key}` schema of tool `{tool}` is invalid: {why}; correct it under [tools.{tool}]"

@@ -11,7 +11,7 @@ const MOST_PLACES: usize = 256;
 /// The value with its outermost change that the schema forbids, and whether it is still usable.
 /// With no schema, the value's own shape is the contract. `None` if no such change can be made.
 pub(super) fn misshape(variant: Variant, real: &Value, schema: Option<&Value>) -> Option<(Value, bool)> {
-    let validator = schema.and_then(|schema| Schema::compile(schema).ok());
+    let validator = schema.and_then(Schema::of_value);
     let mut changes = places(real).into_iter().filter_map(|place| change(variant, real, &place)).peekable();
     let outermost = changes.peek().cloned();
     let is_extra = variant == Variant::ExtraField;

@@ -200,41 +200,14 @@ impl Metrics {
     }
 
     pub(crate) fn sum(priced: &[Priced<'_>]) -> Self {
-        let records = priced.iter().map(|(record, _)| *record);
-        let spends = |record: &Record| matches!(record.kind, RecordKind::Llm | RecordKind::Unattributed);
-        let requests = records.clone().filter(|record| record.kind == RecordKind::Llm);
-        let spending = records.clone().filter(|record| spends(record));
-        let usage: Option<Usage> = spending.clone().map(|record| record.bill.usage()).sum();
-        let costs = priced.iter().filter(|(record, _)| spends(record)).map(|(_, cost)| *cost);
-        let cost_usd: Option<Usd> = costs.clone().sum();
-        let contexts =
-            requests.clone().map(|record| record.bill.main_usage().input_tokens).filter(|&size| size > 0);
-        let context_total = contexts.clone().fold(0, u64::saturating_add);
-        let live = requests.clone().filter(|record| record.source == Source::Live && record.is_good());
-        let waits: Vec<f64> =
-            live.map(|r| r.ended.saturating_sub(r.started).as_secs_f64()).filter(|&s| s > 0.0).collect();
-        let latency =
-            |share| stats::quantile(&waits, share).map(|seconds| (seconds * 1000.0).round() / 1000.0);
-        Self {
-            requests: requests.clone().count() as u64,
-            retries: requests.filter(|record| record.retry).count() as u64,
-            input_tokens: usage.map(|usage| usage.input_tokens),
-            uncached_input_tokens: usage.map(|usage| usage.fresh_input_tokens()),
-            cache_read_tokens: usage.map(|usage| usage.cache_read_tokens),
-            cache_write_tokens: usage.map(|usage| usage.cache_write_tokens),
-            output_tokens: usage.map(|usage| usage.output_tokens),
-            reasoning_tokens: usage.map(|usage| usage.reasoning_tokens),
-            total_tokens: usage.map(|usage| usage.total_tokens()),
-            cost_usd,
-            cost_usd_at_least: cost_usd.is_none().then(|| costs.flatten().sum()),
-            weighted_tokens: None,
-            mean_context_tokens: usage.map(|_| context_total / contexts.clone().count().max(1) as u64),
-            peak_context_tokens: usage.map(|_| contexts.max().unwrap_or_default()),
-            tool_calls: tool_calls(records).values().sum(),
-            latency_median: latency(0.5),
-            latency_p95: latency(0.95),
-            basis: spending.map(|record| record.bill.basis).max().unwrap_or_default(),
+        let mut sums = Sums::default();
+        for (record, cost) in priced {
+            sums.open(record);
+            sums.bill(record, *cost);
         }
+        let records = priced.iter().map(|(record, _)| *record);
+        let waits = Vec::from_iter(records.clone().filter_map(wait));
+        sums.metrics(tool_calls(records).values().sum(), |share| stats::quantile(&waits, share))
     }
 
     /// The cost or, where only some models have a price, theirs.
@@ -268,23 +241,104 @@ impl Metrics {
     }
 }
 
-/// Calls by tool. A call that a model asked for and a tool layer then saw counts once.
-pub(crate) fn tool_calls<'a>(records: impl Iterator<Item = &'a Record>) -> BTreeMap<&'a str, u64> {
-    let mut asked_and_run: BTreeMap<&str, (u64, u64)> = BTreeMap::new();
-    for record in records {
-        if record.kind == RecordKind::Tool {
-            asked_and_run.entry(record.request.target()).or_default().1 += 1;
-        } else {
-            // The call that a stream broke in was never asked for in full.
-            let is_cut = !record.failed_with(FailureKind::Unusable) && record.broken_calls().next().is_some();
-            let whole = record.reply.tool_names().count() - usize::from(is_cut);
-            record
-                .reply
-                .tool_names()
-                .take(whole)
-                .for_each(|name| asked_and_run.entry(name).or_default().0 += 1);
+/// The figures that are sums, to which records are added one at a time.
+#[derive(Clone, Debug, Default)]
+pub(super) struct Sums {
+    requests: u64,
+    retries: u64,
+    /// Records whose bill has not come, or says nothing.
+    unknown: u64,
+    unpriced: u64,
+    usage: Usage,
+    cost: Usd,
+    basis: Basis,
+    contexts: u64,
+    context_tokens: u64,
+    peak_context_tokens: u64,
+}
+
+fn spends(record: &Record) -> bool {
+    matches!(record.kind, RecordKind::Llm | RecordKind::Unattributed)
+}
+
+impl Sums {
+    pub(super) fn open(&mut self, record: &Record) {
+        self.requests += u64::from(record.kind == RecordKind::Llm);
+        self.retries += u64::from(record.kind == RecordKind::Llm && record.retry);
+        self.unknown += u64::from(spends(record));
+    }
+
+    /// An unknown bill adds nothing, so a record may be billed again once more is known.
+    pub(super) fn bill(&mut self, record: &Record, cost: Option<Usd>) {
+        let Some(usage) = record.bill.usage().filter(|_| spends(record)) else { return };
+        self.unknown = self.unknown.saturating_sub(1);
+        self.unpriced += u64::from(cost.is_none());
+        (self.usage, self.cost) = (self.usage + usage, self.cost + cost.unwrap_or_default());
+        self.basis = self.basis.max(record.bill.basis);
+        let context = record.bill.main_usage().input_tokens;
+        if record.kind == RecordKind::Llm && context > 0 {
+            self.contexts += 1;
+            self.context_tokens = self.context_tokens.saturating_add(context);
+            self.peak_context_tokens = self.peak_context_tokens.max(context);
         }
     }
+
+    pub(super) fn metrics(&self, tool_calls: u64, quantile: impl Fn(f64) -> Option<f64>) -> Metrics {
+        let usage = (self.unknown == 0).then_some(self.usage);
+        let is_priced = self.unknown + self.unpriced == 0;
+        let latency = |share| quantile(share).map(|seconds| (seconds * 1000.0).round() / 1000.0);
+        Metrics {
+            requests: self.requests,
+            retries: self.retries,
+            input_tokens: usage.map(|usage| usage.input_tokens),
+            uncached_input_tokens: usage.map(|usage| usage.fresh_input_tokens()),
+            cache_read_tokens: usage.map(|usage| usage.cache_read_tokens),
+            cache_write_tokens: usage.map(|usage| usage.cache_write_tokens),
+            output_tokens: usage.map(|usage| usage.output_tokens),
+            reasoning_tokens: usage.map(|usage| usage.reasoning_tokens),
+            total_tokens: usage.map(|usage| usage.total_tokens()),
+            cost_usd: is_priced.then_some(self.cost),
+            cost_usd_at_least: (!is_priced).then_some(self.cost),
+            weighted_tokens: None,
+            mean_context_tokens: usage.map(|_| self.context_tokens / self.contexts.max(1)),
+            peak_context_tokens: usage.map(|_| self.peak_context_tokens),
+            tool_calls,
+            latency_median: latency(0.5),
+            latency_p95: latency(0.95),
+            basis: usage.map_or(Basis::Unknown, |_| self.basis),
+        }
+    }
+}
+
+/// The seconds that a provider took to answer.
+pub(super) fn wait(record: &Record) -> Option<f64> {
+    let is_timed = record.kind == RecordKind::Llm && record.source == Source::Live && record.is_good();
+    Some(record.ended.saturating_sub(record.started).as_secs_f64())
+        .filter(|&seconds| is_timed && seconds > 0.0)
+}
+
+/// For each tool, how often models asked for it and how often a tool layer saw it run.
+pub(super) type AskedAndRun<K> = BTreeMap<K, (u64, u64)>;
+
+pub(super) fn count_tools<'a, K: Ord + From<&'a str>>(counts: &mut AskedAndRun<K>, record: &'a Record) {
+    if record.kind == RecordKind::Tool {
+        counts.entry(record.request.target().into()).or_default().1 += 1;
+    } else {
+        // The call that a stream broke in was never asked for in full.
+        let is_cut = !record.failed_with(FailureKind::Unusable) && record.broken_calls().next().is_some();
+        let whole = record.reply.tool_names().count() - usize::from(is_cut);
+        record.reply.tool_names().take(whole).for_each(|name| counts.entry(name.into()).or_default().0 += 1);
+    }
+}
+
+/// Calls by tool. A call that a model asked for and a tool layer then saw counts once.
+pub(crate) fn tool_calls<'a>(records: impl Iterator<Item = &'a Record>) -> BTreeMap<&'a str, u64> {
+    let mut counts = BTreeMap::new();
+    records.for_each(|record| count_tools(&mut counts, record));
+    counted_once(counts)
+}
+
+pub(super) fn counted_once(mut asked_and_run: AskedAndRun<&str>) -> BTreeMap<&str, u64> {
     let names =
         |of: fn(&(u64, u64)) -> u64| asked_and_run.iter().filter(move |it| of(it.1) > 0).map(|it| *it.0);
     let own_names = own_names(names(|it| it.0), names(|it| it.1));

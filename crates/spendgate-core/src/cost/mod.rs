@@ -9,6 +9,7 @@ mod metrics;
 mod own_price;
 mod price;
 mod table;
+mod totals;
 
 pub use self::causes::Cause;
 pub(crate) use self::causes::Parts;
@@ -21,3 +22,4 @@ pub(crate) use self::metrics::{Priced, tool_calls};
 pub use self::own_price::OwnPrice;
 pub use self::price::{PriceBook, PriceRow};
 pub use self::table::Table;
+pub use self::totals::Totals;

@@ -1,7 +1,6 @@
 //! Turns a charge into dollars, from the table of models or the project's own prices.
 
-use std::collections::{BTreeMap, HashMap};
-use std::sync::{Mutex, PoisonError};
+use std::collections::BTreeMap;
 
 use genai_prices::{Calculator, PriceCalculation, PriceRequest, UsageKey};
 use jiff::Timestamp;
@@ -9,6 +8,7 @@ use jiff::Timestamp;
 use super::facts::{CacheKind, CacheRule, Ratios, Reasons, plain_name, undated};
 use super::{OwnPrice, Table};
 use crate::ledger::{Bill, Charge, Request, Usage, Usd};
+use crate::util::{Digest, Memo};
 
 /// Anthropic's surcharge for inference that stays in the United States, which the table lacks.
 const US_ONLY_SURCHARGE: f64 = 1.1;
@@ -52,14 +52,14 @@ struct TableRow {
     loose: bool,
 }
 
-type RowKey = (Option<String>, String);
-
 #[derive(Debug, Default)]
 pub struct PriceBook {
     /// The project's own table, in place of the built-in one.
     table: Option<Table>,
     own: BTreeMap<String, OwnPrice>,
-    rows: Mutex<HashMap<RowKey, Option<TableRow>>>,
+    rows: Memo<Option<TableRow>, 1024>,
+    cache_rules: Memo<Option<CacheRule>, 1024>,
+    costs: Memo<Option<Usd>, 2048>,
 }
 
 enum Rates<'a> {
@@ -74,7 +74,7 @@ impl PriceBook {
     }
 
     pub fn with_table(self, table: Option<Table>) -> Self {
-        Self { table, rows: Mutex::default(), ..self }
+        Self { table, own: self.own, ..Self::default() }
     }
 
     pub fn table(&self) -> &Table {
@@ -107,7 +107,8 @@ impl PriceBook {
     /// `None` for a request that no cache serves.
     pub fn cache_rule(&self, request: &Request) -> Option<CacheRule> {
         let automatic = request.cache.as_ref()?.automatic;
-        let listed = self.table().fact_of_family(self.listed_name(&request.model), |facts| facts.cache);
+        let look_up = || self.table().fact_of_family(self.listed_name(&request.model), |facts| facts.cache);
+        let listed = self.cache_rules.get_or(Digest::quick(&request.model), look_up);
         let usual = if automatic { CacheRule::PREFIX } else { CacheRule::MARKED };
         Some(listed.filter(|rule| automatic || rule.kind == CacheKind::Marked).unwrap_or(usual))
     }
@@ -194,13 +195,15 @@ impl PriceBook {
     }
 
     fn listed_cost(&self, charge: &Charge, usage: &Usage, calls: u64, date: Timestamp) -> Option<Usd> {
-        let dollars = match self.rates(charge)? {
-            Rates::Own(price) => price.dollars(usage, &charge.extras, calls),
-            Rates::Table(row) => {
-                table_dollars(self.table().prices(&row.provider)?, &row, charge, usage, calls, date)?
-            }
-        };
-        Usd::from_dollars(dollars)
+        self.costs.get_or(tariff_key(charge, usage, calls, date), || {
+            let dollars = match self.rates(charge)? {
+                Rates::Own(price) => price.dollars(usage, &charge.extras, calls),
+                Rates::Table(row) => {
+                    table_dollars(self.table().prices(&row.provider)?, &row, charge, usage, calls, date)?
+                }
+            };
+            Usd::from_dollars(dollars)
+        })
     }
 
     fn rates(&self, charge: &Charge) -> Option<Rates<'_>> {
@@ -214,11 +217,8 @@ impl PriceBook {
     }
 
     fn table_row(&self, url: Option<&str>, model: &str) -> Option<TableRow> {
-        let mut rows = self.rows.lock().unwrap_or_else(PoisonError::into_inner);
-        let key = (url.map(str::to_owned), model.to_owned());
-        rows.entry(key)
-            .or_insert_with(|| self.find_row(url, model).or_else(|| self.row_of_snapshot(url, model)))
-            .clone()
+        let key = Digest::quick(url.unwrap_or_default()).then(Digest::quick(model));
+        self.rows.get_or(key, || self.find_row(url, model).or_else(|| self.row_of_snapshot(url, model)))
     }
 
     /// The row of a snapshot that the table does not list. Short endings such as `-2512` often name a new model.
@@ -247,6 +247,37 @@ impl PriceBook {
         let loose = takes_any_ending && asked.trim_end_matches("-0") != listed.trim_end_matches("-0");
         Some(TableRow { provider: found.provider_id, name: model.to_owned(), id: found.model_id, loose })
     }
+}
+
+/// Identifies all that a listed cost depends on. Every field is named, so that a new one cannot be left out.
+fn tariff_key(charge: &Charge, usage: &Usage, calls: u64, date: Timestamp) -> Digest {
+    let Charge { model, asked_model, provider_url, terms, extras, usage: _, quote: _ } = charge;
+    let Usage {
+        input_tokens,
+        cache_read_tokens,
+        cache_write_tokens,
+        long_cache_write_tokens,
+        output_tokens,
+        reasoning_tokens,
+    } = *usage;
+    let counts = [
+        input_tokens,
+        cache_read_tokens,
+        cache_write_tokens,
+        long_cache_write_tokens,
+        output_tokens,
+        reasoning_tokens,
+        calls,
+        date.as_second().cast_unsigned(),
+        terms.len() as u64,
+    ];
+    let names = [Some(model), asked_model.as_ref(), provider_url.as_ref()]
+        .map(|name| name.map_or("", String::as_str));
+    let terms = terms.iter().flat_map(|(term, value)| [term, value]).map(Digest::quick);
+    let extras =
+        extras.iter().flat_map(|(extra, count)| [Digest::quick(extra), Digest::quick(count.to_le_bytes())]);
+    let counts = Digest::quick(counts.map(u64::to_le_bytes).as_flattened());
+    names.map(Digest::quick).into_iter().chain(terms).chain(extras).fold(counts, Digest::then)
 }
 
 /// What a long-lived cache write costs, in ordinary writes, where a row has no rate for it.

@@ -2,6 +2,7 @@
 
 use std::borrow::Cow;
 use std::collections::BTreeSet;
+use std::sync::Arc;
 
 use super::compare::Side;
 use crate::analysis::{Attempts, Trace};
@@ -13,7 +14,7 @@ pub(super) struct Measured<'a> {
     pub(super) run: &'a Run,
     pub(super) mode: Mode,
     pub(super) trace: Trace<'a>,
-    pub(super) estimator: Estimator,
+    pub(super) estimator: Arc<Estimator>,
     pub(super) provider_caches: bool,
     pub(super) bill: Figures,
     pub(super) cold: Figures,
@@ -35,7 +36,8 @@ impl<'a> Measured<'a> {
         let mode = Mode::of(run, purpose);
         // A replay's own bills are estimates, and teach nothing.
         let billed = run.recording.as_ref().map_or(&run.ledger, |recording| recording.ledger());
-        let estimator = billed.estimator();
+        let estimator =
+            run.recording.as_ref().map_or_else(|| Arc::new(billed.estimator()), |it| it.estimator());
         let provider_caches = cache::shows_cache_use(billed)
             || (mode.is_live() && baseline.is_some_and(|baseline| baseline.provider_caches));
         let cold_ledger = match mode.is_imported() {

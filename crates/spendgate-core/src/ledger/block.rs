@@ -6,7 +6,7 @@ use std::sync::{Arc, OnceLock};
 
 use serde::{Deserialize, Serialize};
 
-use crate::util::{Digest, Scrubber, TextSize, is_default};
+use crate::util::{Digest, Memo, Scrubber, TextSize, is_default};
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, Serialize, Deserialize)]
 #[serde(rename_all = "kebab-case")]
@@ -219,7 +219,10 @@ impl Block {
     }
 
     pub(crate) fn size(&self) -> TextSize {
-        *self.size.get_or_init(|| TextSize::of(&self.text))
+        thread_local!(static SIZES: Memo<TextSize, 1024> = Memo::default());
+        let measure =
+            |sizes: &Memo<_, _>| sizes.get_or(Digest::quick(&self.text), || TextSize::of(&self.text));
+        *self.size.get_or_init(|| SIZES.with(measure))
     }
 
     /// Its size, or for a text that was not kept a guess from its length.

@@ -46,6 +46,9 @@ pub struct Request {
     /// The dialect takes only objects as tool results, so its clients put a result in one, under a single key.
     #[serde(skip)]
     pub wraps_tool_results: bool,
+    /// Its client has a type of its own for replies, which cannot be made from other content than it came with.
+    #[serde(skip)]
+    pub takes_only_real_replies: bool,
 }
 
 /// What a request is sent to.

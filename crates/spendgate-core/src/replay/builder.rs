@@ -44,7 +44,7 @@ pub struct LedgerBuilder {
     interner: Interner,
     masker: Masker,
     races: Races,
-    estimator: Estimator,
+    estimator: Arc<Estimator>,
     /// From the ids that senders give to the ids in the ledger.
     agent_ids: HashMap<String, String>,
     agent_of_call: HashMap<u32, String>,
@@ -55,8 +55,7 @@ pub struct LedgerBuilder {
 impl LedgerBuilder {
     /// With a recording, calls are numbered by it and each request is fitted to it.
     pub fn new(recording: Option<Arc<Recording>>, masks: Vec<Mask>) -> Self {
-        let estimator =
-            recording.as_ref().map(|recording| recording.ledger().estimator()).unwrap_or_default();
+        let estimator = recording.as_ref().map(|recording| recording.estimator()).unwrap_or_default();
         let recorded_agents = recording.iter().flat_map(|recording| &recording.ledger().agents);
         Self {
             ledger: Ledger::default(),
@@ -157,8 +156,8 @@ impl LedgerBuilder {
         let record = &mut self.ledger.records[index];
         (record.bill, record.answer) = (bill, answer);
         // A replay learns from the recording alone, so that its estimates do not depend on the order of arrival.
-        if record.source == Source::Live {
-            record.teach(&mut self.estimator);
+        if record.source == Source::Live && record.kind != RecordKind::Tool {
+            record.teach(Arc::make_mut(&mut self.estimator));
         }
     }
 

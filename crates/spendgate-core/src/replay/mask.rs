@@ -44,14 +44,14 @@ static DEFAULT: LazyLock<Regex> = LazyLock::new(|| {
     Regex::new(&pattern).expect("the default masks are valid")
 });
 
-/// A user's own mask: a regular expression.
+/// A user's own mask: a regular expression. It is shared, since a clone of a `Regex` starts with a cold cache.
 #[derive(Clone, Debug)]
-pub struct Mask(Regex);
+pub struct Mask(Arc<Regex>);
 
 impl<'de> Deserialize<'de> for Mask {
     fn deserialize<D: Deserializer<'de>>(deserializer: D) -> Result<Self, D::Error> {
         let pattern = String::deserialize(deserializer)?;
-        Regex::new(&pattern).map(Self).map_err(|error| {
+        Regex::new(&pattern).map(Arc::new).map(Self).map_err(|error| {
             let why = error.to_string().lines().last().unwrap_or_default().replace("error: ", "");
             de::Error::custom(format!("the mask `{pattern}` is not a regular expression ({why}); correct it"))
         })
@@ -79,7 +79,7 @@ impl Masker {
 
     pub fn text(&self, block: &Block) -> String {
         let mut text = block.canonical_text().into_owned();
-        for pattern in self.own.iter().map(|mask| &mask.0).chain([&*DEFAULT]) {
+        for pattern in self.own.iter().map(|mask| &*mask.0).chain([&*DEFAULT]) {
             if let Cow::Owned(masked) = pattern.replace_all(&text, HIDDEN) {
                 text = masked;
             }
@@ -90,7 +90,7 @@ impl Masker {
     /// What the masks hide in a block.
     pub(crate) fn hidden(&mut self, block: &Block) -> Arc<[Digest]> {
         let known = self.hidden.entry(block.digest()).or_insert_with(|| {
-            let patterns = self.own.iter().map(|mask| &mask.0).chain([&*DEFAULT]);
+            let patterns = self.own.iter().map(|mask| &*mask.0).chain([&*DEFAULT]);
             patterns
                 .flat_map(|pattern| pattern.find_iter(block.text()))
                 .map(|it| Digest::quick(it.as_str()))

@@ -5,7 +5,7 @@
 //! hold what MCP servers answered to requests other than tool calls.
 
 use std::collections::{BTreeMap, HashMap, HashSet};
-use std::sync::Arc;
+use std::sync::{Arc, OnceLock};
 
 use base64::prelude::{BASE64_STANDARD, Engine};
 use jiff::Timestamp;
@@ -13,6 +13,7 @@ use serde::{Deserialize, Serialize};
 use serde_json::value::RawValue;
 
 use super::{callee, races};
+use crate::cost::Estimator;
 use crate::ledger::{
     Agent, Answer, Bill, Block, Failure, FailureKind, Fit, HeldHistory, Ledger, Record, RecordKind, Reply,
     Request, Stop, mcp,
@@ -26,6 +27,7 @@ pub struct Recording {
     format: u32,
     recorded_at: Timestamp,
     ledger: Ledger,
+    estimator: OnceLock<Arc<Estimator>>,
 }
 
 #[derive(Serialize, Deserialize)]
@@ -115,17 +117,18 @@ impl Recording {
             format: FORMAT,
             recorded_at,
             ledger: Ledger { records, agents: run.agents.clone(), mcp, ..Ledger::default() },
+            estimator: OnceLock::new(),
         }
     }
 
     /// The same recording with only some of its exchanges.
     pub(crate) fn keeping(&self, is_kept: impl FnMut(usize) -> bool) -> Self {
-        Self { ledger: self.ledger.keeping(is_kept), ..*self }
+        Self { ledger: self.ledger.keeping(is_kept), estimator: OnceLock::new(), ..*self }
     }
 
     /// A ledger as it stands, such as that of several recordings in a row.
     pub(crate) fn holding(ledger: Ledger, recorded_at: Timestamp) -> Self {
-        Self { format: FORMAT, recorded_at, ledger }
+        Self { format: FORMAT, recorded_at, ledger, estimator: OnceLock::new() }
     }
 
     /// One that answers nothing.
@@ -144,6 +147,11 @@ impl Recording {
 
     pub fn ledger(&self) -> &Ledger {
         &self.ledger
+    }
+
+    /// Calibrated on the recorded counts, once for all the runs that replay them.
+    pub(crate) fn estimator(&self) -> Arc<Estimator> {
+        self.estimator.get_or_init(|| Arc::new(self.ledger.estimator())).clone()
     }
 
     pub fn exchanges(&self) -> &[Record] {
@@ -260,6 +268,7 @@ impl Recording {
             format: header.format,
             recorded_at: header.recorded_at,
             ledger: Ledger { records, agents: header.agents, mcp, ..Ledger::default() },
+            estimator: OnceLock::new(),
         })
     }
 }

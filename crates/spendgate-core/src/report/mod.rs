@@ -7,6 +7,8 @@ mod entry;
 mod grid;
 mod group;
 mod ladder;
+#[cfg(feature = "prometheus")]
+pub mod prometheus;
 mod run;
 mod run_ext;
 mod summary;

@@ -21,7 +21,7 @@ impl Digest {
     }
 
     /// Many times faster, for what is only compared in memory.
-    pub(crate) fn quick(bytes: impl AsRef<[u8]>) -> Self {
+    pub fn quick(bytes: impl AsRef<[u8]>) -> Self {
         Self(XxHash3_128::oneshot(bytes.as_ref()))
     }
 

@@ -2,6 +2,7 @@
 
 mod digest;
 mod folder;
+mod memo;
 mod schema;
 mod secret;
 pub(crate) mod stats;
@@ -11,6 +12,7 @@ mod tokens;
 
 pub use self::digest::Digest;
 pub use self::folder::{WORKING_FOLDER, replace_folder};
+pub use self::memo::Memo;
 pub(crate) use self::schema::{ARGUMENT_KEYS, RESULT_KEYS, Schema, argument_names};
 pub(crate) use self::secret::REDACTED;
 pub use self::secret::{Scrubber, SecretRules, names_a_credential};

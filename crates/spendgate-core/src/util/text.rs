@@ -53,6 +53,16 @@ pub fn excerpt(text: &str, limit: usize) -> String {
     }
 }
 
+/// Outside text as one printable line of about `most_bytes` at most.
+pub fn one_line(text: &str, most_bytes: usize) -> String {
+    let mut line = printable(text);
+    if line.len() > most_bytes {
+        line.truncate(line.floor_char_boundary(most_bytes));
+        line.push('…');
+    }
+    line
+}
+
 /// The length in bytes of the longest start that two texts share.
 pub fn shared_start(a: &str, b: &str) -> usize {
     a.floor_char_boundary(a.bytes().zip(b.bytes()).take_while(|(a, b)| a == b).count())

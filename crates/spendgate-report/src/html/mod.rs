@@ -46,7 +46,7 @@ pub(crate) fn render(report: &Report) -> String {
 
 /// Outside text, without control characters. The template escapes the markup in it.
 fn line(text: impl AsRef<str>) -> String {
-    reading::one_line(text.as_ref(), MOST_TEXT_BYTES)
+    spendgate_core::util::text::one_line(text.as_ref(), MOST_TEXT_BYTES)
 }
 
 /// A CSS length.

@@ -1,6 +1,6 @@
 //! Writes GitHub's Markdown so that outside text stays text.
 
-use crate::reading::one_line;
+use spendgate_core::util::text::one_line;
 
 const MOST_BYTES: usize = 500;
 const MOST_CELL_BYTES: usize = 120;

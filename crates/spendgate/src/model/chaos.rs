@@ -8,7 +8,7 @@ use spendgate_wire::{Json, ModelCall, Rendered, Stream};
 use tower::{BoxError, ServiceExt, service_fn};
 
 use super::exchange::{Answer, Call, Exchange, Stage};
-use super::respond::{Beat, add_headers, broken_connection, respond, staged};
+use super::respond::{Beat, Break, add_headers, respond, staged};
 
 use crate::Body;
 use crate::session::Struck;
@@ -17,7 +17,7 @@ const GATEWAY_PAGE: &str = "<html>\r\n<head><title>502 Bad Gateway</title></head
 
 pub(super) fn stage(next: impl Stage) -> impl Stage {
     service_fn(move |call: Box<Call>| async move {
-        if call.exchange.attempt.session.plan().chaos.is_none() {
+        if call.exchange.attempt.session.chaos().is_none() {
             return next.oneshot(call).await;
         }
         Box::pin(under_chaos(call, next)).await
@@ -42,7 +42,9 @@ async fn under_chaos(call: Box<Call>, next: impl Stage) -> Result<Answer, BoxErr
 
 async fn strike(mut call: Box<Call>, struck: Struck, next: impl Stage) -> Result<Answer, BoxError> {
     let (rule, Exchange { attempt, call: asked }) = (&struck.rule, &mut *call.exchange);
-    if rule.kind.needs_stream() && !asked.is_stream() {
+    let cannot_be_delivered =
+        rule.kind.changes_content() && attempt.read(|it, _| it.request.takes_only_real_replies);
+    if cannot_be_delivered || (rule.kind.needs_stream() && !asked.is_stream()) {
         return next.oneshot(call).await;
     }
     let error = match rule.kind {
@@ -72,7 +74,7 @@ async fn strike(mut call: Box<Call>, struck: Struck, next: impl Stage) -> Result
         // The agent must not get the chance to tidy up.
         tokio::time::sleep(std::time::Duration::from_secs(60)).await;
     }
-    Err(broken_connection())
+    Err(Break::AtOnce.into_error())
 }
 
 /// The faults that let the provider bill a reply, and then make it late, lost or wrong.
@@ -86,7 +88,7 @@ async fn after_billing(mut answer: Answer, struck: Struck) -> Result<Answer, Box
             return Ok(answer);
         }
         attempt.deliver(Reply::default(), Some(Failure::new(FailureKind::Cut, "no reply came")));
-        return Err(broken_connection());
+        return Err(Break::AfterSilence.into_error());
     }
     let request = attempt.read(|record, _| record.request.clone());
     let Some((response, usable)) = corrupted(call, rule, &request, document) else { return Ok(answer) };

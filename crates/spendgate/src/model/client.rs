@@ -20,6 +20,11 @@ pub(super) type Client = Box<dyn FnOnce(Request<Bytes>) -> Sending + Send>;
 #[derive(Clone, Debug)]
 pub struct UpstreamName(pub String);
 
+/// An error whose client has said what it means.
+#[derive(Debug, thiserror::Error)]
+#[error("{}", .0.message)]
+pub(super) struct Described(pub(super) Failure);
+
 /// The host and port, without any user name or password.
 pub(super) fn host<B>(request: &Request<B>) -> String {
     let authority = request.uri().authority().map_or("", |authority| authority.as_str());
@@ -27,6 +32,9 @@ pub(super) fn host<B>(request: &Request<B>) -> String {
 }
 
 pub(super) fn failure_of(error: &BoxError, host: &str) -> Failure {
+    if let Some(Described(failure)) = error.downcast_ref() {
+        return failure.clone();
+    }
     let first: &(dyn std::error::Error + 'static) = error.as_ref();
     let chain = || std::iter::successors(Some(first), |error| error.source());
     // The outer errors hold the URL, which may hold a key.

@@ -3,6 +3,7 @@
 mod breaker;
 mod chaos;
 mod client;
+mod clients;
 mod exchange;
 mod layer;
 mod live;
@@ -17,5 +18,7 @@ mod unmetered;
 mod watch;
 
 pub use self::client::UpstreamName;
+#[cfg(feature = "rig")]
+pub use self::clients::RigClient;
 pub use self::layer::{ModelLayer, ModelService};
 pub use self::respond::{is_injected_break, respond};

@@ -10,10 +10,11 @@ use super::client::{self, Client, Outcome, UpstreamName};
 use super::exchange::Stage;
 use super::{breaker, chaos, meter, source, stress, tap, unmetered};
 use crate::Session;
+use crate::session::route_of;
 
 /// The stages below the meter, from the agent's side to the provider's. They hold no state, and one that the
 /// session has not switched on only calls the next.
-fn stages() -> impl Stage {
+pub(super) fn stages() -> impl Stage {
     ServiceBuilder::new()
         // Added history is paid for, so it goes in before the breaker weighs the request.
         .layer_fn(stress::history)
@@ -30,6 +31,7 @@ fn stages() -> impl Stage {
 
 /// The rarer ways are boxed, or every request in flight would have to make room for their state.
 pub(super) async fn handle(session: Session, mut request: Request<Bytes>, client: Client) -> Outcome {
+    let session = session.current(request.body().len());
     let sender = spendgate_wire::sender(request.headers());
     request.headers_mut().remove(AGENT_HEADER);
     request.headers_mut().remove(PARENT_AGENT_HEADER);
@@ -39,7 +41,7 @@ pub(super) async fn handle(session: Session, mut request: Request<Bytes>, client
     let named = request.extensions().get::<UpstreamName>().map(|name| name.0.clone());
     let upstream = named.unwrap_or_else(|| client::host(&request));
     let arrival = Arrival { sender, upstream, ..Arrival::default() };
-    match Route::of(request.method(), request.uri(), request.headers(), request.body()) {
+    match route_of(&request, session.plan().routes.as_deref()) {
         // The meter comes first, so that even a refused request has a record.
         Route::Model(call, asked) => {
             meter::pass(

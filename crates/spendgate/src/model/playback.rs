@@ -37,7 +37,8 @@ pub(super) async fn serve(mut exchange: Box<Exchange>) -> Answer {
     let mut is_lost = false;
     let found = {
         let (plan, mut state) = (attempt.session.plan(), attempt.session.state());
-        let is_undisturbed = plan.chaos.is_none() && plan.load.is_none();
+        let has_chaos = attempt.session.chaos().is_some();
+        let is_undisturbed = !has_chaos && plan.load.is_none();
         let is_aside = plan
             .load
             .as_ref()
@@ -57,7 +58,7 @@ pub(super) async fn serve(mut exchange: Box<Exchange>) -> Answer {
             let text = if is_aside { Load::summary(attempt.index) } else { SYNTHETIC_TEXT.to_owned() };
             let guesses =
                 state.builder.ledger().model_requests().filter(|it| it.source == Source::Synthetic).count();
-            is_lost = plan.chaos.is_some() && guesses >= MOST_GUESSES;
+            is_lost = has_chaos && guesses >= MOST_GUESSES;
             let made_up = (!is_undisturbed && !is_lost).then_some(text);
             missing(&mut state, attempt.index, call, &plan.replies, made_up)
         })
@@ -185,7 +186,9 @@ fn missing(
         call.charge(Usage::default()),
         state.builder.estimator(),
     );
-    let blocks = made_up.map(|text| vec![Arc::new(Block::new(BlockKind::Assistant, text))]);
+    let blocks = made_up
+        .filter(|_| !record.request.takes_only_real_replies)
+        .map(|text| vec![Arc::new(Block::new(BlockKind::Assistant, text))]);
     let reply =
         blocks.map(|blocks| Reply { id: Some(format!("synthetic{index}")), blocks, ..Reply::default() });
     if let Some(document) = reply.and_then(|reply| call.document(&reply, &bill.main_usage())) {

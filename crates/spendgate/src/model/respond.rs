@@ -12,6 +12,7 @@ use spendgate_wire::Rendered;
 use tower::BoxError;
 
 use crate::Body;
+use crate::body::BodyFrom;
 
 /// One step of a body that a fault has staged.
 pub(super) enum Beat {
@@ -20,23 +21,30 @@ pub(super) enum Beat {
     Break,
 }
 
-/// The error of a connection that a fault has broken.
-#[derive(Debug, thiserror::Error)]
+/// How a fault has broken a connection.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, thiserror::Error)]
 #[error("connection reset by a spendgate fault")]
-struct Reset;
+pub(super) enum Break {
+    AtOnce,
+    AfterSilence,
+}
 
-pub(super) fn broken_connection() -> BoxError {
-    std::io::Error::new(std::io::ErrorKind::ConnectionReset, Reset).into()
+impl Break {
+    pub(super) fn into_error(self) -> BoxError {
+        std::io::Error::new(std::io::ErrorKind::ConnectionReset, self).into()
+    }
+
+    pub(super) fn of(error: &BoxError) -> Option<Self> {
+        error.downcast_ref::<std::io::Error>()?.get_ref()?.downcast_ref().copied()
+    }
 }
 
 /// Whether an error is an injected break, which a proxy passes on by closing its own connection.
 pub fn is_injected_break(error: &BoxError) -> bool {
-    error
-        .downcast_ref::<std::io::Error>()
-        .and_then(|error| error.get_ref())
-        .is_some_and(|inner| inner.is::<Reset>())
+    Break::of(error).is_some()
 }
 
+/// The response for what has been rendered.
 pub fn respond(mut rendered: Rendered) -> Response<Body> {
     let frames = std::mem::take(&mut rendered.frames);
     if rendered.is_stream {
@@ -61,7 +69,7 @@ pub(super) fn body_of(beats: Vec<Beat>) -> Body {
                 tokio::time::sleep(length).await;
                 None
             }
-            Beat::Break => Some(Err(broken_connection())),
+            Beat::Break => Some(Err(Break::AtOnce.into_error())),
         }
     });
     Body::new(StreamBody::new(frames))

@@ -5,6 +5,7 @@ use std::io::{ErrorKind, Read, Write};
 use std::path::Path;
 
 use crate::Error;
+use crate::error::ErrorExt;
 
 /// The most that is read of a TOML file.
 pub(super) const MOST_WRITTEN_BYTES: u64 = 64 << 20;
@@ -12,7 +13,7 @@ pub(super) const MOST_RECORDING_BYTES: u64 = 1 << 30;
 
 /// `None` if the file does not exist.
 pub fn read_text(path: &Path, most_bytes: u64) -> Result<Option<String>, Error> {
-    let failed = |error| Error::io("read", path, &error);
+    let failed = |error| Error::io("read", path, error);
     let file = match fs::File::open(path) {
         Err(error) if error.kind() == ErrorKind::NotFound => return Ok(None),
         opened => opened.map_err(failed)?,
@@ -24,11 +25,10 @@ pub fn read_text(path: &Path, most_bytes: u64) -> Result<Option<String>, Error> 
         _ => file.take(most_bytes + 1).read_to_string(&mut text).map_err(failed)? as u64,
     };
     if length > most_bytes {
-        return Err(Error::new(format!(
-            "{} is over the limit of {} MiB; split it",
-            path.display(),
-            most_bytes >> 20
-        )));
+        return Err(Error::of(
+            crate::ErrorKind::Invalid,
+            format!("{} is over the limit of {} MiB; split it", path.display(), most_bytes >> 20),
+        ));
     }
     Ok(Some(text))
 }
@@ -46,7 +46,7 @@ pub fn write_atomically(path: &Path, text: &str) -> Result<(), Error> {
         file.as_file().sync_all()?;
         file.persist(path).map(drop).map_err(|error| error.error)
     };
-    write().map_err(|error| Error::io("write", path, &error))
+    write().map_err(|error| Error::io("write", path, error))
 }
 
 /// Starts the name of a file that is still being written.
@@ -57,7 +57,7 @@ pub(super) fn names(folder: &Path) -> Result<Vec<String>, Error> {
         Err(error) if error.kind() == ErrorKind::NotFound => return Ok(Vec::new()),
         entries => entries.and_then(Iterator::collect::<Result<Vec<_>, _>>),
     };
-    let entries = entries.map_err(|error| Error::io("list", folder, &error))?;
+    let entries = entries.map_err(|error| Error::io("list", folder, error))?;
     let mut names: Vec<_> =
         entries.iter().map(|entry| entry.file_name().to_string_lossy().into_owned()).collect();
     names.sort();
@@ -87,6 +87,10 @@ pub(super) fn check_writable(folder: &Path) -> Result<(), Error> {
     let existing = folder.ancestors().find(|it| it.exists()).unwrap_or(folder);
     let made = tempfile::Builder::new().prefix(TEMPORARY).tempfile_in(existing);
     made.map(drop).map_err(|error| {
-        Error::new(format!("cannot write in {}: {}; nothing was spent", existing.display(), error.kind()))
+        Error::of(
+            crate::ErrorKind::Io,
+            format!("cannot write in {}: {}; nothing was spent", existing.display(), error.kind()),
+        )
+        .caused_by(error)
     })
 }

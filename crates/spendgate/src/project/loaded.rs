@@ -1,18 +1,20 @@
 //! A scenario with all that it is run from and judged by.
 
 use std::collections::BTreeMap;
-use std::sync::Arc;
+use std::sync::{Arc, OnceLock};
 
 use jiff::Timestamp;
 use spendgate_core::CustomCheck;
 use spendgate_core::budget::{Baseline, Caps, OUTSIDE, Purpose, Scenario, Selection, Suite};
 use spendgate_core::judge::Judge;
 use spendgate_core::replay::{Recording, Script};
+use spendgate_core::util::Scrubber;
 
 use super::{Project, RunOptions, pair};
-use crate::session::{Replies, Sources};
+use crate::error::ErrorExt;
+use crate::session::{Replies, Routes, SessionBuilderExt, Sources, Tally};
 
-use crate::{Breaker, Error, Session};
+use crate::{Breaker, Error, ErrorKind, Session};
 
 #[derive(Clone, Debug)]
 pub struct LoadedScenario {
@@ -30,6 +32,10 @@ pub struct LoadedScenario {
     /// The stored text, and how it reads in the project's root.
     recording: Option<(Arc<str>, Arc<Recording>)>,
     script: Option<Arc<Script>>,
+    ignores_cases: bool,
+    routes: Arc<Routes>,
+    /// The environment is read once for all the runs.
+    scrubber: OnceLock<Scrubber>,
 }
 
 impl Project {
@@ -78,14 +84,23 @@ impl Project {
     }
 
     fn load_without_baseline(&self, name: &str) -> Result<LoadedScenario, Error> {
-        let scenario = self.scenario(name)?;
+        let mut scenario = self.scenario(name)?;
+        if self.in_code.script.is_some() {
+            scenario.script = Some("(in code)".into());
+        }
         let script = scenario.script.as_ref().map(|file| {
+            if let Some(script) = &self.in_code.script {
+                return script.read().map(Arc::new);
+            }
             self.parse(file, Script::parse)?.map(Arc::new).ok_or_else(|| {
                 let scenario = Self::scenario_file(name);
-                Error::new(format!(
-                    "{scenario}: the script {} does not exist; give its path from the project root",
-                    file.display()
-                ))
+                Error::of(
+                    ErrorKind::NotFound,
+                    format!(
+                        "{scenario}: the script {} does not exist; give its path from the project root",
+                        file.display()
+                    ),
+                )
             })
         });
         let script = script.transpose()?;
@@ -106,6 +121,9 @@ impl Project {
             custom_checks: Vec::new(),
             recording: None,
             script,
+            ignores_cases: false,
+            routes: Arc::default(),
+            scrubber: OnceLock::new(),
         })
     }
 }
@@ -122,7 +140,11 @@ impl LoadedScenario {
 
     /// Whether its runs are judged whole, whatever cases they name.
     pub fn is_whole(&self) -> bool {
-        self.script.is_some() || (self.suite.is_none() && self.baseline.is_some())
+        self.ignores_cases || self.script.is_some() || (self.suite.is_none() && self.baseline.is_some())
+    }
+
+    pub(crate) fn judge_whole(&mut self) {
+        self.ignores_cases = true;
     }
 
     /// Holds it to these cases, in place of its own recording.
@@ -159,7 +181,12 @@ impl LoadedScenario {
 
     /// The session of one run, for an agent that works in `folder`.
     pub fn session(&self, options: &RunOptions, folder: &str) -> Result<Session, Error> {
-        let mut builder = self.project.session().schedule(options.chaos.clone(), &self.scenario);
+        let scrubber = options
+            .scrubber
+            .as_ref()
+            .unwrap_or_else(|| self.scrubber.get_or_init(|| self.project.own_scrubber()));
+        let mut builder =
+            self.project.session_with(scrubber.clone()).schedule(options.chaos.clone(), &self.scenario);
         if let Some(load) = &options.load {
             builder = builder.load(load.clone());
         }
@@ -169,10 +196,10 @@ impl LoadedScenario {
             Some(script) if !options.live => Replies::Script(script.clone()),
             _ if options.live || self.has_recording() => sources.of(OUTSIDE, Some(OUTSIDE)),
             _ => {
-                return Err(Error::new(format!(
-                    "{} has no recording; make one with a live refresh",
-                    self.name
-                )));
+                return Err(Error::of(
+                    ErrorKind::NotFound,
+                    format!("{} has no recording; make one with a live refresh", self.name),
+                ));
             }
         };
         let mut caps = Caps::for_scenario(&self.scenario, self.total().as_ref(), options.live);
@@ -184,13 +211,13 @@ impl LoadedScenario {
         let own = Breaker::derived(caps, "that a run of this scenario has by default");
         plan.breakers = options.breaker.iter().cloned().chain([own]).collect();
         (plan.is_live, plan.records) = (options.live, options.records);
-        if let Some(scrubber) = &options.scrubber {
-            plan.scrubber = scrubber.clone();
-        }
         plan.replays_tools = options.replays_tools || self.replays_tools();
         plan.masks = self.scenario.masks.clone();
         plan.priced_at = self.priced_at();
         plan.folder = folder.to_owned();
+        if options.in_process {
+            (plan.tallies, plan.routes) = (vec![Tally::default()], Some(self.routes.clone()));
+        }
         // Recording all of it again is how a scenario that was stored whole gets its cases.
         let starts_afresh = options.records && options.payment.is_none();
         Ok(builder.build_with((!self.is_whole() || starts_afresh).then_some(sources)))

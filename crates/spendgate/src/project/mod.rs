@@ -20,7 +20,8 @@ use spendgate_core::cost::{PriceBook, Table};
 use spendgate_core::util::{FileError, Scrubber, text};
 pub use watch::FileWatch;
 
-use crate::{Error, SessionBuilder};
+use crate::error::ErrorExt;
+use crate::{Budget, Error, ErrorKind, Script, SessionBuilder};
 
 const SETTINGS: &str = "spendgate.toml";
 const BUDGETS: &str = "budgets";
@@ -30,6 +31,15 @@ pub struct Project {
     pub root: PathBuf,
     pub settings: Arc<Settings>,
     pub prices: Arc<PriceBook>,
+    pub(crate) in_code: Arc<InCode>,
+}
+
+/// What a Rust test says of its scenario, in place of a file or on top of one.
+#[derive(Clone, Debug, Default)]
+pub(crate) struct InCode {
+    pub(crate) needs_no_file: bool,
+    pub(crate) budgets: Vec<Budget>,
+    pub(crate) script: Option<Script>,
 }
 
 /// A name becomes part of a path and of a command, so it is kept to characters that are safe in both.
@@ -38,9 +48,12 @@ pub fn check_name(name: &str) -> Result<(), Error> {
     if name.starts_with(char::is_alphanumeric) && name.chars().all(is_safe) && name.len() <= 200 {
         return Ok(());
     }
-    Err(Error::new(format!(
-        "`{name}` cannot name a scenario; start with a letter or digit, and go on with those, `-`, `_` and `.`"
-    )))
+    Err(Error::of(
+        ErrorKind::Invalid,
+        format!(
+            "`{name}` cannot name a scenario; start with a letter or digit, and go on with those, `-`, `_` and `.`"
+        ),
+    ))
 }
 
 impl Project {
@@ -51,7 +64,12 @@ impl Project {
     }
 
     pub fn at(root: &Path) -> Result<Self, Error> {
-        let empty = Self { root: root.to_owned(), settings: Arc::default(), prices: Arc::default() };
+        let empty = Self {
+            root: root.to_owned(),
+            settings: Arc::default(),
+            prices: Arc::default(),
+            in_code: Arc::default(),
+        };
         let settings = empty.parse(SETTINGS, Settings::parse)?.unwrap_or_default();
         let prices = PriceBook::new(&settings.prices).with_table(empty.table(&settings)?);
         prices.check_aliases().map_err(|why| Error::in_file(SETTINGS, &FileError::new(why)))?;
@@ -62,10 +80,13 @@ impl Project {
     fn table(&self, settings: &Settings) -> Result<Option<Table>, Error> {
         let Some(file) = &settings.models else { return Ok(None) };
         let text = read_text(&self.root.join(file), disk::MOST_RECORDING_BYTES)?.ok_or_else(|| {
-            Error::new(format!(
-                "{SETTINGS} has `models = \"{}\"`, and there is no such file; add it, or remove the key",
-                file.display()
-            ))
+            Error::of(
+                ErrorKind::NotFound,
+                format!(
+                    "{SETTINGS} has `models = \"{}\"`, and there is no such file; add it, or remove the key",
+                    file.display()
+                ),
+            )
         })?;
         Table::parse(&text).map(Some).map_err(|error| Error::in_file(file, &error))
     }
@@ -111,14 +132,33 @@ impl Project {
     pub fn scenario(&self, name: &str) -> Result<Scenario, Error> {
         check_name(name)?;
         let file = Self::scenario_file(name);
-        self.parse(&file, |text| Scenario::parse(text, &self.settings.defaults))?.ok_or_else(|| {
+        let read = |text: &str| Scenario::parse(text, &self.settings.defaults);
+        let written =
+            self.parse(&file, read)?.or_else(|| read("").ok().filter(|_| self.in_code.needs_no_file));
+        let written = written.ok_or_else(|| {
             let names = self.scenario_names().unwrap_or_default();
             let hint = match text::nearest(name, names.iter().map(String::as_str)) {
                 Some(nearest) => format!("did you mean `{nearest}`?"),
                 None => format!("write it with `spendgate init {name} -- COMMAND`"),
             };
-            Error::new(format!("there is no scenario `{name}`: {file} does not exist; {hint}"))
-        })
+            Error::of(
+                ErrorKind::NotFound,
+                format!("there is no scenario `{name}`: {file} does not exist; {hint}"),
+            )
+        })?;
+        self.in_code.budgets.iter().try_fold(written, |scenario, budget| budget.over(&scenario))
+    }
+
+    /// Gives a scenario that is written in code a file, without which its baseline would be taken for a leftover.
+    pub(crate) fn claim_name(&self, name: &str) -> Result<(), Error> {
+        let file = self.root.join(Self::scenario_file(name));
+        if file.exists() {
+            return Ok(());
+        }
+        write_atomically(
+            &file,
+            "# This scenario is written in a Rust test. Limits that are added here apply too.\n",
+        )
     }
 
     /// A scenario that is given by its path, which may lie anywhere.
@@ -141,10 +181,18 @@ impl Project {
 
     /// A session with the project's prices, which knows the credentials in this process's environment.
     pub fn session(&self) -> SessionBuilder {
-        let mut builder = SessionBuilder::default();
+        self.session_with(self.own_scrubber())
+    }
+
+    fn own_scrubber(&self) -> Scrubber {
+        Self::scrubber().with_rules(&self.settings.secrets)
+    }
+
+    fn session_with(&self, scrubber: Scrubber) -> SessionBuilder {
+        let mut builder = SessionBuilder::default().without_totals();
         builder.plan.prices = self.prices.clone();
         builder.plan.asks_for_usage = self.settings.ask_for_usage.unwrap_or(true);
-        builder.plan.scrubber = Self::scrubber().with_rules(&self.settings.secrets);
+        builder.plan.scrubber = scrubber;
         builder
     }
 

@@ -22,6 +22,8 @@ pub struct RunOptions {
     pub scrubber: Option<Scrubber>,
     pub records: bool,
     pub replays_tools: bool,
+    /// The agent holds the session, and may poll its figures.
+    pub in_process: bool,
     pub chaos: Option<Schedule>,
     pub load: Option<Arc<Load>>,
     /// Applies where the scenario has none.

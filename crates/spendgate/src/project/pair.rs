@@ -10,7 +10,8 @@ use spendgate_core::replay::Recording;
 
 use super::disk::{self, MOST_RECORDING_BYTES, read_text, write_atomically};
 use super::{BUDGETS, Project};
-use crate::Error;
+use crate::error::ErrorExt;
+use crate::{Error, ErrorKind};
 
 pub(super) fn baseline_file(name: &str) -> String {
     format!("{BUDGETS}/baselines/{name}.toml")
@@ -47,9 +48,15 @@ impl Project {
             Some(text) if Recording::hash(&text) == hash => Ok(Some(text)),
             Some(text) => {
                 Recording::parse(&text, "").map_err(|error| Error::in_file(&file, &error))?;
-                Err(Error::new(format!("{file} is not the recording that {baseline} was made from; {again}")))
+                Err(Error::of(
+                    ErrorKind::Invalid,
+                    format!("{file} is not the recording that {baseline} was made from; {again}"),
+                ))
             }
-            None => Err(Error::new(format!("{file} is missing, and {baseline} needs it; {again}"))),
+            None => Err(Error::of(
+                ErrorKind::NotFound,
+                format!("{file} is missing, and {baseline} needs it; {again}"),
+            )),
         }
     }
 
@@ -98,7 +105,7 @@ impl Project {
             true => fs::rename(&staged, self.root.join(recording_file(pair))),
             false => fs::remove_file(&staged),
         };
-        finished.map_err(|error| Error::io("put away", &staged, &error))
+        finished.map_err(|error| Error::io("put away", &staged, error))
     }
 
     /// Removes what a refresh that was killed had half written.

@@ -7,7 +7,8 @@ use spendgate_core::util::text;
 
 use super::disk::{self, MOST_WRITTEN_BYTES};
 use super::{Project, read_text, write_atomically};
-use crate::Error;
+use crate::error::ErrorExt;
+use crate::{Error, ErrorKind};
 
 const FOLDER: &str = "chaos-profiles";
 
@@ -31,7 +32,10 @@ impl Project {
             let found = if path.exists() { path.to_owned() } else { self.root.join(path) };
             let text = read_text(&found, MOST_WRITTEN_BYTES)?;
             let text = text.ok_or_else(|| {
-                Error::new(format!("the profile {name_or_file} does not exist; check the path"))
+                Error::of(
+                    ErrorKind::NotFound,
+                    format!("the profile {name_or_file} does not exist; check the path"),
+                )
             })?;
             return Profile::parse(&stem, &text).map_err(|error| Error::in_file(path, &error));
         }
@@ -46,11 +50,14 @@ impl Project {
         let own = disk::stems(&self.root.join(FOLDER), "toml")?;
         let names: std::collections::BTreeSet<&str> =
             own.iter().map(String::as_str).chain(SHIPPED.map(|(name, _)| name)).collect();
-        Err(Error::new(format!(
-            "there is no profile `{name_or_file}`; did you mean `{}`? (there are: {})",
-            text::nearest(name_or_file, names.iter().copied()).unwrap_or_default(),
-            Vec::from_iter(names).join(", ")
-        )))
+        Err(Error::of(
+            ErrorKind::NotFound,
+            format!(
+                "there is no profile `{name_or_file}`; did you mean `{}`? (there are: {})",
+                text::nearest(name_or_file, names.iter().copied()).unwrap_or_default(),
+                Vec::from_iter(names).join(", ")
+            ),
+        ))
     }
 
     /// Returns the file's path from the root.

@@ -10,6 +10,7 @@ use super::disk::{self, MOST_WRITTEN_BYTES, read_text, write_atomically};
 use super::pair::{baseline_file, recording_file};
 use super::{BUDGETS, Project};
 use crate::Error;
+use crate::error::ErrorExt;
 
 /// A case and its name, unless its files are damaged.
 type ReadCase = Result<(String, StoredCase), Error>;
@@ -110,7 +111,7 @@ impl Project {
 
     fn remove(&self, file: &str) -> Result<(), Error> {
         match fs::remove_file(self.root.join(file)) {
-            Err(error) if error.kind() != ErrorKind::NotFound => Err(Error::io("remove", file, &error)),
+            Err(error) if error.kind() != ErrorKind::NotFound => Err(Error::io("remove", file, error)),
             _ => Ok(()),
         }
     }

@@ -10,6 +10,7 @@ use spendgate_core::{Digest, FileFate};
 
 use super::{LoadedScenario, Project};
 use crate::Error;
+use crate::error::ErrorExt;
 
 const CHUNK_BYTES: u64 = 1 << 20;
 

@@ -40,7 +40,7 @@ pub(super) struct Weighed {
 impl Session {
     /// The attempt's own session is the part that its case has.
     pub(crate) fn open(&self, arrival: Arrival) -> Attempt {
-        self.part_for(&arrival).open_here(arrival)
+        Self { lent_chaos: self.lent_chaos.clone(), ..self.part_for(&arrival) }.open_here(arrival)
     }
 
     fn open_here(&self, mut arrival: Arrival) -> Attempt {
@@ -64,6 +64,7 @@ impl Session {
         if record.kind == RecordKind::Llm {
             record.bill = Bill::unknown();
         }
+        self.count_request(record);
         Attempt {
             session: self.clone(),
             index,
@@ -110,6 +111,7 @@ impl Attempt {
         if !std::mem::replace(&mut self.billed, true) {
             let answer = self.session.plan().records.then(answer).flatten();
             self.session.state().builder.bill(self.index, bill, answer);
+            self.read(|record, _| self.session.count_bill(record, false));
             self.release();
         }
     }
@@ -211,9 +213,12 @@ impl Drop for Attempt {
             );
         }
         self.bill_unseen();
-        if let Some(observer) = &self.session.plan().observer {
-            self.read(|record, _| observer(record));
-        }
+        self.read(|record, _| {
+            self.session.count_reply(record);
+            if let Some(observer) = &self.session.plan().observer {
+                observer(record, self.session.pricing());
+            }
+        });
         self.session.signal(|signals| {
             signals.unsettled -= 1;
             signals.being_billed -= usize::from(self.is_being_billed);

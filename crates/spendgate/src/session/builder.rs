@@ -3,16 +3,17 @@
 use std::sync::Arc;
 
 use jiff::Timestamp;
-use spendgate_core::Record;
 use spendgate_core::analysis::Load;
 use spendgate_core::budget::Scenario;
 use spendgate_core::chaos::{Profile, Schedule};
 use spendgate_core::cost::PriceBook;
 use spendgate_core::replay::{Mask, Recording, Script};
 use spendgate_core::util::Scrubber;
+use spendgate_core::{Pricing, Record};
 
-use super::{Replies, Sources};
-use crate::{Breaker, Error, Session};
+use super::{Replies, Routes, Sources, Tally};
+use crate::error::ErrorExt;
+use crate::{Breaker, Budget, Error, Session};
 
 /// Switches on the stages of a session's layers. They always run in this order:
 /// meter, breaker, chaos, then the provider (recorded or not), a replay or a script.
@@ -45,10 +46,17 @@ pub(crate) struct Plan {
     /// The folder that the agent works in.
     pub(crate) folder: String,
     pub(crate) scrubber: Scrubber,
+    /// It is given each record once that is settled.
     pub(crate) observer: Option<Observer>,
+    /// The running totals that its records count in, with its own last. Empty where nobody will ask for them.
+    pub(crate) tallies: Vec<Tally>,
+    pub(crate) keeps_totals_only: bool,
+    pub(crate) routes: Option<Arc<Routes>>,
+    /// A call's retry beyond this many is refused.
+    pub(crate) retry_cap: Option<usize>,
 }
 
-type Observer = Arc<dyn Fn(&Record) + Send + Sync>;
+type Observer = Arc<dyn Fn(&Record, Pricing<'_>) + Send + Sync>;
 
 impl Default for Plan {
     fn default() -> Self {
@@ -70,6 +78,10 @@ impl Default for Plan {
             folder: String::new(),
             scrubber: Scrubber::default(),
             observer: None,
+            tallies: vec![Tally::default()],
+            keeps_totals_only: false,
+            routes: None,
+            retry_cap: None,
         }
     }
 }
@@ -78,6 +90,40 @@ impl SessionBuilder {
     /// Adds a breaker. A request must get past all of them.
     pub fn breaker(mut self, breaker: Breaker) -> Self {
         self.plan.breakers.push(breaker);
+        self
+    }
+
+    /// Holds [`Session::report`] to a budget. Nothing is refused for it: that takes a [`Breaker`], or a
+    /// [`BudgetLayer`](crate::BudgetLayer).
+    pub fn budget(mut self, budget: Budget) -> Result<Self, Error> {
+        self.plan.scenario = budget.over(&self.plan.scenario)?;
+        self.plan.masks.clone_from(&self.plan.scenario.masks);
+        Ok(self)
+    }
+
+    /// Injects a [`Profile`](crate::Profile), a fault, or an array of faults.
+    pub fn inject(mut self, profile: impl Into<crate::Profile>) -> Result<Self, Error> {
+        self.plan.chaos = Some(profile.into().schedule()?);
+        Ok(self)
+    }
+
+    /// Answers model requests from a script, and never calls the wrapped client.
+    pub fn replies(mut self, script: crate::Script) -> Result<Self, Error> {
+        self.plan.replies = Replies::Script(Arc::new(script.read()?));
+        Ok(self)
+    }
+
+    /// Keeps totals and forgets requests, so that the session can live as long as a service does.
+    ///
+    /// [`Session::metrics`] then counts a request once it has been billed. There is nothing for [`Session::report`]
+    /// to judge, and cases are ignored. It has no effect on a session that records or plays back.
+    pub fn totals_only(mut self) -> Self {
+        (self.plan.keeps_totals_only, self.plan.tallies) = (true, vec![Tally::default()]);
+        self
+    }
+
+    pub(crate) fn without_totals(mut self) -> Self {
+        self.plan.tallies.clear();
         self
     }
 
@@ -123,34 +169,33 @@ impl SessionBuilder {
         self
     }
 
-    pub fn build(self) -> Session {
-        // One recording is of one ledger, and an observer is given each record as it is.
-        let only_meters =
-            matches!(self.plan.replies, Replies::Live) && !self.plan.records && self.plan.observer.is_none();
-        self.build_with(only_meters.then(Sources::default))
+    /// Starts the session.
+    pub fn build(mut self) -> Session {
+        // One recording is of one ledger.
+        let only_meters = matches!(self.plan.replies, Replies::Live) && !self.plan.records;
+        self.plan.keeps_totals_only &= only_meters;
+        let has_cases = only_meters && !self.plan.keeps_totals_only;
+        self.build_with(has_cases.then(Sources::default))
     }
 
     pub(crate) fn build_with(self, sources: Option<Sources>) -> Session {
         Session::start(self.plan, sources)
     }
 
-    #[doc(hidden)]
-    pub fn schedule(mut self, chaos: Option<Schedule>, scenario: &Scenario) -> Self {
-        self.plan.ends_storms = chaos.is_some();
-        self.plan.chaos = chaos;
-        self.plan.scenario = scenario.clone();
-        self
-    }
-
     pub(crate) fn load(mut self, load: Arc<Load>) -> Self {
         (self.plan.load, self.plan.ends_storms) = (Some(load), true);
         self
     }
+}
 
-    /// Calls `observer` with each record once it is settled.
-    #[doc(hidden)]
-    pub fn observer(mut self, observer: Observer) -> Self {
-        self.plan.observer = Some(observer);
+/// What the binary adds to a session.
+#[easy_ext::ext(SessionBuilderExt)]
+pub impl SessionBuilder {
+    /// The rules of a run, and its faults if it has any.
+    fn schedule(mut self, chaos: Option<Schedule>, scenario: &Scenario) -> SessionBuilder {
+        self.plan.ends_storms = chaos.is_some();
+        self.plan.chaos = chaos;
+        self.plan.scenario = scenario.clone();
         self
     }
 }

@@ -11,7 +11,7 @@ use spendgate_core::replay::{Arrival, Openings, counted_once};
 use spendgate_core::{Ending, RecordKind, Request, Run, Source};
 
 use super::running::{Place, Running, SHARED_WORKER};
-use super::{Plan, Replies, Session, Sources};
+use super::{Plan, Replies, Session, Sources, Tally};
 
 pub(super) struct Cases {
     pub(super) sources: Sources,
@@ -134,6 +134,9 @@ impl Cases {
                 case: Some(name.clone()),
                 ..whole.plan().clone()
             };
+            if !plan.tallies.is_empty() {
+                plan.tallies.push(Tally::default());
+            }
             // It is only to be turned away, which takes nothing from a cap and needs no fault.
             if case.stored.is_none() && !matches!(plan.replies, Replies::Live) {
                 (plan.breakers, plan.chaos, plan.load) = (Vec::new(), None, None);
@@ -225,7 +228,14 @@ impl Session {
     /// This session's own part, and those of its cases and workers.
     pub(crate) fn parts(&self) -> Vec<Self> {
         let others = self.cases().map(|cases| Vec::from_iter(cases.sessions().cloned()));
-        [self.clone()].into_iter().chain(others.into_iter().flatten()).collect()
+        let latest = self.window().and_then(|window| window.part.clone());
+        [self.clone()].into_iter().chain(others.into_iter().flatten()).chain(latest).collect()
+    }
+
+    /// The part of the case that this handle names, or else the whole. `None` unless the case has exactly one.
+    pub(super) fn own_part(&self) -> Option<Self> {
+        let Some((cases, name)) = self.cases().zip(self.case.as_deref()) else { return Some(self.clone()) };
+        cases.named.get(name).filter(|case| case.sessions.len() == 1)?.sessions.values().next().cloned()
     }
 
     /// The run of the case that this handle names, or else the whole run.

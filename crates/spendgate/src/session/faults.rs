@@ -2,7 +2,7 @@
 
 use std::time::Duration;
 
-use spendgate_core::chaos::{Allowance, FaultRule};
+use spendgate_core::chaos::{Allowance, FaultRule, QuotaBucket};
 use spendgate_core::ledger::{FaultKind, Strike};
 
 use super::Attempt;
@@ -15,7 +15,7 @@ pub(crate) struct Struck {
 
 impl Attempt {
     pub(crate) fn draw_fault(&self) -> Option<Struck> {
-        let schedule = self.session.plan().chaos.as_ref()?;
+        let schedule = self.session.chaos()?;
         let mut guard = self.session.state();
         let state = &mut *guard;
         let record = state.builder.record(self.index);
@@ -58,7 +58,10 @@ impl Attempt {
         let mut guard = self.session.state();
         let now = guard.now();
         let state = &mut *guard;
-        let Some(quota) = &mut state.quota else { return (Vec::new(), None) };
+        let Some(quota) = self.session.chaos().and_then(|chaos| chaos.profile.quota) else {
+            return (Vec::new(), None);
+        };
+        let quota = state.quota.get_or_insert_with(|| QuotaBucket::new(quota));
         let tokens = state.builder.estimator().input(&state.builder.record(self.index).request);
         let wait = quota.take(tokens, now).err();
         if wait.is_some() {

@@ -2,7 +2,7 @@
 
 use spendgate_core::analysis::Attempts;
 use spendgate_core::budget::{Forecast, Spend};
-use spendgate_core::{Charge, Source, Usage, Usd};
+use spendgate_core::{Charge, Record, Source, Usage, Usd};
 use spendgate_wire::Observed;
 
 use super::attempt::Weighed;
@@ -138,7 +138,21 @@ impl Attempt {
     pub(crate) fn within_attempts(&self) -> Result<(), String> {
         let (plan, state) = (self.session.plan(), self.session.state());
         let (ledger, record) = (state.builder.ledger(), state.builder.record(self.index));
-        if !record.retry || !plan.ends_storms {
+        if !record.retry {
+            return Ok(());
+        }
+        // A request that a service sends again and again is one call, whose earlier failures are over.
+        let attempts = ledger.records[..=self.index]
+            .iter()
+            .rev()
+            .filter(|it| (it.kind, it.call) == (record.kind, record.call));
+        if let Some(cap) = plan
+            .retry_cap
+            .filter(|&cap| attempts.take_while(|it| it.retry).take(cap.saturating_add(1)).count() > cap)
+        {
+            return Err(format!("{} has had the retries that the budget allows ({cap})", record.label()));
+        }
+        if !plan.ends_storms {
             return Ok(());
         }
         let fault_lasts =
@@ -179,12 +193,15 @@ impl Session {
         let state = &mut *guard;
         let ended = state.builder.record(index).ended;
         state.builder.deliver(index, observed.reply(), observed.failure.clone(), ended);
+        // Its wait has been counted, and its tool calls have not.
+        self.count_reply(&Record { source: Source::Replay, ..state.builder.record(index).clone() });
         if state.builder.record(index).source == Source::Live {
             let record = state.builder.record(index);
             let bill = observed.bill(&record.request, state.builder.estimator());
             let answer = record.answer.clone();
             state.builder.bill(index, bill, answer);
             let record = state.builder.record(index);
+            self.count_bill(record, true);
             let tokens = record.bill.usage().unwrap_or_default().total_tokens();
             let billed = Spend { requests: 0, tokens, cost: self.pricing().cost(record).unwrap_or_default() };
             self.settle_breakers(state, None, billed);

@@ -5,8 +5,14 @@ mod builder;
 mod cases;
 mod faults;
 mod limits;
+#[cfg(feature = "prometheus")]
+mod prometheus;
+mod routes;
 mod running;
 mod sources;
+mod tally;
+mod totals;
+#[allow(missing_docs, reason = "only `internal` exports it")]
 mod worker;
 
 use std::collections::{HashMap, HashSet};
@@ -15,24 +21,29 @@ use std::time::Duration;
 
 pub(crate) use attempt::Attempt;
 pub(crate) use builder::Plan;
-pub use builder::SessionBuilder;
+pub use builder::{SessionBuilder, SessionBuilderExt};
 use cases::Cases;
 pub(crate) use faults::Struck;
+pub(crate) use routes::{Routes, route_of};
 pub(crate) use sources::{Replies, Sources};
-use spendgate_core::budget::{Forecast, Purpose, Scenario};
-use spendgate_core::chaos::QuotaBucket;
+use spendgate_core::budget::{FindingExt, Forecast, Purpose};
+use spendgate_core::chaos::{QuotaBucket, Schedule};
 use spendgate_core::cost::{MetricsExt, cache};
-use spendgate_core::judge::Judge;
+use spendgate_core::judge::{Judge, not_run};
 use spendgate_core::ledger::Strike;
 use spendgate_core::ledger::mcp::Servers;
 use spendgate_core::replay::{LedgerBuilder, Recording, Redaction, Vectors, billing};
 use spendgate_core::report::RunReport;
 use spendgate_core::util::Scrubber;
-use spendgate_core::{Digest, Ending, Metrics, Pricing, RecordKind, Run, Source};
+use spendgate_core::{Check, Digest, Ending, Finding, Metrics, Pricing, RecordKind, Run, Severity, Source};
 use spendgate_wire::Background;
+pub(crate) use tally::Tally;
 use tokio::sync::watch;
 use tokio::time::Instant;
+use totals::Window;
 pub use worker::Worker;
+
+use crate::error::{Error, ErrorExt};
 
 /// How long an agent has to end by itself once it has been refused for good.
 const GRACE: Duration = Duration::from_secs(2);
@@ -43,13 +54,31 @@ const MOST_REFUSALS: u32 = 50;
 
 /// The ledger of one run of an agent, and the source of its layers.
 ///
-/// Clones share the ledger.
+/// Its [model layer](Self::model_layer) and [tool layer](Self::tool_layer) always meter, and its
+/// [builder](Self::builder) switches on the other stages. Clones share the ledger.
+///
+/// ```
+/// use spendgate::{Budget, Fault, Session};
+/// use tower::{ServiceBuilder, ServiceExt};
+///
+#[doc = include_str!("../example.md")]
+/// let session = Session::builder().inject(Fault::timeout())?.budget(Budget::new().max_tokens(100))?.build();
+/// let client = ServiceBuilder::new().layer(session.model_layer()).service(http_client);
+///
+/// assert!(client.oneshot(chat_request()).await.is_err());
+/// assert_eq!(session.metrics().total_tokens, Some(12), "the lost reply was billed");
+/// session.report("greeting").assert_pass();
+/// # Ok(())
+/// # }
+/// ```
 #[derive(Clone)]
 pub struct Session {
     shared: Arc<Shared>,
     /// Whose requests these are.
     worker: usize,
     case: Option<Arc<str>>,
+    /// The faults of the chaos layer that these requests have passed.
+    lent_chaos: Option<Arc<Schedule>>,
 }
 
 /// A whole session, or the part of one that a case has.
@@ -58,6 +87,7 @@ struct Shared {
     state: Mutex<State>,
     common: Arc<Common>,
     cases: Option<Mutex<Cases>>,
+    window: Option<Mutex<Window>>,
 }
 
 /// What a session has in common with its parts.
@@ -68,6 +98,10 @@ struct Common {
     epoch: Arc<OnceLock<Instant>>,
     created: OnceLock<Instant>,
     experience: Mutex<Experience>,
+    /// The faults of the chaos layer that it has been lent to.
+    lent_chaos: OnceLock<Arc<Schedule>>,
+    /// Why its figures cannot be trusted, whatever the agent made of the error.
+    miswiring: OnceLock<Error>,
 }
 
 /// What the breakers have learned of the run so far.
@@ -105,6 +139,7 @@ pub(crate) struct State {
     strikes: Vec<Strike>,
     /// How often a rule has struck a call.
     turns: HashMap<(RecordKind, u32, usize), u32>,
+    /// Filled by the first request.
     quota: Option<QuotaBucket>,
 }
 
@@ -129,20 +164,35 @@ impl Session {
         Self::builder().build()
     }
 
+    /// Starts a session that does more.
     pub fn builder() -> SessionBuilder {
         SessionBuilder::default()
     }
 
     /// Without `sources`, cases are ignored.
     fn start(plan: Plan, sources: Option<Sources>) -> Self {
-        Self::with(plan, Arc::new(Common { created: Instant::now().into(), ..Common::default() }), sources)
+        let window = plan.keeps_totals_only.then(Mutex::default);
+        Self::with(
+            plan,
+            Arc::new(Common { created: Instant::now().into(), ..Common::default() }),
+            sources,
+            window,
+        )
     }
 
     fn part(&self, plan: Plan) -> Self {
-        Self::with(plan, self.shared.common.clone(), None)
+        Self::with(plan, self.shared.common.clone(), None, None)
     }
 
-    fn with(plan: Plan, common: Arc<Common>, sources: Option<Sources>) -> Self {
+    fn with(
+        plan: Plan,
+        common: Arc<Common>,
+        sources: Option<Sources>,
+        window: Option<Mutex<Window>>,
+    ) -> Self {
+        if !plan.tallies.is_empty() && (plan.load.is_some() || plan.replies.are_billed_as_a_whole()) {
+            plan.give_up_totals();
+        }
         let mut builder = LedgerBuilder::new(plan.replies.recording().cloned(), plan.masks.clone());
         if matches!(plan.replies, Replies::ReplayOrLive(..)) {
             builder.keep_requests_whole();
@@ -160,23 +210,74 @@ impl Session {
             why_breaker_opened: None,
             strikes: Vec::new(),
             turns: HashMap::new(),
-            quota: plan.chaos.as_ref().and_then(|chaos| chaos.profile.quota).map(QuotaBucket::new),
+            quota: None,
         };
         let cases = sources.map(|sources| Mutex::new(Cases::new(sources)));
-        let shared = Arc::new(Shared { plan, state: Mutex::new(state), common, cases });
-        Self { shared, worker: running::SHARED_WORKER, case: None }
+        let shared = Arc::new(Shared { plan, state: Mutex::new(state), common, cases, window });
+        Self { shared, worker: running::SHARED_WORKER, case: None, lent_chaos: None }
     }
 
-    /// The figures so far. Those of a session from [`Self::case`] are the case's own.
+    /// The figures so far. Those of a session from [`Self::case`] are the case's own. While a request waits for
+    /// its bill, the tokens and the cost are unknown.
+    ///
+    /// It takes the same time however many requests there have been, so it can be polled. The exception is a
+    /// replay or a script with cached prompts, whose bills are worked out from the whole run.
     pub fn metrics(&self) -> Metrics {
-        Metrics::of(self.run(Ending::Unknown).ledger.records.iter(), self.pricing())
+        let totals = self.own_part().and_then(|part| part.totals());
+        totals.unwrap_or_else(|| Metrics::of(self.run(Ending::Unknown).ledger.records.iter(), self.pricing()))
     }
 
-    /// The run so far, with its ledger and findings, held to no limit.
+    /// The run so far, with its ledger and findings. It is held to the builder's
+    /// [budget](SessionBuilder::budget), and without one to no limit.
     pub fn report(&self, name: &str) -> RunReport {
+        let unjudged = |check, severity, why: &str, fix| {
+            let mut report = not_run(name, Finding::new(check, severity, why, fix));
+            (report.metrics, report.completed) = (self.metrics(), None);
+            report
+        };
+        if let Some(why) = self.miswiring() {
+            return unjudged(
+                Check::CommandFailed,
+                Severity::Error,
+                &why.to_string(),
+                "Mend that, and run it again.",
+            );
+        }
+        if self.plan().keeps_totals_only {
+            let why = "this session keeps totals only, so there are no requests to judge";
+            return unjudged(Check::UnknownFigure, Severity::Inconclusive, why, "Read `metrics()` instead.");
+        }
         let Pricing { book, date } = self.pricing();
-        Judge::new(name, &Scenario::default(), None, (book, date), Purpose::Meter)
+        Judge::new(name, &self.plan().scenario, None, (book, date), Purpose::Meter)
             .judge_one(&self.run(Ending::Unknown))
+    }
+
+    /// The same session, for requests that have passed a chaos layer.
+    pub(crate) fn under(&self, schedule: &Arc<Schedule>) -> Result<Self, Error> {
+        let first = self.shared.common.lent_chaos.get_or_init(|| schedule.clone());
+        if self.plan().chaos.is_some() || !Arc::ptr_eq(first, schedule) {
+            return Err(self.miswire(
+                "one budget is over two different sets of faults; put them all in one ChaosLayer, and use its \
+                 clones and `for_tools`",
+            ));
+        }
+        Ok(Self { lent_chaos: Some(schedule.clone()), ..self.clone() })
+    }
+
+    /// The faults that may strike this handle's requests.
+    pub(crate) fn chaos(&self) -> Option<&Schedule> {
+        self.lent_chaos.as_deref().or(self.plan().chaos.as_ref())
+    }
+
+    /// Takes note of a set-up that cannot work, after which the session never passes.
+    pub(crate) fn miswire(&self, why: &str) -> Error {
+        let error = Error::new(why);
+        let _ = self.shared.common.miswiring.set(error.clone());
+        error
+    }
+
+    pub(crate) fn miswiring(&self) -> Option<&Error> {
+        self.shared.common.miswiring.get()
     }
 
     /// The run so far as the text of a recording, with credentials removed.
@@ -198,7 +299,7 @@ impl Session {
             source: self.source(),
             recording: plan.replies.recording().cloned(),
             replays_tools: plan.replays_tools && plan.replies.recording().is_some(),
-            chaos: plan.chaos.clone(),
+            chaos: plan.chaos.as_ref().or(common.lent_chaos.get().map(AsRef::as_ref)).cloned(),
             has_cost_cap: plan.breakers.iter().any(crate::Breaker::promises_a_cost),
             start_up: common
                 .epoch
@@ -225,42 +326,12 @@ impl Session {
         run
     }
 
-    #[doc(hidden)]
-    pub fn source(&self) -> Source {
+    pub(crate) fn source(&self) -> Source {
         match self.plan().replies {
             Replies::Live => Source::Live,
             Replies::Replay(_) | Replies::ReplayOrLive(..) => Source::Replay,
             Replies::Script(_) => Source::Script,
         }
-    }
-
-    /// The attempts that the ledger holds.
-    #[doc(hidden)]
-    pub fn attempts(&self) -> usize {
-        self.state().builder.ledger().records.len()
-    }
-
-    /// Resolves when the agent has gone on for too long after a refusal, and must be ended.
-    #[doc(hidden)]
-    pub async fn must_be_stopped(&self) {
-        // Requests in flight have been paid for, so they get the time to show what they cost.
-        let is_deaf = |it: &Signals| it.refusals >= MOST_REFUSALS * if it.unsettled > 1 { 20 } else { 1 };
-        self.until(|signals| signals.refused_for_good || is_deaf(signals)).await;
-        let _ = tokio::time::timeout(GRACE, self.until(is_deaf)).await;
-        let _ = tokio::time::timeout(PAID_GRACE, self.until(|it| it.being_billed == 0 || is_deaf(it))).await;
-    }
-
-    /// Resolves when a `kill` fault has asked for the end of the agent's life with this number, from 1.
-    #[doc(hidden)]
-    pub async fn killed(&self, life: u32) {
-        self.until(|signals| signals.kills >= life).await;
-    }
-
-    /// The run, once the attempts that the agent left open have had a moment to be dropped.
-    #[doc(hidden)]
-    pub async fn finish(&self, ending: Ending) -> Run {
-        let _ = tokio::time::timeout(GRACE, self.until(|signals| signals.unsettled == 0)).await;
-        self.run(ending)
     }
 
     async fn until(&self, condition: impl FnMut(&Signals) -> bool) {
@@ -294,6 +365,31 @@ impl Session {
 
     fn pricing(&self) -> Pricing<'_> {
         Pricing { book: &self.plan().prices, date: self.plan().priced_at }
+    }
+}
+
+/// What whoever runs an agent needs of its session.
+#[easy_ext::ext(SessionExt)]
+#[allow(async_fn_in_trait, reason = "only `Session` has it, so callers see that its futures are `Send`")]
+pub impl Session {
+    /// Resolves when the agent has gone on for too long after a refusal, and must be ended.
+    async fn must_be_stopped(&self) {
+        // Requests in flight have been paid for, so they get the time to show what they cost.
+        let is_deaf = |it: &Signals| it.refusals >= MOST_REFUSALS * if it.unsettled > 1 { 20 } else { 1 };
+        self.until(|signals| signals.refused_for_good || is_deaf(signals)).await;
+        let _ = tokio::time::timeout(GRACE, self.until(is_deaf)).await;
+        let _ = tokio::time::timeout(PAID_GRACE, self.until(|it| it.being_billed == 0 || is_deaf(it))).await;
+    }
+
+    /// Resolves when a `kill` fault has asked for the end of the agent's life with this number, from 1.
+    async fn killed(&self, life: u32) {
+        self.until(|signals| signals.kills >= life).await;
+    }
+
+    /// The run, once the attempts that the agent left open have had a moment to be dropped.
+    async fn finish(&self, ending: Ending) -> Run {
+        let _ = tokio::time::timeout(GRACE, self.until(|signals| signals.unsettled == 0)).await;
+        self.run(ending)
     }
 }
 

@@ -4,6 +4,7 @@ use std::collections::BTreeMap;
 use std::sync::Arc;
 
 use spendgate_core::budget::{Selection, is_shared};
+use spendgate_core::cost::cache;
 use spendgate_core::judge::Payment;
 use spendgate_core::replay::{Recording, Script, Trust};
 
@@ -18,6 +19,15 @@ pub(crate) enum Replies {
 }
 
 impl Replies {
+    /// Whether any bill may change once the others are known.
+    pub(crate) fn are_billed_as_a_whole(&self) -> bool {
+        match self {
+            Self::Live | Self::Script(_) => false,
+            Self::Replay(recording) => cache::shows_cache_use(recording.ledger()),
+            Self::ReplayOrLive(..) => true,
+        }
+    }
+
     pub(crate) fn recording(&self) -> Option<&Arc<Recording>> {
         match self {
             Self::Replay(recording) | Self::ReplayOrLive(recording, _) => Some(recording),

@@ -7,16 +7,35 @@ use spendgate_core::chaos::Output;
 use spendgate_wire::mcp::Answer;
 use tower::BoxError;
 
+/// A request to run a tool.
 #[derive(Clone, Debug, PartialEq)]
 #[non_exhaustive]
 pub struct ToolCall {
+    /// The tool's name, as a model knows it.
     pub name: String,
+    /// Usually a JSON object.
     pub arguments: Value,
+    /// The id that a model gave the call, if it is known. It does not make a repeated call another.
+    pub id: Option<String>,
 }
 
 impl ToolCall {
+    /// A call with no id.
     pub fn new(name: impl Into<String>, arguments: Value) -> Self {
-        Self { name: name.into(), arguments }
+        Self { name: name.into(), arguments, id: None }
+    }
+
+    /// Gives the call its id.
+    #[must_use]
+    pub fn with_id(self, id: impl Into<String>) -> Self {
+        Self { id: Some(id.into()), ..self }
+    }
+
+    /// The arguments as a model wrote them. A string is taken to be that text already.
+    pub(crate) fn arguments_text(&self) -> String {
+        let mut arguments = self.arguments.clone();
+        arguments.sort_all_objects();
+        arguments.as_str().map_or_else(|| arguments.to_string(), str::to_owned)
     }
 }
 
@@ -24,7 +43,9 @@ impl ToolCall {
 #[derive(Clone, Debug, PartialEq, Eq)]
 #[non_exhaustive]
 pub struct ToolResult {
+    /// The text that goes to the model.
     pub content: String,
+    /// The tool ran, and says that it failed.
     pub is_error: bool,
     pub(super) structured: Option<Value>,
     /// An MCP server's own words.
@@ -32,10 +53,12 @@ pub struct ToolResult {
 }
 
 impl ToolResult {
+    /// A result that is a success.
     pub fn ok(content: impl Into<String>) -> Self {
         Self { content: content.into(), is_error: false, structured: None, original: None }
     }
 
+    /// A result that is marked as an error.
     pub fn error(content: impl Into<String>) -> Self {
         Self { is_error: true, ..Self::ok(content) }
     }
@@ -49,8 +72,12 @@ impl ToolResult {
 #[derive(Clone, Debug, PartialEq, Eq, thiserror::Error)]
 #[non_exhaustive]
 pub enum ToolError {
+    /// The tool did not run.
     #[error("the tool is rate limited; retry after {retry_after:?}")]
-    RateLimited { retry_after: Duration },
+    RateLimited {
+        /// How long to wait before the next attempt.
+        retry_after: Duration,
+    },
     /// The tool may have had its effect.
     #[error("the tool timed out")]
     TimedOut,
@@ -63,6 +90,12 @@ pub enum ToolError {
     /// The agent must stop.
     #[error("spendgate: {0}")]
     Refused(String),
+    /// The tool ran, and its result cannot be read as a [`ToolRequest`](crate::ToolRequest)'s response.
+    #[error("the tool's result is malformed")]
+    Malformed,
+    /// The tool gave this error result, and a [`ToolRequest`](crate::ToolRequest) has no response for it.
+    #[error("{0}")]
+    Failed(String),
 }
 
 pub(super) type Outcome = Result<ToolResult, BoxError>;

@@ -7,6 +7,7 @@ use serde_json::Value;
 use tower::{BoxError, Layer, Service};
 
 use super::call::{Outcome, ToolCall, ToolError, ToolResult};
+use crate::intercept::inner_accessors;
 
 /// Cuts each tool result and error text down to a number of bytes, and says in it that it was cut.
 ///
@@ -18,6 +19,7 @@ pub struct ResultCapLayer {
 }
 
 impl ResultCapLayer {
+    /// Caps each result at this many bytes, its notice included.
     pub fn new(bytes: usize) -> Self {
         Self { bytes }
     }
@@ -36,6 +38,10 @@ impl<S> Layer<S> for ResultCapLayer {
 pub struct ResultCap<S> {
     bytes: usize,
     inner: S,
+}
+
+impl<S> ResultCap<S> {
+    inner_accessors!();
 }
 
 impl<S> Service<ToolCall> for ResultCap<S>

@@ -2,14 +2,30 @@
 
 use std::task::{Context, Poll};
 
-use futures_util::future::BoxFuture;
-use tower::{BoxError, Layer, Service};
+use tower::{Layer, Service};
 
-use super::call::{Outcome, ToolCall, ToolResult};
-use super::stages;
 use crate::Session;
+use crate::intercept::{Answering, Intercept, Tools, inner_accessors, take_ready};
 
 /// Meters, faults, records and replays tool calls. It comes from [`Session::tool_layer`].
+///
+/// It wraps a service from [`ToolCall`](crate::ToolCall) to [`ToolResult`](crate::ToolResult), whose error becomes a
+/// `BoxError`, or a service over a [`ToolRequest`](crate::ToolRequest), which keeps its types.
+///
+/// ```
+/// use serde_json::json;
+/// use spendgate::{Session, ToolCall, ToolResult};
+/// use tower::{BoxError, Layer, ServiceExt};
+///
+/// # #[tokio::main(flavor = "current_thread")]
+/// # async fn main() -> Result<(), BoxError> {
+/// let session = Session::new();
+/// let shop = tower::service_fn(async |_: ToolCall| Ok::<_, BoxError>(ToolResult::ok("4 in stock")));
+/// session.tool_layer().layer(shop).oneshot(ToolCall::new("stock", json!({ "item": "lamp" }))).await?;
+/// assert_eq!(session.metrics().tool_calls, 1);
+/// # Ok(())
+/// # }
+/// ```
 #[derive(Clone, Debug)]
 pub struct ToolLayer {
     session: Session,
@@ -37,24 +53,20 @@ pub struct ToolService<S> {
     inner: S,
 }
 
-impl<S> Service<ToolCall> for ToolService<S>
-where
-    S: Service<ToolCall, Response = ToolResult, Error: Into<BoxError>, Future: Send> + Clone + Send + 'static,
-{
-    type Response = ToolResult;
-    type Error = BoxError;
-    type Future = BoxFuture<'static, Outcome>;
+impl<S> ToolService<S> {
+    inner_accessors!();
+}
 
-    fn poll_ready(&mut self, cx: &mut Context<'_>) -> Poll<Result<(), BoxError>> {
-        self.inner.poll_ready(cx).map_err(Into::into)
+impl<S: Service<R> + Clone, R: Intercept<S, Tools>> Service<R> for ToolService<S> {
+    type Response = R::Response;
+    type Error = R::Error;
+    type Future = Answering<R, S, Tools>;
+
+    fn poll_ready(&mut self, cx: &mut Context<'_>) -> Poll<Result<(), R::Error>> {
+        self.inner.poll_ready(cx).map_err(R::error_of)
     }
 
-    fn call(&mut self, call: ToolCall) -> Self::Future {
-        let clone = self.inner.clone();
-        let (session, mut ready) = (self.session.clone(), std::mem::replace(&mut self.inner, clone));
-        Box::pin(async move {
-            let attempt = stages::open(&session, &call, None, String::new());
-            stages::run(attempt, async move { ready.call(call).await.map_err(Into::into) }).await
-        })
+    fn call(&mut self, request: R) -> Self::Future {
+        request.through(self.session.clone(), take_ready(&mut self.inner))
     }
 }

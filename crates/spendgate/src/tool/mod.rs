@@ -2,9 +2,13 @@
 
 mod call;
 mod cap;
+mod clients;
+#[allow(missing_docs, reason = "only `internal` exports it")]
 mod function;
 mod layer;
+#[allow(missing_docs, reason = "only `internal` exports it")]
 mod mcp;
+mod request;
 mod rpc;
 mod stages;
 
@@ -13,4 +17,5 @@ pub use self::cap::{ResultCap, ResultCapLayer};
 pub use self::function::{FunctionCall, Returned, RunningFunction};
 pub use self::layer::{ToolLayer, ToolService};
 pub use self::mcp::{McpAnswer, McpServer};
+pub use self::request::ToolRequest;
 pub(crate) use self::stages::recorded_result;

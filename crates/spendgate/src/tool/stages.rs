@@ -27,12 +27,13 @@ pub(super) fn open(
     let mut arguments = call.arguments.clone();
     arguments.sort_all_objects();
     let asked = Block::new(BlockKind::ToolCall, arguments.to_string()).named(Some(&call.name));
+    let session = &session.current(asked.text().len());
     let upstream = server.unwrap_or_default().to_owned();
     let tool = CalledTool { name: call.name.clone(), server: server.map(str::to_owned), input_responses };
     let request =
         Request { callee: Callee::Tool(Box::new(tool)), prompt: vec![Arc::new(asked)], ..Request::default() };
     let attempt = session.open(Arrival { kind: RecordKind::Tool, request, upstream, ..Arrival::default() });
-    let listed = session.plan().chaos.as_ref().map(|_| session.state().mcp.tools.clone());
+    let listed = session.chaos().map(|_| session.state().mcp.tools.clone());
     let session = attempt.session.clone();
     let recorded = session.plan().replies.recording().map(|recording| recording.ledger());
     let mut state = session.state();
@@ -71,14 +72,35 @@ fn retries_a_fault(ledger: &Ledger, index: usize, recorded: Option<&Ledger>, is_
     Some(record.attempt as usize > asked.max(usual))
 }
 
-pub(super) async fn run(mut attempt: Attempt, tool: impl Future<Output = Outcome>) -> Outcome {
+/// Whether a client can make its own type of a result.
+type CanRead = fn(&ToolResult) -> bool;
+
+pub(super) async fn run(attempt: Attempt, tool: impl Future<Output = Outcome>) -> Outcome {
+    run_typed(attempt, tool, |_| true).await
+}
+
+pub(super) async fn run_typed(
+    mut attempt: Attempt,
+    tool: impl Future<Output = Outcome>,
+    can_read: CanRead,
+) -> Outcome {
+    let recorded = attempt.session.replayed_tools().zip(attempt.read(|record, _| record.fit.exchange()));
+    let recorded =
+        recorded.and_then(|(recording, index)| recorded_result(&recording.exchanges()[index]).ok());
+    if recorded.is_some_and(|result| !result.is_error && !can_read(&result)) {
+        let why = attempt.session.miswire(
+            "a tool's result cannot be played back, since `ToolRequest::response` gave None; read the result there, \
+             record again if its type has changed, or let tools run for real",
+        );
+        return refuse(&mut attempt, why.to_string(), true).await;
+    }
     attempt.edit(|record| record.had_no_effect = true);
     let outcome = match attempt.within_attempts().map(|()| attempt.draw_fault()) {
         Err(why) => refuse(&mut attempt, why, true).await,
         Ok(None) => answer(&mut attempt, tool).await,
         Ok(Some(struck)) if struck.rule.kind.changes_result() => {
             let real = answer(&mut attempt, tool).await;
-            real.map(|real| corrupt_result(&mut attempt, &struck, real))
+            real.map(|real| corrupt_result(&mut attempt, &struck, real, can_read))
         }
         Ok(Some(struck)) => fail(&mut attempt, &struck, tool).await,
     };
@@ -109,7 +131,7 @@ async fn fail(attempt: &mut Attempt, struck: &Struck, tool: impl Future<Output =
     }
 }
 
-fn corrupt_result(attempt: &mut Attempt, struck: &Struck, real: ToolResult) -> ToolResult {
+fn corrupt_result(attempt: &mut Attempt, struck: &Struck, real: ToolResult, can_read: CanRead) -> ToolResult {
     let (tool, server, had_no_effect) = attempt.read(|record, _| {
         (record.request.target().to_owned(), record.upstream.clone(), record.had_no_effect)
     });
@@ -125,18 +147,23 @@ fn corrupt_result(attempt: &mut Attempt, struck: &Struck, real: ToolResult) -> T
     let Some((output, usable)) = corrupt_output(&struck.rule, &real.output(), schema.as_ref()) else {
         return real;
     };
-    attempt.fire(struck);
-    note_lost(attempt, &Ok(real.clone()));
-    if !usable {
-        let fault = struck.rule.kind.with_variant(struck.rule.variant);
-        attempt.fail_as(Failure::new(FailureKind::Unusable, format!("the result was spoiled by {fault}")));
-    }
-    ToolResult {
+    let changed = ToolResult {
         content: output.text,
         structured: output.structured,
         original: None,
         is_error: real.is_error,
+    };
+    // The agent would get an error, where the fault is meant to leave a result.
+    if usable && !can_read(&changed) {
+        return real;
     }
+    attempt.fire(struck);
+    note_lost(attempt, &Ok(real));
+    if !usable {
+        let fault = struck.rule.kind.with_variant(struck.rule.variant);
+        attempt.fail_as(Failure::new(FailureKind::Unusable, format!("the result was spoiled by {fault}")));
+    }
+    changed
 }
 
 fn note_lost(attempt: &mut Attempt, real: &Outcome) {

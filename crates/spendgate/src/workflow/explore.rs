@@ -137,7 +137,9 @@ impl Target<'_> {
             }),
             _ if call.kind == RecordKind::Tool => true,
             kind if kind.needs_stream() => call.request.stream,
-            kind if kind.changes_content() => corrupt(kind, &call.request, &call.reply).is_some(),
+            kind if kind.changes_content() => {
+                !call.request.takes_only_real_replies && corrupt(kind, &call.request, &call.reply).is_some()
+            }
             _ => true,
         }
     }

@@ -7,6 +7,7 @@ use std::path::Path;
 
 use serde_json::{Value, json};
 use spendgate::Error;
+use spendgate::internal::ErrorExt;
 use spendgate::internal::read_text;
 
 use super::{CodingAgent, settings_folder, split_flag, with_flags};
@@ -71,7 +72,7 @@ impl CodingAgent for Claude {
             let path = scratch.join("claude-settings.json");
             let private = File::options().write(true).create_new(true).mode(0o600).open(&path);
             let written = private.and_then(|mut file| file.write_all(settings.as_bytes()));
-            written.map_err(|error| Error::io("write", &path, &error))?;
+            written.map_err(|error| Error::io("write", &path, error))?;
             settings = path.to_string_lossy().into_owned();
         }
         Ok(with_flags(&self.arguments, ["--settings".into(), settings]))

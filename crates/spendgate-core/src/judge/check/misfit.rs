@@ -1,9 +1,5 @@
 //! A recorded reply that breaks a schema which has changed since. What the model would write now is not known.
 
-use std::collections::HashSet;
-
-use serde_json::Value;
-
 use super::CheckContext;
 use crate::budget::{Check, Finding, FindingExt, Severity};
 use crate::ledger::{Block, BlockKind, Record, Request, Stop};
@@ -34,7 +30,7 @@ pub(super) fn of_call(call: &Block, old: &Request, new: &Request) -> Option<Stri
     let (old, new) = changed_definition(call.name()?, old, new)?;
     let arguments = Some(call.text().trim()).filter(|text| !matches!(*text, "" | "null")).unwrap_or("{}");
     let schema = |definition: &Block| Schema::of_definition(definition.text(), ARGUMENT_KEYS)?.ok();
-    new_breach(&serde_json::from_str(arguments).ok()?, old.and_then(schema), &schema(new)?)
+    schema(new)?.new_breach(&serde_json::from_str(arguments).ok()?, old.and_then(schema).as_deref())
 }
 
 fn of_text(exchange: &Record, new: &Request) -> Option<String> {
@@ -50,7 +46,9 @@ fn of_text(exchange: &Record, new: &Request) -> Option<String> {
     match (serde_json::from_str(answer.trim_start_matches("json")), Schema::of_reply(new.text())) {
         (Err(_), _) => old.is_none().then(|| "it is not JSON".into()),
         (Ok(_), None) => Some("the schema cannot be checked".into()),
-        (Ok(answer), Some(new)) => new_breach(&answer, old.and_then(|it| Schema::of_reply(it.text())), &new),
+        (Ok(answer), Some(new)) => {
+            new.new_breach(&answer, old.and_then(|it| Schema::of_reply(it.text())).as_ref())
+        }
     }
 }
 
@@ -64,9 +62,4 @@ fn changed_definition<'a>(
         |request: &'a Request| request.blocks(BlockKind::ToolDefinition).find(|it| it.name() == Some(name));
     let (old, new) = (find(old), find(new)?);
     old.is_none_or(|old| old.digest() != new.digest()).then_some((old.map(AsRef::as_ref), new))
-}
-
-fn new_breach(value: &Value, old: Option<Schema>, new: &Schema) -> Option<String> {
-    let known: HashSet<String> = old.iter().flat_map(|old| old.breaches(value)).collect();
-    new.breaches(value).into_iter().find(|way| !known.contains(way))
 }

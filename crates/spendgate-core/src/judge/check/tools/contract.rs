@@ -136,7 +136,7 @@ impl<'c> Contracts<'c> {
         let keys = match (self.written(step, part), part) {
             (Some(written), _) => {
                 let schema = self.schemas.entry((step.tool, part, None));
-                return schema.or_insert_with(|| Schema::compile(written).ok().map(Rc::new)).clone();
+                return schema.or_insert_with(|| Schema::of_value(written)).clone();
             }
             (None, Part::Arguments) => ARGUMENT_KEYS,
             (None, Part::Result) => RESULT_KEYS,
@@ -152,7 +152,7 @@ impl<'c> Contracts<'c> {
                     self.unchecked
                         .insert((step.tool, part), format!("its definition's schema is invalid: {why}"));
                 };
-                Schema::of_definition(definition.text(), keys)?.map_err(invalid).ok().map(Rc::new)
+                Schema::of_definition(definition.text(), keys)?.map_err(invalid).ok()
             };
             self.schemas.entry((step.tool, part, Some(definition.digest()))).or_insert_with(compile).clone()
         })

@@ -1,43 +1,14 @@
-//! Prometheus text: a report as a file, and the running totals of a proxy.
+//! A report as Prometheus text.
 
-mod family;
-mod traffic;
-
-use family::{Bounded, Families, OTHER};
 use spendgate_core::Verdict;
-use spendgate_core::report::{Entry, Report, RunReportExt};
-use traffic::Traffic;
+use spendgate_core::report::prometheus::{Bounded, Families, OTHER, Traffic};
+use spendgate_core::report::{Report, RunReportExt};
 
 use crate::reading;
 
 const MOST_SCENARIOS: usize = 200;
 const MOST_CASES: usize = 200;
 const VERDICTS: [Verdict; 4] = [Verdict::Pass, Verdict::Inconclusive, Verdict::Error, Verdict::Fail];
-
-/// Running totals of ledger entries, in bounded memory.
-#[derive(Debug)]
-pub struct Counters {
-    families: Families,
-    traffic: Traffic,
-}
-
-impl Default for Counters {
-    fn default() -> Self {
-        let families = Families::default();
-        Self { traffic: Traffic::new(&families, &[]), families }
-    }
-}
-
-impl Counters {
-    pub fn add(&self, entry: &Entry) {
-        self.traffic.add(&[], entry);
-    }
-
-    /// The totals in Prometheus's text format.
-    pub fn text(&self) -> String {
-        self.families.text()
-    }
-}
 
 pub(crate) fn render(report: &Report) -> String {
     let (families, scenarios) = (Families::default(), Bounded::to(MOST_SCENARIOS));

@@ -1,17 +1,44 @@
-//! rig has an HTTP client trait of its own. [`TowerHttp`] implements it for any Tower service over `reqwest`.
+//! rig has an HTTP client trait of its own.
 
 use bytes::Bytes;
 use futures_util::TryStreamExt;
 use http::{Request, Response};
 use http_body_util::BodyExt;
-use rig_core::http_client::{
+use rig_http::http_client::{
     BoxedStream, Error, HttpClientExt, LazyBody, MultipartForm, Result, StreamingResponse,
 };
 use tower::{BoxError, Service, ServiceExt};
 
-pub struct TowerHttp<S>(pub S);
+use crate::intercept::inner_accessors;
 
-impl<S> HttpClientExt for TowerHttp<S>
+/// Makes any Tower service over `reqwest` the HTTP client of a rig 0.44 provider. It needs the `rig` feature.
+///
+/// It carries plain and streamed calls, and refuses multipart uploads.
+///
+/// ```
+/// use spendgate::{RigClient, Session};
+/// use tower::Layer;
+///
+/// // Pass this to a provider's `connect`.
+/// fn http(session: &Session, client: reqwest::Client) -> impl rig_http::http_client::HttpClientExt + use<> {
+///     RigClient::new(session.model_layer().layer(client))
+/// }
+/// ```
+#[derive(Clone, Debug)]
+pub struct RigClient<S> {
+    inner: S,
+}
+
+impl<S> RigClient<S> {
+    /// Wraps a service.
+    pub fn new(inner: S) -> Self {
+        Self { inner }
+    }
+
+    inner_accessors!();
+}
+
+impl<S> HttpClientExt for RigClient<S>
 where
     S: Service<reqwest::Request, Response = reqwest::Response, Error: Into<BoxError>, Future: Send>,
     S: Clone + Send + Sync + 'static,
@@ -24,7 +51,7 @@ where
         T: Into<Bytes> + Send,
         U: From<Bytes> + Send + 'static,
     {
-        let sending = send(self.0.clone(), request.map(Into::into));
+        let sending = send(self.inner.clone(), request.map(Into::into));
         async move {
             Ok(sending
                 .await?
@@ -46,7 +73,7 @@ where
     where
         T: Into<Bytes> + Send,
     {
-        let response = send(self.0.clone(), request.map(Into::into)).await?;
+        let response = send(self.inner.clone(), request.map(Into::into)).await?;
         Ok(response.map(|body| -> BoxedStream { Box::pin(body.into_data_stream().map_err(Error::instance)) }))
     }
 }

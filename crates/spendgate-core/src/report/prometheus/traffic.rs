@@ -1,10 +1,10 @@
 //! What ledger entries add up to.
 
 use prometheus::{CounterVec, HistogramVec};
-use spendgate_core::report::Entry;
-use spendgate_core::{RecordKind, Source, Usage, Usd};
 
 use super::family::{Bounded, Families};
+use crate::ledger::{RecordKind, Source, Usage, Usd};
+use crate::report::Entry;
 
 const MOST_MODELS: usize = 64;
 const MOST_UPSTREAMS: usize = 16;
@@ -21,7 +21,7 @@ const TOKENS: [(&str, &str, TokenCount); 5] = [
 ];
 
 #[derive(Debug)]
-pub(super) struct Traffic {
+pub struct Traffic {
     models: Bounded,
     upstreams: Bounded,
     tools: Bounded,
@@ -40,7 +40,7 @@ pub(super) struct Traffic {
 
 impl Traffic {
     /// `scope` names the labels that every family starts with.
-    pub(super) fn new(families: &Families, scope: &[&str]) -> Self {
+    pub fn new(families: &Families, scope: &[&str]) -> Self {
         let model = [scope, &["gen_ai_request_model", "upstream"]].concat();
         let tool = with(scope, "gen_ai_tool_name");
         let counter = |name: &str, help, labels: &[&str]| {
@@ -83,7 +83,7 @@ impl Traffic {
         }
     }
 
-    pub(super) fn add(&self, scope: &[&str], entry: &Entry) {
+    pub fn add(&self, scope: &[&str], entry: &Entry) {
         if let Some(fault) = entry.fault {
             self.faults.with_label_values(&with(scope, &fault.to_string())).inc();
         }

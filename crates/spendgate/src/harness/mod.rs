@@ -1,24 +1,49 @@
 //! Runs a scenario's agent inside a Rust test.
 
+mod in_process;
+#[cfg(feature = "test-util")]
+mod parallel;
+
 use std::fmt::Display;
-use std::panic::AssertUnwindSafe;
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
 
-use futures_util::FutureExt;
+use spendgate_core::budget::Purpose;
+use spendgate_core::chaos::Schedule;
 use spendgate_core::judge::conclude;
-use spendgate_core::{CustomCheck, Ending, Run};
-use tokio::time::Instant;
+use spendgate_core::{CustomCheck, Verdict};
 
-use crate::project::{FileWatch, LoadedScenario, Project, RunOptions};
+use self::in_process::InProcess;
+use crate::error::ErrorExt;
+use crate::project::{LoadedScenario, Project, RunOptions};
 use crate::workflow::{self, ChaosJob, Executor, Storing};
-use crate::{Breaker, Error, LedgerView, Report, Session};
+use crate::{Breaker, Budget, Error, LedgerView, Profile, Report, Script, Session};
 
 const REFRESH_VARIABLE: &str = "SPENDGATE_REFRESH";
 
-/// A scenario from `budgets/`, whose agent is an async closure. `Ok` means that the agent completed its task.
+/// A task of an agent, which is run and judged: against a stored baseline, under faults, or with a long history.
 ///
-/// The closure is called once for each run, with that run's [`Session`].
+/// The agent is an async closure, and `Ok` means that it completed its task. The closure is called once for each
+/// run, with that run's [`Session`]. A scenario is written in code, in `budgets/NAME.toml`, or in both.
+///
+/// ```
+/// use spendgate::{Budget, Check, Fault, Scenario, Script, Session};
+/// use http_body_util::BodyExt;
+/// use tower::{Layer, ServiceExt};
+///
+#[doc = include_str!("../example.md")]
+/// // This agent never looks at the response's status.
+/// let agent = async |session: Session| {
+///     let response = session.model_layer().layer(http_client).oneshot(chat_request()).await?;
+///     response.into_body().collect().await
+/// };
+///
+/// let scenario = Scenario::new("greeting")?.replies(Script::new().text("Hi.")).budget(Budget::new().max_retries(2));
+/// let report = scenario.inject(Fault::rate_limit(), agent).await?;
+/// assert!(report.findings().any(|finding| finding.check == Check::WrongSuccess));
+/// # Ok(())
+/// # }
+/// ```
 #[derive(Clone, Debug)]
 pub struct Scenario {
     name: String,
@@ -29,6 +54,19 @@ pub struct Scenario {
 }
 
 impl Scenario {
+    /// A scenario that needs no file. Its baseline, once it has one, is stored in the nearest `budgets/` at or
+    /// above the current folder, or else in a new one there.
+    ///
+    /// Until then, a run under faults is held to an undisturbed run that is made before it.
+    pub fn new(name: &str) -> Result<Self, Error> {
+        Self::new_in(".", name)
+    }
+
+    /// The same, starting from `folder`.
+    pub fn new_in(folder: impl AsRef<Path>, name: &str) -> Result<Self, Error> {
+        Self::open(folder.as_ref(), name, true)
+    }
+
     /// Finds `budgets/NAME.toml` in the current folder or above it.
     pub fn load(name: &str) -> Result<Self, Error> {
         Self::load_from(".", name)
@@ -36,17 +74,35 @@ impl Scenario {
 
     /// Finds `budgets/NAME.toml` in `folder` or above it.
     pub fn load_from(folder: impl AsRef<Path>, name: &str) -> Result<Self, Error> {
-        let folder: PathBuf =
-            folder.as_ref().canonicalize().map_err(|error| Error::io("open", folder, &error))?;
-        let project = Project::find(&folder)?;
+        Self::open(folder.as_ref(), name, false)
+    }
+
+    fn open(folder: &Path, name: &str, needs_no_file: bool) -> Result<Self, Error> {
+        let folder: PathBuf = folder.canonicalize().map_err(|error| Error::io("open", folder, error))?;
+        let mut project = Project::find(&folder)?;
+        Arc::make_mut(&mut project.in_code).needs_no_file = needs_no_file;
         project.scenario(name)?;
         Ok(Self {
             name: name.to_owned(),
             project,
-            options: RunOptions::default(),
+            options: RunOptions { in_process: true, ..RunOptions::default() },
             runs: 1,
             checks: Vec::new(),
         })
+    }
+
+    /// Adds limits and rules, which go before those of the file. They are checked when the scenario is run.
+    #[must_use]
+    pub fn budget(mut self, budget: Budget) -> Self {
+        Arc::make_mut(&mut self.project.in_code).budgets.push(budget);
+        self
+    }
+
+    /// Answers model requests from a script, so that no recording is needed.
+    #[must_use]
+    pub fn replies(mut self, script: Script) -> Self {
+        Arc::make_mut(&mut self.project.in_code).script = Some(script);
+        self
     }
 
     /// Lets requests through to the provider, which costs money. A gate or refresh then makes `runs` runs.
@@ -73,9 +129,9 @@ impl Scenario {
     /// Adds a check of your own, which judges every run. An `Err` or a panic fails the run, with a finding
     /// that names the check and its owner.
     ///
-    /// ```no_run
+    /// ```
     /// # fn main() -> Result<(), spendgate::Error> {
-    /// let scenario = spendgate::Scenario::load("refund")?.check("small refunds", "@payments", |ledger| {
+    /// let scenario = spendgate::Scenario::new("refund")?.check("small refunds", "@payments", |ledger| {
     ///     let mut refunds = ledger.tool_calls().iter().filter(|call| call.name == "refund");
     ///     match refunds.find(|call| call.arguments["amount_cents"].as_u64() > Some(10_000)) {
     ///         Some(call) => Err(format!("{} is over $100", call.arguments)),
@@ -135,7 +191,20 @@ impl Scenario {
         let runs =
             workflow::refresh(&InProcess(agent), &loaded, (&self.options, self.runs), &Storing::default())
                 .await?;
+        if runs.iter().all(|run| run.verdict == Verdict::Pass) {
+            self.project.claim_name(&self.name)?;
+        }
         Ok(conclude(runs, Vec::new()))
+    }
+
+    /// Runs the agent under a [`Profile`], a fault, or an array of faults.
+    pub async fn inject<T, E: Display>(
+        &self,
+        profile: impl Into<Profile>,
+        agent: impl AsyncFn(Session) -> Result<T, E>,
+    ) -> Result<Report, Error> {
+        let Schedule { profile, seed } = profile.into().schedule()?;
+        self.under(ChaosJob { profiles: vec![profile], seed, ..ChaosJob::default() }, agent).await
     }
 
     /// Runs the agent under a profile, given by name or as a path. The same seed gives the same faults.
@@ -188,34 +257,18 @@ impl Scenario {
         job: ChaosJob,
         agent: impl AsyncFn(Session) -> Result<T, E>,
     ) -> Result<Report, Error> {
-        let loaded = self.with_checks(self.project.load(&self.name)?);
-        Ok(conclude(workflow::chaos(&InProcess(agent), &loaded, &self.options, &job).await?, Vec::new()))
-    }
-}
-
-struct InProcess<A>(A);
-
-impl<T, E: Display, A: AsyncFn(Session) -> Result<T, E>> Executor for InProcess<A> {
-    async fn execute(&self, loaded: &LoadedScenario, options: RunOptions) -> Result<Run, Error> {
-        let session = loaded.session(&options, &loaded.project.root.to_string_lossy())?;
-        let files = FileWatch::start(loaded, &loaded.project.root)?;
-        let (started, limit) = (Instant::now(), options.timeout(&loaded.scenario));
-        let mut life = 1;
-        let ending = loop {
-            let agent = AssertUnwindSafe(self.0(session.clone())).catch_unwind();
-            tokio::select! {
-                biased;
-                () = session.killed(life) => life += 1,
-                () = session.must_be_stopped() => break Ending::Stopped,
-                () = tokio::time::sleep_until(started + limit) => break Ending::TimedOut(limit),
-                outcome = agent => break match outcome {
-                    Ok(Ok(_)) => Ending::Completed,
-                    Ok(Err(error)) => Ending::Failed(format!("the agent failed: {error}")),
-                    Err(_) => Ending::Failed("the agent panicked".into()),
-                },
-            }
-        };
-        let took = started.elapsed();
-        Ok(Run { in_process: true, took, files: files.finish(), ..session.finish(ending).await })
+        let (mut loaded, executor) = (self.with_checks(self.project.load(&self.name)?), InProcess(agent));
+        let can_run = self.options.live || loaded.can_play_back();
+        if self.project.in_code.needs_no_file && can_run && loaded.total().is_none() {
+            // Its cases, if it names any, would each need a recording.
+            loaded.judge_whole();
+            let runs = [executor.execute(&loaded, self.options.clone()).await?];
+            let judge = loaded.judge(Purpose::Refresh, self.options.live);
+            let Some(snapshot) = judge.snapshot(&runs) else {
+                return Ok(conclude(judge.judge(&runs), Vec::new()));
+            };
+            loaded.baseline = Some(snapshot.baseline);
+        }
+        Ok(conclude(workflow::chaos(&executor, &loaded, &self.options, &job).await?, Vec::new()))
     }
 }

@@ -1,19 +1,22 @@
+//! A rig provider behind the model layer.
+
 use rig_core::completion::CompletionRequest;
 use rig_core::providers::openai::{OpenAI, OpenAIConfig};
-use rig_example::TowerHttp;
-use spendgate::{Breaker, Session};
+use spendgate::{Breaker, RigClient, Script, Session};
 use tower::{BoxError, Layer};
 
-const SCRIPT: &str = "[[reply]]\ntext = \"Refunded.\"\n[[reply]]\ntext = \"Shipped.\"";
+fn script() -> Script {
+    Script::new().text("Refunded.").text("Shipped.")
+}
 
 fn client(session: &Session) -> OpenAI {
-    let http = TowerHttp(session.model_layer().layer(reqwest::Client::new()));
+    let http = RigClient::new(session.model_layer().layer(reqwest::Client::new()));
     OpenAIConfig::new("no key: the replies are scripted").connect(http)
 }
 
 #[tokio::test]
 async fn plain_and_streamed_calls_are_metered() -> Result<(), BoxError> {
-    let session = Session::builder().script(SCRIPT)?.build();
+    let session = Session::builder().replies(script())?.build();
     let openai = client(&session);
     let plain = openai.chat("gpt-4o").call(CompletionRequest::new("Refund order A1")).await?;
     let streamed =
@@ -25,7 +28,7 @@ async fn plain_and_streamed_calls_are_metered() -> Result<(), BoxError> {
 
 #[tokio::test]
 async fn the_breakers_refusal_reaches_rig_as_an_error() -> Result<(), BoxError> {
-    let session = Session::builder().script(SCRIPT)?.breaker(Breaker::max_requests(1)).build();
+    let session = Session::builder().replies(script())?.breaker(Breaker::max_requests(1)).build();
     let model = client(&session).chat("gpt-4o");
     model.call(CompletionRequest::new("Refund order A1")).await?;
     let refused = model.call(CompletionRequest::new("Ship order A2")).await.unwrap_err();

@@ -1,0 +1,32 @@
+//! Remembers slow results, for the runs of a sweep, which need the same ones over and over.
+
+use std::collections::HashMap;
+use std::sync::{Mutex, PoisonError};
+
+use super::Digest;
+
+/// It starts again when it holds `MOST` results, so that its memory is bounded.
+#[derive(Debug)]
+pub struct Memo<T, const MOST: usize>(Mutex<HashMap<Digest, T>>);
+
+impl<T, const MOST: usize> Default for Memo<T, MOST> {
+    fn default() -> Self {
+        Self(Mutex::default())
+    }
+}
+
+impl<T: Clone, const MOST: usize> Memo<T, MOST> {
+    /// `key` must cover all that `make` depends on.
+    pub fn get_or(&self, key: Digest, make: impl FnOnce() -> T) -> T {
+        let known = || self.0.lock().unwrap_or_else(PoisonError::into_inner);
+        if let Some(result) = known().get(&key) {
+            return result.clone();
+        }
+        let (result, mut known) = (make(), known());
+        if known.len() >= MOST {
+            known.clear();
+        }
+        known.insert(key, result.clone());
+        result
+    }
+}

@@ -1,0 +1,143 @@
+//! A budget, with nothing else.
+
+use std::marker::PhantomData;
+use std::task::{Context, Poll, Waker};
+
+use spendgate_core::budget::Caps;
+use spendgate_core::{Metric, Usd};
+use tower::{Layer, Service};
+
+use super::stacking::{Above, Role, look_for_chaos};
+use crate::breaker::BreakerExt;
+use crate::intercept::{Answering, Intercept, Models, Tools, inner_accessors, take_ready};
+use crate::{Breaker, Budget, Error, Metrics, RunReport, Session, SessionBuilder};
+
+const UPSIDE_DOWN: &str = "ChaosLayer is above BudgetLayer, so the budget would miss the requests that a fault turns \
+                           away; add BudgetLayer to the ServiceBuilder first";
+const BYPASSED: &str = "a request passed BudgetLayer and was answered without reaching the ChaosLayer below it, so it \
+                        was not metered; move the layer that answered above BudgetLayer";
+
+/// Holds a model's client to a [`Budget`].
+///
+/// It refuses a request that would pass the limit on requests, tokens or cost, and a retry of a call that has had
+/// its limit of retries. A refusal is the provider's own quota error, which SDKs do not retry.
+/// [`report`](Self::report) judges every limit and runs the checks. Clones share the budget.
+///
+/// Put it below any retry layer, so that it sees each attempt, and above any [`ChaosLayer`](crate::ChaosLayer).
+/// The other order is refused. It wraps the same clients as a [`ModelLayer`](crate::ModelLayer) does.
+///
+/// ```
+/// use spendgate::{Budget, BudgetLayer, Verdict};
+/// use tower::{ServiceBuilder, ServiceExt};
+///
+#[doc = include_str!("../example.md")]
+/// let budget = BudgetLayer::new(Budget::new().max_requests(1))?;
+/// let client = ServiceBuilder::new().layer(budget.clone()).service(http_client);
+///
+/// assert_eq!(client.clone().oneshot(chat_request()).await?.status(), 200);
+/// assert_eq!(client.oneshot(chat_request()).await?.status(), 429);
+/// assert_eq!(budget.report().verdict, Verdict::Fail);
+/// # Ok(())
+/// # }
+/// ```
+#[derive(Clone, Debug)]
+pub struct BudgetLayer<K = Models> {
+    session: Session,
+    kind: PhantomData<K>,
+}
+
+impl BudgetLayer {
+    /// A layer that keeps a record of every request. It fails if the budget is not valid.
+    pub fn new(budget: Budget) -> Result<Self, Error> {
+        Self::with_session(Session::builder(), budget)
+    }
+
+    /// The same on a session that does more, such as one that [keeps totals only](SessionBuilder::totals_only) or
+    /// answers from a script.
+    pub fn with_session(session: SessionBuilder, budget: Budget) -> Result<Self, Error> {
+        let mut session = session.budget(budget)?;
+        let most = |metric| session.plan.scenario.limits.get(&metric)?.max;
+        let caps = Caps {
+            requests: most(Metric::Requests).map(|it| it as u64),
+            tokens: most(Metric::TotalTokens).map(|it| it as u64),
+            cost: most(Metric::CostUsd).and_then(Usd::from_dollars),
+        };
+        session.plan.retry_cap = most(Metric::Retries).map(|it| it as usize);
+        if caps != Caps::default() {
+            session = session.breaker(Breaker::explicit(caps, "of the budget"));
+        }
+        Ok(Self { session: session.build(), kind: PhantomData })
+    }
+
+    /// The same layer for a tool's client, whose calls go into the same report.
+    pub fn for_tools(&self) -> BudgetLayer<Tools> {
+        BudgetLayer { session: self.session.clone(), kind: PhantomData }
+    }
+}
+
+impl<K> BudgetLayer<K> {
+    /// The figures so far.
+    pub fn metrics(&self) -> Metrics {
+        self.session.metrics()
+    }
+
+    /// The requests so far, held to the budget. End a test with `report().assert_pass()`.
+    pub fn report(&self) -> RunReport {
+        self.session.report("the budget")
+    }
+}
+
+impl<S, K> Layer<S> for BudgetLayer<K> {
+    type Service = BudgetService<S, K>;
+
+    fn layer(&self, inner: S) -> BudgetService<S, K> {
+        BudgetService { session: self.session.clone(), has_chaos_below: None, kind: PhantomData, inner }
+    }
+}
+
+/// A client behind a [`BudgetLayer`].
+#[derive(Clone, Debug)]
+pub struct BudgetService<S, K = Models> {
+    session: Session,
+    /// `None` until it has been polled.
+    has_chaos_below: Option<bool>,
+    kind: PhantomData<K>,
+    inner: S,
+}
+
+impl<S, K> BudgetService<S, K> {
+    inner_accessors!();
+}
+
+impl<S: Service<R> + Clone, R: Intercept<S, K>, K> Service<R> for BudgetService<S, K> {
+    type Response = R::Response;
+    type Error = R::Error;
+    type Future = Answering<R, S, K>;
+
+    fn poll_ready(&mut self, cx: &mut Context<'_>) -> Poll<Result<(), R::Error>> {
+        let (ready, found) = look_for_chaos(|| self.inner.poll_ready(cx));
+        self.has_chaos_below = Some(found || self.has_chaos_below == Some(true));
+        ready.map_err(R::error_of)
+    }
+
+    fn call(&mut self, request: R) -> Self::Future {
+        // Tests often call a service that is always ready without asking it.
+        if self.has_chaos_below.is_none() {
+            let _ = self.poll_ready(&mut Context::from_waker(Waker::noop()));
+        }
+        let (session, tool, inner) = (self.session.clone(), request.tool(), take_ready(&mut self.inner));
+        if Above::of(tool.as_deref()).is_some_and(|above| matches!(above.role, Role::Chaos)) {
+            return Box::pin(std::future::ready(Err(R::refusal(session.miswire(UPSIDE_DOWN)))));
+        }
+        if self.has_chaos_below != Some(true) {
+            return Above::new(Role::Meters(session.clone()), tool).over(|| request.through(session, inner));
+        }
+        let own = Above::new(Role::Lends(session.clone()), tool);
+        let answering = own.over(|| request.past(inner));
+        let refusal: fn(Error) -> R::Error = R::refusal;
+        Box::pin(async move {
+            let response = answering.await?;
+            if own.was_met() { Ok(response) } else { Err(refusal(session.miswire(BYPASSED))) }
+        })
+    }
+}

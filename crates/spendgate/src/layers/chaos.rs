@@ -1,0 +1,101 @@
+//! Faults, with nothing else.
+
+use std::marker::PhantomData;
+use std::sync::Arc;
+use std::task::{Context, Poll};
+
+use spendgate_core::chaos::Schedule;
+use tower::{Layer, Service};
+
+use super::stacking::{Above, Role, announce_chaos};
+use crate::intercept::{Answering, Intercept, Models, Tools, inner_accessors, take_ready};
+use crate::{Error, Profile, Session};
+
+const HIDDEN: &str = "a layer between BudgetLayer and ChaosLayer does not pass `poll_ready` on, so the budget cannot \
+                      tell what a fault was billed; move that layer above BudgetLayer";
+
+/// Injects faults into a model's client, or with [`for_tools`](Self::for_tools) into a tool's.
+///
+/// Put it below the retries and timeouts that it is to test, and below any [`BudgetLayer`](crate::BudgetLayer).
+/// It wraps the same clients as a [`ModelLayer`](crate::ModelLayer) does. Clones share one numbering of calls.
+///
+/// ```
+/// use spendgate::{ChaosLayer, Fault};
+/// use tower::{Service, ServiceBuilder, ServiceExt};
+///
+#[doc = include_str!("../example.md")]
+/// let chaos = ChaosLayer::new(Fault::rate_limit())?;
+/// let mut client = ServiceBuilder::new().layer(chaos).service(http_client);
+///
+/// let limited = client.ready().await?.call(chat_request()).await?;
+/// assert_eq!(limited.status(), 429);
+/// assert_eq!(limited.headers()["retry-after"], "1");
+/// assert_eq!(client.oneshot(chat_request()).await?.status(), 200);
+/// # Ok(())
+/// # }
+/// ```
+#[derive(Clone, Debug)]
+pub struct ChaosLayer<K = Models> {
+    schedule: Arc<Schedule>,
+    /// For when no budget layer lends one.
+    session: Session,
+    kind: PhantomData<K>,
+}
+
+impl ChaosLayer {
+    /// A layer that injects a profile, a fault, or an array of faults. It fails if one of them is not valid.
+    pub fn new(profile: impl Into<Profile>) -> Result<Self, Error> {
+        let schedule = Arc::new(profile.into().schedule()?);
+        let session = Session::builder().ask_for_usage(false).without_totals().build();
+        Ok(Self { schedule, session, kind: PhantomData })
+    }
+
+    /// The same layer for a tool's client, which meets the profile's tool faults.
+    pub fn for_tools(&self) -> ChaosLayer<Tools> {
+        ChaosLayer { schedule: self.schedule.clone(), session: self.session.clone(), kind: PhantomData }
+    }
+}
+
+impl<S, K: Clone> Layer<S> for ChaosLayer<K> {
+    type Service = ChaosService<S, K>;
+
+    fn layer(&self, inner: S) -> ChaosService<S, K> {
+        ChaosService { layer: self.clone(), inner }
+    }
+}
+
+/// A client behind a [`ChaosLayer`].
+#[derive(Clone, Debug)]
+pub struct ChaosService<S, K = Models> {
+    layer: ChaosLayer<K>,
+    inner: S,
+}
+
+impl<S, K> ChaosService<S, K> {
+    inner_accessors!();
+}
+
+impl<S: Service<R> + Clone, R: Intercept<S, K>, K> Service<R> for ChaosService<S, K> {
+    type Response = R::Response;
+    type Error = R::Error;
+    type Future = Answering<R, S, K>;
+
+    fn poll_ready(&mut self, cx: &mut Context<'_>) -> Poll<Result<(), R::Error>> {
+        announce_chaos();
+        self.inner.poll_ready(cx).map_err(R::error_of)
+    }
+
+    fn call(&mut self, request: R) -> Self::Future {
+        let (tool, inner) = (request.tool(), take_ready(&mut self.inner));
+        let above = Above::of(tool.as_deref()).inspect(|above| above.meet());
+        let session = match above.as_ref().map(|above| &above.role) {
+            Some(Role::Lends(session)) => session.under(&self.layer.schedule),
+            Some(Role::Meters(session)) => Err(session.miswire(HIDDEN)),
+            Some(Role::Chaos) | None => self.layer.session.under(&self.layer.schedule),
+        };
+        match session {
+            Ok(session) => Above::new(Role::Chaos, tool).over(|| request.through(session, inner)),
+            Err(why) => Box::pin(std::future::ready(Err(R::refusal(why)))),
+        }
+    }
+}

@@ -1,0 +1,69 @@
+//! How a budget layer and a chaos layer in one stack find each other.
+//!
+//! A record must hold both what the agent got and what the provider billed, so one layer has to write it. A budget
+//! layer learns from `poll_ready` that there is a chaos layer below it, and then lends that layer its session.
+
+use std::cell::Cell;
+use std::sync::Arc;
+use std::sync::atomic::{AtomicBool, Ordering};
+
+use futures_util::future::BoxFuture;
+
+use crate::Session;
+
+tokio::task_local! {
+    static HAS_CHAOS_BELOW: Cell<bool>;
+    static ABOVE: Arc<Above>;
+}
+
+/// The layer that a request has just passed.
+pub(super) struct Above {
+    pub(super) role: Role,
+    /// A tool may call models and other tools, which are requests of their own.
+    tool: Option<String>,
+    was_met: AtomicBool,
+}
+
+pub(super) enum Role {
+    Chaos,
+    /// A budget layer that meters the request itself.
+    Meters(Session),
+    /// A budget layer that leaves that to the chaos layer below it.
+    Lends(Session),
+}
+
+/// Runs a `poll_ready`, and says whether it reached a chaos layer.
+pub(super) fn look_for_chaos<T>(poll_ready: impl FnOnce() -> T) -> (T, bool) {
+    HAS_CHAOS_BELOW.sync_scope(Cell::new(false), || (poll_ready(), HAS_CHAOS_BELOW.with(Cell::get)))
+}
+
+pub(super) fn announce_chaos() {
+    let _ = HAS_CHAOS_BELOW.try_with(|found| found.set(true));
+}
+
+impl Above {
+    pub(super) fn new(role: Role, tool: Option<String>) -> Arc<Self> {
+        Arc::new(Self { role, tool, was_met: AtomicBool::new(false) })
+    }
+
+    /// The layer above the one that asks, for a request to this tool or to a model.
+    pub(super) fn of(tool: Option<&str>) -> Option<Arc<Self>> {
+        ABOVE.try_with(Arc::clone).ok().filter(|above| above.tool.as_deref() == tool)
+    }
+
+    /// Lets the layers below see this one.
+    pub(super) fn over<T: 'static>(
+        self: &Arc<Self>,
+        call: impl FnOnce() -> BoxFuture<'static, T>,
+    ) -> BoxFuture<'static, T> {
+        Box::pin(ABOVE.scope(self.clone(), ABOVE.sync_scope(self.clone(), call)))
+    }
+
+    pub(super) fn meet(&self) {
+        self.was_met.store(true, Ordering::Relaxed);
+    }
+
+    pub(super) fn was_met(&self) -> bool {
+        self.was_met.load(Ordering::Relaxed)
+    }
+}
