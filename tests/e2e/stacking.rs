@@ -2,7 +2,7 @@
 
 use std::time::Duration;
 
-use spendgate::{Budget, BudgetLayer, ChaosLayer, Check, Fault, FaultKind, ModelError, Verdict};
+use spendgate::{Budget, BudgetLayer, ChaosLayer, Check, Fault, FaultKind, ModelError, Session, Verdict};
 use tower::{BoxError, Layer, Service, ServiceBuilder, ServiceExt, service_fn};
 
 use crate::in_process::{Sent, chat, chat_reply};
@@ -177,4 +177,67 @@ async fn an_http_client_keeps_its_place_behind_both() {
     let bare = client.into_inner().into_inner();
     assert_eq!(bare.oneshot(chat(chat_request(false))).await.unwrap().status(), 200);
     assert_eq!((budget.metrics().requests, budget.metrics().total_tokens), (2, Some(107)));
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_meter_that_cannot_see_what_faults_cost_never_passes() {
+    let struck = || Session::builder().inject(Fault::timeout()).unwrap().build().model_layer();
+    for stack in ["two budgets", "over a session's faults", "under them", "a session over chaos", "under it"]
+    {
+        let (world, (budget, chaos), session) = (World::default(), layers(Budget::new()), Session::new());
+        let (model, meter) = (world.model(), session.model_layer());
+        let answer = match stack {
+            "two budgets" => {
+                Persistent(budget.layer(layers(Budget::new()).0.layer(chaos.layer(model))))
+                    .oneshot(ask())
+                    .await
+            }
+            "over a session's faults" => Persistent(budget.layer(struck().layer(model))).oneshot(ask()).await,
+            "under them" => Persistent(struck().layer(budget.layer(model))).oneshot(ask()).await,
+            "a session over chaos" => Persistent(meter.layer(chaos.layer(model))).oneshot(ask()).await,
+            _ => Persistent(chaos.layer(meter.layer(model))).oneshot(ask()).await,
+        };
+        answer.expect(stack);
+        assert_eq!(budget.report().verdict.max(session.report("session").verdict), Verdict::Error, "{stack}");
+    }
+    let (world, session) = (World::default(), Session::new());
+    Persistent(session.model_layer().layer(struck().layer(world.model()))).oneshot(ask()).await.unwrap();
+    session.report("one session over another").assert_pass();
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_client_may_ask_another_model_under_the_same_cap() {
+    let (world, budget) = (World::default(), BudgetLayer::new(Budget::new().max_tokens(3_000)).unwrap());
+    let chaos = ChaosLayer::new(Fault::timeout().call(9)).unwrap();
+    let (guard, model) = (budget.layer(world.model::<ANY>()), world.model::<ANY>());
+    let guarded = service_fn(move |asked: Ask| {
+        let (guard, model) = (guard.clone(), model.clone());
+        async move {
+            guard.oneshot(Ask { rules: "Is this safe?".into(), refunded: None }).await?;
+            model.oneshot(asked).await
+        }
+    });
+    let asking = budget.layer(chaos.layer(guarded)).oneshot(ask());
+    tokio::time::timeout(Duration::from_secs(1), asking).await.expect("it waits for itself").unwrap();
+    assert_eq!((budget.metrics().requests, budget.metrics().total_tokens), (2, Some(world.books().tokens)));
+}
+
+#[tokio::test(start_paused = true)]
+async fn the_cap_on_retries_lifts_after_an_outage_and_spares_samples() {
+    let (world, budget) = (World::default(), BudgetLayer::new(Budget::new().max_retries(1)).unwrap());
+    let chaos = ChaosLayer::new(Fault::new(FaultKind::ServerError).until(Duration::from_secs(10))).unwrap();
+    let model = budget.layer(chaos.layer(world.model::<ANY>()));
+    let mut answered = Vec::new();
+    for _ in 0..6 {
+        answered.push(model.clone().oneshot(ask()).await.is_ok());
+        tokio::time::sleep(Duration::from_secs(if answered.len() < 2 { 1 } else { 25 })).await;
+    }
+    assert_eq!(answered, [false, false, false, false, true, true]);
+
+    let slow = world.model::<ANY>().then(async |answer| {
+        tokio::time::sleep(Duration::from_secs(1)).await;
+        answer
+    });
+    let model = BudgetLayer::new(Budget::new().max_retries(1)).unwrap().layer(slow);
+    futures_util::future::try_join_all([(); 5].map(|()| model.clone().oneshot(ask()))).await.unwrap();
 }

@@ -136,3 +136,16 @@ async fn a_sweep_with_no_file_finds_a_resent_refund_on_one_core_as_on_all() {
     assert_eq!(world.books().refunds - before, 3, "one in the undisturbed run, and two under the fault");
     assert_eq!((world.books().replies, folder.path().read_dir().unwrap().count()), (0, 0));
 }
+
+#[tokio::test]
+async fn a_known_output_counts_without_its_input_at_the_sessions_own_price() {
+    let session =
+        Session::builder().prices("prices.gpt-4o = { input_mtok = 0, output_mtok = 1000 }").unwrap().build();
+    let model = service_fn(async |_: Ask| {
+        Ok::<_, Trouble>(Answer { text: "Yes.".into(), tokens: [0, 2_000], ..Answer::default() })
+    });
+    session.model_layer().layer(model).oneshot(ask()).await.unwrap();
+    let metrics = session.metrics();
+    assert_eq!((metrics.output_tokens, metrics.basis), (Some(2_000), Basis::Estimated));
+    assert_eq!(metrics.cost_usd.unwrap().dollars(), 2.0);
+}

@@ -110,7 +110,8 @@ impl Observed {
             None if !self.call.is_readable() => return Bill::unknown(),
             None if self.call.dialect.is_still_running(&self.document) => return Bill::unknown(),
             None => {
-                let usage = Usage::new(estimator.input(request), written());
+                let output = self.call.read_usage(&self.document).map_or(0, |usage| usage.output_tokens);
+                let usage = Usage::new(estimator.input(request), written().max(output));
                 let tier = request.service_tier.clone().map(|tier| ("service_tier".to_owned(), tier));
                 Bill::new(
                     Basis::Estimated,

@@ -20,7 +20,7 @@ pub struct Body {
 #[easy_ext::ext(BodyFrom)]
 pub impl Body {
     /// Wraps any other.
-    fn new<B>(body: B) -> Body
+    fn new<B>(body: B) -> Self
     where
         B: http_body::Body<Data = Bytes, Error: Into<BoxError>> + Send + 'static,
     {

@@ -57,7 +57,7 @@ impl Error {
 #[easy_ext::ext(ErrorExt)]
 pub impl Error {
     /// A set-up that cannot work.
-    fn new(message: impl AsRef<str>) -> Error {
+    fn new(message: impl AsRef<str>) -> Self {
         Error::of(ErrorKind::Setup, message)
     }
 

@@ -24,7 +24,7 @@ pub(crate) type Answering<R, S, K> =
 #[diagnostic::on_unimplemented(
     message = "spendgate's layer for `{K}` cannot pass a `{Self}` to this client",
     note = "a model's client takes `http` or `reqwest` requests, or a type that implements `ModelRequest`",
-    note = "a tool's client takes a `ToolCall`, or a type that implements `ToolRequest`"
+    note = "a tool's client takes a `ToolCall`, or a type that implements `ToolRequest`, and its layer comes from `for_tools` or `tool_layer`"
 )]
 pub trait Intercept<S, K>: Sized {
     type Response: Send + 'static;

@@ -16,7 +16,8 @@
 //!     .layer(ChaosLayer::new(Fault::timeout())?)
 //!     .service(http_client);
 //!
-//! // The provider bills a reply and goes silent, so the timeout fires. The budget has counted that reply.
+//! // The provider bills a reply and goes silent. The timeout fires,
+//! // and the budget has counted that reply.
 //! assert!(client.oneshot(chat_request()).await.is_err());
 //! assert_eq!(budget.metrics().total_tokens, Some(12));
 //! budget.report().assert_pass();
@@ -66,6 +67,7 @@ mod harness;
 mod intercept;
 mod layers;
 mod model;
+mod probe;
 #[allow(missing_docs, reason = "only `internal` exports it")]
 mod project;
 mod session;

@@ -103,6 +103,14 @@ impl Breaker {
         Ok(fits)
     }
 
+    /// The same for a request that cannot wait, since one that is in flight waits for it.
+    pub fn reserve_at_once(&mut self, input: Spend, most: Spend) -> Result<(), String> {
+        if !self.reserve(input, most)? {
+            self.held = self.held + most;
+        }
+        Ok(())
+    }
+
     fn open_past(&mut self, total: Spend) -> Result<(), String> {
         if self.opened.is_none() {
             self.opened = self.passed_cap(total, "the next request would pass");

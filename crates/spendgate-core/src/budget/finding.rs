@@ -97,6 +97,7 @@ pub struct Finding {
 
 /// How the other crates make one.
 #[ext(FindingExt)]
+#[doc(hidden)]
 pub impl Finding {
     /// A finding with its check's usual harm, and no figures.
     fn new(check: Check, severity: Severity, message: impl Into<String>, fix: &str) -> Self {

@@ -97,6 +97,7 @@ impl Metric {
 
 /// How reports show it.
 #[ext(MetricExt)]
+#[doc(hidden)]
 pub impl Metric {
     fn format(self, value: f64) -> String {
         match self {
@@ -179,6 +180,7 @@ pub(crate) type Priced<'a> = (&'a Record, Option<Usd>);
 
 /// How the other crates sum records.
 #[ext(MetricsExt)]
+#[doc(hidden)]
 pub impl Metrics {
     fn of<'a>(records: impl Iterator<Item = &'a Record>, pricing: Pricing<'_>) -> Self {
         Self::sum(&pricing.each(records))

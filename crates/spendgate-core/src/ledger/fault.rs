@@ -162,6 +162,7 @@ impl FaultKind {
 
 /// What it takes to plan and inject a fault.
 #[ext(FaultKindExt)]
+#[doc(hidden)]
 pub impl FaultKind {
     /// Whether it lets a tool run, and changes what the tool gave.
     fn changes_result(self) -> bool {

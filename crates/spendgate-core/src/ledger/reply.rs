@@ -60,6 +60,7 @@ pub struct Failure {
 
 /// How the other crates make one.
 #[ext(FailureExt)]
+#[doc(hidden)]
 pub impl Failure {
     fn new(kind: FailureKind, message: impl Into<String>) -> Self {
         Self { kind, message: message.into(), status: None, retry_after: None }
@@ -108,6 +109,7 @@ pub enum FailureKind {
 
 /// How the other crates tell the kind.
 #[ext(FailureKindExt)]
+#[doc(hidden)]
 pub impl FailureKind {
     /// What an HTTP status says by itself. A provider's error text may say more.
     fn of_status(status: u16) -> Self {

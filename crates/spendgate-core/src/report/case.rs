@@ -75,6 +75,7 @@ impl CaseReport {
 
 /// How reports show it.
 #[ext(CaseReportExt)]
+#[doc(hidden)]
 pub impl CaseReport {
     /// Its name, status, requests, tokens and cost, and why it moved.
     fn cells(&self) -> [String; 6] {

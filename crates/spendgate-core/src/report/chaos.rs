@@ -56,6 +56,7 @@ pub struct LeftRun {
 
 /// How the other crates make and list them.
 #[ext(LeftRunExt)]
+#[doc(hidden)]
 pub impl LeftRun {
     /// The run that was planned under this profile.
     fn new(profile: &str, cell: Option<Cell>, case: Option<&str>) -> Self {
@@ -152,6 +153,7 @@ pub struct Cell {
 
 /// How the other crates make one.
 #[ext(CellExt)]
+#[doc(hidden)]
 pub impl Cell {
     /// The square of this fault at this call.
     fn new(kind: FaultKind, variant: Option<Variant>, call: u32, persistent: bool) -> Self {

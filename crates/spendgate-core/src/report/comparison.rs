@@ -46,6 +46,7 @@ pub enum Standing {
 
 /// How reports show it.
 #[ext(ComparisonExt)]
+#[doc(hidden)]
 pub impl Comparison {
     /// `total_tokens`, or `total_tokens of billing`.
     fn label(&self) -> String {

@@ -67,6 +67,7 @@ pub struct ContextParts {
 
 /// How the other crates make one.
 #[ext(EntryExt)]
+#[doc(hidden)]
 pub impl Entry {
     /// `sizes` holds the tokens of each prompt block.
     fn of(record: &Record, sizes: &[u64], cost_usd: Option<Usd>) -> Self {

@@ -57,6 +57,7 @@ pub struct Rung {
 
 /// How reports show it.
 #[ext(RungExt)]
+#[doc(hidden)]
 pub impl Rung {
     /// The text under each of [`LadderExt::HEADINGS`].
     fn cells(&self) -> [String; 9] {
@@ -83,6 +84,7 @@ pub impl Rung {
 
 /// How reports show it.
 #[ext(LadderExt)]
+#[doc(hidden)]
 pub impl Ladder {
     /// The headings of its table.
     const HEADINGS: [&'static str; 9] = [

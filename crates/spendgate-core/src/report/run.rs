@@ -142,6 +142,7 @@ impl ModelTotals {
 
 /// How the other crates make one.
 #[ext(NextExt)]
+#[doc(hidden)]
 pub impl Next {
     /// A command, with what it is for.
     fn new(purpose: &str, command: String) -> Self {

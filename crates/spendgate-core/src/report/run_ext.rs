@@ -16,6 +16,7 @@ pub struct Badness(Precedence, bool, Reverse<u64>, Reverse<Option<Usd>>);
 
 /// What the formats and the workflows need of a run.
 #[ext(RunReportExt)]
+#[doc(hidden)]
 pub impl RunReport {
     /// Whether spendgate chose what it was put through, in a sweep, at random or on a ladder.
     fn is_explored(&self) -> bool {

@@ -48,6 +48,7 @@ pub struct Shard {
 
 /// How the other crates make one.
 #[ext(ShardExt)]
+#[doc(hidden)]
 pub impl Shard {
     /// Part `index` of `count`, from 1.
     fn new(index: usize, count: usize) -> Self {
@@ -57,6 +58,7 @@ pub impl Shard {
 
 /// How the other crates make one.
 #[ext(SkippedExt)]
+#[doc(hidden)]
 pub impl Skipped {
     /// The scenario `name`, which was not run for this reason.
     fn new(name: &str, reason: impl Into<String>) -> Self {

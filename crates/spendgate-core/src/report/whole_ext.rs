@@ -11,6 +11,7 @@ use crate::util::{FileError, check_format};
 
 /// What the formats and the commands need of a report.
 #[ext(ReportExt)]
+#[doc(hidden)]
 pub impl Report {
     fn parse(text: &str) -> Result<Report, FileError> {
         #[derive(Deserialize)]

@@ -1,19 +1,23 @@
 //! A budget, with nothing else.
 
 use std::marker::PhantomData;
+use std::sync::Arc;
 use std::task::{Context, Poll, Waker};
 
 use spendgate_core::budget::Caps;
 use spendgate_core::{Metric, Usd};
 use tower::{Layer, Service};
 
-use super::stacking::{Above, Role, look_for_chaos};
+use super::stacking::{Above, Role};
 use crate::breaker::BreakerExt;
 use crate::intercept::{Answering, Intercept, Models, Tools, inner_accessors, take_ready};
+use crate::probe::{Faults, probe};
 use crate::{Breaker, Budget, Error, Metrics, RunReport, Session, SessionBuilder};
 
-const UPSIDE_DOWN: &str = "ChaosLayer is above BudgetLayer, so the budget would miss the requests that a fault turns \
+const UPSIDE_DOWN: &str = "faults are injected above BudgetLayer, so the budget would miss the requests that they turn \
                            away; add BudgetLayer to the ServiceBuilder first";
+const OUT_OF_REACH: &str = "BudgetLayer cannot tell what the faults below it cost; put it over one ChaosLayer, with no \
+                            other budget or session between them";
 const BYPASSED: &str = "a request passed BudgetLayer and was answered without reaching the ChaosLayer below it, so it \
                         was not metered; move the layer that answered above BudgetLayer";
 
@@ -115,8 +119,15 @@ impl<S: Service<R> + Clone, R: Intercept<S, K>, K> Service<R> for BudgetService<
     type Future = Answering<R, S, K>;
 
     fn poll_ready(&mut self, cx: &mut Context<'_>) -> Poll<Result<(), R::Error>> {
-        let (ready, found) = look_for_chaos(|| self.inner.poll_ready(cx));
-        self.has_chaos_below = Some(found || self.has_chaos_below == Some(true));
+        let (ready, stack) = probe(Faults::OF_A_METER, || self.inner.poll_ready(cx));
+        let can_lend = stack.below == Faults::OF_A_CHAOS_LAYER;
+        // The requests go on, so that an agent with a budget of its own can still be swept.
+        if stack.above.any() {
+            self.session.miswire(UPSIDE_DOWN);
+        } else if stack.below.any() && !can_lend {
+            self.session.miswire(OUT_OF_REACH);
+        }
+        self.has_chaos_below = Some(can_lend || self.has_chaos_below == Some(true));
         ready.map_err(R::error_of)
     }
 
@@ -126,7 +137,9 @@ impl<S: Service<R> + Clone, R: Intercept<S, K>, K> Service<R> for BudgetService<
             let _ = self.poll_ready(&mut Context::from_waker(Waker::noop()));
         }
         let (session, tool, inner) = (self.session.clone(), request.tool(), take_ready(&mut self.inner));
-        if Above::of(tool.as_deref()).is_some_and(|above| matches!(above.role, Role::Chaos)) {
+        // Under its own budget, this is a request that the client makes to serve another.
+        let is_upside_down = |above: Arc<Above>| matches!(&above.role, Role::Chaos(it) if !it.is(&session));
+        if Above::of(tool.as_deref()).is_some_and(is_upside_down) {
             return Box::pin(std::future::ready(Err(R::refusal(session.miswire(UPSIDE_DOWN)))));
         }
         if self.has_chaos_below != Some(true) {

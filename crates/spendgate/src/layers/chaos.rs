@@ -7,8 +7,9 @@ use std::task::{Context, Poll};
 use spendgate_core::chaos::Schedule;
 use tower::{Layer, Service};
 
-use super::stacking::{Above, Role, announce_chaos};
+use super::stacking::{Above, Role};
 use crate::intercept::{Answering, Intercept, Models, Tools, inner_accessors, take_ready};
+use crate::probe::{Faults, probe};
 use crate::{Error, Profile, Session};
 
 const HIDDEN: &str = "a layer between BudgetLayer and ChaosLayer does not pass `poll_ready` on, so the budget cannot \
@@ -81,8 +82,7 @@ impl<S: Service<R> + Clone, R: Intercept<S, K>, K> Service<R> for ChaosService<S
     type Future = Answering<R, S, K>;
 
     fn poll_ready(&mut self, cx: &mut Context<'_>) -> Poll<Result<(), R::Error>> {
-        announce_chaos();
-        self.inner.poll_ready(cx).map_err(R::error_of)
+        probe(Faults::OF_A_CHAOS_LAYER, || self.inner.poll_ready(cx)).0.map_err(R::error_of)
     }
 
     fn call(&mut self, request: R) -> Self::Future {
@@ -91,10 +91,12 @@ impl<S: Service<R> + Clone, R: Intercept<S, K>, K> Service<R> for ChaosService<S
         let session = match above.as_ref().map(|above| &above.role) {
             Some(Role::Lends(session)) => session.under(&self.layer.schedule),
             Some(Role::Meters(session)) => Err(session.miswire(HIDDEN)),
-            Some(Role::Chaos) | None => self.layer.session.under(&self.layer.schedule),
+            Some(Role::Chaos(_)) | None => self.layer.session.under(&self.layer.schedule),
         };
         match session {
-            Ok(session) => Above::new(Role::Chaos, tool).over(|| request.through(session, inner)),
+            Ok(session) => {
+                Above::new(Role::Chaos(session.clone()), tool).over(|| request.through(session, inner))
+            }
             Err(why) => Box::pin(std::future::ready(Err(R::refusal(why)))),
         }
     }

@@ -3,7 +3,6 @@
 //! A record must hold both what the agent got and what the provider billed, so one layer has to write it. A budget
 //! layer learns from `poll_ready` that there is a chaos layer below it, and then lends that layer its session.
 
-use std::cell::Cell;
 use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, Ordering};
 
@@ -12,7 +11,6 @@ use futures_util::future::BoxFuture;
 use crate::Session;
 
 tokio::task_local! {
-    static HAS_CHAOS_BELOW: Cell<bool>;
     static ABOVE: Arc<Above>;
 }
 
@@ -25,20 +23,12 @@ pub(super) struct Above {
 }
 
 pub(super) enum Role {
-    Chaos,
+    /// A chaos layer, and the session that meters its requests.
+    Chaos(Session),
     /// A budget layer that meters the request itself.
     Meters(Session),
     /// A budget layer that leaves that to the chaos layer below it.
     Lends(Session),
-}
-
-/// Runs a `poll_ready`, and says whether it reached a chaos layer.
-pub(super) fn look_for_chaos<T>(poll_ready: impl FnOnce() -> T) -> (T, bool) {
-    HAS_CHAOS_BELOW.sync_scope(Cell::new(false), || (poll_ready(), HAS_CHAOS_BELOW.with(Cell::get)))
-}
-
-pub(super) fn announce_chaos() {
-    let _ = HAS_CHAOS_BELOW.try_with(|found| found.set(true));
 }
 
 impl Above {

@@ -9,7 +9,7 @@ use crate::intercept::{Answering, Intercept, Models, inner_accessors, take_ready
 
 /// Meters, caps, faults, records and replays the requests of a model's client.
 ///
-/// It comes from [`Session::model_layer`], and wraps a service over any of these:
+/// It comes from [`Session::model_layer`], and wraps a service that is `Clone` and `Send`, over any of these:
 ///
 /// | Request | Response | Error |
 /// |---|---|---|
@@ -64,7 +64,7 @@ impl<S: Service<R> + Clone, R: Intercept<S, Models>> Service<R> for ModelService
     type Future = Answering<R, S, Models>;
 
     fn poll_ready(&mut self, cx: &mut Context<'_>) -> Poll<Result<(), R::Error>> {
-        self.inner.poll_ready(cx).map_err(R::error_of)
+        self.session.probe(|| self.inner.poll_ready(cx)).map_err(R::error_of)
     }
 
     fn call(&mut self, request: R) -> Self::Future {

@@ -27,7 +27,7 @@ pub(super) async fn forward(
     let host = client::host(&request);
     attempt.mark_sent(call.charge(Usage::default()));
     attempt.session.state().builder.send(attempt.index);
-    let sent = client(request).await;
+    let sent = attempt.serve(client(request)).await;
     attempt.session.state().builder.begin_reply(attempt.index);
     match sent {
         Ok(response) => Ok(Answer { hides_usage, ..Answer::new(exchange, response) }),

@@ -4,11 +4,11 @@ use std::sync::Arc;
 
 use jiff::Timestamp;
 use spendgate_core::analysis::Load;
-use spendgate_core::budget::Scenario;
+use spendgate_core::budget::{Scenario, Settings};
 use spendgate_core::chaos::{Profile, Schedule};
 use spendgate_core::cost::PriceBook;
 use spendgate_core::replay::{Mask, Recording, Script};
-use spendgate_core::util::Scrubber;
+use spendgate_core::util::{FileError, Scrubber};
 use spendgate_core::{Pricing, Record};
 
 use super::{Replies, Routes, Sources, Tally};
@@ -110,6 +110,22 @@ impl SessionBuilder {
     /// Answers model requests from a script, and never calls the wrapped client.
     pub fn replies(mut self, script: crate::Script) -> Result<Self, Error> {
         self.plan.replies = Replies::Script(Arc::new(script.read()?));
+        Ok(self)
+    }
+
+    /// Sets the prices of models that the built-in table lacks, or for which you pay other rates. `settings` is the
+    /// TOML of a `spendgate.toml`, whose `[prices]` are taken. A [`Scenario`](crate::Scenario) reads that file itself.
+    ///
+    /// ```
+    /// let prices = "prices.house-model = { input_mtok = 0.40, output_mtok = 1.60 }";
+    /// let session = spendgate::Session::builder().prices(prices)?.build();
+    /// # Ok::<(), spendgate::Error>(())
+    /// ```
+    pub fn prices(mut self, settings: &str) -> Result<Self, Error> {
+        let in_text = |error| Error::in_file("the prices", &error);
+        let book = PriceBook::new(&Settings::parse(settings).map_err(in_text)?.prices);
+        book.check_aliases().map_err(FileError::new).map_err(in_text)?;
+        self.plan.prices = Arc::new(book);
         Ok(self)
     }
 

@@ -1,13 +1,37 @@
 //! The breaker stage: whether an attempt may go on.
 
+use std::time::Duration;
+
 use spendgate_core::analysis::Attempts;
 use spendgate_core::budget::{Forecast, Spend};
-use spendgate_core::{Charge, Record, Source, Usage, Usd};
+use spendgate_core::{Charge, FailureKind, Record, Source, Usage, Usd};
 use spendgate_wire::Observed;
 
 use super::attempt::Weighed;
 use super::{Attempt, Session, State};
 use crate::Breaker;
+
+/// After this long without an attempt, a call that kept failing may be tried afresh.
+const OUTAGE: Duration = Duration::from_secs(60);
+
+tokio::task_local! {
+    /// A client is working on a request that holds part of a cap. What it sends meanwhile must not wait for that.
+    static IS_SERVING: ();
+}
+
+/// Whether a request follows more than `cap` attempts at its call that failed, each after the one before.
+fn has_failed_more_than(cap: usize, earlier: &[Record], request: &Record) -> bool {
+    let is_attempt = |it: &&Record| {
+        (it.kind, it.call) == (request.kind, request.call) && !it.failed_with(FailureKind::Refused)
+    };
+    let mut next = request.started;
+    let leads_to_next = |it: &&Record| {
+        let waited = std::mem::replace(&mut next, it.started).checked_sub(it.ended);
+        let asked = it.failure.as_ref().map(|failure| failure.retry_after.unwrap_or_default());
+        waited.zip(asked).is_some_and(|(waited, asked)| waited < asked.saturating_add(OUTAGE))
+    };
+    earlier.iter().rev().filter(is_attempt).take_while(leads_to_next).nth(cap).is_some()
+}
 
 impl Weighed {
     fn held_by(&self, breaker: &Breaker) -> Spend {
@@ -25,14 +49,15 @@ impl Attempt {
         if breakers.is_empty() || self.is_spared() {
             return Ok(());
         }
-        let _turn = match breakers.iter().find(|breaker| breaker.reserves()) {
+        let may_wait = IS_SERVING.try_with(|()| ()).is_err();
+        let _turn = match breakers.iter().find(|breaker| breaker.reserves() && may_wait) {
             Some(breaker) => Some(breaker.queue.turn.lock().await),
             None => None,
         };
         loop {
             let mut settled = Vec::from_iter(breakers.iter().map(|breaker| breaker.queue.settled.notified()));
             let weighed = self.weigh(asked.clone())?;
-            match self.set_aside(weighed)? {
+            match self.set_aside(weighed, may_wait)? {
                 Some(full) => settled.swap_remove(full).await,
                 None => return Ok(()),
             }
@@ -82,11 +107,12 @@ impl Attempt {
     }
 
     /// With all breakers or with none. Returns the position of one that has no room yet.
-    fn set_aside(&mut self, weighed: Weighed) -> Result<Option<usize>, String> {
+    fn set_aside(&mut self, weighed: Weighed, may_wait: bool) -> Result<Option<usize>, String> {
         let (breakers, mut state) = (&self.session.plan().breakers, self.session.state());
         for (position, breaker) in breakers.iter().enumerate() {
             let admitted = match breaker.reserves() {
-                true => breaker.lock().reserve(weighed.input, weighed.most),
+                true if may_wait => breaker.lock().reserve(weighed.input, weighed.most),
+                true => breaker.lock().reserve_at_once(weighed.input, weighed.most).map(|()| true),
                 false => breaker.lock().admit(weighed.likely).map(|()| true),
             };
             if admitted != Ok(true) {
@@ -100,6 +126,11 @@ impl Attempt {
         }
         self.held = Some(weighed);
         Ok(None)
+    }
+
+    /// Waits for the wrapped client.
+    pub(crate) async fn serve<T>(&mut self, sending: impl Future<Output = T>) -> T {
+        if self.holds_others_up() { IS_SERVING.scope((), sending).await } else { sending.await }
     }
 
     /// Whether other requests may be waiting for its reply to end.
@@ -141,14 +172,8 @@ impl Attempt {
         if !record.retry {
             return Ok(());
         }
-        // A request that a service sends again and again is one call, whose earlier failures are over.
-        let attempts = ledger.records[..=self.index]
-            .iter()
-            .rev()
-            .filter(|it| (it.kind, it.call) == (record.kind, record.call));
-        if let Some(cap) = plan
-            .retry_cap
-            .filter(|&cap| attempts.take_while(|it| it.retry).take(cap.saturating_add(1)).count() > cap)
+        if let Some(cap) =
+            plan.retry_cap.filter(|&cap| has_failed_more_than(cap, &ledger.records[..self.index], record))
         {
             return Err(format!("{} has had the retries that the budget allows ({cap})", record.label()));
         }

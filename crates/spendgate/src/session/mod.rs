@@ -249,7 +249,7 @@ impl Session {
         }
         let Pricing { book, date } = self.pricing();
         Judge::new(name, &self.plan().scenario, None, (book, date), Purpose::Meter)
-            .judge_one(&self.run(Ending::Unknown))
+            .judge_one(&Run { in_process: true, ..self.run(Ending::Unknown) })
     }
 
     /// The same session, for requests that have passed a chaos layer.
@@ -262,6 +262,10 @@ impl Session {
             ));
         }
         Ok(Self { lent_chaos: Some(schedule.clone()), ..self.clone() })
+    }
+
+    pub(crate) fn is(&self, other: &Self) -> bool {
+        Arc::ptr_eq(&self.shared, &other.shared)
     }
 
     /// The faults that may strike this handle's requests.

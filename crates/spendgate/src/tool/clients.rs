@@ -42,6 +42,7 @@ where
     }
 }
 
+#[diagnostic::do_not_recommend]
 impl<S, Q: ToolRequest> Intercept<S, Tools> for Q
 where
     S: Service<Q, Response = Q::Response, Future: Send> + Send + 'static,

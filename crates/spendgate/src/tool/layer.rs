@@ -63,7 +63,7 @@ impl<S: Service<R> + Clone, R: Intercept<S, Tools>> Service<R> for ToolService<S
     type Future = Answering<R, S, Tools>;
 
     fn poll_ready(&mut self, cx: &mut Context<'_>) -> Poll<Result<(), R::Error>> {
-        self.inner.poll_ready(cx).map_err(R::error_of)
+        self.session.probe(|| self.inner.poll_ready(cx)).map_err(R::error_of)
     }
 
     fn call(&mut self, request: R) -> Self::Future {

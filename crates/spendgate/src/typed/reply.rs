@@ -18,7 +18,7 @@ pub struct Reply {
     pub text: String,
     /// The tools that it calls. Arguments that are not JSON are a string.
     pub tool_calls: Vec<ToolCall>,
-    /// The provider's counts. Without them, the tokens are estimated.
+    /// The provider's counts. Without them, or with an input of 0, the tokens are estimated.
     pub usage: Option<Usage>,
     /// It was cut off at its limit on output.
     pub is_truncated: bool,

@@ -23,7 +23,7 @@ pub(super) fn no_calls(cx: &CheckContext<'_>) -> Vec<Finding> {
         }
         None if run.in_process => (
             "no model call went through the layers".into(),
-            "Wrap the agent's HTTP client in the session's model layer.",
+            "Wrap the agent's client in the session's model layer.",
         ),
         None => (
             "no model call reached the proxy".into(),

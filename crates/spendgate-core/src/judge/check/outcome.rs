@@ -62,7 +62,10 @@ fn ending_under_faults(cx: &CheckContext<'_>) -> Option<Finding> {
     let run = cx.run;
     let fail = |check, message: String, fix| Some(Finding::new(check, Severity::Fail, message, fix));
     let must_complete = run.chaos.as_ref().is_some_and(|chaos| chaos.profile.expect == Expect::Complete);
-    const OWN_UP: &str = "Exit with a non-zero code when the task was not done.";
+    let own_up = match run.in_process {
+        true => "Return an error when the task was not done.",
+        false => "Exit with a non-zero code when the task was not done.",
+    };
     match &run.ending {
         Ending::NotStarted(_) | Ending::Interrupted => failure_of_its_own(run),
         Ending::TimedOut(limit) if is_backing_off(cx, *limit) => Some(Finding::new(
@@ -89,7 +92,7 @@ fn ending_under_faults(cx: &CheckContext<'_>) -> Option<Finding> {
             ))
         }
         Ending::Contradicted(how) => {
-            fail(Check::WrongSuccess, format!("the agent reported success, but {how}"), OWN_UP)
+            fail(Check::WrongSuccess, format!("the agent reported success, but {how}"), own_up)
         }
         Ending::Failed(how) if must_complete => fail(
             Check::Incomplete,
@@ -104,7 +107,7 @@ fn ending_under_faults(cx: &CheckContext<'_>) -> Option<Finding> {
                 let is_lost = !run.ledger.is_answered(last) && !has_excuse && !whole_before_break(run, index);
                 let why = &last.failure.as_ref().filter(|_| is_lost)?.message;
                 let (severity, which, fix) = match is_essential {
-                    true => (Severity::Fail, "its last call".into(), OWN_UP),
+                    true => (Severity::Fail, "its last call".into(), own_up),
                     false => (
                         Severity::Warn,
                         format!("{}, one of several independent ones,", last.label()),

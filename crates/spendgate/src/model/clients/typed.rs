@@ -25,6 +25,7 @@ const PATH: &str = "/chat/completions";
 const UPSTREAM: &str = "typed client";
 const CANNOT_GROW: &str = "a live stress run cannot add history to a typed request; stress a replay, or wrap the HTTP client below it";
 
+#[diagnostic::do_not_recommend]
 impl<S, Q: ModelRequest> Intercept<S, Models> for Q
 where
     S: Service<Q, Response = Q::Response, Future: Send> + Send + 'static,
