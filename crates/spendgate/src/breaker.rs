@@ -1,3 +1,4 @@
+use std::panic::AssertUnwindSafe;
 use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
 
 use spendgate_core::Usd;
@@ -11,7 +12,8 @@ use spendgate_core::budget::{self, Caps};
 #[derive(Clone, Debug)]
 pub struct Breaker {
     state: Arc<Mutex<budget::Breaker>>,
-    pub(crate) queue: Arc<Queue>,
+    /// It guards no data, so a panic cannot leave it half changed.
+    pub(crate) queue: Arc<AssertUnwindSafe<Queue>>,
     /// Its caps were asked for, and not derived from a baseline.
     is_explicit: bool,
 }
