@@ -55,7 +55,9 @@ def main() -> int:
     names = set(re.findall(r"\b[A-Z]\w+", " ".join(exports)))
     released = surface(old, names)
     lost = sorted(released - surface(new, names))
-    print(*lost, f"{len(lost)} of {len(released)} members of {len(names)} re-exported types are lost.", sep="\n")
+    print(
+        *lost, f"{len(lost)} of {len(released)} members of {len(names)} re-exported types are lost.", sep="\n"
+    )
     return 1 if lost or not released else 0
 
 

@@ -89,7 +89,9 @@ def layers(bench: Bench) -> Iterator[Row]:
     taken = [dict(line.split("\t") for line in output.splitlines()) for output in rounds]
     (_, bare), *others = ((name, median(float(it[name]) for it in taken)) for name in taken[0])
     for name, micros in others:
-        yield Row(name, f"{micros:.1f} µs a call", f"Bare, {bare:.1f} µs", f"+{micros - bare:.1f} µs", "", True)
+        yield Row(
+            name, f"{micros:.1f} µs a call", f"Bare, {bare:.1f} µs", f"+{micros - bare:.1f} µs", "", True
+        )
 
 
 def sweep_python(bench: Bench) -> Iterator[Row]:
