@@ -5,7 +5,7 @@ use spendgate::Verdict;
 use spendgate_tests::Runtime;
 
 use crate::pair::{
-    AS_USUAL, CHAT, GEMINI, MESSAGES, Pair, RESPONSES, Serve, assert_fails, assert_stale, gate_change,
+    AS_USUAL, CHAT, Client, GEMINI, MESSAGES, Pair, RESPONSES, Serve, assert_fails, assert_stale, gate_change,
 };
 use crate::support::project;
 
@@ -137,6 +137,30 @@ async fn a_model_that_may_reason_more_is_stale_with_the_limit_and_one_that_canno
     assert_stale(&gate_change(CHAT, model("gpt-4o"), model("house-model")).await, "may reason more");
     gate_change(CHAT, model("gpt-4o"), model("gpt-4.1")).await.assert_pass();
     assert_fails(&gate_change(CHAT, model("gpt-4o-mini"), model("gpt-4o")).await);
+}
+
+#[tokio::test]
+async fn the_limit_that_is_given_for_another_model_is_where_a_live_gate_stops_passing() {
+    // The seed is a free option, so it can tell the provider how much to write.
+    let serve: Serve = |_, request, reply| {
+        reply["usage"] =
+            json!({ "prompt_tokens": reply["usage"]["prompt_tokens"], "completion_tokens": request["seed"] });
+    };
+    let writing = |model: &str, factor: f64| {
+        let options = json!({ "model": model, "seed": (200.0 * factor).round() as u64 });
+        async move |client: Client| client.converse(CHAT, &options).await
+    };
+    // Written out, since a live gate's default is wider than a replay's.
+    let rules = "[limits]\ncost_usd = \"+10%\"\ntotal_tokens = \"+10%\"";
+    let pair = Pair::record(serve, writing("gpt-5", 1.0)).await.with_rules(rules);
+    // At the same price the cost is reached first, and at a lower one the tokens.
+    for model in ["gpt-5-codex", "gpt-5-mini"] {
+        let replay = pair.gate(writing(model, 1.0)).await;
+        let words = replay.findings().find_map(|it| it.message.split_once("writes at most ")).unwrap().1;
+        let factor: f64 = words.split(' ').next().unwrap().parse().unwrap();
+        pair.gate_live(serve, writing(model, factor)).await.assert_pass();
+        assert_fails(&pair.gate_live(serve, writing(model, factor + 0.1)).await);
+    }
 }
 
 #[tokio::test]
