@@ -52,7 +52,7 @@ jobs:
           spendgate baseline refresh "${live[@]}" --report "$reports/refresh.md" || status=$?
           cat "$reports/refresh.md" >>"$GITHUB_STEP_SUMMARY"
           git add --all budgets
-          git diff --cached --binary -- budgets/baselines budgets/recordings >"$reports/refresh.patch"
+          git diff --cached --binary -- budgets/baselines budgets/recordings budgets/requests >"$reports/refresh.patch"
           exit "$status"
       - uses: actions/upload-artifact@v7
         with:
@@ -84,7 +84,8 @@ jobs:
           fi
           branch=spendgate/refresh-$GITHUB_RUN_ID-$GITHUB_RUN_ATTEMPT
           git switch --create "$branch"
-          git apply --index --include='*budgets/baselines/*' --include='*budgets/recordings/*' "$reports/refresh.patch"
+          git apply --index --include='*budgets/baselines/*' --include='*budgets/recordings/*' \
+            --include='*budgets/requests/*' "$reports/refresh.patch"
           git -c user.name='github-actions[bot]' -c user.email='41898282+github-actions[bot]@users.noreply.github.com' \
             commit --message "Refresh the cost baselines"
           git push origin "$branch"

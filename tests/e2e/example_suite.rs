@@ -6,7 +6,7 @@ use std::{env, fs};
 
 use serde_json::json;
 use spendgate_tests::provider::Conversation;
-use spendgate_tests::{Outcome, Project, Provider, Reply, Runtime};
+use spendgate_tests::{Outcome, Project, Provider, Reply, Runtime, items, text};
 
 use crate::manual::repository;
 use crate::support::project;
@@ -333,4 +333,17 @@ fn outside_a_run_the_plugins_do_nothing() {
     project.execute(&["python3", "evaluate.py"]).assert_exit(0).assert_mentions("30 of 30");
     project.execute(&["sh", "-c", "node_modules/.bin/vitest run"]).assert_exit(0);
     assert!(provider.log().iter().all(|it| it.request.headers.get("x-spendgate-case").is_none()));
+}
+
+#[test]
+#[ignore = "needs the wheel"]
+fn the_example_has_nothing_to_save_and_one_edited_prompt_is_the_only_cause() {
+    let example = Example::recorded("tests");
+    let advice = example.free("advise");
+    println!("{}", advice.assert_exit(0).assert_mentions("nothing to save").stdout);
+
+    let outcome = example.gate_after(&[(APP, "TOP_K = 2", "TOP_K = 5")]);
+    println!("{}", outcome.assert_exit(1).stdout);
+    let [cause] = items(&outcome.run().json["causes"]) else { panic!("{outcome}") };
+    assert!(text(&cause["site"]).contains("You answer the customers"), "{outcome}");
 }

@@ -3,6 +3,7 @@
 //! One test binary, so that it is linked once and the provider's tokenizer is loaded once. Ignored tests
 //! need Python or Node; `.ci/run` installs the SDKs and runs them.
 
+mod batch;
 mod in_process;
 mod pair;
 mod shell_suite;
@@ -10,6 +11,7 @@ mod support;
 mod tool_play;
 mod typed_shop;
 
+mod advice;
 mod analyze;
 mod analyze_import;
 mod attach;
@@ -20,6 +22,7 @@ mod builders;
 mod cache_rules;
 mod caps;
 mod cases;
+mod causes;
 mod chaos;
 mod durability;
 mod embeddings;
@@ -47,6 +50,7 @@ mod options;
 mod patterns;
 mod processes;
 mod proxy;
+mod reading;
 mod real_agents;
 mod real_bugs;
 mod recordings;

@@ -62,6 +62,11 @@ impl Case {
         assert_eq!(provider.bill().requests, 2, "{stopped}");
         provider.stop();
 
+        let advice = project.judge("advise");
+        println!("{}", advice.assert_exit(0).stdout);
+        let sites = items(&advice.run().json["sites"]).iter().filter_map(|site| site["tokens"].as_u64());
+        assert_eq!(sites.sum::<u64>(), bill.total_tokens(), "{advice}");
+
         let elsewhere = |at: usize| {
             let keyless = isolated().env("OPENAI_API_KEY", "").env("ANTHROPIC_API_KEY", "");
             let copy =

@@ -8,6 +8,8 @@ use spendgate_tests::http::Request;
 use spendgate_tests::provider::Conversation;
 use spendgate_tests::{Agent, Outcome, Project, Provider, Reply, Tool, items, text};
 
+use crate::batch::prose;
+use crate::shell_suite::{Suite, tests};
 use crate::support::{
     Recorded, chat_request, delegating_agent, delegating_model, project_with, triple_prompt, write_profile,
 };
@@ -162,7 +164,7 @@ fn outside_text_is_not_markup() {
 }
 
 /// Opens the report in a frame, and writes down what the browser made of it.
-const PROBE: &str = r#"<iframe src="r.html" style="width:1200px;height:800px" onload="
+const PROBE: &str = r#"<iframe src="r.html" style="width:WIDTHpx;height:800px" onload="
     const page = this.contentDocument, all = selector => [...page.querySelectorAll(selector)];
     const box = element => element.getBoundingClientRect();
     const seen = {
@@ -174,6 +176,8 @@ const PROBE: &str = r#"<iframe src="r.html" style="width:1200px;height:800px" on
         faults: all('.track .fault').map(bar => box(bar).left),
         waits: all('.track .wait').map(bar => box(bar).left),
         branches: all('.branch').length,
+        sites: all('.site i').map(part => box(part).width),
+        cases: all('.cases td:first-child').length,
         squares: all('.grid td').length,
         links: all('.grid a').map(link => page.querySelector(link.hash) !== null),
     };
@@ -181,7 +185,11 @@ const PROBE: &str = r#"<iframe src="r.html" style="width:1200px;height:800px" on
 "></iframe>"#;
 
 fn seen_in_chromium(project: &Project, dark: bool) -> Value {
-    let probe = project.write("probe.html", PROBE).path("probe.html");
+    seen_at_width(project, dark, 1200)
+}
+
+fn seen_at_width(project: &Project, dark: bool, width: u32) -> Value {
+    let probe = project.write("probe.html", PROBE.replace("WIDTH", &width.to_string())).path("probe.html");
     let outcome = project.execute(&[
         "chromium",
         "--headless",
@@ -225,6 +233,23 @@ fn chromium_shows_outside_text_as_text() {
     let seen = seen_in_chromium(&gate_with_markup().0, false);
     for what in ["tool", "model", "agent", "prompt"] {
         assert!(text(&seen["text"]).contains(&format!("{what}\"'><img src=x>")), "no {what} in {seen:#}");
+    }
+}
+
+#[test]
+#[ignore = "needs Chromium"]
+fn chromium_fits_one_case_and_five_hundred_on_a_phone_and_a_desk() {
+    for count in [1, 500] {
+        let mut edited = tests(count);
+        let suite = Suite::recorded(&edited);
+        edited[0].system += &prose("new", 5);
+        suite.set(&edited).free("gate --report r.html").assert_exit(1);
+        for width in [360, 1200] {
+            let seen = seen_at_width(&suite.project, false, width);
+            assert_eq!(seen["cases"], count);
+            let drawn: f64 = items(&seen["sites"]).iter().filter_map(Value::as_f64).sum();
+            assert!(drawn > f64::from(width) / 2.0 && text(&seen["text"]).contains("Savings"), "{seen:#}");
+        }
     }
 }
 

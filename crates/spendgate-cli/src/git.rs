@@ -1,8 +1,10 @@
-//! Reads files from a commit.
+//! Reads files from commits.
 
 use std::io::Write;
 use std::path::{Path, PathBuf};
 use std::process::{Command, Stdio};
+
+use spendgate_core::report::Committed;
 
 /// One commit of the repository that a folder lies in. Paths are from the top of the repository.
 pub(crate) struct Tree {
@@ -42,6 +44,54 @@ fn names(listed: &[u8]) -> Vec<String> {
     String::from_utf8_lossy(listed).split_terminator('\0').map(str::to_owned).collect()
 }
 
+fn blobs(folder: &Path, ids: &[&str]) -> Result<Vec<Vec<u8>>, String> {
+    let lines = String::from_iter(ids.iter().map(|id| format!("{id}\n")));
+    let all = git(folder, &["cat-file", "--batch=%(objectsize)"], &lines)?;
+    let mut rest = &all[..];
+    let mut next = || {
+        let (size, after) = rest.split_at(rest.iter().position(|&byte| byte == b'\n')?);
+        let (bytes, after) = after[1..].split_at_checked(str::from_utf8(size).ok()?.parse().ok()?)?;
+        rest = after.get(1..)?;
+        Some(bytes.to_vec())
+    };
+    ids.iter().map(|id| next().ok_or(format!("git cannot read the file {id}"))).collect()
+}
+
+pub(crate) fn is_shallow(folder: &Path) -> bool {
+    git(folder, &["rev-parse", "--is-shallow-repository"], "").is_ok_and(|answer| answer.starts_with(b"true"))
+}
+
+/// The commits of this branch that changed files under `path`, oldest first. A merge stands for all that it brought in.
+pub(crate) fn log(folder: &Path, path: &str) -> Result<Vec<Committed>, String> {
+    // Each option is spelled out, since a user's settings may change its default.
+    let options = "log --first-parent -m --root --reverse --raw --no-abbrev --no-renames --no-follow --relative \
+                   --no-show-signature --no-color -z --format=%H%x00%cs%x00%s --";
+    let fields = names(&git(folder, &Vec::from_iter(options.split_whitespace().chain([path])), "")?);
+    let (mut fields, mut commits, mut ids) = (fields.iter(), Vec::<Committed>::new(), Vec::new());
+    while let Some(field) = fields.next() {
+        let mut next = || fields.next().cloned().unwrap_or_default();
+        match (field.trim_start().strip_prefix(':'), commits.last_mut()) {
+            (Some(change), Some(commit)) => {
+                let words = Vec::from_iter(change.split(' '));
+                let id = words.get(3).filter(|_| words[1].starts_with("100"));
+                ids.extend(id);
+                commit.files.push((next(), id.map(|_| String::new())));
+            }
+            _ => commits.push(Committed {
+                commit: field.clone(),
+                date: next(),
+                subject: next(),
+                files: Vec::new(),
+            }),
+        }
+    }
+    let texts = commits.iter_mut().flat_map(|commit| &mut commit.files).filter_map(|(_, text)| text.as_mut());
+    texts
+        .zip(blobs(folder, &ids)?)
+        .for_each(|(text, bytes)| *text = String::from_utf8_lossy(&bytes).into_owned());
+    Ok(commits)
+}
+
 impl Tree {
     pub(crate) fn open(folder: &Path, reference: &str) -> Result<Self, String> {
         let ask = |arguments: &[&str]| {
@@ -78,19 +128,7 @@ impl Tree {
         let plain = entries.iter().filter(|entry| entry.starts_with("100"));
         let files = plain.filter_map(|entry| entry.split_once(" blob ")?.1.split_once('\t'));
         let (ids, files): (Vec<_>, Vec<_>) = files.filter(|(_, name)| !name.contains('/')).unzip();
-        let ids = String::from_iter(ids.iter().map(|id| format!("{id}\n")));
-        let all = git(&self.top, &["cat-file", "--batch=%(objectsize)"], &ids)?;
-        let mut rest = &all[..];
-        let mut next = || {
-            let (size, after) = rest.split_at(rest.iter().position(|&byte| byte == b'\n')?);
-            let (bytes, after) = after[1..].split_at_checked(str::from_utf8(size).ok()?.parse().ok()?)?;
-            rest = after.get(1..)?;
-            Some(bytes.to_vec())
-        };
-        files
-            .into_iter()
-            .map(|name| Ok((name.to_owned(), next().ok_or(format!("git cannot read {folder}/{name}"))?)))
-            .collect()
+        Ok(files.into_iter().map(str::to_owned).zip(blobs(&self.top, &ids)?).collect())
     }
 
     /// The names in a folder, which need not exist.

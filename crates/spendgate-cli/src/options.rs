@@ -24,6 +24,10 @@ fn report_file(text: &str) -> Result<(PathBuf, Format), String> {
 }
 
 impl ReportFiles {
+    pub(crate) fn has(&self, formats: &[Format]) -> bool {
+        self.files.iter().any(|(_, format)| formats.contains(format))
+    }
+
     pub(crate) fn write(&self, report: &Report) -> Result<(), Error> {
         self.files.iter().try_for_each(|(path, format)| write_atomically(path, &format.render(report)))
     }
@@ -82,19 +86,21 @@ impl ScenarioFlags {
 
     /// The scenarios asked for, or else all of the project's.
     pub(crate) fn chosen(&self, project: &Project) -> Result<Vec<String>, Error> {
-        let mut names = Vec::new();
-        // A shell completes a path, and not a name.
-        for name in self
-            .names
-            .iter()
-            .map(|name| name.strip_prefix("budgets/").unwrap_or(name).trim_end_matches(".toml"))
-        {
-            if !names.iter().any(|known| known == name) {
-                names.push(name.to_owned());
-            }
-        }
-        if names.is_empty() { project.scenario_names() } else { Ok(names) }
+        if self.names.is_empty() { project.scenario_names() } else { Ok(scenario_names(&self.names)) }
     }
+}
+
+/// The scenarios that these words name, each once. A shell completes a path, and not a name.
+pub(crate) fn scenario_names(words: &[String]) -> Vec<String> {
+    let mut names = Vec::new();
+    for name in
+        words.iter().map(|name| name.strip_prefix("budgets/").unwrap_or(name).trim_end_matches(".toml"))
+    {
+        if !names.iter().any(|known| known == name) {
+            names.push(name.to_owned());
+        }
+    }
+    names
 }
 
 /// A count of runs, which one machine could make.

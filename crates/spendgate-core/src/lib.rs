@@ -47,6 +47,7 @@ display_as_serialized!(
     ledger::FaultKind,
     ledger::Variant,
     Metric,
+    analysis::SavingKind,
     Severity,
     Source,
     Verdict

@@ -100,14 +100,14 @@ pub use typed::{ModelError, ModelRequest, Prompt, Reply};
 
 /// The parts of a [`Report`].
 pub mod report {
-    pub use spendgate_core::analysis::Carrier;
+    pub use spendgate_core::analysis::{Carrier, Saving, SavingKind};
     pub use spendgate_core::budget::Harm;
     pub use spendgate_core::cost::Cause;
     pub use spendgate_core::ledger::{FaultKind, Variant};
     pub use spendgate_core::report::{
         AgentTotals, CaseReport, CaseStatus, Cell, ChaosReport, Comparison, ContextParts, Entry, FaultCount,
-        Ladder, LeftRun, ModelTotals, Next, OutcomeBasis, Reaction, Rung, Sample, Shard, Skipped, Standing,
-        ToolTotals, TraceEntry,
+        History, Ladder, LeftRun, ModelTotals, Next, OutcomeBasis, PartTotals, Reaction, Revision, Rung,
+        Sample, Shard, SiteTotals, Skipped, Standing, ToolTotals, TraceEntry,
     };
     pub use spendgate_core::{Basis, Failure, FailureKind, Metric, RecordKind, Source, Usage};
 }

@@ -12,7 +12,7 @@ use spendgate_core::util::text;
 use tempfile::TempDir;
 
 use super::scenarios;
-use crate::git::Tree;
+use crate::git::{self, Tree};
 use crate::options::ScenarioFlags;
 
 /// A copy of a commit's settings, scenarios, baselines and recordings.
@@ -20,7 +20,7 @@ pub(super) struct Commit {
     reference: String,
     /// Where the commit has the project, if that is not where it is now.
     moved_from: Option<String>,
-    project: Project,
+    pub(super) project: Project,
     _folder: TempDir,
 }
 
@@ -66,9 +66,13 @@ fn project_root(tree: &Tree, scenarios: &[String]) -> Result<String, String> {
 impl Commit {
     pub(super) fn read(current: &Project, reference: &str) -> Result<Self, Error> {
         let tree = Tree::open(&current.root, reference).map_err(|why| {
-            Error::new(format!(
-                "cannot read `{reference}` ({why}); name a commit that this clone has, and in CI fetch it first"
-            ))
+            let next = match git::is_shallow(&current.root) {
+                true => {
+                    "this clone is shallow, so fetch that commit first, or all with `git fetch --unshallow`"
+                }
+                false => "name a commit that this clone has, and in CI fetch it first",
+            };
+            Error::new(format!("cannot read `{reference}` ({why}); {next}"))
         })?;
         let failed = |why: String| Error::new(format!("cannot take the rules from `{reference}`: {why}"));
         let root = project_root(&tree, &current.scenario_names()?).map_err(failed)?;
@@ -91,8 +95,7 @@ impl Commit {
         }
         for file in toml_files(&tree, &format!("{root}budgets/baselines")).map_err(failed)? {
             let scenario = file.trim_end_matches(".toml");
-            let [_, recording] = Project::pair_files(scenario);
-            copy(&recording)?;
+            Project::stored_files(scenario)[1..].iter().try_for_each(|file| copy(file))?;
             for inner in Project::case_folders(scenario).iter().filter(|_| check_name(scenario).is_ok()) {
                 for (name, bytes) in tree.read_folder(&format!("{root}{inner}")).map_err(failed)? {
                     write(&format!("{inner}/{name}"), bytes)?;
@@ -119,6 +122,7 @@ impl Commit {
     fn hold_to_baseline(&self, loaded: &mut LoadedScenario, current: &Project) -> Result<(), Error> {
         let (name, root, reference) = (loaded.name.clone(), current.root.to_string_lossy(), &self.reference);
         let baseline = self.project.baseline(&name).map_err(|error| error.within(reference))?;
+        let own = loaded.clone();
         let differs = if let Some(earlier) =
             self.project.suite(&name, &root).map_err(|error| error.within(reference))?
         {
@@ -134,7 +138,7 @@ impl Commit {
             differs
         } else if baseline.is_some() {
             loaded.baseline = self.project.simulated_baseline(&name, &root)?;
-            baseline != current.baseline(&name)?
+            baseline.map(|it| it.to_text().ok()) != current.baseline(&name)?.map(|it| it.to_text().ok())
         } else {
             loaded
                 .notes
@@ -142,9 +146,10 @@ impl Commit {
             false
         };
         if differs {
-            loaded
-                .notes
-                .push(format!("The baseline has been changed, and the one in {reference} still applies."));
+            loaded.refreshed = Some(Box::new(own));
+            loaded.notes.push(format!(
+                "The baseline has been changed, and the one in {reference} still applies until a maintainer merges the change."
+            ));
         }
         Ok(())
     }

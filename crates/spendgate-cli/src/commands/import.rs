@@ -97,7 +97,7 @@ impl Import {
         let judge = Judge::new(name, scenario, None, (&project.prices, now), Purpose::Refresh);
         let mut snapshot = judge.snapshot(&[run]).expect("a completed run has a snapshot");
         snapshot.baseline.note = Some(format!("imported from {}", imported.scrubber.scrub(&imported.name)));
-        let written = project.store_pair(name, &snapshot.baseline, snapshot.recording.as_deref())?;
+        let written = project.store_pair(name, &snapshot)?;
         let replay =
             if scenario.command.is_some() { format!("spendgate gate {name}") } else { "cargo test".into() };
         Ok([

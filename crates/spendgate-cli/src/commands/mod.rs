@@ -1,11 +1,14 @@
 //! A file for each subcommand.
 
+mod advise;
 mod against;
 mod analyze;
 mod baseline;
 mod chaos;
 mod completions;
+mod diff;
 mod gate;
+mod history;
 mod import;
 mod init;
 mod mcp;
@@ -14,6 +17,7 @@ mod run;
 mod scenarios;
 mod schema;
 mod serve;
+mod show;
 mod stress;
 mod workflows;
 
@@ -48,6 +52,10 @@ pub(crate) enum Command {
     Baseline(baseline::Baseline),
     Chaos(chaos::Chaos),
     Stress(stress::Stress),
+    Advise(advise::Advise),
+    Show(show::Show),
+    Diff(diff::Diff),
+    History(history::History),
     Analyze(analyze::Analyze),
     Import(import::Import),
     Serve(serve::Serve),
@@ -66,6 +74,10 @@ impl Command {
             Self::Baseline(command) => command.run().await,
             Self::Chaos(command) => command.run().await,
             Self::Stress(command) => command.run().await,
+            Self::Advise(command) => command.run(),
+            Self::Show(command) => command.run(),
+            Self::Diff(command) => command.run(),
+            Self::History(command) => command.run(),
             Self::Analyze(command) => command.run(),
             Self::Import(command) => command.run(),
             Self::Serve(command) => command.run().await,

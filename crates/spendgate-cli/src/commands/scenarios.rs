@@ -2,17 +2,20 @@
 
 use std::cell::OnceCell;
 use std::collections::BTreeSet;
+use std::sync::Arc;
 
 use futures_util::{FutureExt, StreamExt, stream};
+use jiff::Timestamp;
 use spendgate::internal::ErrorExt;
 use spendgate::internal::{LoadedScenario, Project};
 use spendgate::report::{CaseStatus, Skipped};
 use spendgate::{Check, Error, Finding, Report, RunReport, Severity, Verdict};
-use spendgate_core::Ending;
-use spendgate_core::budget::{FindingExt, Selection, fits_case};
+use spendgate_core::budget::{Baseline, FindingExt, Selection, fits_case};
 use spendgate_core::judge;
 use spendgate_core::report::SkippedExt;
 use spendgate_core::util::text;
+use spendgate_core::{Ending, Ledger};
+use spendgate_report::Format;
 
 use crate::options::{CaseFlags, ReportFiles, ScenarioFlags};
 use crate::runner::{self, Launch, Runner, Streams};
@@ -28,6 +31,7 @@ pub(super) async fn run_each(
     let (mut runnable, mut skipped) = (Vec::new(), Vec::new());
     for mut loaded in chosen {
         loaded.selection = Selection::Patterns(cases.patterns.clone());
+        loaded.advises = flags.reports.has(&[Format::Html, Format::Json]);
         let lacks_cases = (!cases.patterns.is_empty() && loaded.is_whole())
             .then(|| "it is stored whole, so --case cannot choose from it".to_owned());
         let in_rust = loaded
@@ -136,4 +140,18 @@ pub(super) fn load(
 pub(super) fn publish(report: &Report, files: &ReportFiles) -> Result<Verdict, Error> {
     output::to_stdout(report);
     files.write(report).map(|()| report.verdict)
+}
+
+/// The requests that a scenario's baseline is of and the date of its prices, or else why there are none.
+pub(super) fn stored_requests(
+    project: &Project,
+    name: &str,
+) -> Result<Result<(Arc<Ledger>, Timestamp), String>, Error> {
+    Ok(match project.stored(name, &project.root.to_string_lossy())? {
+        Some(Baseline { requests: Some(requests), priced_at, .. }) => Ok((requests, priced_at)),
+        Some(_) => Err(format!(
+            "its baseline was stored without its requests; run `spendgate baseline refresh {name}`"
+        )),
+        None => Err(format!("it has no recording; make one with `spendgate baseline refresh {name} --live`")),
+    })
 }

@@ -1,12 +1,16 @@
-//! What a ledger shows on a closer look: tool calls, conversations, and room for more history.
+//! What a ledger shows on a closer look: tool calls, conversations, savings, and room for more history.
 
 mod conversation;
+mod delegation;
 pub(crate) mod retrying;
+mod savings;
 mod stress;
 mod trace;
 pub(crate) mod wording;
 
 pub(crate) use self::conversation::Link;
 pub use self::retrying::Attempts;
+pub(crate) use self::savings::{Advice, Advisor};
+pub use self::savings::{Saving, SavingKind};
 pub use self::stress::{Carrier, Load, Survey};
 pub(crate) use self::trace::{Outcome, Step, Tool, Trace};

@@ -1,6 +1,7 @@
 //! `budgets/baselines/NAME.toml`: the figures that a scenario is held to.
 
 use std::collections::BTreeMap;
+use std::sync::Arc;
 
 use jiff::Timestamp;
 use serde::de::DeserializeOwned;
@@ -8,12 +9,13 @@ use serde::{Deserialize, Serialize};
 
 use super::Figures;
 use crate::cost::{Metric, Parts, Pricing};
+use crate::ledger::Ledger;
 use crate::util::{FileError, check_format, from_toml, is_default};
 
 const FORMAT: u32 = 2;
 const HEADING: &str = "# Written by `spendgate baseline refresh`. Review it like code, and do not edit it.\n";
 
-#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+#[derive(Clone, Debug, Serialize, Deserialize)]
 pub struct Baseline {
     pub(crate) format: u32,
     /// Why it was last changed.
@@ -33,12 +35,16 @@ pub struct Baseline {
     pub(crate) bill: Figures,
     /// The same run from a cold cache, where that is another figure.
     pub(crate) cold: Option<Figures>,
-    #[serde(default)]
+    /// What the cost was made of, in format 1.
+    #[serde(default, skip_serializing)]
     pub(crate) parts: Parts,
     pub(crate) live: Option<Samples>,
     /// What a live run is compared with, once it has been worked out from the recording.
     #[serde(skip)]
-    pub(crate) billed: Option<Box<(Figures, Parts)>>,
+    pub(crate) billed: Option<Box<Figures>>,
+    /// The requests that the figures are of, where they are known. They explain a change, and decide nothing.
+    #[serde(skip)]
+    pub requests: Option<Arc<Ledger>>,
 }
 
 /// The figures of each completed live run.
@@ -123,7 +129,7 @@ impl Baseline {
         let was_warm =
             read(&self.bill) > read(self.cold()) + self.bill.metrics.input_tokens.unwrap_or_default() / 50;
         match &self.billed {
-            Some(billed) => &billed.0,
+            Some(billed) => billed,
             None if was_warm => self.cold(),
             None => &self.bill,
         }
@@ -148,8 +154,8 @@ impl Baseline {
         let mut new = self.clone();
         let factor = new.bill.reprice(pricing);
         new.parts.scale_dollars(new.cold.as_mut().map_or(factor, |cold| cold.reprice(pricing)));
-        if let Some((figures, parts)) = new.billed.as_deref_mut() {
-            parts.scale_dollars(figures.reprice(pricing));
+        if let Some(figures) = new.billed.as_deref_mut() {
+            figures.reprice(pricing);
         }
         let costs = new.live.as_mut().and_then(|live| live.samples.get_mut(&Metric::CostUsd.to_string()));
         costs.into_iter().flatten().for_each(|cost| *cost *= factor);

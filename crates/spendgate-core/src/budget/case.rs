@@ -70,6 +70,13 @@ impl CaseBaseline {
         }
     }
 
+    /// Its requests, tokens and cost.
+    pub(crate) fn spend(&self) -> (u64, Option<u64>, Option<Usd>) {
+        let tokens =
+            self.input_tokens.zip(self.output_tokens).map(|(input, output)| input.saturating_add(output));
+        (self.requests, tokens, self.cost_usd)
+    }
+
     pub fn parse(text: &str) -> Result<Self, FileError> {
         parse_stored(text)
     }

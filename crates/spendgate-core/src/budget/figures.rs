@@ -113,6 +113,10 @@ impl Figures {
         self.reprice(pricing)
     }
 
+    pub(crate) fn usage(&self) -> Usage {
+        self.charges.iter().map(|group| group.sum.usage).sum()
+    }
+
     pub(crate) fn has_model(&self, model: &str) -> bool {
         self.charges.iter().any(|group| plain_name(&group.sum.model) == plain_name(model))
     }

@@ -1,5 +1,6 @@
 //! From records to tokens and dollars.
 
+mod breakdown;
 pub mod cache;
 mod causes;
 mod estimate;
@@ -7,12 +8,14 @@ mod facts;
 mod learning;
 mod metrics;
 mod own_price;
+pub(crate) mod pairing;
 mod price;
 mod table;
 mod totals;
 
+pub(crate) use self::breakdown::{Part, Span, spans};
 pub use self::causes::Cause;
-pub(crate) use self::causes::Parts;
+pub(crate) use self::causes::{Explainer, Parts, calls_and_retried};
 pub use self::estimate::Estimator;
 pub(crate) use self::estimate::image_tokens;
 pub(crate) use self::facts::{CacheKind, plain_name};

@@ -2,8 +2,10 @@
 
 use super::Judge;
 use super::measured::Measured;
-use crate::cost::{Cause, Metric};
+use crate::budget::Baseline;
+use crate::cost::{Cause, Explainer, Metric, cache};
 use crate::report::Comparison;
+use crate::util::diff;
 
 #[derive(Debug, Default)]
 pub(super) struct Change {
@@ -28,39 +30,47 @@ impl Judge<'_> {
         let Some(baseline) = self.baseline.as_ref().filter(|_| typical.bill.metrics.requests > 0) else {
             return Change::default();
         };
-        let [then, now] =
-            [baseline.cold(), &typical.cold].map(|figures| Vec::from_iter(figures.tariffs()).join(", "));
-        let tariffs = (then != now).then(|| format!("{then} → {now}"));
-        let billed = baseline.billed.as_ref().filter(|_| typical.mode.has_real_model());
-        let mut parts_then = billed.map_or(&baseline.parts, |billed| &billed.1).clone();
-        let mut parts = typical.parts(Some(baseline), self.pricing);
-        // A price that is missing on one side would read as a saving.
-        if typical.bill.metrics.cost_usd.is_some() != baseline.bill.metrics.cost_usd.is_some() {
-            [&mut parts, &mut parts_then].into_iter().for_each(|parts| parts.scale_dollars(0.0));
-        }
-        let causes = parts.causes_since(&parts_then, tariffs);
+        let mut causes = self.causes(baseline, typical);
         if typical.mode.is_under_chaos() {
             return Change { causes, ..Change::default() };
         }
         let cost = rows.iter().find(|row| row.metric == Metric::CostUsd && row.agent.is_none());
-        let monthly =
-            cost.and_then(|row| Some((row.now? - row.baseline?) * self.scenario.runs_per_month? as f64));
+        let change = cost.and_then(|row| Some(row.now? - row.baseline?));
+        if let Some(change) = change.filter(|_| baseline.requests.is_some() || !baseline.parts.is_empty()) {
+            let is_sampled = cost.is_some_and(|row| row.interval.is_some());
+            Cause::add_rest(
+                &mut causes,
+                change,
+                if is_sampled { "the spread between runs" } else { "small changes" },
+            );
+        }
+        let monthly = change.zip(self.scenario.runs_per_month).map(|(change, runs)| change * runs as f64);
         Change {
             causes,
             monthly_usd: monthly.filter(|change| change.abs() >= 0.005).map(|change| format!("{change:.2}")),
-            tool_sequence_diff: sequence_diff(&baseline.tool_sequence, &typical.tool_sequence()),
+            tool_sequence_diff: diff::of_lists(&baseline.tool_sequence, &typical.tool_sequence(), 2),
         }
     }
-}
 
-/// The change from one sequence of tools to another, with a little around it. Empty if there is none.
-fn sequence_diff(old: &[String], new: &[String]) -> Vec<String> {
-    let changes = similar::capture_diff_slices(similar::Algorithm::Myers, old, new);
-    let mut lines = Vec::new();
-    for group in similar::group_diff_ops(changes, 2) {
-        lines.extend((!lines.is_empty()).then(|| "  …".to_owned()));
-        let changes = group.iter().flat_map(|change| change.iter_changes(old, new));
-        lines.extend(changes.map(|change| format!("{} {}", change.tag(), change.value())));
+    fn causes(&self, baseline: &Baseline, typical: &Measured<'_>) -> Vec<Cause> {
+        let (estimator, now) = (&*typical.estimator, &*typical.compared_ledger);
+        let explainer = Explainer { estimator, pricing: self.pricing, scrubber: &typical.run.scrubber };
+        let Some(billed) = baseline.requests.as_deref() else {
+            let figures = [baseline.cold(), &typical.cold];
+            let [old, new] = figures.map(|figures| Vec::from_iter(figures.tariffs()).join(", "));
+            let (then, tariffs) =
+                ((&baseline.parts, figures[0].usage()), (old != new).then(|| format!("{old} → {new}")));
+            return if then.0.is_empty() {
+                Vec::new()
+            } else {
+                explainer.causes_by_totals(then, now, tariffs)
+            };
+        };
+        let provider_caches = baseline.provider_caches || cache::shows_cache_use(billed);
+        let cold = cache::from_cold(billed, provider_caches, estimator, self.pricing.book);
+        if !typical.mode.has_real_model() {
+            return explainer.causes(&cold, now);
+        }
+        explainer.causes(cache::without_warm_start(billed, &cold, estimator).as_ref().unwrap_or(billed), now)
     }
-    lines
 }

@@ -90,6 +90,7 @@ pub fn as_shard(report: Report, shard: Shard, may_be_idle: bool) -> Report {
 /// Joins reports. The parts of a divided job come out as the whole job would have.
 pub fn merge(parts: Vec<Report>) -> Report {
     let shards: Vec<Shard> = parts.iter().filter_map(|part| part.shard).collect();
+    let history = Vec::from_iter(parts.iter().flat_map(|part| part.history.clone()));
     let (mut runs, mut skipped, mut seen) = (Vec::new(), Vec::new(), Vec::new());
     for part in parts {
         if part.shard.is_none_or(|shard| !seen.contains(&shard)) {
@@ -112,5 +113,5 @@ pub fn merge(parts: Vec<Report>) -> Report {
         let fix = "Run that shard, and merge its report too.";
         runs.push(not_run("shards", Finding::new(Check::MissingShard, Severity::Inconclusive, message, fix)));
     }
-    conclude(runs, skipped)
+    super::verdict::with_history(conclude(runs, skipped), history)
 }

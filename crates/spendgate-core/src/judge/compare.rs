@@ -331,7 +331,7 @@ impl Budget<'_> {
                     "{label} went from {shown_then} to {shown_now} ({change}); the limit is {}",
                     text::percent_change(growth)
                 ),
-                "Bring it down, or refresh the baseline if the increase is intended.",
+                "Bring it down, or have it accepted if the increase is intended.",
             ),
         };
         Some(finding.measuring(now, then * factor))

@@ -4,8 +4,8 @@ use std::collections::BTreeMap;
 
 use super::measured::Measured;
 use crate::cost::{Metrics, Pricing, tool_calls};
-use crate::ledger::{BlockKind, Record, RecordKind};
-use crate::report::{AgentTotals, Entry, EntryExt, ModelTotals, ToolTotals};
+use crate::ledger::{BlockKind, Record, RecordKind, UNNAMED_AGENT};
+use crate::report::{AgentTotals, Entry, EntryExt, ModelTotals, SiteTotals, ToolTotals};
 
 impl<'a> Measured<'a> {
     /// The ledger's entries, and each tool's totals, which rest on the same split of the prompts.
@@ -39,13 +39,21 @@ impl<'a> Measured<'a> {
 
     pub(super) fn agents(&self) -> Vec<AgentTotals> {
         let mut by_agent = Metrics::by(&self.costs, |record| Some(&record.agent));
+        let callers = self.run.ledger.callers();
         let agents = self.run.ledger.agents.iter().map(|agent| AgentTotals {
             metrics: by_agent.remove(&agent.id).unwrap_or_else(|| Metrics::sum(&[])),
             id: agent.id.clone(),
-            parent: agent.parent.clone(),
+            parent: match agent.id.starts_with(UNNAMED_AGENT) {
+                true => callers.get(agent.id.as_str()).map(|&caller| caller.to_owned()),
+                false => agent.parent.clone(),
+            },
             name: agent.name.clone(),
         });
         agents.collect()
+    }
+
+    pub(super) fn sites(&self, pricing: Pricing<'_>) -> Vec<SiteTotals> {
+        SiteTotals::all((&self.run.ledger, &self.costs), &self.estimator, pricing, &self.run.scrubber)
     }
 
     pub(super) fn upstreams(&self) -> BTreeMap<String, Metrics> {

@@ -7,8 +7,8 @@ use std::sync::Arc;
 use super::compare::Side;
 use crate::analysis::{Attempts, Trace};
 use crate::budget::{Baseline, Figures, Mode, Purpose, Run, Scenario};
-use crate::cost::{Estimator, Parts, Priced, Pricing, cache};
-use crate::ledger::{Ledger, MAIN_AGENT, Record, RecordKind, Source};
+use crate::cost::{Estimator, Priced, Pricing, cache};
+use crate::ledger::{Ledger, MAIN_AGENT, Record, RecordKind};
 
 pub(super) struct Measured<'a> {
     pub(super) run: &'a Run,
@@ -20,7 +20,7 @@ pub(super) struct Measured<'a> {
     pub(super) cold: Figures,
     /// What is compared with the baseline: a live run's bill without its warm start, or else the run from cold.
     pub(super) comparable: Figures,
-    compared_ledger: Cow<'a, Ledger>,
+    pub(super) compared_ledger: Cow<'a, Ledger>,
     beyond_retries: Option<Figures>,
     pub(super) costs: Vec<Priced<'a>>,
 }
@@ -79,7 +79,6 @@ impl<'a> Measured<'a> {
 
     /// Its figures, as a baseline with no recording and no accepted findings.
     pub(super) fn baseline(&self, pricing: Pricing<'_>) -> Baseline {
-        let parts = self.parts(None, pricing);
         Baseline {
             format: Baseline::FORMAT,
             note: None,
@@ -90,8 +89,9 @@ impl<'a> Measured<'a> {
             known: Default::default(),
             bill: self.bill.clone(),
             cold: (self.cold != self.bill).then(|| self.cold.clone()),
-            billed: self.mode.is_live().then(|| Box::new((self.comparable.clone(), parts.clone()))),
-            parts,
+            billed: self.mode.is_live().then(|| Box::new(self.comparable.clone())),
+            requests: Some(Arc::new(self.run.ledger.clone())),
+            parts: Default::default(),
             live: None,
         }
     }
@@ -111,26 +111,6 @@ impl<'a> Measured<'a> {
                 .next()
                 .map(|it| it.agent.as_str()),
         }
-    }
-
-    /// What the cost is made of. With a baseline, the requests that it lacks are a part of their own.
-    pub(super) fn parts(&self, baseline: Option<&Baseline>, pricing: Pricing<'_>) -> Parts {
-        let records = &self.run.ledger.records;
-        let calls = self.run.ledger.call_order().into_iter().filter(|&index| {
-            let record = &records[index];
-            record.kind == RecordKind::Llm && (record.is_good() || record.source == Source::Synthetic)
-        });
-        let mut used = BTreeSet::new();
-        let mut extra: Vec<usize> = match self.run.recording {
-            Some(_) => calls
-                .clone()
-                .filter(|&index| records[index].fit.exchange().is_none_or(|exchange| !used.insert(exchange)))
-                .collect(),
-            None => calls.clone().collect(),
-        };
-        let usual = baseline.map_or(usize::MAX, |baseline| baseline.bill.metrics.requests as usize);
-        extra.drain(..extra.len().saturating_sub(calls.count().saturating_sub(usual)));
-        Parts::of(&self.compared_ledger, &extra.into_iter().collect(), &self.estimator, pricing)
     }
 
     /// The tools that models asked for, one agent after another, so that concurrency does not reorder them.

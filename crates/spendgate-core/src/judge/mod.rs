@@ -2,6 +2,7 @@
 //!
 //! No verdict is set outside this folder.
 
+mod advice;
 mod change;
 mod chaos;
 mod check;
@@ -19,6 +20,7 @@ mod verdict;
 
 use jiff::Timestamp;
 
+pub use self::advice::CalledTools;
 use self::change::Change;
 pub use self::chaos::{
     as_shard, insist_on_a_fault, mark_flaky, may_be_chance, merge, nothing_made, nothing_to_strike,
@@ -31,7 +33,7 @@ use self::measured::{Measured, typical};
 pub use self::snapshot::Snapshot;
 pub use self::stress::Climb;
 pub use self::suite::{CaseChanges, Payment};
-pub use self::verdict::{conclude, not_run};
+pub use self::verdict::{conclude, not_run, with_history};
 use crate::budget::{
     Baseline, Check, Ending, Finding, FindingExt, Purpose, Run, Scenario, Selection, Severity, Suite,
 };
@@ -49,6 +51,8 @@ pub struct Judge<'a> {
     scope: Scope,
     suite: Option<&'a Suite>,
     selection: Selection,
+    /// With these, reports list their savings.
+    called_tools: Option<CalledTools>,
 }
 
 /// What the judge makes of a set of runs, before their reports are written.
@@ -81,6 +85,7 @@ impl<'a> Judge<'a> {
             scope: Scope::Run,
             suite: None,
             selection: Selection::default(),
+            called_tools: None,
         }
     }
 
@@ -183,6 +188,10 @@ impl<'a> Judge<'a> {
                 findings.iter_mut().for_each(|finding| finding.severity = Severity::Warn);
             }
             let (run, (ledger, tools)) = (one.run, one.entries_and_tools());
+            let (savings, savings_together) = self.advice(&one).map(|it| (it.savings, it.together)).unzip();
+            let has_prompts = run.ledger.model_requests().any(|record| !record.request.prompt.is_empty());
+            let has_sites =
+                self.scope != Scope::Case && !one.mode.is_under_chaos() && (has_prompts || savings.is_some());
             RunReport {
                 name: self.name.to_owned(),
                 verdict: verdict::verdict_of(&findings),
@@ -191,6 +200,9 @@ impl<'a> Judge<'a> {
                 seconds: run.took.as_millis() as f64 / 1000.0,
                 metrics: one.bill.metrics.clone(),
                 agents: one.agents(),
+                sites: if has_sites { one.sites(self.pricing) } else { Vec::new() },
+                savings,
+                savings_together: savings_together.flatten(),
                 models: one.models(self.pricing),
                 tools,
                 tool_trace: one.trace.steps.iter().map(|step| TraceEntry::of(&one.trace, step)).collect(),

@@ -8,7 +8,7 @@ use super::measured::{Measured, typical};
 use super::severity::accepted_sizes;
 use crate::budget::{Baseline, Figures, Mode, Run, Samples};
 use crate::cost::Metric;
-use crate::ledger::RecordKind;
+use crate::ledger::{Fit, Ledger, RecordKind};
 use crate::replay::Recording;
 
 /// A baseline, and the recording that goes with it if the runs made a new one.
@@ -16,6 +16,8 @@ use crate::replay::Recording;
 pub struct Snapshot {
     pub baseline: Baseline,
     pub recording: Option<String>,
+    /// The requests that its figures are of, without their answers, where the recording does not have them.
+    pub requests: Option<String>,
     /// Attempts that failed and were retried, which the recording does not have.
     pub left_out: usize,
 }
@@ -54,7 +56,20 @@ impl Judge<'_> {
         };
         let left_out =
             kept.iter().find(|(run, _)| std::ptr::eq(run, chosen.run)).map_or(0, |(_, count)| *count);
-        Some(Snapshot { baseline, recording, left_out })
+        Some(Snapshot { baseline, recording, requests: self.unrecorded_requests(chosen.run), left_out })
+    }
+
+    fn unrecorded_requests(&self, run: &Run) -> Option<String> {
+        let recording = run.recording.as_deref();
+        if Mode::of(run, self.purpose).is_live()
+            || recording.is_some_and(|it| is_as_recorded(&run.ledger, it))
+        {
+            return None;
+        }
+        let mut requests = Ledger { mcp: Default::default(), ..run.ledger.clone() };
+        requests.records.iter_mut().for_each(|record| record.answer = None);
+        let date = recording.map_or(self.pricing.date, Recording::recorded_at);
+        Some(Recording::of(&requests, date).to_text(&run.scrubber, &run.folder))
     }
 
     /// Whether storing the snapshot would change nothing that a run is held to.
@@ -100,4 +115,14 @@ pub(super) fn without_unused(run: &Run) -> Option<Arc<Recording>> {
             || (embeds && exchanges[index].request.embeds)
     };
     (!(0..exchanges.len()).all(is_kept)).then(|| Arc::new(recording.keeping(is_kept)))
+}
+
+/// Whether the exchanges that a replay used say all that there is to say of it.
+fn is_as_recorded(replay: &Ledger, recording: &Recording) -> bool {
+    let mut used = HashSet::new();
+    let embeddings = |ledger: &Ledger| ledger.records.iter().filter(|record| record.request.embeds).count();
+    embeddings(replay) == embeddings(recording.ledger())
+        && replay.records.iter().all(|record| {
+            matches!(record.fit, Fit::Same(it) if used.insert(it) && record.bill == recording.exchanges()[it].bill)
+        })
 }

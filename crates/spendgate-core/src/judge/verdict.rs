@@ -1,7 +1,7 @@
 //! From findings to a run's verdict, and from runs to a report's.
 
 use crate::budget::{Check, Finding, Severity, Verdict};
-use crate::report::{Report, RunReport, Skipped};
+use crate::report::{History, Report, RunReport, Skipped};
 
 pub(super) fn verdict_of(findings: &[Finding]) -> Verdict {
     match findings.iter().map(|finding| finding.severity).max() {
@@ -38,5 +38,11 @@ pub fn not_run(name: &str, finding: Finding) -> RunReport {
 /// The report of a whole command. With nothing run, there is nothing to pass.
 pub fn conclude(runs: Vec<RunReport>, skipped: Vec<Skipped>) -> Report {
     let verdict = runs.iter().map(|run| run.verdict).max().unwrap_or(Verdict::Inconclusive);
-    Report { format: Report::FORMAT, verdict, runs, skipped, shard: None }
+    Report { format: Report::FORMAT, verdict, runs, skipped, shard: None, history: Vec::new() }
+}
+
+/// Adds the baselines' past to a report. That alone has nothing to fail.
+pub fn with_history(report: Report, history: Vec<History>) -> Report {
+    let verdict = if report.runs.is_empty() && !history.is_empty() { Verdict::Pass } else { report.verdict };
+    Report { verdict, history, ..report }
 }

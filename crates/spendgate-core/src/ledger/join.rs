@@ -37,6 +37,17 @@ impl Ledger {
         self.breaker = self.breaker.take().or(other.breaker.clone());
     }
 
+    /// Appends a case's ledger, and moves the offsets on past its calls.
+    pub(crate) fn append_case(&mut self, case: &str, other: &Self, offsets: &mut Offsets) {
+        let (start, case) = (self.records.len(), Some(case.into()));
+        self.append(other, offsets);
+        self.records[start..].iter_mut().for_each(|record| record.case.clone_from(&case));
+        other
+            .last_calls()
+            .into_iter()
+            .for_each(|(kind, last)| *offsets.calls.entry(kind).or_default() += last);
+    }
+
     /// The offsets that keep the calls of a ledger apart from those of this one.
     pub fn last_calls(&self) -> HashMap<RecordKind, u32> {
         let mut last = HashMap::new();

@@ -9,6 +9,7 @@ mod record;
 mod reply;
 mod request;
 mod role;
+mod site;
 mod tool_names;
 mod usage;
 

@@ -84,6 +84,8 @@ pub struct Record {
     /// The index of the record whose reply this request continues.
     pub parent: Option<usize>,
     pub agent: String,
+    /// Its case, in a ledger that joins those of several.
+    pub case: Option<Arc<str>>,
     /// The host that the request was meant for.
     pub upstream: String,
     pub request: Arc<Request>,

@@ -1,15 +1,10 @@
 //! What a request is for: which agent it sets up, and whether it asks for a summary.
 
+use super::site::SAME_START;
 use super::{Block, BlockKind, Request};
-use crate::util::text;
 
 /// How much of a text's start, or end, is read.
 const GLANCE: usize = 2000;
-
-/// Two system prompts that start alike for this long are one.
-const SAME_START: usize = 80;
-/// So are two that share this much of their words.
-const SAME_WORDS: f64 = 0.75;
 
 impl Request {
     /// Whether both are set up as the same agent. One that has lost its system prompt still is.
@@ -21,17 +16,6 @@ impl Request {
             a.bytes().zip(b.bytes()).take(SAME_START).all(|(a, b)| a == b)
         });
         alike == Some(true) || (own == others && (alike.is_none() || !own.is_empty()))
-    }
-
-    /// Whether both come from one call site: they share a model, tools and a system prompt, or its template.
-    pub fn has_site_of(&self, other: &Self) -> bool {
-        let system =
-            |request: &Self| String::from_iter(request.blocks(BlockKind::System).map(|it| it.text()));
-        let is_same_template = |a: &str, b: &str| {
-            a == b || text::shared_start(a, b) >= SAME_START || text::share_of_words(a, b) >= SAME_WORDS
-        };
-        (self.target(), self.stream, self.tool_names()) == (other.target(), other.stream, other.tool_names())
-            && is_same_template(&system(self), &system(other))
     }
 
     pub(crate) fn tool_names(&self) -> Vec<Option<&str>> {

@@ -7,7 +7,8 @@ use std::collections::BTreeMap;
 use easy_ext::ext;
 use serde::{Deserialize, Serialize};
 
-use super::{CaseReport, ChaosReport, Comparison, Entry, Ladder, TraceEntry};
+use super::{CaseReport, ChaosReport, Comparison, Entry, Ladder, SiteTotals, TraceEntry};
+use crate::analysis::Saving;
 use crate::budget::{Finding, Severity, Verdict};
 use crate::cost::{Cause, Metrics, PriceRow};
 use crate::ledger::Source;
@@ -35,6 +36,9 @@ pub struct RunReport {
     pub cases: Vec<CaseReport>,
     /// The figures of each agent and subagent.
     pub agents: Vec<AgentTotals>,
+    /// The figures of each call site, the dearest first. Empty under chaos, and for a transcript that is analysed.
+    #[serde(skip_serializing_if = "Vec::is_empty")]
+    pub sites: Vec<SiteTotals>,
     /// The figures of each model that was billed.
     pub models: Vec<ModelTotals>,
     /// The figures of each tool that was called, sorted by name.
@@ -50,6 +54,12 @@ pub struct RunReport {
     /// The change in cost times the scenario's `runs_per_month`, as signed decimal dollars. `None` if it is
     /// unknown, or there is none to report.
     pub monthly_change_usd: Option<String>,
+    /// How it could cost less, the largest saving first. `None` if that was not looked for.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub savings: Option<Vec<Saving>>,
+    /// The share of the cost that all the savings come to together, from 0 to 1. `None` unless there are several.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub savings_together: Option<f64>,
     /// How the order of tool calls differs from the baseline's, as a diff.
     pub tool_sequence_diff: Vec<String>,
     /// What the checks found, the worst first.

@@ -6,8 +6,9 @@ use std::collections::BTreeMap;
 use easy_ext::ext;
 
 use super::{AgentTotals, CaseReport, CaseStatus, RunReport};
-use crate::budget::{Check, Finding, Precedence};
-use crate::ledger::{Basis, Source, Usd};
+use crate::budget::{Check, Finding, Precedence, Verdict};
+use crate::cost::Cause;
+use crate::ledger::{Basis, Source, UNNAMED_AGENT, Usd};
 use crate::util::text;
 
 /// A sort key. It has a name since an `impl Ord` that a trait returns would borrow the run.
@@ -43,6 +44,60 @@ pub impl RunReport {
         } else {
             format!(" ({})", Vec::from_iter(facts.into_iter().flatten()).join(", "))
         }
+    }
+
+    /// Whether it was only searched for savings, and not judged.
+    fn is_advice(&self) -> bool {
+        self.savings.is_some() && self.comparison.is_empty() && self.findings.is_empty()
+    }
+
+    /// `$0.0349 for 6 requests and 11,200 tokens`.
+    fn spend_in_words(&self) -> String {
+        let cost = self.metrics.cost_usd.map(|cost| format!("{} for ", text::dollars(cost.dollars())));
+        let tokens = self.metrics.total_tokens.map(|tokens| format!(" and {}", text::count(tokens, "token")));
+        cost.unwrap_or_default()
+            + &text::count(self.metrics.requests, "request")
+            + &tokens.unwrap_or_default()
+    }
+
+    /// What to say after the savings.
+    fn verdict_on_savings(&self) -> Option<String> {
+        match (self.savings.as_ref()?.len(), self.savings_together) {
+            (0, _) if self.metrics.requests == 0 => {
+                Some("There is no call to a model, so there is nothing to save.".into())
+            }
+            (0, _) => {
+                Some("There is nothing to save: no known change takes 2% and 300 tokens off this run.".into())
+            }
+            (_, together) => Some(format!(
+                "Each saving is for its change alone, so they do not add up. All together save {}.",
+                super::spending::percent(together?)
+            )),
+        }
+    }
+
+    /// The causes that are worth a reader's time. Under chaos the cause is the fault, so there are none.
+    fn notable_causes(&self) -> Vec<&Cause> {
+        let least = self.metrics.cost_usd.unwrap_or_default().dollars() / 200.0;
+        let is_notable = |cause: &&Cause| cause.dollars() == 0.0 || cause.dollars().abs() >= least;
+        // Where something has gone over its limit, even a small cause may be why.
+        let all = self.causes.iter().filter(|_| self.chaos.is_none());
+        all.enumerate()
+            .filter(|(at, it)| is_notable(it) || (*at == 0 && self.verdict == Verdict::Fail))
+            .map(|it| it.1)
+            .collect()
+    }
+
+    /// The agents worth a row. Conversations that nothing names or starts are shown by call site instead.
+    fn related_agents(&self) -> Vec<(usize, &AgentTotals)> {
+        let parents =
+            std::collections::HashSet::<_>::from_iter(self.agents.iter().filter_map(|it| it.parent.as_ref()));
+        let is_separate = |it: &AgentTotals| {
+            it.id.starts_with(UNNAMED_AGENT) && it.parent.is_none() && !parents.contains(&it.id)
+        };
+        let mut tree = self.agent_tree();
+        tree.retain(|(_, agent)| !is_separate(agent));
+        if tree.len() > 1 && self.cases.is_empty() { tree } else { Vec::new() }
     }
 
     fn monthly_change(&self) -> Option<String> {

@@ -5,7 +5,7 @@
 use easy_ext::ext;
 use serde::{Deserialize, Serialize};
 
-use super::RunReport;
+use super::{History, RunReport};
 use crate::budget::{Finding, Verdict};
 
 /// The judged runs of a test or a command. It displays as the summary, and serializes as the JSON report.
@@ -24,6 +24,9 @@ pub struct Report {
     /// Which part of a divided job this is. `None` for a whole job.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub shard: Option<Shard>,
+    /// What `spendgate history` found. Such a report has no runs.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub history: Vec<History>,
 }
 
 /// A scenario that was not run, and so did not pass.

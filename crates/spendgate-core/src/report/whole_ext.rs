@@ -7,7 +7,7 @@ use super::grid::grids;
 use super::group::groups;
 use super::{Grid, Group, Report, RunReport, RunReportExt};
 use crate::budget::{Finding, Severity, Verdict};
-use crate::util::{FileError, check_format};
+use crate::util::{FileError, check_format, text};
 
 /// What the formats and the commands need of a report.
 #[ext(ReportExt)]
@@ -80,8 +80,29 @@ pub impl Report {
         grids(self)
     }
 
+    /// Its verdict or, where nothing was judged, what it holds.
+    fn heading(&self) -> String {
+        match &self.runs[..] {
+            [] if !self.history.is_empty() => "history".into(),
+            [_, ..] if self.runs.iter().all(RunReport::is_advice) => "advice".into(),
+            _ => self.verdict.to_string(),
+        }
+    }
+
     /// One line on the whole report, such as `2 passed, 1 failed`.
     fn tally(&self) -> String {
+        match self.heading().as_str() {
+            "history" => return text::count(self.history.len(), "scenario"),
+            "advice" => {
+                let savings = self.runs.iter().flat_map(|run| run.savings.iter().flatten()).count();
+                return format!(
+                    "{} in {}",
+                    text::count(savings, "saving"),
+                    text::count(self.runs.len(), "run")
+                );
+            }
+            _ => {}
+        }
         let names = [
             (Verdict::Fail, "failed"),
             (Verdict::Error, "ended in an error"),

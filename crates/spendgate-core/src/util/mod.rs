@@ -1,5 +1,6 @@
 //! What knows nothing of agents: digests, text, token counts, statistics, secrets, file syntax and JSON Schema.
 
+pub(crate) mod diff;
 mod digest;
 mod folder;
 mod memo;

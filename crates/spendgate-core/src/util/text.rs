@@ -20,9 +20,8 @@ pub(crate) fn words(text: &str) -> BTreeSet<String> {
 }
 
 /// How many of the words of two texts are in both, from 0 to 1.
-pub(crate) fn share_of_words(a: &str, b: &str) -> f64 {
-    let (a, b) = (words(a), words(b));
-    a.intersection(&b).count() as f64 / a.union(&b).count().max(1) as f64
+pub(crate) fn overlap(a: &BTreeSet<String>, b: &BTreeSet<String>) -> f64 {
+    a.intersection(b).count() as f64 / a.union(b).count().max(1) as f64
 }
 
 /// Whether `new` says what `usual` does, apart from numbers and from what it echoes of `asked`.
@@ -121,6 +120,19 @@ pub fn count(number: impl TryInto<u64>, noun: &str) -> String {
         (number, Some(stem)) => format!("{} {stem}ies", thousands(number)),
         (number, None) => format!("{} {noun}s", thousands(number)),
     }
+}
+
+/// Words as a sentence, with a capital and a full stop.
+pub(crate) fn sentence(words: &str) -> String {
+    let (first, rest) = words.split_at(words.ceil_char_boundary(1));
+    format!("{}{rest}.", first.to_uppercase())
+}
+
+/// `a, b and 3 more`.
+pub(crate) fn listed(names: &[&str], most: usize) -> String {
+    let more = names.len().saturating_sub(most);
+    names[..names.len() - more].join(", ")
+        + &if more > 0 { format!(" and {more} more") } else { String::new() }
 }
 
 /// The valid name that a mistyped one is most likely meant to be.

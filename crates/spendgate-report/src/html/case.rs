@@ -3,17 +3,21 @@
 use std::cmp::Reverse;
 
 use askama::Template;
-use spendgate_core::report::{CaseReportExt, Comparison, ComparisonExt, RunReport, RunReportExt, ToolTotals};
+use spendgate_core::report::{
+    CaseReport, CaseReportExt, Comparison, ComparisonExt, RunReport, RunReportExt, SavingExt, ToolTotals,
+};
 use spendgate_core::util::text;
 use spendgate_core::{Metric, Metrics};
 
 use super::context::ContextChart;
 use super::ladder::Curve;
+use super::spending::SiteChart;
 use super::timeline::Timeline;
 use super::{HEADLINE, line, percent};
 use crate::reading;
 
 const MOST_ROWS: usize = 200;
+const MOST_CASE_ROWS: usize = 1000;
 const MOST_CAUSES: usize = 8;
 const MOST_INDENT: usize = 8;
 
@@ -57,7 +61,7 @@ impl Case<'_> {
     }
 
     fn breakdowns(&self) -> Vec<Breakdown<'_>> {
-        let agents = self.run.agent_tree().into_iter().map(|(depth, agent)| Share {
+        let agents = self.run.related_agents().into_iter().map(|(depth, agent)| Share {
             name: &agent.id,
             depth: depth.min(MOST_INDENT),
             note: agent.name.clone().unwrap_or_default(),
@@ -76,8 +80,7 @@ impl Case<'_> {
             metrics,
         });
         let breakdowns = [
-            (self.run.agents.len() > 1 && self.run.cases.is_empty())
-                .then(|| Breakdown::new("Agent", agents.collect())),
+            (agents.len() > 0).then(|| Breakdown::new("Agent", agents.collect())),
             (!self.run.models.is_empty()).then(|| Breakdown::new("Model", models.collect())),
             (self.run.upstreams.len() > 1).then(|| Breakdown::new("Upstream", upstreams.collect())),
         ];
@@ -86,6 +89,16 @@ impl Case<'_> {
 
     fn share_of_tokens(&self, part: &Metrics) -> Option<String> {
         Some(percent(part.get(Metric::TotalTokens)?, self.run.metrics.get(Metric::TotalTokens)?))
+    }
+
+    /// Those that were measured and are not among the `moved`, the dearest first.
+    fn steady_cases(&self, moved: &[&CaseReport]) -> Vec<&CaseReport> {
+        let is_steady =
+            |case: &&CaseReport| case.metrics.is_some() && moved.iter().all(|it| it.name != case.name);
+        let mut cases = Vec::from_iter(self.run.cases.iter().filter(is_steady));
+        cases.sort_by_key(|case| Reverse(case.metrics.as_ref().map(|it| (it.cost_usd, it.total_tokens))));
+        cases.truncate(MOST_CASE_ROWS);
+        cases
     }
 
     fn costliest_tools(&self) -> Vec<&ToolTotals> {

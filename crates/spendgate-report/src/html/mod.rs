@@ -2,12 +2,15 @@
 
 mod case;
 mod context;
+mod history;
 mod ladder;
+mod spending;
 mod sweep;
 mod timeline;
 
 use askama::Template;
 use case::Case;
+use history::Trend;
 use spendgate_core::Metric;
 use spendgate_core::report::{Report, ReportExt, RunReport};
 use spendgate_core::util::text;

@@ -1,5 +1,6 @@
 //! A pull request comment or a job summary.
 
+mod spending;
 mod syntax;
 
 use std::cmp::Reverse;
@@ -9,7 +10,7 @@ use spendgate_core::report::{
     ReportExt, RunReport, RunReportExt, RungExt, Standing,
 };
 use spendgate_core::util::text;
-use spendgate_core::{Finding, Metric, Verdict};
+use spendgate_core::{Check, Finding, Metric, Verdict};
 use syntax::{fenced, folded, plain, short, table};
 
 use crate::reading;
@@ -31,8 +32,9 @@ pub(crate) fn render(report: &Report) -> String {
     let alone = cases.len() == 1;
 
     // In order of importance, since the later ones may not fit.
-    let mut sections = Vec::from_iter((cases.len() > 1).then(|| overview(&cases)));
+    let mut sections = Vec::from_iter((cases.len() > 1 && !cases[0].is_advice()).then(|| overview(&cases)));
     sections.extend(skipped(report));
+    sections.extend(report.history.iter().map(spending::history));
     sections.extend(others.into_iter().map(|run| case(run, false)));
     sections.extend(report.grids().iter().map(grid));
     sections.extend(explored_warnings(report));
@@ -40,8 +42,8 @@ pub(crate) fn render(report: &Report) -> String {
         passed.into_iter().map(|run| case(run, !alone && run.findings.is_empty() && run.ladder.is_none())),
     );
 
-    let verdict = report.verdict;
-    let mut page = format!("{MARKER}\n## {} spendgate: {verdict}\n\n{}.\n", icon(verdict), report.tally());
+    let (icon, heading) = (icon(report.verdict), report.heading());
+    let mut page = format!("{MARKER}\n## {icon} spendgate: {heading}\n\n{}.\n", report.tally());
     let mut left_out = 0;
     for section in sections {
         if page.len() + section.len() < MOST_BYTES {
@@ -99,6 +101,9 @@ fn skipped(report: &Report) -> Option<String> {
 }
 
 fn case(run: &RunReport, fold: bool) -> String {
+    if run.is_advice() {
+        return spending::advice(run);
+    }
     let mut blocks = Vec::from_iter(moved_cases(run));
     blocks.extend(changes(&run.comparison));
     blocks.extend(run.ladder.as_ref().map(ladder));
@@ -109,7 +114,7 @@ fn case(run: &RunReport, fold: bool) -> String {
         blocks.push("The sequence of tool calls changed:".into());
         blocks.push(fenced("diff", &run.tool_sequence_diff, MOST_QUOTED_BYTES));
     }
-    blocks.extend(findings(&run.findings));
+    blocks.extend(findings(&beyond_the_table(run)));
     if let Some(next) = &run.next {
         blocks.push(format!("**{}:**", short(&next.purpose)));
         blocks.push(fenced("sh", std::slice::from_ref(&next.command), MOST_COMMAND_BYTES));
@@ -174,13 +179,37 @@ fn faults(run: &RunReport) -> Option<String> {
     list(lines, MOST_FINDINGS)
 }
 
-/// Under chaos the cause is the fault, so none is listed.
 fn causes(run: &RunReport) -> Option<String> {
-    let lines = run.causes.iter().map(|cause| match cause.message.strip_prefix(&cause.part) {
-        Some(rest) => format!("**{}**{}", short(&cause.part), plain(rest)),
-        None => format!("**{}**: {}", short(&cause.part), plain(&cause.message)),
+    let lines = run.notable_causes().into_iter().map(|cause| {
+        let mut item = match cause.message.strip_prefix(&cause.part) {
+            Some(rest) => format!("**{}**{}", short(&cause.part), plain(rest)),
+            None => format!("**{}**: {}", short(&cause.part), plain(&cause.message)),
+        };
+        if !cause.diff.is_empty() {
+            item += &format!("\n{}", fenced("diff", &cause.diff, MOST_QUOTED_BYTES));
+        }
+        item.replace('\n', "\n  ")
     });
-    list(lines, MOST_CAUSES).filter(|_| run.chaos.is_none()).map(|list| format!("What moved:\n\n{list}"))
+    list(lines, MOST_CAUSES).map(|list| format!("What moved:\n\n{list}"))
+}
+
+/// The findings, without those that only repeat a row that is marked as over its limit.
+fn beyond_the_table(run: &RunReport) -> Vec<Finding> {
+    let is_in_a_table = |finding: &Finding| match &finding.case {
+        Some(name) => run.moved_cases(MOST_ROWS).0.iter().any(|case| {
+            let is_its_row = |row: &Comparison| {
+                row.now == finding.observed && row.now > row.baseline && row.baseline.is_some()
+            };
+            let is_shown = |row: &&Comparison| {
+                [Metric::Requests, Metric::TotalTokens, Metric::CostUsd].contains(&row.metric)
+            };
+            case.name == *name && case.comparison.iter().filter(is_shown).any(is_its_row)
+        }),
+        None => {
+            run.comparison.iter().any(|row| row.standing == Standing::Over && row.now == finding.observed)
+        }
+    };
+    run.findings.iter().filter(|it| it.check != Check::OverLimit || !is_in_a_table(it)).cloned().collect()
 }
 
 fn findings(findings: &[Finding]) -> Option<String> {

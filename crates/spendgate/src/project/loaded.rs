@@ -27,6 +27,10 @@ pub struct LoadedScenario {
     pub project: Project,
     /// What a reader of its report should know of how it was put together.
     pub notes: Vec<String>,
+    /// Its reports are to list their savings.
+    pub advises: bool,
+    /// The scenario with its own baseline, where it is held to another.
+    pub refreshed: Option<Box<Self>>,
     /// The checks that a Rust test brought along.
     pub(crate) custom_checks: Vec<CustomCheck>,
     /// The stored text, and how it reads in the project's root.
@@ -53,6 +57,8 @@ impl Project {
             baseline = baseline.simulated_again(&recording, &self.prices);
             loaded.recording = Some((text.into(), recording));
         }
+        let recording = loaded.recording.as_ref().map(|(_, recording)| &**recording);
+        let baseline = self.explained(name, baseline, recording, &self.root.to_string_lossy());
         Ok(LoadedScenario { baseline: Some(baseline), ..loaded })
     }
 
@@ -60,8 +66,11 @@ impl Project {
     pub fn simulated_baseline(&self, name: &str, folder: &str) -> Result<Option<Baseline>, Error> {
         let pair = self.load_pair(name).ok().flatten();
         match pair.and_then(|(baseline, text)| Some((baseline, Recording::parse(&text?, folder).ok()?))) {
-            Some((baseline, recording)) => Ok(Some(baseline.simulated_again(&recording, &self.prices))),
-            None => self.baseline(name),
+            Some((baseline, recording)) => {
+                let baseline = baseline.simulated_again(&recording, &self.prices);
+                Ok(Some(self.explained(name, baseline, Some(&recording), folder)))
+            }
+            None => Ok(self.baseline(name)?.map(|baseline| self.explained(name, baseline, None, folder))),
         }
     }
 
@@ -118,6 +127,8 @@ impl Project {
             selection: Selection::default(),
             project: self.clone(),
             notes: Vec::new(),
+            advises: false,
+            refreshed: None,
             custom_checks: Vec::new(),
             recording: None,
             script,
@@ -177,6 +188,7 @@ impl LoadedScenario {
         Judge::new(&self.name, &self.scenario, self.baseline.as_ref(), (&self.project.prices, date), purpose)
             .with_checks(&self.custom_checks)
             .with_cases(self.suite.as_deref(), &self.selection)
+            .with_advice(self.advises.then(|| self.project.called_tools()))
     }
 
     /// The session of one run, for an agent that works in `folder`.

@@ -5,11 +5,13 @@ mod loaded;
 mod options;
 mod pair;
 mod profiles;
+mod stored;
 mod suite;
 mod watch;
 
+use std::collections::HashSet;
 use std::path::{Path, PathBuf};
-use std::sync::Arc;
+use std::sync::{Arc, OnceLock};
 
 pub use disk::{read_text, write_atomically};
 pub use loaded::LoadedScenario;
@@ -32,6 +34,8 @@ pub struct Project {
     pub settings: Arc<Settings>,
     pub prices: Arc<PriceBook>,
     pub(crate) in_code: Arc<InCode>,
+    /// The tools that its recordings call, once they have been read for that.
+    called: Arc<OnceLock<HashSet<String>>>,
 }
 
 /// What a Rust test says of its scenario, in place of a file or on top of one.
@@ -69,6 +73,7 @@ impl Project {
             settings: Arc::default(),
             prices: Arc::default(),
             in_code: Arc::default(),
+            called: Arc::default(),
         };
         let settings = empty.parse(SETTINGS, Settings::parse)?.unwrap_or_default();
         let prices = PriceBook::new(&settings.prices).with_table(empty.table(&settings)?);
@@ -112,7 +117,7 @@ impl Project {
     fn scenario_in_a_subfolder(&self) -> Option<PathBuf> {
         let is_searched = |entry: &walkdir::DirEntry| {
             let name = entry.file_name().to_string_lossy();
-            let is_stored = entry.depth() == 1 && ["baselines", "recordings"].contains(&&*name);
+            let is_stored = entry.depth() == 1 && ["baselines", "recordings", "requests"].contains(&&*name);
             entry.depth() == 0 || !(is_stored || name.starts_with('.') || name == BUDGETS)
         };
         let is_scenario = |path: &PathBuf| {
@@ -174,9 +179,9 @@ impl Project {
         Ok(self.parse(pair::baseline_file(name), parse)?.flatten())
     }
 
-    /// The files that a scenario's baseline and recording are stored in.
-    pub fn pair_files(name: &str) -> [String; 2] {
-        [pair::baseline_file(name), pair::recording_file(name)]
+    /// The files that a scenario's baseline, recording and accepted requests are stored in.
+    pub fn stored_files(name: &str) -> [String; 3] {
+        [pair::baseline_file(name), pair::recording_file(name), pair::requests_file(name)]
     }
 
     /// A session with the project's prices, which knows the credentials in this process's environment.
@@ -184,7 +189,7 @@ impl Project {
         self.session_with(self.own_scrubber())
     }
 
-    fn own_scrubber(&self) -> Scrubber {
+    pub fn own_scrubber(&self) -> Scrubber {
         Self::scrubber().with_rules(&self.settings.secrets)
     }
 

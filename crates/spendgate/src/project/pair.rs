@@ -6,6 +6,7 @@
 use std::fs::{self, File};
 
 use spendgate_core::budget::{Baseline, CaseBaseline};
+use spendgate_core::judge::Snapshot;
 use spendgate_core::replay::Recording;
 
 use super::disk::{self, MOST_RECORDING_BYTES, read_text, write_atomically};
@@ -19,6 +20,11 @@ pub(super) fn baseline_file(name: &str) -> String {
 
 pub(super) fn recording_file(name: &str) -> String {
     format!("{BUDGETS}/recordings/{name}.jsonl")
+}
+
+/// The requests of a baseline that a script or a changed replay made. They only explain, so no hash ties them to it.
+pub(super) fn requests_file(name: &str) -> String {
+    format!("{BUDGETS}/requests/{name}.jsonl")
 }
 
 fn staged_file(name: &str) -> String {
@@ -61,12 +67,8 @@ impl Project {
     }
 
     /// Returns the files written. Without a new recording, the baseline must belong to the one in place.
-    pub fn store_pair(
-        &self,
-        name: &str,
-        baseline: &Baseline,
-        recording: Option<&str>,
-    ) -> Result<Vec<String>, Error> {
+    pub fn store_pair(&self, name: &str, snapshot: &Snapshot) -> Result<Vec<String>, Error> {
+        let (baseline, recording) = (&snapshot.baseline, snapshot.recording.as_deref());
         let _lock = self.lock();
         let file = baseline_file(name);
         let text = baseline.to_text().map_err(|error| Error::in_file(&file, &error))?;
@@ -78,7 +80,31 @@ impl Project {
             )));
         }
         self.write_pair(name, &text, recording, [stored.as_deref(), baseline.recording.as_deref()])?;
-        Ok([file].into_iter().chain(recording.map(|_| recording_file(name))).collect())
+        match &snapshot.requests {
+            Some(requests) => write_atomically(&self.root.join(requests_file(name)), requests)?,
+            None => self.remove(&requests_file(name))?,
+        }
+        let others = [
+            recording.map(|_| recording_file(name)),
+            snapshot.requests.as_ref().map(|_| requests_file(name)),
+        ];
+        Ok([file].into_iter().chain(others.into_iter().flatten()).collect())
+    }
+
+    /// The baseline with the requests that its figures are of. A gate can do without them, so damage is no error.
+    pub(super) fn explained(
+        &self,
+        name: &str,
+        baseline: Baseline,
+        recording: Option<&Recording>,
+        folder: &str,
+    ) -> Baseline {
+        let text = read_text(&self.root.join(requests_file(name)), MOST_RECORDING_BYTES).ok().flatten();
+        let accepted = text.and_then(|text| Recording::parse(&text, folder).ok());
+        accepted
+            .iter()
+            .chain(recording)
+            .fold(baseline, |it, requests| it.explained_by(requests, &self.prices))
     }
 
     /// `old` and `new` are the hashes that the baseline holds, before and after.
@@ -110,8 +136,8 @@ impl Project {
 
     /// Removes what a refresh that was killed had half written.
     pub(super) fn sweep_temporaries(&self, subfolder: &str) {
-        for folder in
-            ["baselines", "recordings"].map(|folder| self.root.join(BUDGETS).join(folder).join(subfolder))
+        for folder in ["baselines", "recordings", "requests"]
+            .map(|folder| self.root.join(BUDGETS).join(folder).join(subfolder))
         {
             for name in disk::names(&folder)
                 .unwrap_or_default()
@@ -131,7 +157,7 @@ impl Project {
     /// The stored files whose scenario is gone, or no longer has cases.
     pub fn orphans(&self) -> Result<Vec<String>, Error> {
         let (scenarios, mut orphans) = (self.scenario_names()?, Vec::new());
-        for (folder, extension) in [("baselines", "toml"), ("recordings", "jsonl")] {
+        for (folder, extension) in [("baselines", "toml"), ("recordings", "jsonl"), ("requests", "jsonl")] {
             let folder = format!("{BUDGETS}/{folder}");
             let stems = |folder: &str| disk::stems(&self.root.join(folder), extension);
             let gone = stems(&folder)?.into_iter().filter(|name| !scenarios.contains(name));

@@ -7,7 +7,7 @@ use spendgate_core::budget::{Baseline, CaseBaseline, StoredCase, Suite};
 use spendgate_core::judge::CaseChanges;
 
 use super::disk::{self, MOST_WRITTEN_BYTES, read_text, write_atomically};
-use super::pair::{baseline_file, recording_file};
+use super::pair::{baseline_file, recording_file, requests_file};
 use super::{BUDGETS, Project};
 use crate::Error;
 use crate::error::ErrorExt;
@@ -100,6 +100,7 @@ impl Project {
         if !had_cases {
             write_atomically(&self.root.join(baseline_file(name)), &Baseline::text_of_a_suite())?;
             self.remove(&recording_file(name))?;
+            self.remove(&requests_file(name))?;
         }
         Ok(())
     }
@@ -109,7 +110,7 @@ impl Project {
         self.remove(&baseline_file(pair)).and_then(|()| self.remove(&recording_file(pair)))
     }
 
-    fn remove(&self, file: &str) -> Result<(), Error> {
+    pub(super) fn remove(&self, file: &str) -> Result<(), Error> {
         match fs::remove_file(self.root.join(file)) {
             Err(error) if error.kind() != ErrorKind::NotFound => Err(Error::io("remove", file, error)),
             _ => Ok(()),

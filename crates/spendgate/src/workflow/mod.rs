@@ -18,7 +18,7 @@ pub use plan::ChaosJob;
 
 use spendgate_core::budget::Purpose;
 use spendgate_core::judge::Judge;
-use spendgate_core::report::RunReport;
+use spendgate_core::report::{RunReport, SavingExt};
 use spendgate_core::{Ending, Run, Verdict};
 pub use store::Storing;
 use store::{NOT_FIT, rescue, store};
@@ -101,7 +101,16 @@ pub async fn gate(
         return Ok(vec![Judge::without_baseline(&loaded.name, &loaded.scenario)]);
     }
     let runs = make_runs(executor, loaded, options, runs).await?;
-    Ok(loaded.judge(Purpose::Gate, options.live).judge(&runs))
+    let mut reports = loaded.judge(Purpose::Gate, options.live).judge(&runs);
+    // What has been accepted already needs no refresh.
+    if let Some(own) =
+        loaded.refreshed.as_ref().filter(|_| reports.iter().any(|report| report.next.is_some()))
+    {
+        let judge =
+            own.judge(Purpose::Gate, options.live).with_cases(own.suite.as_deref(), &loaded.selection);
+        reports.iter_mut().zip(judge.judge(&runs)).for_each(|(report, own)| report.next = own.next);
+    }
+    Ok(reports)
 }
 
 pub async fn refresh(
@@ -118,7 +127,9 @@ pub async fn refresh(
     }
     let runs =
         make_runs(executor, loaded, &RunOptions { records: options.live, ..options.clone() }, runs).await?;
+    let is_first = loaded.baseline.is_none() && loaded.suite.is_none();
     let judge = loaded.judge(Purpose::Refresh, options.live);
+    let judge = judge.with_advice((loaded.advises || is_first).then(|| loaded.project.called_tools()));
     let mut reports = judge.judge(&runs);
     let is_fit = !executor.is_interrupted() && reports.iter().all(|report| report.verdict == Verdict::Pass);
     let notes = match is_fit {
@@ -128,6 +139,13 @@ pub async fn refresh(
         })?,
         false => vec![NOT_FIT.to_owned()],
     };
-    reports.iter_mut().for_each(|report| report.notes.extend(notes.clone()));
+    for report in &mut reports {
+        report.notes.extend(notes.clone());
+        let largest =
+            report.savings.iter().flatten().next().filter(|_| is_first && is_fit && !storing.dry_run);
+        report.notes.extend(largest.map(|it| {
+            format!("One change ({}) {}. To see it: spendgate advise {}", it.kind, it.amount(), loaded.name)
+        }));
+    }
     Ok(reports)
 }

@@ -75,8 +75,7 @@ fn store_whole(
         Some(snapshot) => snapshot,
     };
     snapshot.baseline.note = storing.note.clone();
-    let written =
-        loaded.project.store_pair(&loaded.name, &snapshot.baseline, snapshot.recording.as_deref())?;
+    let written = loaded.project.store_pair(&loaded.name, &snapshot)?;
     let attempts = text::count(snapshot.left_out, "attempt");
     let left_out = (snapshot.left_out > 0)
         .then(|| format!("The baseline leaves out {attempts} that failed and had to be retried."));

@@ -2,10 +2,13 @@
 //!
 //! Many recordings begin with a warm cache, so a replay compares the baseline and the run through this model
 //! and not by their bills. It sees the unmasked text, and takes requests in call order, so that concurrency
-//! does not change its figures. Nothing expires: a run is taken to be shorter than a cache's lifetime.
+//! does not change its figures. A recording has no times, so a marked entry expires only between
+//! the requests of a file that dates them.
 
 use std::collections::HashMap;
 use std::sync::Arc;
+
+use jiff::{SignedDuration, Timestamp};
 
 use super::{CacheKind, CacheRule, Estimator, PriceBook};
 use crate::ledger::{Block, BlockKind, Breakpoint, Ledger, Record, Request, Usage};
@@ -15,6 +18,11 @@ use crate::util::{Digest, text};
 const LOOKBACK: usize = 20;
 /// How many of the latest blocks that followed one prefix are searched for a shared start.
 const MOST_BRANCHES: usize = 16;
+
+/// How long a marked entry lasts after its last use.
+pub(crate) fn lifetime(long_lived: bool) -> SignedDuration {
+    SignedDuration::from_mins(if long_lived { 60 } else { 5 })
+}
 
 /// Whether a ledger shows that its provider caches.
 pub fn shows_cache_use(ledger: &Ledger) -> bool {
@@ -135,10 +143,18 @@ fn lookback(blocks: &[Arc<Block>]) -> usize {
     (blocks.len() - searched + 1).min(blocks.len())
 }
 
+/// A prefix that was written at a breakpoint.
+#[derive(Clone, Copy)]
+struct Entry {
+    tokens: u64,
+    raced: bool,
+    long_lived: bool,
+    used_at: Option<Timestamp>,
+}
+
 #[derive(Default)]
 struct Cache {
-    /// The tokens of each prefix that was written at a breakpoint, and whether that was in a race.
-    entries: HashMap<Digest, (u64, bool)>,
+    entries: HashMap<Digest, Entry>,
     /// The blocks that have followed each prefix.
     branches: HashMap<Digest, Vec<Arc<Block>>>,
 }
@@ -174,13 +190,23 @@ impl Cache {
             _ if has_implicit => &prefixes[..=point.blocks],
             _ => &prefixes[point.blocks..=point.blocks],
         });
-        let found = searched.filter_map(|(prefix, _)| self.entries.get(prefix));
-        let read =
-            found.filter(|(_, raced)| !(*raced && record.raced)).map(|it| it.0).max().unwrap_or_default();
+        let (now, mut read) = (record.made_at.filter(|_| rule.kind == CacheKind::Marked), 0);
+        for (prefix, _) in searched {
+            let Some(entry) = self.entries.get_mut(prefix) else { continue };
+            if now
+                .zip(entry.used_at)
+                .is_some_and(|(now, then)| now.duration_since(then) > lifetime(entry.long_lived))
+            {
+                self.entries.remove(prefix);
+            } else if !(entry.raced && record.raced) {
+                (entry.used_at, read) = (now, read.max(entry.tokens));
+            }
+        }
         let (mut write, mut long_write) = (0, 0);
         for point in points {
             let (prefix, tokens) = prefixes[point.blocks];
-            let unread = self.entries.entry(prefix).or_insert((tokens, record.raced)).0.saturating_sub(read);
+            let entry = Entry { tokens, raced: record.raced, long_lived: point.long_lived, used_at: now };
+            let unread = self.entries.entry(prefix).or_insert(entry).tokens.saturating_sub(read);
             write = write.max(unread);
             if point.long_lived {
                 long_write = long_write.max(unread);

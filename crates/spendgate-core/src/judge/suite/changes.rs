@@ -101,9 +101,7 @@ impl Judge<'_> {
 }
 
 pub(super) fn listed(names: &[&str]) -> String {
-    let more = names.len().saturating_sub(MOST_NAMES);
-    names[..names.len() - more].join(", ")
-        + &if more > 0 { format!(" and {more} more") } else { String::new() }
+    text::listed(names, MOST_NAMES)
 }
 
 pub(super) fn notes_on_cases(cases: &[Judged<'_>]) -> Vec<String> {

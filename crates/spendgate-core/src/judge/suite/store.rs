@@ -6,7 +6,7 @@ use super::members::{Member, members};
 use crate::budget::{ACCEPTED, CaseBaseline, OUTSIDE, Outcome, Run, is_shared};
 use crate::judge::Judge;
 use crate::judge::next::stale_requests;
-use crate::ledger::{Fit, Ledger, Source};
+use crate::ledger::{Ledger, Source};
 use crate::replay::{Recording, Trust, counted_once};
 use crate::report::CaseStatus;
 
@@ -95,12 +95,7 @@ impl Judge<'_> {
         }
         let text = |recording: &Recording| recording.to_text(&run.scrubber, &run.folder);
         let mut recording = snapshot.recording.or_else(|| run.recording.as_deref().map(text))?;
-        if let Some(replayed) = run.recording.as_ref().filter(|it| !is_as_recorded(&run.ledger, it)) {
-            let mut accepted = run.ledger.clone();
-            accepted.records.iter_mut().for_each(|record| record.answer = None);
-            accepted.mcp = Default::default();
-            recording += &format!("{ACCEPTED}\n{}", text(&Recording::of(&accepted, replayed.recorded_at())));
-        }
+        recording.extend(snapshot.requests.map(|requests| format!("{ACCEPTED}\n{requests}")));
         Some((CaseBaseline::of(&run.scrubber.scrub(&member.name), snapshot.baseline, &recording), recording))
     }
 
@@ -121,14 +116,4 @@ impl Judge<'_> {
         (run.ending, run.scrubber) = (whole.ending.clone(), whole.scrubber.clone());
         self.to_store(member, &[run], false)
     }
-}
-
-/// Whether the exchanges that a replay used say all that there is to say of it.
-fn is_as_recorded(replay: &Ledger, recording: &Recording) -> bool {
-    let mut used = std::collections::HashSet::new();
-    let embeddings = |ledger: &Ledger| ledger.records.iter().filter(|record| record.request.embeds).count();
-    embeddings(replay) == embeddings(recording.ledger())
-        && replay.records.iter().all(|record| {
-            matches!(record.fit, Fit::Same(it) if used.insert(it) && record.bill == recording.exchanges()[it].bill)
-        })
 }

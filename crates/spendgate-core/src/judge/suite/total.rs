@@ -20,17 +20,14 @@ struct Joined {
 }
 
 impl Joined {
-    fn of<'r>(parts: impl Iterator<Item = (&'r Ledger, Option<&'r Arc<Recording>>)>) -> Self {
+    fn of<'r>(parts: impl Iterator<Item = (&'r str, &'r Ledger, Option<&'r Arc<Recording>>)>) -> Self {
         let mut joined = Self::default();
-        for (ledger, recording) in parts {
+        for (case, ledger, recording) in parts {
             let parts =
                 [(&mut joined.ledger, Some(ledger)), (&mut joined.recorded, recording.map(|it| it.ledger()))];
             for ((all, part), offsets) in parts.into_iter().zip(&mut joined.offsets) {
                 if let Some(part) = part {
-                    all.append(part, offsets);
-                    part.last_calls()
-                        .into_iter()
-                        .for_each(|(kind, last)| *offsets.calls.entry(kind).or_default() += last);
+                    all.append_case(case, part, offsets);
                 }
             }
             joined.offsets.iter_mut().for_each(|offsets| offsets.exchanges = joined.recorded.records.len());
@@ -46,7 +43,9 @@ impl Judge<'_> {
     }
 
     fn total_baseline<'s>(&self, cases: impl Iterator<Item = &'s StoredCase>, source: Source) -> Baseline {
-        let joined = Joined::of(cases.map(|case| (case.held_to.ledger(), Some(&case.held_to.recording))));
+        let joined = Joined::of(cases.map(|case| {
+            (&*case.held_to.baseline.case, case.held_to.ledger(), Some(&case.held_to.recording))
+        }));
         self.baseline_of(
             &joined.ledger,
             &Arc::new(Recording::holding(joined.recorded, self.pricing.date)),
@@ -109,6 +108,9 @@ impl Judge<'_> {
             RunReport {
                 metrics: all.metrics,
                 agents: all.agents,
+                sites: all.sites,
+                savings: all.savings,
+                savings_together: all.savings_together,
                 models: all.models,
                 tools: all.tools,
                 tool_trace: all.tool_trace,
@@ -117,7 +119,13 @@ impl Judge<'_> {
                 ..report
             }
         };
-        held(compared[0].source).judge(&compared).into_iter().zip(described).map(with_all_figures).collect()
+        held(compared[0].source)
+            .with_advice(None)
+            .judge(&compared)
+            .into_iter()
+            .zip(described)
+            .map(with_all_figures)
+            .collect()
     }
 
     fn total_run(&self, whole: &Run, cases: &[Judged<'_>], is_counted: &dyn Fn(&Member<'_>) -> bool) -> Run {
@@ -125,12 +133,12 @@ impl Judge<'_> {
             cases
                 .iter()
                 .filter(|(member, _)| is_counted(member))
-                .filter_map(|(member, _)| member.run.as_ref())
+                .filter_map(|(member, _)| Some((&*member.name, member.run.as_ref()?)))
         };
         let Joined { mut ledger, recorded, .. } =
-            Joined::of(runs().map(|run| (&run.ledger, run.recording.as_ref())));
+            Joined::of(runs().map(|(name, run)| (name, &run.ledger, run.recording.as_ref())));
         (ledger.mcp, ledger.breaker) = (whole.ledger.mcp.clone(), whole.ledger.breaker.clone());
-        let is_live = runs().any(|run| run.source == Source::Live)
+        let is_live = runs().any(|(_, run)| run.source == Source::Live)
             || (whole.source == Source::Live && whole.replayed.is_none());
         Run {
             ledger,

@@ -1,12 +1,17 @@
 //! The plain-text summary, for terminals, CI logs and failed tests.
 
+mod changes;
 mod chaos;
+mod conversation;
 mod growth;
 mod ladder;
+mod spending;
 mod table;
 
 use std::fmt;
 
+pub use changes::Changes;
+pub use conversation::Conversation;
 pub use table::Table;
 
 use super::{
@@ -51,6 +56,9 @@ impl Page {
     }
 
     fn run(&mut self, run: &RunReport) {
+        if run.is_advice() {
+            return self.advice(run);
+        }
         self.gap();
         self.line(
             0,
@@ -122,9 +130,10 @@ impl Page {
                 |metric: Metric| metrics.get(metric).map_or("unknown".into(), |value| metric.format(value));
             [name, shown(Metric::Requests), shown(Metric::TotalTokens), shown(Metric::CostUsd), note]
         };
-        if run.agents.len() > 1 && run.cases.is_empty() {
+        let agents = run.related_agents();
+        if !agents.is_empty() {
             let mut table = heading("agent");
-            for (depth, agent) in run.agent_tree().into_iter().take(2 * MOST_LINES) {
+            for &(depth, agent) in agents.iter().take(2 * MOST_LINES) {
                 let branch =
                     if depth == 0 { "-".into() } else { format!("{}└", "  ".repeat(depth.min(8))) };
                 table.row(spend(
@@ -134,9 +143,11 @@ impl Page {
                 ));
             }
             self.table(&table);
-            if run.agents.len() > 2 * MOST_LINES {
-                self.line(2, format!("… and {} more in the JSON report", run.agents.len() - 2 * MOST_LINES));
+            if let more @ 1.. = run.agents.len() - agents.len().min(2 * MOST_LINES) {
+                self.line(2, format!("… and {more} more in the JSON report"));
             }
+        } else if run.sites.len() > 1 && run.comparison.iter().all(|row| row.baseline.is_none()) {
+            self.sites(run);
         }
         if run.upstreams.len() > 1 {
             let mut table = heading("upstream");
@@ -197,10 +208,13 @@ impl Page {
     }
 
     fn change(&mut self, run: &RunReport) {
-        if !run.causes.is_empty() && run.chaos.is_none() {
-            self.gap();
-            self.line(2, "What moved:");
-            run.causes.iter().take(MOST_CAUSES).for_each(|cause| self.line(4, &cause.message));
+        for (index, cause) in run.notable_causes().into_iter().take(MOST_CAUSES).enumerate() {
+            if index == 0 {
+                self.gap();
+                self.line(2, "What moved:");
+            }
+            self.line(4, &cause.message);
+            self.quote(&cause.diff);
         }
         if let Some(change) = run.monthly_change() {
             self.line(2, format!("That is {change} a month."));
@@ -250,11 +264,13 @@ impl fmt::Display for Report {
             page.line(0, format!("warn [{}] {}, in {runs}: {}", finding.check, run.name, finding.message));
         }
         page.coverage(self);
+        self.history.iter().for_each(|history| page.history(history));
         page.gap();
         self.skipped
             .iter()
             .for_each(|skipped| page.line(0, format!("SKIPPED  {}: {}", skipped.name, skipped.reason)));
-        if sections.len() != 1 || self.runs.len() > 1 || !self.skipped.is_empty() {
+        let is_judged = self.heading() == self.verdict.to_string();
+        if is_judged && (sections.len() != 1 || self.runs.len() > 1 || !self.skipped.is_empty()) {
             page.gap();
             page.line(0, format!("{}: {}.", self.verdict.to_string().to_uppercase(), self.tally()));
         }

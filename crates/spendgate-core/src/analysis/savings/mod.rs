@@ -1,0 +1,156 @@
+//! Finds what a run need not have paid. Each rule changes the requests, which are then priced as any others are.
+
+mod caching;
+mod compact;
+mod forecast;
+mod lifetime;
+mod prefix;
+mod repeats;
+mod results;
+mod saving;
+mod tools;
+
+use std::collections::BTreeMap;
+use std::rc::Rc;
+
+use self::forecast::{Edit, Group, Spend};
+pub use self::saving::{Saving, SavingKind};
+use crate::cost::{Estimator, Pricing};
+use crate::ledger::{Ledger, Usd};
+use crate::util::{Scrubber, text};
+
+/// Nobody changes an agent for less than this share of its cost, or for fewer tokens than these.
+const LEAST_SHARE: f64 = 0.02;
+const LEAST_TOKENS: f64 = 300.0;
+const MOST_SITES: usize = 3;
+
+const RULES: [fn(&Group<'_>) -> Vec<Proposal>; 7] = [
+    caching::add_marks,
+    lifetime::choose_the_other,
+    prefix::keep_stable,
+    repeats::ask_once,
+    tools::drop_unused,
+    results::cap,
+    compact::rewrite,
+];
+
+/// A change to one group's requests.
+struct Proposal {
+    kind: SavingKind,
+    /// What is wasteful.
+    message: String,
+    /// Proposals with one fix are one piece of advice.
+    fix: String,
+    may_change_behavior: bool,
+    details: Vec<String>,
+    edit: Edit,
+}
+
+impl Proposal {
+    fn new(kind: SavingKind, message: String, fix: impl Into<String>, edit: Edit) -> Self {
+        Self { kind, message, fix: fix.into(), may_change_behavior: false, details: Vec::new(), edit }
+    }
+
+    fn risky(self) -> Self {
+        Self { may_change_behavior: true, ..self }
+    }
+}
+
+pub(crate) struct Advisor<'a> {
+    pub(crate) estimator: &'a Estimator,
+    pub(crate) pricing: Pricing<'a>,
+    pub(crate) scrubber: &'a Scrubber,
+    /// Whether any other run is known to call a tool.
+    pub(crate) is_called: &'a dyn Fn(&str) -> bool,
+    pub(crate) runs_per_month: Option<u64>,
+}
+
+#[derive(Default)]
+pub(crate) struct Advice {
+    /// Largest first.
+    pub(crate) savings: Vec<Saving>,
+    /// The share of the cost that they save if all are taken, where there are several.
+    pub(crate) together: Option<f64>,
+}
+
+/// A proposal, the position of its group, and what it saves.
+type Found = (Proposal, usize, Spend);
+
+impl Advisor<'_> {
+    pub(crate) fn advise(&self, ledger: &Ledger) -> Advice {
+        let groups = Group::all(ledger, self);
+        let total: Spend = groups.iter().map(|group| group.spend).sum();
+        let mut by_fix = BTreeMap::<_, Vec<Found>>::new();
+        for (position, group) in groups.iter().enumerate() {
+            for proposal in RULES.iter().flat_map(|rule| rule(group)) {
+                let saved = group.saved_by([&proposal.edit]);
+                if saved.share_of(group.spend) >= LEAST_SHARE {
+                    let key = (proposal.kind, proposal.fix.clone(), saved.dollars.is_some());
+                    by_fix.entry(key).or_default().push((proposal, position, saved));
+                }
+            }
+        }
+        // What has a price is held against all that has one.
+        let priced = groups.iter().map(|group| group.spend).filter(|it| it.dollars.is_some()).sum();
+        let share = |saved: Spend| saved.share_of(if saved.dollars.is_some() { priced } else { total });
+        let sum = |found: &[Found]| found.iter().map(|it| it.2).sum::<Spend>();
+        let mut kept = Vec::from_iter(by_fix.into_values());
+        kept.retain(|found| share(sum(found)) >= LEAST_SHARE && sum(found).tokens >= LEAST_TOKENS);
+
+        let together = (kept.len() > 1).then(|| {
+            let mut edits = BTreeMap::<usize, Vec<&Proposal>>::new();
+            kept.iter()
+                .flatten()
+                .for_each(|(proposal, group, _)| edits.entry(*group).or_default().push(proposal));
+            let saved = edits.into_iter().map(|(group, mut proposals)| {
+                // Marks are placed last, in the prompts as the other changes leave them.
+                proposals
+                    .sort_by_key(|it| (it.kind == SavingKind::AddCache, it.kind == SavingKind::StablePrefix));
+                groups[group].saved_by(proposals.iter().map(|it| &it.edit))
+            });
+            saved.sum::<Spend>().share_of(total)
+        });
+        let savings = kept.iter().map(|found| self.saving(found, &groups, sum(found), share(sum(found))));
+        let mut savings = Vec::from_iter(savings);
+        savings.sort_by(|a, b| b.saves_usd.cmp(&a.saves_usd).then(b.saves_tokens.cmp(&a.saves_tokens)));
+        Advice { savings, together: together.map(rounded) }
+    }
+
+    fn saving(&self, found: &[Found], groups: &[Group<'_>], saved: Spend, share: f64) -> Saving {
+        let mut found = Vec::from_iter(found);
+        found.sort_by(|a, b| b.2.tokens.total_cmp(&a.2.tokens));
+        let (largest, others) = (&found[0].0, found.len() - 1);
+        let mut sites = Vec::from_iter(found.iter().flat_map(|it| groups[it.1].site_names()));
+        sites.dedup();
+        let elsewhere =
+            (others > 0).then(|| format!(", and the like in {}", text::count(others, "more place")));
+        let saves_usd = saved.dollars.and_then(Usd::from_dollars);
+        Saving {
+            kind: largest.kind,
+            saves_usd,
+            monthly_usd: saves_usd.zip(self.runs_per_month).map(|(usd, runs)| usd.scaled(runs as f64)),
+            saves_tokens: saved.tokens.round() as u64,
+            share: rounded(share),
+            place: text::listed(&Vec::from_iter(sites.iter().map(String::as_str)), MOST_SITES),
+            message: self.scrubber.scrub(&largest.message) + &elsewhere.unwrap_or_default(),
+            fix: self.scrubber.scrub(&largest.fix),
+            may_change_behavior: found.iter().any(|it| it.0.may_change_behavior),
+            details: largest.details.clone(),
+        }
+    }
+}
+
+fn rounded(share: f64) -> f64 {
+    (share * 1e4).round() / 1e4
+}
+
+/// Does one edit, and then another.
+fn chained(first: Edit, second: Edit) -> Edit {
+    Rc::new(move |records| {
+        first(records);
+        second(records);
+    })
+}
+
+#[cfg(test)]
+mod tests;

@@ -1,0 +1,58 @@
+//! `unused-tools`: definitions that are sent with every request, and never called.
+
+use std::collections::HashSet;
+
+use super::forecast::{Group, each_request};
+use super::{Proposal, SavingKind};
+use crate::ledger::{Block, BlockKind, Request};
+use crate::util::text;
+
+const MOST_NAMES: usize = 5;
+
+/// A provider's own tool has another name in a reply, and a deferred one costs nothing yet.
+fn can_go(block: &Block) -> bool {
+    block.kind() == BlockKind::ToolDefinition
+        && block.name().is_some_and(|name| name != Request::OUTPUT_SCHEMA)
+        && !block.size().is_built_in()
+        && !block.size().is_deferred
+}
+
+pub(super) fn drop_unused(group: &Group<'_>) -> Vec<Proposal> {
+    let (records, first) = (group.records(), group.first());
+    // One reply is no evidence.
+    if records.len() < 2 {
+        return Vec::new();
+    }
+    let sizes = group.advisor.estimator.split(first, records[0].bill.main_usage().input_tokens);
+    let tools = first.prompt.iter().zip(sizes).filter(|(block, _)| can_go(block));
+    let mut unused = Vec::from_iter(tools.filter_map(|(block, size)| Some((size, block.name()?))));
+    unused.retain(|(_, name)| !(group.advisor.is_called)(name));
+    if unused.is_empty() {
+        return Vec::new();
+    }
+    unused.sort_by_key(|(size, _)| std::cmp::Reverse(*size));
+    let (sizes, names): (Vec<u64>, Vec<&str>) = unused.into_iter().unzip();
+    let message = format!(
+        "no recorded run calls {} ({}), which {} {} in each of {}",
+        text::count(names.len(), "tool"),
+        text::listed(&names, MOST_NAMES),
+        if names.len() == 1 { "takes" } else { "take" },
+        text::count(sizes.iter().sum::<u64>(), "token"),
+        text::count(records.len(), "request"),
+    );
+    let fix = match first.dialect.as_str() {
+        "anthropic" | "openai-responses" => {
+            r#"Leave out the tools that this task never needs, or give them `"defer_loading": true` beside a tool search."#
+        }
+        _ => "Leave out the tools that this task never needs.",
+    };
+    let names = HashSet::<String>::from_iter(names.into_iter().map(str::to_owned));
+    let edit = each_request(move |request| {
+        let goes = |block: &Block| can_go(block) && block.name().is_some_and(|name| names.contains(name));
+        for mark in request.cache.iter_mut().flat_map(|it| &mut it.breakpoints) {
+            mark.blocks -= request.prompt.iter().take(mark.blocks).filter(|block| goes(block)).count();
+        }
+        request.prompt.retain(|block| !goes(block));
+    });
+    vec![Proposal::new(SavingKind::UnusedTools, message, fix, edit).risky()]
+}

@@ -1,0 +1,182 @@
+//! A scenario's baselines, commit by commit.
+
+#![warn(missing_docs)]
+
+use std::collections::BTreeMap;
+
+use easy_ext::ext;
+use serde::{Deserialize, Serialize};
+
+use crate::budget::{Baseline, CaseBaseline, Selection};
+use crate::cost::{Metric, MetricExt};
+use crate::ledger::Usd;
+use crate::util::text;
+
+/// How the baseline of a scenario, or of some of its cases, has changed.
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[non_exhaustive]
+pub struct History {
+    /// The scenario.
+    pub name: String,
+    /// The patterns that chose its cases. Empty for the whole scenario.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub cases: Vec<String>,
+    /// The commits that changed its figures or gave it a note, oldest first.
+    pub revisions: Vec<Revision>,
+    /// Remarks for people, such as that the clone is shallow.
+    #[serde(default)]
+    pub notes: Vec<String>,
+}
+
+/// A baseline as one commit left it. A figure is `None` if it is unknown, or there was no baseline.
+#[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+#[non_exhaustive]
+pub struct Revision {
+    /// The commit's id.
+    pub commit: String,
+    /// The day on which it was committed, as `2026-01-31`.
+    pub date: String,
+    /// The first line of its message.
+    pub subject: String,
+    /// What `baseline refresh --note` said of the change.
+    pub note: Option<String>,
+    /// How many cases the figures are the sum of. `None` for a scenario that is stored whole.
+    pub cases: Option<usize>,
+    /// The requests of one run.
+    pub requests: Option<u64>,
+    /// Its input and output tokens.
+    pub total_tokens: Option<u64>,
+    /// Its cost from a cold cache, at the prices of that time.
+    pub cost_usd: Option<Usd>,
+}
+
+/// One commit, and each baseline file of a scenario that it changed. A file that it removed has no text.
+#[doc(hidden)]
+#[derive(Clone, Debug, Default)]
+#[allow(missing_docs, reason = "only the binary makes one")]
+pub struct Committed {
+    pub commit: String,
+    pub date: String,
+    pub subject: String,
+    pub files: Vec<(String, Option<String>)>,
+}
+
+/// The figures in one file. `None` if it has none that were asked for.
+fn read(text: &str, selection: &Selection) -> Option<Revision> {
+    if let Ok(case) = CaseBaseline::parse(text) {
+        let (requests, total_tokens, cost_usd) = case.spend();
+        let figures = Revision {
+            cases: Some(1),
+            requests: Some(requests),
+            total_tokens,
+            cost_usd,
+            ..Revision::default()
+        };
+        return selection.has(&case.case).then_some(Revision { note: case.note, ..figures });
+    }
+    match Baseline::parse(text) {
+        _ if Baseline::is_of_a_suite(text) || !selection.is_all() => None,
+        Ok(baseline) => {
+            let metrics = &baseline.cold().metrics;
+            let (requests, total_tokens, cost_usd) =
+                (Some(metrics.requests), metrics.total_tokens, metrics.cost_usd);
+            Some(Revision { note: baseline.note, requests, total_tokens, cost_usd, ..Revision::default() })
+        }
+        Err(_) => Some(Revision { note: Some("(a baseline cannot be read)".into()), ..Revision::default() }),
+    }
+}
+
+impl Revision {
+    fn figures(&self) -> [Option<f64>; 3] {
+        let [requests, tokens] =
+            [self.requests, self.total_tokens].map(|count| count.map(|count| count as f64));
+        [requests, tokens, self.cost_usd.map(Usd::dollars)]
+    }
+
+    fn sum<'a>(files: impl Iterator<Item = &'a Self> + Clone) -> Self {
+        if files.clone().next().is_none() {
+            return Self { note: Some("(removed)".into()), ..Self::default() };
+        }
+        Self {
+            cases: Some(files.clone().filter_map(|it| it.cases).sum()).filter(|&cases| cases > 0),
+            requests: files.clone().map(|it| it.requests).sum(),
+            total_tokens: files.clone().map(|it| it.total_tokens).sum(),
+            cost_usd: files.map(|it| it.cost_usd).sum(),
+            ..Self::default()
+        }
+    }
+}
+
+/// How the other crates make and show one.
+#[ext(HistoryExt)]
+#[doc(hidden)]
+pub impl History {
+    const HEADINGS: [&'static str; 8] =
+        ["commit", "date", "cases", "requests", "tokens", "cost", "change", "why"];
+
+    /// `commits` start with the oldest.
+    fn of(name: &str, patterns: &[String], commits: Vec<Committed>, notes: Vec<String>) -> History {
+        let selection = Selection::Patterns(patterns.to_vec());
+        let (mut files, mut revisions) = (BTreeMap::<String, Revision>::new(), Vec::<Revision>::new());
+        for Committed { commit, date, subject, files: changed } in commits {
+            let (mut notes, mut is_touched) = (Vec::new(), false);
+            for (path, text) in changed {
+                let (old, new) = (files.remove(&path), text.and_then(|text| read(&text, &selection)));
+                is_touched |= old != new;
+                notes.extend(new.as_ref().filter(|_| old != new).and_then(|it| it.note.clone()));
+                files.extend(new.map(|new| (path, new)));
+            }
+            notes.sort();
+            notes.dedup();
+            let sum = Revision::sum(files.values());
+            let is_same = revisions
+                .last()
+                .is_some_and(|last| (last.figures(), last.cases) == (sum.figures(), sum.cases));
+            if is_touched && !(is_same && notes.is_empty()) {
+                let note = (!notes.is_empty()).then(|| notes.join("; ")).or(sum.note.clone());
+                revisions.push(Revision { commit, date, subject, note, ..sum });
+            }
+        }
+        History { name: name.to_owned(), cases: patterns.to_vec(), revisions, notes }
+    }
+
+    fn title(&self) -> String {
+        match &self.cases[..] {
+            [] => self.name.clone(),
+            patterns => format!("{}, case {}", self.name, patterns.join(", ")),
+        }
+    }
+
+    /// The cost, or the tokens where that is unknown, and its value in each revision.
+    fn spend(&self) -> (Metric, Vec<Option<f64>>) {
+        let is_priced = self.revisions.iter().all(|it| it.cost_usd.is_some() || it.total_tokens.is_none());
+        let (metric, position) = if is_priced { (Metric::CostUsd, 2) } else { (Metric::TotalTokens, 1) };
+        (metric, self.revisions.iter().map(|it| it.figures()[position]).collect())
+    }
+
+    /// A row under the headings for each revision.
+    fn rows(&self) -> Vec<[String; 8]> {
+        let (_, spend) = self.spend();
+        let row = |(index, revision): (usize, &Revision)| {
+            let mut figures = Metric::SPEND.into_iter().zip(revision.figures());
+            let mut figure =
+                || figures.next().and_then(|(metric, value)| Some(metric.format(value?))).unwrap_or_default();
+            let before = index.checked_sub(1).and_then(|before| spend[before]).filter(|&before| before > 0.0);
+            let note = revision.note.as_ref().map(|note| format!(": {note}")).unwrap_or_default();
+            [
+                revision.commit.chars().take(7).collect(),
+                revision.date.clone(),
+                revision.cases.map(|cases| cases.to_string()).unwrap_or_default(),
+                figure(),
+                figure(),
+                figure(),
+                before
+                    .zip(spend[index])
+                    .map(|(then, now)| text::percent_change(now / then - 1.0))
+                    .unwrap_or_default(),
+                text::excerpt(&revision.subject, 72) + &text::excerpt(&note, 200),
+            ]
+        };
+        self.revisions.iter().enumerate().map(row).collect()
+    }
+}

@@ -1,0 +1,80 @@
+//! Differences between two texts, as lines that a reviewer can read.
+
+use similar::{Algorithm, ChangeTag, DiffOp};
+
+/// A longer line is compared sentence by sentence, or field by field.
+const LONGEST_LINE: usize = 160;
+/// Past this many differing pieces, a diff would take quadratic time, and shows the stretch as replaced.
+const MOST_PIECES: usize = 4000;
+
+/// A text's lines, with the long ones cut into sentences or JSON fields. Together they are the whole text.
+pub(crate) fn pieces(text: &str) -> Vec<&str> {
+    let mut pieces = Vec::new();
+    for line in text.split_inclusive('\n') {
+        let pairs = line.as_bytes().windows(2).enumerate().filter(|_| line.len() > LONGEST_LINE);
+        let ends = pairs.filter_map(|(at, pair)| match pair {
+            b". " | b"? " | b"! " | b"\\n" => Some(at + 2),
+            b",\"" => Some(at + 1),
+            _ => None,
+        });
+        let mut start = 0;
+        for end in ends.chain([line.len()]) {
+            pieces.extend(line.get(start..end).filter(|piece| !piece.is_empty()));
+            start = end;
+        }
+    }
+    pieces
+}
+
+/// The change from one list to another, with `context` items around it. Empty if there is none.
+pub(crate) fn of_lists(old: &[impl AsRef<str>], new: &[impl AsRef<str>], context: usize) -> Vec<String> {
+    let old = Vec::from_iter(old.iter().map(|item| item.as_ref().trim_end()));
+    let new = Vec::from_iter(new.iter().map(|item| item.as_ref().trim_end()));
+    let mut lines = Vec::new();
+    for group in similar::group_diff_ops(operations(&old, &new), context) {
+        lines.extend((!lines.is_empty()).then(|| "  …".to_owned()));
+        let changes = group.iter().flat_map(|change| change.iter_changes(&old, &new));
+        let shown = changes.filter(|change| change.tag() != ChangeTag::Equal || !change.value().is_empty());
+        lines.extend(shown.map(|change| format!("{} {}", change.tag(), change.value())));
+    }
+    lines
+}
+
+pub(crate) fn of_texts(old: &str, new: &str, context: usize) -> Vec<String> {
+    of_lists(&pieces(old), &pieces(new), context)
+}
+
+fn operations(old: &[&str], new: &[&str]) -> Vec<DiffOp> {
+    let start = old.iter().zip(new).take_while(|(a, b)| a == b).count();
+    let end = old[start..].iter().rev().zip(new[start..].iter().rev()).take_while(|(a, b)| a == b).count();
+    let (old_len, new_len) = (old.len() - start - end, new.len() - start - end);
+    if old_len + new_len <= MOST_PIECES {
+        return similar::capture_diff_slices(Algorithm::Myers, old, new);
+    }
+    vec![DiffOp::Replace { old_index: start, old_len, new_index: start, new_len }]
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_long_line_shows_only_the_sentence_that_changed() {
+        let rules = "Be brief. ".repeat(30);
+        let lines = of_texts(&format!("{rules}Say no. {rules}"), &format!("{rules}Say yes. {rules}"), 0);
+        assert_eq!(lines, ["- Say no.", "+ Say yes."]);
+    }
+
+    #[test]
+    fn pieces_make_up_the_text() {
+        for text in ["", "a\r\n\r\nb", &"é. {\"a\":1,\"b\":\"x\\n\"}. ".repeat(20)] {
+            assert_eq!(pieces(text).concat(), text);
+        }
+    }
+
+    #[test]
+    fn a_huge_rewrite_is_shown_as_replaced() {
+        let numbered = |word: &str| String::from_iter((0..MOST_PIECES).map(|n| format!("{word} {n}\n")));
+        assert_eq!(of_texts(&numbered("old"), &numbered("new"), 1).len(), 2 * MOST_PIECES);
+    }
+}
