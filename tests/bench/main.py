@@ -19,6 +19,8 @@ BENCHMARKS: dict[str, Callable[[Bench], Iterator[Row]]] = {
     "analyze": analyze.speed,
     "gate": scenarios.gate,
     "growth": scenarios.growth,
+    "template": scenarios.template,
+    "suite": scenarios.suite,
     "sweep": scenarios.sweep_in_process,
     "layers": scenarios.layers,
     "sweep-python": scenarios.sweep_python,

@@ -96,9 +96,8 @@ def cpu(bench: Bench) -> Iterator[Row]:
             require_metered(servers["spendgate"], answered["spendgate"])
         ours, nginx, aimock = (median(each[1:]) for each in micros.values())
         beside = f"nginx {nginx:,.0f} µs, aimock {aimock:,.0f} µs"
-        yield Row(
-            f"CPU: {work}", f"{ours:,.0f} µs", beside, f"{ours / nginx:.1f} × nginx", "3 ×", ours <= 3 * nginx
-        )
+        ratio = ours / nginx
+        yield Row(f"CPU: {work}", f"{ours:,.0f} µs", beside, f"{ratio:.1f} × nginx", "2.5 ×", ratio <= 2.5)
 
 
 async def post(name: str, server: Server, body: str) -> bytes:
@@ -130,8 +129,8 @@ def slow_streams(bench: Bench) -> Iterator[Row]:
         f"{memory['spendgate']:.0f} MiB",
         f"nginx {memory['nginx']:.0f} MiB, aimock {memory['aimock']:.0f} MiB",
         f"{whole['spendgate']:,} complete",
-        "all, in 64 MiB",
-        whole["spendgate"] == STREAMS and memory["spendgate"] <= 64,
+        "all, in 56 MiB",
+        whole["spendgate"] == STREAMS and memory["spendgate"] <= 56,
     )
 
 

@@ -21,8 +21,10 @@ def recorded(bench: Bench, provider: str, command: list[str], scenarios: int) ->
     project = bench.folder / "-".join([*command[-2:], str(scenarios)])
     (project / "budgets").mkdir(parents=True)
     for number in range(scenarios):
-        (project / f"budgets/s{number}.toml").write_text(f"command = {json.dumps(command)}\n")
-    bench.run([bench.spendgate, "baseline", "refresh", "--live"], project, OPENAI_BASE_URL=provider)
+        scenario = f"command = {json.dumps(command)}\n[limits]\nrequests = 20000\n"
+        (project / f"budgets/s{number}.toml").write_text(scenario)
+    refresh = [str(bench.spendgate), "baseline", "refresh", "--live", "--max-cost=1000"]
+    bench.run(refresh, project, OPENAI_BASE_URL=provider)
     return project
 
 
@@ -41,8 +43,8 @@ def gate(bench: Bench) -> Iterator[Row]:
         f"{1000 * gated.wall:.0f} ms",
         f"the agent alone {1000 * alone.wall:.0f} ms",
         f"+{1000 * added:.0f} ms (+{1000 * (gated.cpu - alone.cpu):.0f} ms CPU)",
-        "+50 ms",
-        added <= 0.05,
+        "+25 ms",
+        added <= 0.025,
     )
 
 
@@ -58,6 +60,42 @@ def growth(bench: Bench) -> Iterator[Row]:
     }
     for work, (small, large) in sizes.items():
         yield growth_row(f"`gate`: {work}", cost(*small), cost(*large))
+
+
+def unchanged_and_edited(bench: Bench, calls: int, shape: str) -> tuple[Cost, Cost, int]:
+    """A gate's cost without the agent's CPU, before and after an edit of the prompt, and the bytes stored."""
+    with bench.upstream() as address:
+        provider, command = f"http://{address}/v1", agent(calls, shape)
+        project = recorded(bench, provider, command, 1)
+        gated = partial(bench.run, [bench.spendgate, "gate"], project)
+        by_itself = partial(bench.run, command, OPENAI_BASE_URL=provider)
+        unchanged, edited, alone = bench.interleaved(gated, partial(gated, EDIT=" Be brief."), by_itself)
+    require("estimated" in edited.output and "estimated" not in unchanged.output, "the edit did not arrive")
+    unchanged.cpu -= alone.cpu
+    edited.cpu -= alone.cpu
+    return unchanged, edited, sum(it.stat().st_size for it in (project / "budgets/baselines").rglob("*"))
+
+
+def template(bench: Bench) -> Iterator[Row]:
+    for where, shape in {"the system prompt": "apart", "the user's message": "template"}.items():
+        (_, few, _), (unchanged, many, _) = (unchanged_and_edited(bench, n, shape) for n in (1000, 10_000))
+        yield Row(
+            f"10,000 first turns after an edit of their template, in {where}",
+            f"{many.cpu:.2f} s CPU, {many.memory:.0f} MiB",
+            f"1,000 take {few.cpu:.2f} s, and 10,000 unchanged {unchanged.cpu:.2f} s",
+            f"{many.cpu / few.cpu:.1f} × and {many.cpu / unchanged.cpu:.1f} ×",
+            "12 × and 3 ×",
+            many.cpu <= min(12 * few.cpu, 3 * unchanged.cpu),
+        )
+
+
+def suite(bench: Bench) -> Iterator[Row]:
+    (*few, small), (*many, large) = (unchanged_and_edited(bench, n, "cases") for n in (200, 2000))
+    for how, before, after in zip(["unchanged", "with an edited prompt"], few, many, strict=True):
+        work = f"`gate`: 2,000 cases, from 200, {how}"
+        yield growth_row(work, (before.cpu, before.memory, 200), (after.cpu, after.memory, 2000))
+    ours, beside = (f"{size / 1000:,.0f} KB" for size in (large, small))
+    yield Row("Their baseline", ours, beside, f"{large / small:.1f} ×", "10 ×", large <= 10.5 * small)
 
 
 def growth_row(work: str, small: tuple[float, float, int], large: tuple[float, float, int]) -> Row:

@@ -113,8 +113,9 @@ fn a_clock_and_a_shuffle_are_told_to_keep_the_prefix_stable() {
 
         let mut mended = Agent::cached(api);
         mended.tools.extend(["a", "b", "c", "d"].map(|name| Tool::new(name, "Does a thing.", "id", "")));
-        assert_twins("stable-prefix", &mended, |it| it.shuffle_tools = true)
-            .assert_mentions("sort the tools");
+        let advice = assert_twins("stable-prefix", &mended, |it| it.shuffle_tools = true);
+        // Dropping all tools but one would end the shuffle too, but that is no reason to drop them.
+        assert!(find(advice.assert_mentions("Sort the tools"), "unused-tools").is_none(), "{advice}");
     }
 }
 

@@ -116,6 +116,30 @@ fn causes_add_up_and_the_largest_is_the_change_that_was_made() {
 }
 
 #[test]
+fn an_edit_across_the_caches_minimum_is_one_cause() {
+    let site = |sentences| Site {
+        topic: "sales",
+        model: "gpt-4o",
+        system: prose("sales", sentences),
+        tools: 0,
+        more_words: String::new(),
+        calls: 5,
+    };
+    for (then, now, effect) in [(65, 90, "long enough to be cached"), (90, 65, "too short to be cached")] {
+        let provider = batch::provider();
+        // The second site shows that this provider caches.
+        let cached = Site { topic: "legal", system: prose("legal", 120), ..site(0) };
+        let bodies = |sentences| Vec::from_iter(site(sentences).bodies().chain(cached.bodies()));
+        let project = batch::project_sending(&provider, &bodies(then));
+        project.spendgate("baseline refresh --live").assert_exit(0);
+        batch::send(&project, &bodies(now));
+        let outcome = project.judge("gate");
+        outcome.assert_mentions(effect).run().assert_main_cause("system prompt");
+        assert_eq!(causes(&outcome).len(), 1, "{outcome}");
+    }
+}
+
+#[test]
 fn many_new_tools_are_one_line() {
     let tools = (0..25).map(|n| Tool::new(&format!("spare_{n}"), &prose("tool", 2), "id", "ok"));
     let outcome = Recorded::new(Agent::chat()).gate_after(|agent| agent.tools.extend(tools));

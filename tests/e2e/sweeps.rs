@@ -1,8 +1,9 @@
 //! Which runs a sweep makes, and how it reports them.
 
-use spendgate_tests::{Outcome, items, text};
+use spendgate_tests::{Agent, Outcome, Provider, Reply, items, text};
 
 use crate::shell_suite::{Suite, Test, test, tests};
+use crate::support::Recorded;
 use crate::zoo::exhibit;
 
 fn profiles(outcome: &Outcome) -> Vec<&str> {
@@ -30,6 +31,38 @@ fn a_quick_sweep_leads_with_the_worst_harm_on_one_screen() {
         |check: &str| quick.stdout.find(&format!("fail [{check}]")).unwrap_or_else(|| panic!("{quick}"));
     assert!(place("wrong-success") < place("retry-storm") && quick.stdout.lines().count() <= 45, "{quick}");
     assert_eq!(quick.stderr.matches("found wrong-success").count(), 1, "it is printed when found\n{quick}");
+}
+
+#[test]
+fn a_long_sweeps_json_grows_with_its_runs_and_gives_the_same_totals() {
+    let bytes_a_run = |calls: usize| {
+        let recorded =
+            Recorded::from(Provider::with().plan(Reply::lookups(calls - 1)).start(), Agent::chat());
+        let project = &recorded.project;
+        let sweep = project.judge("chaos --only truncated-reply --report s.json --report s.prom");
+        project.spendgate("report s.json --report again.prom");
+        let totals = |file: &str| {
+            let text = project.read(file);
+            let round = |(name, value): (&str, &str)| format!("{name} {:.6}", value.parse::<f64>().unwrap());
+            Vec::from_iter(
+                text.lines()
+                    .filter(|it| !it.starts_with('#'))
+                    .filter_map(|it| it.rsplit_once(' '))
+                    .map(round),
+            )
+        };
+        assert_eq!(totals("s.prom"), totals("again.prom"));
+        let runs = sweep.runs();
+        for run in runs.iter().filter(|run| run.json["chaos"]["explored"] == true) {
+            let ledger = items(&run.json["ledger"]);
+            let omitted = items(&run.json["ledger_omitted"]).iter().map(|it| it["attempts"].as_u64().unwrap());
+            assert_eq!(run.json["metrics"]["requests"], ledger.len() as u64 + omitted.sum::<u64>());
+            assert!(ledger.iter().any(|entry| entry["fault"] == "truncated-reply"), "{ledger:?}");
+        }
+        project.read("s.json").len() / runs.len()
+    };
+    let (short, long) = (bytes_a_run(10), bytes_a_run(30));
+    assert!(long < short * 3 / 2, "{short} and {long} bytes a run");
 }
 
 #[test]

@@ -1,10 +1,10 @@
 //! The whole report, for programs.
 
-use spendgate_core::report::Report;
+use spendgate_core::report::{Report, abridged};
 use spendgate_core::util::text::printable;
 
 pub(crate) fn render(report: &Report) -> String {
-    let json = serde_json::to_string_pretty(report).expect("a report has only text for keys");
+    let json = serde_json::to_string_pretty(&abridged(report)).expect("a report has only text for keys");
     safe_to_print(&json) + "\n"
 }
 

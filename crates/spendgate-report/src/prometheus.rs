@@ -37,6 +37,7 @@ fn add_runs(families: &Families, scenarios: &Bounded, report: &Report) {
             findings.with_label_values(&[scenario, &check, &severity]).inc();
         }
         run.ledger.iter().for_each(|entry| traffic.add(&[scenario], entry));
+        run.ledger_omitted.iter().for_each(|it| traffic.add_sum(&[scenario], &it.sum, it.attempts));
     }
     for skipped in &report.skipped {
         runs.with_label_values(&[&scenarios.admit(&skipped.name), "skipped"]).inc();

@@ -149,6 +149,13 @@ impl Block {
         )
     }
 
+    /// Its text as people compare it, line by line. It is scrubbed whole, since a line may hold only a part of a credential.
+    pub(crate) fn readable(&self, scrubber: &Scrubber) -> String {
+        let text = scrubber.scrub(self.text());
+        let json = (self.kind() == BlockKind::ToolDefinition).then(|| text.parse::<serde_json::Value>().ok());
+        json.flatten().map_or(text, |json| format!("{json:#}"))
+    }
+
     pub(crate) fn with_redacted_bytes(self, redacted_bytes: u64) -> Self {
         Self { redacted_bytes, digest: OnceLock::new(), ..self }
     }

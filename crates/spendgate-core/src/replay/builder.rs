@@ -50,6 +50,10 @@ pub struct LedgerBuilder {
     agent_of_call: HashMap<u32, String>,
     /// The ids of the agents in the ledger and in the recording.
     taken_ids: HashSet<String>,
+    /// The position of each of the recording's agents.
+    recorded_agents: HashMap<String, usize>,
+    /// The ids of the agents in the ledger.
+    listed_ids: HashSet<String>,
 }
 
 impl LedgerBuilder {
@@ -59,7 +63,9 @@ impl LedgerBuilder {
         let recorded_agents = recording.iter().flat_map(|recording| &recording.ledger().agents);
         Self {
             ledger: Ledger::default(),
-            taken_ids: recorded_agents.map(|agent| agent.id.clone()).collect(),
+            taken_ids: recorded_agents.clone().map(|agent| agent.id.clone()).collect(),
+            recorded_agents: recorded_agents.map(|agent| agent.id.clone()).zip(0..).collect(),
+            listed_ids: HashSet::new(),
             is_format_1: recording.as_ref().is_some_and(|recording| recording.format() == 1),
             recording,
             forests: HashMap::new(),
@@ -168,6 +174,7 @@ impl LedgerBuilder {
         self.agent_of_call.insert(records[index].call, agent.to_owned());
         if records.iter().all(|record| record.agent != former) {
             agents.retain(|known| known.id != former);
+            self.listed_ids.remove(&former);
         }
     }
 
@@ -197,11 +204,8 @@ impl LedgerBuilder {
         }
         let recorded =
             self.recording.as_ref().zip(record.fit.exchange()).and_then(|(recording, exchange)| {
-                recording
-                    .ledger()
-                    .agents
-                    .iter()
-                    .find(|agent| agent.id == recording.exchanges()[exchange].agent)
+                let position = self.recorded_agents.get(&recording.exchanges()[exchange].agent)?;
+                recording.ledger().agents.get(*position)
             });
         let agent = match sender {
             Some(sender) => {
@@ -225,7 +229,8 @@ impl LedgerBuilder {
         };
         let id = agent.id.clone();
         self.agent_of_call.insert(record.call, id.clone());
-        if self.taken_ids.insert(id.clone()) || !self.ledger.agents.iter().any(|known| known.id == id) {
+        if self.listed_ids.insert(id.clone()) {
+            self.taken_ids.insert(id.clone());
             self.ledger.agents.push(agent);
         }
         id

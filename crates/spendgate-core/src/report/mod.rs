@@ -4,6 +4,7 @@ mod case;
 mod chaos;
 mod comparison;
 mod entry;
+mod excerpt;
 mod grid;
 mod group;
 mod history;
@@ -25,6 +26,7 @@ pub use self::chaos::{
 };
 pub use self::comparison::{Comparison, ComparisonExt, Standing};
 pub use self::entry::{ContextParts, Entry, EntryExt};
+pub use self::excerpt::{Omitted, abridged};
 pub use self::grid::{Column, Grid, GridRow};
 pub use self::group::Group;
 pub use self::history::{Committed, History, HistoryExt, Revision};

@@ -7,7 +7,7 @@ use std::collections::BTreeMap;
 use easy_ext::ext;
 use serde::{Deserialize, Serialize};
 
-use super::{CaseReport, ChaosReport, Comparison, Entry, Ladder, SiteTotals, TraceEntry};
+use super::{CaseReport, ChaosReport, Comparison, Entry, Ladder, Omitted, SiteTotals, TraceEntry};
 use crate::analysis::Saving;
 use crate::budget::{Finding, Severity, Verdict};
 use crate::cost::{Cause, Metrics, PriceRow};
@@ -68,6 +68,9 @@ pub struct RunReport {
     pub notes: Vec<String>,
     /// Every attempt at a model or a tool.
     pub ledger: Vec<Entry>,
+    /// The attempts that the JSON report of a long sweep leaves out of `ledger`, summed by kind.
+    #[serde(skip_serializing_if = "Vec::is_empty")]
+    pub ledger_omitted: Vec<Omitted>,
     /// Its place among the runs that were judged together. `None` if it was judged alone.
     pub sample: Option<Sample>,
     /// The faults that it was put through. `None` outside chaos.

@@ -48,7 +48,7 @@ pub impl RunReport {
 
     /// Whether it was only searched for savings, and not judged.
     fn is_advice(&self) -> bool {
-        self.savings.is_some() && self.comparison.is_empty() && self.findings.is_empty()
+        self.savings.is_some() && self.source == Source::Import
     }
 
     /// `$0.0349 for 6 requests and 11,200 tokens`.

@@ -23,7 +23,7 @@ pub async fn stress(
     if !options.live && !loaded.can_play_back() {
         return Ok(vec![Judge::without_baseline(&loaded.name, scenario)]);
     }
-    let judge = loaded.judge(Purpose::Meter, options.live);
+    let judge = loaded.judge(Purpose::Meter, options.live).with_advice(None);
     let under = |load: &Load| RunOptions { load: Some(Arc::new(load.clone())), ..options.clone() };
 
     let plain = repeat(executor, loaded, options, runs).await?;

@@ -56,7 +56,10 @@ fn of_marks(long_lived: bool) -> Edit {
 pub(super) fn choose_the_other(group: &Group<'_>) -> Vec<Proposal> {
     let records = group.records();
     let usage: Usage = records.iter().map(|record| record.bill.main_usage()).sum();
-    let is_long = 2 * usage.long_cache_write_tokens > usage.cache_write_tokens;
+    let is_long = match group.has_prompts() {
+        true => group.first().breakpoints().iter().any(|mark| mark.long_lived),
+        false => 2 * usage.long_cache_write_tokens > usage.cache_write_tokens,
+    };
     let has_choice = match group.cache_rule() {
         Some(rule) => rule.kind == CacheKind::Marked && !group.first().breakpoints().is_empty(),
         None => group.first().model.contains("claude") && usage.cache_write_tokens > 0,

@@ -82,12 +82,9 @@ impl Advisor<'_> {
         let total: Spend = groups.iter().map(|group| group.spend).sum();
         let mut by_fix = BTreeMap::<_, Vec<Found>>::new();
         for (position, group) in groups.iter().enumerate() {
-            for proposal in RULES.iter().flat_map(|rule| rule(group)) {
-                let saved = group.saved_by([&proposal.edit]);
-                if saved.share_of(group.spend) >= LEAST_SHARE {
-                    let key = (proposal.kind, proposal.fix.clone(), saved.dollars.is_some());
-                    by_fix.entry(key).or_default().push((proposal, position, saved));
-                }
+            for (proposal, saved) in proposals(group) {
+                let key = (proposal.kind, proposal.fix.clone(), saved.dollars.is_some());
+                by_fix.entry(key).or_default().push((proposal, position, saved));
             }
         }
         // What has a price is held against all that has one.
@@ -102,12 +99,7 @@ impl Advisor<'_> {
             kept.iter()
                 .flatten()
                 .for_each(|(proposal, group, _)| edits.entry(*group).or_default().push(proposal));
-            let saved = edits.into_iter().map(|(group, mut proposals)| {
-                // Marks are placed last, in the prompts as the other changes leave them.
-                proposals
-                    .sort_by_key(|it| (it.kind == SavingKind::AddCache, it.kind == SavingKind::StablePrefix));
-                groups[group].saved_by(proposals.iter().map(|it| &it.edit))
-            });
+            let saved = edits.into_iter().map(|(group, proposals)| saved_together(&groups[group], proposals));
             saved.sum::<Spend>().share_of(total)
         });
         let savings = kept.iter().map(|found| self.saving(found, &groups, sum(found), share(sum(found))));
@@ -138,6 +130,29 @@ impl Advisor<'_> {
             details: largest.details.clone(),
         }
     }
+}
+
+/// The changes that are worth making to a group, each with what it saves alone.
+fn proposals(group: &Group<'_>) -> Vec<(Proposal, Spend)> {
+    let priced = RULES.iter().flat_map(|rule| rule(group)).map(|it| (group.saved_by([&it.edit]), it));
+    let worthwhile = priced.filter(|(saved, _)| saved.share_of(group.spend) >= LEAST_SHARE);
+    let (mut risky, harmless): (Vec<_>, Vec<_>) =
+        worthwhile.map(|(saved, it)| (it, saved)).partition(|(it, _)| it.may_change_behavior);
+    // Nobody takes a risk for what a harmless change saves as well.
+    if !risky.is_empty() && !harmless.is_empty() {
+        let with = |more: Option<&Proposal>| {
+            saved_together(group, harmless.iter().map(|it| &it.0).chain(more).collect()).tokens
+        };
+        let safely = with(None);
+        risky.retain(|(it, alone)| with(Some(it)) - safely >= LEAST_TOKENS.min(alone.tokens / 10.0));
+    }
+    harmless.into_iter().chain(risky).collect()
+}
+
+fn saved_together(group: &Group<'_>, mut proposals: Vec<&Proposal>) -> Spend {
+    // Marks are placed last, in the prompts as the other changes leave them.
+    proposals.sort_by_key(|it| (it.kind == SavingKind::AddCache, it.kind == SavingKind::StablePrefix));
+    group.saved_by(proposals.iter().map(|it| &it.edit))
 }
 
 fn rounded(share: f64) -> f64 {

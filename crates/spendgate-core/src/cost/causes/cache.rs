@@ -33,6 +33,13 @@ impl Shift {
         }
     }
 
+    /// Whether the cache starts or stops only because an edit of `growth` tokens crosses the least size that it keeps.
+    pub(super) fn crosses(&self, minimum: u64, growth: i64) -> bool {
+        let cached = self.usage.map(|it| it.cache_read_tokens + it.cache_write_tokens);
+        let [short, long] = if growth > 0 { cached } else { [cached[1], cached[0]] };
+        !self.is_unasked && short == 0 && (minimum..minimum + growth.unsigned_abs()).contains(&long)
+    }
+
     pub(super) fn between(usage: [Usage; 2]) -> Self {
         Self { usage, ..Self::default() }
     }

@@ -61,14 +61,17 @@ impl<'r> Effects<'r> {
         self.parts.into_values().chain([price]).collect()
     }
 
-    pub(super) fn at_one_price(mut self, shift: Shift) -> Vec<Line<'r>> {
+    pub(super) fn at_one_price(mut self, shift: Shift, minimum: u64) -> Vec<Line<'r>> {
         let size = |line: &Line<'_>| match line.subject {
             Subject::Part(Part::Output) => 0.0,
             _ => line.tokens.abs() as f64,
         };
         let edited: f64 = self.parts.values().map(size).sum();
         let mut lines = Vec::new();
-        if self.cache.abs() > self.cache_noise || (edited == 0.0 && self.cache.abs() > 1e-12) {
+        let growth = self.parts.values().filter(|it| size(it) > 0.0).map(|it| it.tokens).sum();
+        let crosses_minimum = shift.crosses(minimum, growth);
+        let is_own_cause = self.cache.abs() > if edited == 0.0 { 1e-12 } else { self.cache_noise };
+        if is_own_cause && !crosses_minimum {
             let subject = if self.cache > 0.0 { Subject::LostCache } else { Subject::GainedCache };
             lines.push(Line { shift: Some(shift), ..Line::new(subject, self.cache, 0) });
         } else {
@@ -77,6 +80,7 @@ impl<'r> Effects<'r> {
         // Splitting a prompt among its blocks is an estimate. The error belongs to those that were edited.
         for line in self.parts.values_mut().filter(|_| edited > 0.0) {
             let share = size(line) / edited;
+            line.crosses_minimum = crosses_minimum && share > 0.0;
             line.dollars += self.rest.0 * share;
             line.tokens += (self.rest.1 as f64 * share).round() as i64;
         }

@@ -60,6 +60,8 @@ pub(super) struct Line<'r> {
     pub(super) shift: Option<Shift>,
     /// Its requests differ in the size of what changed.
     pub(super) is_mean: bool,
+    /// It makes a prompt long enough for the cache, or too short, and its dollars include that.
+    pub(super) crosses_minimum: bool,
 }
 
 impl<'r> Line<'r> {
@@ -77,12 +79,14 @@ impl<'r> Line<'r> {
             sample,
             shift,
             is_mean: false,
+            crosses_minimum: false,
         }
     }
 
     pub(super) fn add(&mut self, other: Self) {
         let is_sent_again = self.subject == other.subject && !self.records.is_empty();
         self.is_mean |= other.is_mean || (is_sent_again && !self.has_sizes_of(&other));
+        self.crosses_minimum |= other.crosses_minimum;
         (self.dollars, self.tokens) = (self.dollars + other.dollars, self.tokens + other.tokens);
         self.sizes = [self.sizes[0] + other.sizes[0], self.sizes[1] + other.sizes[1]];
         self.others.extend(other.others.into_iter().chain([other.subject]).filter(|it| *it != self.subject));
@@ -143,10 +147,9 @@ impl<'r> Line<'r> {
 
     fn diff(&self, scrubber: &Scrubber) -> Vec<String> {
         let Some((_, blocks)) = &self.sample else { return Vec::new() };
-        // Whole texts are scrubbed, since a line may hold only a part of a credential.
-        let [old, new] = blocks.each_ref().map(|it| it.as_ref().map(|it| scrubber.scrub(it.text())));
+        let [old, new] = blocks.each_ref().map(|it| it.as_ref().map(|it| it.readable(scrubber)));
         let mut lines = diff::of_texts(&old.unwrap_or_default(), &new.unwrap_or_default(), 0);
-        lines.retain(|line| line.trim().len() > 1);
+        lines.retain(|line| line.contains(char::is_alphanumeric));
         // What was added is what costs.
         if lines.iter().take(MOST_DIFF_LINES).all(|line| !line.starts_with('+')) {
             lines.retain(|line| line.starts_with('+'));
@@ -170,7 +173,12 @@ impl<'r> Line<'r> {
         };
         let shift = self.shift.as_ref().filter(|_| self.subject == Subject::LostCache);
         let (reason, lines) = shift.and_then(|shift| shift.reason(&self.records, now, scrubber)).unzip();
-        let reason = reason.map(|reason| format!(", since {reason}")).unwrap_or_default();
+        let reason = match (reason, self.crosses_minimum) {
+            (Some(reason), _) => format!(", since {reason}"),
+            (None, true) if self.tokens > 0 => ", which makes the prompt long enough to be cached".into(),
+            (None, true) => ", which makes the prompt too short to be cached".into(),
+            (None, false) => String::new(),
+        };
         let description = scrubber.scrub(&format!("{}{place}{reason}", self.describe()));
         let diff = if shows_diff { lines.unwrap_or_else(|| self.diff(scrubber)) } else { Vec::new() };
         Cause { site, diff, ..Cause::new(&part, &description, self.tokens, self.dollars) }

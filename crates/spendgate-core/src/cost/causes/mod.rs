@@ -176,7 +176,8 @@ impl Explainer<'_> {
             let recounted = moved.as_ref().map_or(0, |moved| input(moved) - input(old));
             effects.with_new_price(format!("{old_tariff} → {new_tariff}"), moved_cost - old_cost, recounted)
         } else {
-            effects.at_one_price(cache::Shift::of((old, &before), (new, &after)))
+            let minimum = self.pricing.book.cache_rule(&new.request).map_or(0, |rule| rule.minimum);
+            effects.at_one_price(cache::Shift::of((old, &before), (new, &after)), minimum)
         };
         lines.iter_mut().for_each(|line| line.records.push(new));
         lines

@@ -90,7 +90,7 @@ impl Explainer<'_> {
             Some(how) => effects.with_new_price(how, 0.0, 0),
             None => {
                 let now = records.iter().map(|record| record.bill.main_usage()).sum();
-                effects.at_one_price(Shift::between([usage, now]))
+                effects.at_one_price(Shift::between([usage, now]), 0)
             }
         };
         for line in &mut lines {

@@ -6,8 +6,10 @@
 mod history;
 mod prose;
 mod repair;
+mod shortlist;
 mod similarity;
 mod twins;
+mod words;
 
 use std::collections::{BTreeSet, HashMap};
 use std::sync::Arc;
@@ -15,9 +17,11 @@ use std::sync::Arc;
 use history::{ServedReplies, recorded_parent};
 pub(crate) use repair::got_usual_result;
 use repair::{has_other_call, is_repair_of};
+use shortlist::Candidates;
 pub(super) use similarity::masked_digest;
 use similarity::{Choice, Features};
 use twins::HiddenValues;
+use words::Words;
 
 use super::{Masker, Recording};
 use crate::ledger::{FailureKind, Fit, Record, RecordKind, Request};
@@ -53,7 +57,8 @@ pub(crate) struct Forest {
     /// Built on first need, since an unchanged agent needs no masks.
     recorded_by_masked: Option<HashMap<Digest, Vec<usize>>>,
     hidden_values: Option<HiddenValues>,
-    recorded_features: HashMap<usize, Features>,
+    candidates: HashMap<Node, Candidates>,
+    setup_words: HashMap<Digest, Words>,
     seen_by_content: HashMap<(Node, Digest), usize>,
     /// Calls whose last attempt failed.
     failing: BTreeSet<usize>,
@@ -77,7 +82,8 @@ impl Forest {
             recorded_by_content: HashMap::new(),
             recorded_by_masked: None,
             hidden_values: None,
-            recorded_features: HashMap::new(),
+            candidates: HashMap::new(),
+            setup_words: HashMap::new(),
             seen_by_content: HashMap::new(),
             failing: BTreeSet::new(),
             in_flight: BTreeSet::new(),
@@ -259,7 +265,7 @@ impl Forest {
     }
 
     fn most_similar(&mut self, new: &Request, under: Node, run: &mut RunSoFar<'_>) -> Result<usize, Fit> {
-        let candidates = self.recorded_under.get(&under).cloned().unwrap_or_default();
+        let candidates = self.recorded_under.get(&under).map_or(&[][..], Vec::as_slice);
         let Some(recording) = self.recording.clone().filter(|_| !candidates.is_empty()) else {
             return Err(Fit::Nowhere { nearest: None, ambiguous: false });
         };
@@ -267,12 +273,12 @@ impl Forest {
         let choice = if only_child {
             Choice::Clear(candidates[0])
         } else {
-            for &call in &candidates {
-                let request = &recording.exchanges()[self.calls[call].exchanges[0]].request;
-                self.recorded_features.entry(call).or_insert_with(|| Features::of(request, run.masker));
-            }
-            let candidates = candidates.iter().map(|call| (*call, &self.recorded_features[call]));
-            similarity::choose(&Features::of(new, run.masker), candidates)
+            let mut features = |request| Features::of(request, run.masker, &mut self.setup_words);
+            let recorded = |&call: &usize| {
+                (call, features(&recording.exchanges()[self.calls[call].exchanges[0]].request))
+            };
+            let index = || Candidates::new(candidates.iter().map(recorded).collect());
+            self.candidates.entry(under).or_insert_with(index).choose(&features(new))
         };
         let nowhere = |call: &Call, ambiguous| Fit::Nowhere { nearest: Some(call.exchanges[0]), ambiguous };
         match choice {

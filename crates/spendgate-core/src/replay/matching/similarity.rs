@@ -1,9 +1,9 @@
 //! How alike two requests are.
 
-use std::collections::HashSet;
-use std::hash::{DefaultHasher, Hash, Hasher};
+use std::collections::HashMap;
 use std::sync::Arc;
 
+use super::words::Words;
 use crate::ledger::{Block, BlockKind, CalledTool, Request};
 use crate::replay::Masker;
 use crate::util::Digest;
@@ -67,31 +67,42 @@ fn has_same_setup(a: &Request, b: &Request, masker: &mut Masker) -> bool {
     if a.blocks(BlockKind::System).eq(b.blocks(BlockKind::System)) {
         return true;
     }
-    let system = |request: &Request| words(request.blocks(BlockKind::System), masker);
-    overlap(&system(a), &system(b)).is_none_or(|overlap| overlap >= SAME_SETUP)
+    let system = |request: &Request| Words::of(request.blocks(BlockKind::System), masker);
+    system(a).overlap(&system(b)).is_none_or(|overlap| overlap >= SAME_SETUP)
 }
 
 /// The words of a request's system text, tools and conversation, and its model.
 #[derive(Debug)]
 pub(super) struct Features {
-    parts: [HashSet<u64>; 3],
+    parts: [Words; 3],
     model: String,
 }
 
 impl Features {
-    pub(super) fn of(request: &Request, masker: &mut Masker) -> Self {
-        let conversation = request.prompt.iter().filter(|block| !block.kind().is_setup());
-        let parts = [
-            words(request.blocks(BlockKind::System), masker),
-            words(request.blocks(BlockKind::ToolDefinition), masker),
-            words(conversation, masker),
-        ];
-        Self { parts, model: request.model.clone() }
+    /// `setups` remembers the words of system prompts and tools, which most requests share.
+    pub(super) fn of(request: &Request, masker: &Masker, setups: &mut HashMap<Digest, Words>) -> Self {
+        let [system, tools] = [BlockKind::System, BlockKind::ToolDefinition].map(|kind| {
+            let known = setups.entry(request.digest_of(|it| it == kind));
+            known.or_insert_with(|| Words::of(request.blocks(kind), masker)).clone()
+        });
+        let conversation = Words::of(request.prompt.iter().filter(|block| !block.kind().is_setup()), masker);
+        Self { parts: [system, tools, conversation], model: request.model.clone() }
+    }
+
+    /// A word counts as another in each part, and the model as one more.
+    pub(super) fn words(&self) -> impl Iterator<Item = u64> {
+        let words =
+            (0..).zip(&self.parts).flat_map(|(part, words)| words.iter().map(move |word| word ^ part));
+        words.chain([super::words::hash(&self.model)])
+    }
+
+    pub(super) fn len(&self) -> usize {
+        self.parts.iter().map(Words::len).sum()
     }
 
     fn similarity(&self, other: &Self) -> f64 {
         let overlaps: Vec<f64> =
-            self.parts.iter().zip(&other.parts).filter_map(|(a, b)| overlap(a, b)).collect();
+            self.parts.iter().zip(&other.parts).filter_map(|(a, b)| a.overlap(b)).collect();
         let model_breaks_ties = if self.model == other.model { 1e-6 } else { 0.0 };
         overlaps.iter().sum::<f64>() / overlaps.len().max(1) as f64 + model_breaks_ties
     }
@@ -106,7 +117,7 @@ impl Features {
                     .flat_map(|part| a.parts[part].difference(&b.parts[part]).map(move |word| (part, word)))
             };
             let (all, present) =
-                (apart().count(), apart().filter(|(part, word)| self.parts[*part].contains(word)).count());
+                (apart().count(), apart().filter(|(part, word)| self.parts[*part].contains(*word)).count());
             (all > 0 && 3 * present >= 2 * all).then_some(all)
         };
         held(own, other).zip(held(other, own)).is_some_and(|(few, many)| 2 * few <= many)
@@ -118,10 +129,10 @@ impl Features {
         let leads: Vec<f64> = (0..self.parts.len())
             .filter(|&part| a.parts[part] != b.parts[part])
             .map(|part| {
-                let share = |own: &HashSet<u64>, other: &HashSet<u64>| {
+                let share = |own: &Words, other: &Words| {
                     let distinct = own.difference(other).count();
                     let present =
-                        own.difference(other).filter(|word| self.parts[part].contains(word)).count();
+                        own.difference(other).filter(|&word| self.parts[part].contains(word)).count();
                     if distinct == 0 { 0.5 } else { present as f64 / distinct as f64 }
                 };
                 share(&a.parts[part], &b.parts[part]) - share(&b.parts[part], &a.parts[part])
@@ -145,7 +156,13 @@ pub(super) enum Choice {
 pub(super) fn choose<'a>(new: &Features, candidates: impl Iterator<Item = (usize, &'a Features)>) -> Choice {
     let mut ranked: Vec<_> =
         candidates.map(|(call, features)| (new.similarity(features), call, features)).collect();
-    ranked.sort_by(|a, b| b.0.total_cmp(&a.0));
+    // Many calls may share the tools that one has just been given.
+    let differs_in_text = |other: &Features| [0, 2].iter().any(|&part| other.parts[part] != new.parts[part]);
+    ranked.sort_by(|a, b| differs_in_text(a.2).cmp(&differs_in_text(b.2)).then(b.0.total_cmp(&a.0)));
+    if matches!(ranked[..], [(.., first), (.., second), ..] if !differs_in_text(first) && differs_in_text(second))
+    {
+        ranked.truncate(1);
+    }
     match ranked[..] {
         [(similarity, call, _), ..] if similarity < LEAST_SIMILARITY => Choice::NoneNear(call),
         [(_, first, a), (_, second, b), ..] => match new.preference(a, b) {
@@ -157,31 +174,4 @@ pub(super) fn choose<'a>(new: &Features, candidates: impl Iterator<Item = (usize
         },
         _ => Choice::Clear(ranked[0].1),
     }
-}
-
-/// Words and pairs of words, as hashes that never leave the process. A Chinese character counts as a word.
-fn words<'a>(blocks: impl Iterator<Item = &'a Arc<Block>>, masker: &Masker) -> HashSet<u64> {
-    fn hash(value: impl Hash) -> u64 {
-        let mut hasher = DefaultHasher::new();
-        value.hash(&mut hasher);
-        hasher.finish()
-    }
-    let mut found = HashSet::new();
-    for block in blocks {
-        let text = masker.text(block).to_lowercase();
-        let spaced = text.split(|c: char| !c.is_alphanumeric());
-        let mut previous = "";
-        for word in spaced.flat_map(|word| word.split_inclusive(|c| c >= '\u{2e80}')) {
-            found.extend([hash(word), hash((previous, word))]);
-            previous = word;
-        }
-    }
-    found
-}
-
-/// From 0 to 1; a text that contains the other scores at least a half. `None` if both are empty.
-fn overlap(a: &HashSet<u64>, b: &HashSet<u64>) -> Option<f64> {
-    let (smaller, larger) = (a.len().min(b.len()) as f64, a.len().max(b.len()) as f64);
-    let shared = a.intersection(b).count() as f64;
-    (larger > 0.0).then(|| (shared / smaller.max(1.0) + shared / larger) / 2.0)
 }

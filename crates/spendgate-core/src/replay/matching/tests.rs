@@ -155,3 +155,29 @@ fn a_side_call_that_now_holds_the_main_one_keeps_its_place() {
         assert_eq!(exchanges(&recorded, &[(&[&grown], SOON), recorded[0]]), [Some(1), Some(0)]);
     }
 }
+
+#[test]
+fn many_uses_of_an_edited_template_keep_their_own_replies() {
+    let flags =
+        |n: usize| String::from_iter((0..8).map(|bit| format!("{}{bit} ", ["off", "on"][n >> bit & 1])));
+    let list = |n: usize| String::from_iter((0..n).map(|item| format!("item{item} ")));
+    let kinds: [(&str, &dyn Fn(usize) -> String); 4] = [
+        ("a word of its own", &|n| format!("Ticket number{n} is late.")),
+        ("only common words", &flags),
+        ("each within the next", &list),
+        ("only what is masked", &|n| format!("Order req_{n:08}x is late.")),
+    ];
+    for (name, item) in kinds {
+        // The edit borrows words that only the planner had.
+        let planner = "user: Plan the day. Be brief, and be kind to everyone.".to_owned();
+        let prompts = |edit: &str| {
+            let uses = (0..200).map(|n| format!("user: You work in a shop.{edit} Answer this: {}", item(n)));
+            Vec::from_iter(uses.chain([planner.clone()]))
+        };
+        let (then, now) = (prompts(""), prompts(" Be brief, and be kind."));
+        let [then, now] = [&then, &now].map(|all| Vec::from_iter(all.iter().map(|it| [it.as_str()])));
+        let recorded = Vec::from_iter(then.iter().map(|it| -> Turn<'_> { (it, DONE) }));
+        let reversed = Vec::from_iter(now.iter().rev().map(|it| -> Turn<'_> { (it, DONE) }));
+        assert_eq!(exchanges(&recorded, &reversed), Vec::from_iter((0..=200).rev().map(Some)), "{name}");
+    }
+}

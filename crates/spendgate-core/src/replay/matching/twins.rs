@@ -37,8 +37,16 @@ impl HiddenValues {
             .filter(|calls| calls.len() <= MOST_HOLDERS)
             .flatten()
             .for_each(|&call| *shared.entry(call).or_default() += 1);
-        if !shared.is_empty() {
-            twins.sort_by_cached_key(|call| Reverse(shared.get(call).copied()));
+        // Twins come in order, and there may be thousands, of which few share anything.
+        let found =
+            shared.into_iter().filter_map(|(call, count)| Some((twins.binary_search(&call).ok()?, count)));
+        let mut found = Vec::from_iter(found);
+        found.sort_unstable();
+        let mut first = Vec::from_iter(found.iter().map(|&(at, count)| (Reverse(count), twins[at])));
+        for (placed, &(at, _)) in found.iter().enumerate() {
+            twins[placed..=at].rotate_right(1);
         }
+        first.sort_unstable();
+        twins.iter_mut().zip(first).for_each(|(twin, (_, call))| *twin = call);
     }
 }

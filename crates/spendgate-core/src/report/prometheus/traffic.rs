@@ -1,6 +1,6 @@
 //! What ledger entries add up to.
 
-use prometheus::{CounterVec, HistogramVec};
+use prometheus::{CounterVec, Histogram, HistogramVec};
 
 use super::family::{Bounded, Families};
 use crate::ledger::{RecordKind, Source, Usage, Usd};
@@ -9,6 +9,8 @@ use crate::report::Entry;
 const MOST_MODELS: usize = 64;
 const MOST_UPSTREAMS: usize = 16;
 const MOST_TOOLS: usize = 128;
+/// A report that was edited may claim any number of attempts.
+const MOST_SUMMED: u64 = 100_000;
 
 type TokenCount = fn(&Usage) -> u64;
 
@@ -84,32 +86,38 @@ impl Traffic {
     }
 
     pub fn add(&self, scope: &[&str], entry: &Entry) {
+        self.add_sum(scope, entry, 1);
+    }
+
+    /// `entry` holds the usage, cost and duration of this many attempts that are otherwise alike.
+    pub fn add_sum(&self, scope: &[&str], entry: &Entry, attempts: u64) {
+        let times = attempts as f64;
         if let Some(fault) = entry.fault {
-            self.faults.with_label_values(&with(scope, &fault.to_string())).inc();
+            self.faults.with_label_values(&with(scope, &fault.to_string())).inc_by(times);
         }
         match entry.kind {
             RecordKind::Tool => {
                 let tool = self.tools.admit(&entry.model);
-                self.tool_duration.with_label_values(&with(scope, &tool)).observe(seconds(entry));
+                observe(&self.tool_duration.with_label_values(&with(scope, &tool)), entry, times);
             }
-            RecordKind::Unmetered => self.unmetered.with_label_values(scope).inc(),
+            RecordKind::Unmetered => self.unmetered.with_label_values(scope).inc_by(times),
             kind => {
                 let (model, upstream) =
                     (self.models.admit(&entry.model), self.upstreams.admit(&entry.upstream));
                 let labels = [scope, &[&model, &upstream]].concat();
-                self.add_spend(&labels, entry);
+                self.add_spend(&labels, entry, times);
                 if kind == RecordKind::Llm {
-                    self.add_request(&labels, entry);
+                    self.add_request(&labels, entry, times);
                 }
                 for tool in &entry.tool_calls {
-                    self.tool_calls.with_label_values(&with(scope, &self.tools.admit(tool))).inc();
+                    self.tool_calls.with_label_values(&with(scope, &self.tools.admit(tool))).inc_by(times);
                 }
             }
         }
     }
 
     /// A series appears only once there is a figure for it, so that unknown never reads as zero.
-    fn add_spend(&self, labels: &[&str], entry: &Entry) {
+    fn add_spend(&self, labels: &[&str], entry: &Entry, times: f64) {
         let billed = entry.usage.filter(|usage| usage.total_tokens() > 0);
         if let Some(usage) = billed {
             for (family, count) in &self.tokens {
@@ -117,21 +125,21 @@ impl Traffic {
             }
         }
         match entry.cost_usd {
-            None => self.unpriced.with_label_values(labels).inc(),
+            None => self.unpriced.with_label_values(labels).inc_by(times),
             // A refused request is free, which says nothing of the model's price.
             Some(Usd::ZERO) if billed.is_none() => {}
             Some(cost) => self.cost.with_label_values(labels).inc_by(cost.dollars()),
         }
     }
 
-    fn add_request(&self, labels: &[&str], entry: &Entry) {
-        self.requests.with_label_values(&with(labels, &entry.basis.to_string())).inc();
-        self.retries.with_label_values(labels).inc_by(f64::from(u8::from(entry.retry)));
+    fn add_request(&self, labels: &[&str], entry: &Entry, times: f64) {
+        self.requests.with_label_values(&with(labels, &entry.basis.to_string())).inc_by(times);
+        self.retries.with_label_values(labels).inc_by(if entry.retry { times } else { 0.0 });
         if let Some(failure) = &entry.failure {
-            self.failures.with_label_values(&with(labels, &failure.kind.to_string())).inc();
+            self.failures.with_label_values(&with(labels, &failure.kind.to_string())).inc_by(times);
         }
         if entry.source == Source::Live {
-            self.duration.with_label_values(labels).observe(seconds(entry));
+            observe(&self.duration.with_label_values(labels), entry, times);
         }
     }
 }
@@ -140,6 +148,7 @@ fn with<'a>(labels: &[&'a str], last: &'a str) -> Vec<&'a str> {
     [labels, &[last]].concat()
 }
 
-fn seconds(entry: &Entry) -> f64 {
-    (entry.ended - entry.started).max(0.0)
+fn observe(seconds: &Histogram, entry: &Entry, times: f64) {
+    (0..(times as u64).min(MOST_SUMMED))
+        .for_each(|_| seconds.observe((entry.ended - entry.started).max(0.0) / times));
 }

@@ -7,7 +7,7 @@ use super::{MOST_CAUSES, Page, Table};
 use crate::budget::Baseline;
 use crate::cost::pairing::{Pairing, pair_requests};
 use crate::cost::{Explainer, Metric, MetricExt, Part, Pricing, cache, calls_and_retried};
-use crate::ledger::{Block, BlockKind, Ledger, Record, Request};
+use crate::ledger::{Block, Ledger, Record, Request};
 use crate::replay::{Mask, Masker};
 use crate::util::{Digest, Scrubber, diff, text};
 
@@ -83,20 +83,14 @@ impl<'r> Edits<'r> {
         if !self.compared.contains_key(&key) {
             let [old, new] = blocks.map(|block| block.map(|block| self.masker.digest(block)));
             let position = (old != new).then(|| {
-                let [old, new] = blocks.map(|block| block.map(|it| self.readable(it)).unwrap_or_default());
+                let [old, new] =
+                    blocks.map(|block| block.map(|it| it.readable(self.scrubber)).unwrap_or_default());
                 let part = blocks.into_iter().flatten().next().map(|block| Part::of(block));
                 self.position(part, diff::of_texts(&old, &new, 1))
             });
             self.compared.insert(key, position.flatten());
         }
         self.note(self.compared[&key], record);
-    }
-
-    fn readable(&self, block: &Block) -> String {
-        let text = self.scrubber.scrub(block.text());
-        let json = (block.kind() == BlockKind::ToolDefinition)
-            .then(|| serde_json::from_str::<serde_json::Value>(&text));
-        json.and_then(Result::ok).map_or(text.clone(), |json| format!("{json:#}"))
     }
 
     fn compare(&mut self, old: &Record, new: &'r Record) {
@@ -201,9 +195,12 @@ impl Changes<'_> {
             masker: Masker::new(self.masks.to_vec()),
             scrubber: self.scrubber,
         };
+        let pairs = Vec::from_iter(pair_requests(&old, &new));
+        // A new request shows only the prompts and tools that no compared one has, or had.
+        let compared = old.iter().chain(pairs.iter().filter_map(|pair| Some(&new[pair.0.and(pair.1)?])));
         let known =
-            HashSet::<Digest>::from_iter(old.iter().flat_map(|it| &it.request.prompt).map(|it| it.digest()));
-        for pair in pair_requests(&old, &new) {
+            HashSet::<Digest>::from_iter(compared.flat_map(|it| &it.request.prompt).map(|it| it.digest()));
+        for pair in pairs {
             match (pair.0.map(|index| old[index]), pair.1.map(|index| new[index])) {
                 (Some(old), Some(new)) => edits.compare(old, new),
                 (None, Some(new)) => {
