@@ -2,19 +2,45 @@
 
 #![no_main]
 
-use spendgate_core::budget::{Baseline, Scenario, Settings};
-use spendgate_core::chaos::{Profile};
+use std::sync::Arc;
+
+use spendgate_core::budget::{Baseline, CaseBaseline, Purpose, Scenario, Selection, Settings};
+use spendgate_core::chaos::Profile;
+use spendgate_core::cost::{PriceBook, Table};
+use spendgate_core::judge::{CalledTools, Judge};
 use spendgate_core::replay::{Recording, Script};
-use spendgate_core::report::{Report, ReportExt};
+use spendgate_core::report::{Conversation, Report, ReportExt};
+use spendgate_core::util::Scrubber;
+use spendgate_core::{Pricing, Run};
+
+/// What `show` and `advise` do with a recording.
+fn read(recording: Recording) {
+    let (book, scenario, ledger) = (PriceBook::default(), Scenario::default(), recording.ledger());
+    let pricing = Pricing { book: &book, date: recording.recorded_at() };
+    let _ = Conversation {
+        ledger,
+        pricing,
+        scrubber: &Scrubber::default(),
+        cases: &Selection::default(),
+        call: None,
+    }
+    .text();
+    Judge::new("fuzzed", &scenario, None, (&book, pricing.date), Purpose::Describe)
+        .with_advice(Some(CalledTools(Arc::new(|_| false))))
+        .advise(&Run { ledger: ledger.clone(), ..Run::default() })
+        .to_string();
+}
 
 libfuzzer_sys::fuzz_target!(|text: &str| {
     let errors = [
         Scenario::parse(text, &Scenario::default()).err(),
         Settings::parse(text).err(),
         Script::parse(text).err(),
+        Table::parse(text).err(),
         Profile::parse("fuzzed", text).map(|profile| profile.to_text()).err(),
         Baseline::parse(text).map(|baseline| baseline.to_text()).err(),
-        Recording::parse(text, "/project").map(|recording| recording.ledger().estimator()).err(),
+        CaseBaseline::parse(text).map(|baseline| baseline.to_text()).err(),
+        Recording::parse(text, "/project").map(read).err(),
         Report::parse(text).map(|report| report.to_string()).err(),
     ];
     errors.iter().flatten().for_each(|error| drop(error.in_file("fuzzed")));

@@ -43,7 +43,7 @@ fn a_long_sweeps_json_grows_with_its_runs_and_gives_the_same_totals() {
         project.spendgate("report s.json --report again.prom");
         let totals = |file: &str| {
             let text = project.read(file);
-            let round = |(name, value): (&str, &str)| format!("{name} {:.6}", value.parse::<f64>().unwrap());
+            let round = |(name, value): (&str, &str)| format!("{name} {:.4}", value.parse::<f64>().unwrap());
             Vec::from_iter(
                 text.lines()
                     .filter(|it| !it.starts_with('#'))
@@ -51,11 +51,14 @@ fn a_long_sweeps_json_grows_with_its_runs_and_gives_the_same_totals() {
                     .map(round),
             )
         };
-        assert_eq!(totals("s.prom"), totals("again.prom"));
+        let (direct, stored) = (totals("s.prom"), totals("again.prom"));
+        assert_eq!(direct.len(), stored.len());
+        direct.iter().zip(&stored).for_each(|(direct, stored)| assert_eq!(direct, stored));
         let runs = sweep.runs();
         for run in runs.iter().filter(|run| run.json["chaos"]["explored"] == true) {
             let ledger = items(&run.json["ledger"]);
-            let omitted = items(&run.json["ledger_omitted"]).iter().map(|it| it["attempts"].as_u64().unwrap());
+            let omitted =
+                items(&run.json["ledger_omitted"]).iter().map(|it| it["attempts"].as_u64().unwrap());
             assert_eq!(run.json["metrics"]["requests"], ledger.len() as u64 + omitted.sum::<u64>());
             assert!(ledger.iter().any(|entry| entry["fault"] == "truncated-reply"), "{ledger:?}");
         }

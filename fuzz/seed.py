@@ -1,0 +1,60 @@
+"""Seeds a corpus for each fuzz target. Usage: seed.py CORPORA [FOLDER...]
+
+It reads the project's own files, and those of each folder: transcripts, captures, recordings,
+and JSON lines that each hold an exchange's `request` and `response`.
+"""
+
+import hashlib
+import json
+import re
+import sys
+from collections.abc import Iterator
+from pathlib import Path
+
+ROOT = Path(__file__).resolve().parent.parent
+OWN = ["budgets", "chaos-profiles", "examples/suite/budgets", "tests/stored", "docs", "crates/spendgate-core/data"]
+MOST_BYTES = 16_000
+MCP = [
+    {"id": 1, "method": "tools/call", "params": {"name": "get_order", "arguments": {"id": "A1"}, "task": {}}},
+    {"id": 1, "result": {"content": [{"type": "text", "text": "paid"}], "structuredContent": {}, "isError": False}},
+    {"id": "a", "result": {"tools": [{"name": "get_order", "inputSchema": {}, "outputSchema": {}}]}},
+    {"id": 2, "result": {"task": {"taskId": "t1", "status": "working"}}},
+    {"id": 3, "error": {"code": -32601, "message": "no such method"}},
+    {"method": "notifications/cancelled", "params": {"requestId": 1}},
+]
+
+
+def of_line(line: str) -> Iterator[tuple[str, str]]:
+    try:
+        row = json.loads(line)
+        request, reply = row["request"], row["response"]["body"]
+        yield "exchange", "\0".join([request["path"], request["body"], reply])
+        yield "text", request["body"]
+    except (ValueError, KeyError, TypeError):
+        yield "text", line
+
+
+def of_file(path: Path) -> Iterator[tuple[str, str]]:
+    text = path.read_text(errors="replace")
+    start = text if len(text) <= MOST_BYTES else text[: text.rfind("\n", 0, MOST_BYTES) + 1]
+    if path.suffix == ".md":
+        yield from (("stored", it) for it in re.findall(r"```toml\n(.*?)```", text, re.DOTALL))
+    else:
+        yield from (("stored", start), ("imported", start))
+    if path.suffix == ".jsonl":
+        yield from (seed for line in text.splitlines() for seed in of_line(line))
+
+
+def main(corpora: Path, folders: list[Path]) -> None:
+    files = (path for folder in folders for path in folder.rglob("*") if path.is_file() and path.suffix != ".png")
+    lines = [json.dumps({"jsonrpc": "2.0", **message}) for message in MCP]
+    seeds = [("mcp", form.format(line)) for line in lines for form in ("{}", "id: 1\r\ndata: {}\n\n")]
+    for target, text in [*seeds, *(seed for path in files for seed in of_file(path))]:
+        data = text.encode(errors="replace")
+        if len(data) <= MOST_BYTES:
+            (corpora / target).mkdir(parents=True, exist_ok=True)
+            (corpora / target / hashlib.sha256(data).hexdigest()[:16]).write_bytes(data)
+
+
+if __name__ == "__main__":
+    main(Path(sys.argv[1]), [*(ROOT / it for it in OWN), *map(Path, sys.argv[2:])])
