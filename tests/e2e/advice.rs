@@ -346,6 +346,20 @@ fn shared_conversations_get_advice_that_is_within_their_cost() {
         runs.iter().flat_map(|run| items(&run.json["savings"])).map(|it| it["share"].as_f64().unwrap()),
     );
     assert!(runs.len() > 300 && !shares.is_empty(), "{} runs, {shares:?}", runs.len());
+    assert!(outcome.stdout.matches("Advice for").count() <= shares.len(), "the others are only counted");
+    for run in &runs {
+        let (saved, notes) = (
+            items(&run.json["savings"]).iter().filter_map(|it| it["saves_usd"].as_str()),
+            run.json["notes"].to_string(),
+        );
+        for saved in saved.filter(|_| run.json["metrics"]["cost_usd"].is_string()) {
+            assert!(
+                saved.parse::<f64>().unwrap() < run.dollars() || notes.contains("starts empty"),
+                "{}",
+                run.json
+            );
+        }
+    }
     // Most are a call or two of a few hundred tokens, with nothing to save.
     assert!(
         shares.len() < runs.len() / 10 && shares.iter().all(|share| (0.02..1.0).contains(share)),

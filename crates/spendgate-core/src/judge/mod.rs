@@ -188,7 +188,9 @@ impl<'a> Judge<'a> {
                 findings.iter_mut().for_each(|finding| finding.severity = Severity::Warn);
             }
             let (run, (ledger, tools)) = (one.run, one.entries_and_tools());
-            let (savings, savings_together) = self.advice(&one).map(|it| (it.savings, it.together)).unzip();
+            let advice = self.advice(&one);
+            let on_savings = advice.as_ref().and_then(|it| it.note(one.bill.metrics.cost_usd));
+            let (savings, savings_together) = advice.map(|it| (it.savings, it.together)).unzip();
             let has_prompts = run.ledger.model_requests().any(|record| !record.request.prompt.is_empty());
             let has_sites =
                 self.scope != Scope::Case && !one.mode.is_under_chaos() && (has_prompts || savings.is_some());
@@ -213,7 +215,7 @@ impl<'a> Judge<'a> {
                 tool_sequence_diff: change.tool_sequence_diff.clone(),
                 next: self.next(one.mode, &findings, &compared.rows, self.cost_to_record(run, &findings)),
                 findings,
-                notes: compared.notes.clone(),
+                notes: compared.notes.iter().cloned().chain(on_savings).collect(),
                 ledger,
                 sample: (count > 1).then_some(Sample { number: index + 1, runs: count, completed }),
                 chaos: run.chaos.as_ref().map(|schedule| ChaosReport::of(schedule, run)),

@@ -95,8 +95,10 @@ impl Ledger {
             Some(block) if !request.embeds => {
                 let start = scrubber.scrub(&block.text()[..block.text().floor_char_boundary(4000)]);
                 let words = Vec::from_iter(start.split_whitespace().take(OPENING_WORDS + 1));
-                let dots = if words.len() > OPENING_WORDS { "…" } else { "" };
-                let opening = words[..words.len().min(OPENING_WORDS)].join(" ") + dots;
+                let opening = match words.get(..OPENING_WORDS).filter(|_| words.len() > OPENING_WORDS) {
+                    Some(first) => format!("{}…", first.join(" ").trim_end_matches(['.', ',', ':'])),
+                    None => words.join(" "),
+                };
                 format!("“{}”", text::excerpt(&opening, 60))
             }
             _ => scrubber.scrub(&request.model),

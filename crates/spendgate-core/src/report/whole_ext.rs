@@ -9,6 +9,9 @@ use super::{Grid, Group, Report, RunReport, RunReportExt};
 use crate::budget::{Finding, Severity, Verdict};
 use crate::util::{FileError, check_format, text};
 
+/// Of more runs than this, those with nothing to save are only counted.
+const MOST_ADVISED: usize = 10;
+
 /// What the formats and the commands need of a report.
 #[ext(ReportExt)]
 #[doc(hidden)]
@@ -62,6 +65,9 @@ pub impl Report {
                 section
             });
         let mut sections = Vec::from_iter(sections);
+        if self.runs.len() > MOST_ADVISED {
+            sections.retain(|run| !run.is_advice() || run.savings.iter().flatten().next().is_some());
+        }
         // Under faults, the worst harm leads.
         let harm = |run: &RunReport| run.main_finding().map(Finding::precedence);
         sections.sort_by_key(|run| run.chaos.as_ref().map(|_| (harm(run).is_none(), harm(run))));

@@ -71,6 +71,19 @@ pub(crate) struct Advice {
     pub(crate) savings: Vec<Saving>,
     /// The share of the cost that they save if all are taken, where there are several.
     pub(crate) together: Option<f64>,
+    /// What the run costs from a cold cache, which the savings are taken from.
+    cold_dollars: Option<f64>,
+}
+
+impl Advice {
+    /// Explains savings that do not fit the bill.
+    pub(crate) fn note(&self, bill: Option<Usd>) -> Option<String> {
+        let (cold, bill) = self.cold_dollars.zip(bill).filter(|_| !self.savings.is_empty())?;
+        ((cold - bill.dollars()).abs() > cold / 10.0).then(|| {
+            let cold = text::dollars(cold);
+            format!("The savings are from {cold}, which this run costs if the cache starts empty and never misses.")
+        })
+    }
 }
 
 /// A proposal, the position of its group, and what it saves.
@@ -105,7 +118,7 @@ impl Advisor<'_> {
         let savings = kept.iter().map(|found| self.saving(found, &groups, sum(found), share(sum(found))));
         let mut savings = Vec::from_iter(savings);
         savings.sort_by(|a, b| b.saves_usd.cmp(&a.saves_usd).then(b.saves_tokens.cmp(&a.saves_tokens)));
-        Advice { savings, together: together.map(rounded) }
+        Advice { savings, together: together.map(rounded), cold_dollars: total.dollars }
     }
 
     fn saving(&self, found: &[Found], groups: &[Group<'_>], saved: Spend, share: f64) -> Saving {

@@ -11,8 +11,9 @@ pub(super) fn ask_once(group: &Group<'_>) -> Vec<Proposal> {
     let (records, mut seen) = (group.records(), HashSet::new());
     // Two tests that ask the same say nothing of what the agent does in use.
     let is_repeat = |&index: &usize| {
-        let record = &records[index];
-        record.is_good() && group.has_prompts() && !seen.insert((&record.case, record.request.digest()))
+        let (record, request) = (&records[index], &records[index].request);
+        let asked = (&record.case, request.digest(), request.output_cap, &request.service_tier);
+        record.is_good() && group.has_prompts() && !seen.insert(asked)
     };
     let repeats = Vec::from_iter((0..records.len()).filter(is_repeat));
     let Some(&first) = repeats.first() else { return Vec::new() };
@@ -21,7 +22,7 @@ pub(super) fn ask_once(group: &Group<'_>) -> Vec<Proposal> {
         None => format!("at {}", records[first].label()),
     };
     let message = format!(
-        "{} of {} had been answered already, first {place}",
+        "{} of {} had been answered already, the first of them {place}",
         text::thousands(repeats.len() as u64),
         text::count(records.len(), "request"),
     );

@@ -33,10 +33,10 @@ pub(super) fn drop_unused(group: &Group<'_>) -> Vec<Proposal> {
     unused.sort_by_key(|(size, _)| std::cmp::Reverse(*size));
     let (sizes, names): (Vec<u64>, Vec<&str>) = unused.into_iter().unzip();
     let message = format!(
-        "no recorded run calls {} ({}), which {} {} in each of {}",
+        "{} ({}) {} {} in each of {}",
         text::count(names.len(), "tool"),
         text::listed(&names, MOST_NAMES),
-        if names.len() == 1 { "takes" } else { "take" },
+        if names.len() == 1 { "is never called, and takes" } else { "are never called, and take" },
         text::count(sizes.iter().sum::<u64>(), "token"),
         text::count(records.len(), "request"),
     );

@@ -151,7 +151,7 @@ impl Changes<'_> {
             let change = then
                 .filter(|&then| then > 0.0)
                 .zip(now)
-                .map(|(then, now)| text::percent_change(now / then - 1.0));
+                .map(|(then, now)| if now == then { "0%".into() } else { text::percent_change(now / then - 1.0) });
             let [then, now] =
                 [then, now].map(|value| value.map_or("unknown".into(), |value| metric.format(value)));
             table.row([metric.to_string(), then, now, change.unwrap_or_default()]);

@@ -273,6 +273,9 @@ impl fmt::Display for Report {
         if is_judged && (sections.len() != 1 || self.runs.len() > 1 || !self.skipped.is_empty()) {
             page.gap();
             page.line(0, format!("{}: {}.", self.verdict.to_string().to_uppercase(), self.tally()));
+        } else if self.runs.len() > 1 {
+            page.gap();
+            page.line(0, format!("{}.", self.tally()));
         }
         f.write_str(page.0.join("\n").trim_end())
     }
