@@ -2,6 +2,8 @@
 
 use similar::{Algorithm, ChangeTag, DiffOp};
 
+use super::text;
+
 /// A longer line is compared sentence by sentence, or field by field.
 const LONGEST_LINE: usize = 160;
 /// Past this many differing pieces, a diff would take quadratic time, and shows the stretch as replaced.
@@ -41,7 +43,18 @@ pub(crate) fn of_lists(old: &[impl AsRef<str>], new: &[impl AsRef<str>], context
 }
 
 pub(crate) fn of_texts(old: &str, new: &str, context: usize) -> Vec<String> {
-    of_lists(&pieces(old), &pieces(new), context)
+    let mut lines = of_lists(&pieces(old), &pieces(new), context);
+    // Lines are cut short for display, which would hide an edit late in a long one.
+    for at in 1..lines.len() {
+        let (Some(old), Some(new)) = (lines[at - 1].strip_prefix("- "), lines[at].strip_prefix("+ ")) else {
+            continue;
+        };
+        if text::shared_start(old, new) > LONGEST_LINE / 2 && new.len().max(old.len()) > LONGEST_LINE {
+            let around = text::first_difference(old, new);
+            lines.splice(at - 1..=at, around);
+        }
+    }
+    lines
 }
 
 fn operations(old: &[&str], new: &[&str]) -> Vec<DiffOp> {
@@ -63,6 +76,17 @@ mod tests {
         let rules = "Be brief. ".repeat(30);
         let lines = of_texts(&format!("{rules}Say no. {rules}"), &format!("{rules}Say yes. {rules}"), 0);
         assert_eq!(lines, ["- Say no.", "+ Say yes."]);
+    }
+
+    #[test]
+    fn a_long_line_with_no_sentences_is_shown_where_it_changed() {
+        for rules in ["be brief ".repeat(40), "请简短回答。".repeat(40)] {
+            let lines = of_texts(&format!("{rules}no"), &format!("{rules}yes"), 0);
+            assert!(
+                lines[0].starts_with("- …") && lines[1].ends_with("yes") && lines[1].len() < 60,
+                "{lines:?}"
+            );
+        }
     }
 
     #[test]

@@ -32,7 +32,7 @@ impl ContextChart {
     pub(super) fn of(ledger: &[Entry]) -> Option<Self> {
         let mut turns: Vec<_> =
             ledger.iter().filter_map(|entry| Some((entry, sizes(entry.context?)))).collect();
-        turns.sort_by_key(|(entry, _)| (entry.call, entry.attempt));
+        turns.sort_by_key(|&(entry, _)| (&entry.case, entry.call, entry.attempt));
         let top = round_up(turns.iter().map(|(_, sizes)| total(sizes)).max()?);
         let turns_per_column = turns.len().div_ceil(MOST_COLUMNS);
         let label_every = turns.len().div_ceil(turns_per_column).div_ceil(MOST_LABELS);
@@ -40,7 +40,8 @@ impl ContextChart {
             .chunks(turns_per_column)
             .filter_map(|turns| turns.iter().max_by_key(|(_, sizes)| total(sizes)));
         let columns = largest.enumerate().map(|(at, (entry, sizes))| Column {
-            label: at.is_multiple_of(label_every).then_some(entry.call),
+            // Each case numbers its own calls.
+            label: (at.is_multiple_of(label_every) && entry.case.is_none()).then_some(entry.call),
             tooltip: tooltip(entry, sizes),
             heights: sizes.map(|size| percent(size as f64, top as f64)),
         });
@@ -68,7 +69,7 @@ fn tooltip(entry: &Entry, sizes: &[u64; 4]) -> String {
     format!(
         "Call {} of {}, {} tokens: {}",
         entry.call,
-        entry.agent,
+        entry.case.as_ref().unwrap_or(&entry.agent),
         thousands(total(sizes)),
         parts.join(", ")
     )

@@ -148,10 +148,9 @@ impl Changes<'_> {
         }
         let mut table = Table::new(["metric", "then", "now", "change"]);
         for (metric, [then, now]) in values {
-            let change = then
-                .filter(|&then| then > 0.0)
-                .zip(now)
-                .map(|(then, now)| if now == then { "0%".into() } else { text::percent_change(now / then - 1.0) });
+            let change = then.filter(|&then| then > 0.0).zip(now).map(|(then, now)| {
+                if now == then { "0%".into() } else { text::percent_change(now / then - 1.0) }
+            });
             let [then, now] =
                 [then, now].map(|value| value.map_or("unknown".into(), |value| metric.format(value)));
             table.row([metric.to_string(), then, now, change.unwrap_or_default()]);
