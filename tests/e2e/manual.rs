@@ -6,11 +6,11 @@ use std::{env, fs, thread};
 
 use pulldown_cmark::{CodeBlockKind, Event, Parser, Tag, TagEnd};
 use serde_json::json;
-use spendgate_tests::{Agent, Project, Provider, Reply, Shorten};
+use spendgate_tests::{Agent, Project, Provider, Reply, Runtime, Shorten};
 
 use crate::analyze::{har, jsonl, reply, words};
 use crate::shell_suite;
-use crate::support::{binary, project_with};
+use crate::support::{binary, project, project_with};
 
 pub(crate) fn repository() -> PathBuf {
     Path::new(env!("CARGO_MANIFEST_DIR")).join("..")
@@ -127,7 +127,9 @@ fn follow(commands: &[&str]) {
                 continue;
             }
             ["init", name, ..] => _ = fs::remove_file(project.path(&format!("budgets/{name}.toml"))),
-            _ if command.contains("origin/main") || command.contains("--against") => _ = project.execute(&["sh", "-c", COMMIT]).assert_exit(0),
+            _ if command.contains("origin/main") || command.contains("--against") => {
+                _ = project.execute(&["sh", "-c", COMMIT]).assert_exit(0)
+            }
             _ => {}
         }
         project.execute(&shell).assert_exit(0);
@@ -150,6 +152,36 @@ fn every_command_passes_on_a_healthy_agent() {
     });
     let results: Vec<_> = Vec::from_iter(followed).into_iter().map(thread::JoinHandle::join).collect();
     assert!(results.into_iter().map(Result::unwrap).sum::<usize>() > 30);
+}
+
+/// A file's block starts with its name in a comment. In a `console` block, what follows a command is its output.
+#[test]
+#[ignore = "needs Python"]
+fn the_tutorial_prints_what_it_shows() {
+    let page = fs::read_to_string(repository().join("docs/tutorial.md")).unwrap();
+    let folder_of = |program: String| Path::new(&program).parent().unwrap().display().to_string();
+    let reader = project();
+    reader.write("../bin/.keep", "");
+    symlink(binary(), reader.path("../bin/spendgate")).unwrap();
+    let path = [
+        reader.path("../bin").display().to_string(),
+        folder_of(Runtime::python()),
+        env::var("PATH").unwrap(),
+    ];
+    let reader = reader.env("PATH", &path.join(":"));
+
+    for file in [code_blocks(&page, "python"), code_blocks(&page, "toml")].concat() {
+        let name = file.lines().next().unwrap().trim_start_matches("# ");
+        reader.write(name, &file);
+    }
+    let session = format!("\n{}", code_blocks(&page, "console").concat());
+    for step in session.split("\n$ ").skip(1) {
+        let mut lines = step.lines();
+        let outcome = reader.execute(&["sh", "-c", lines.next().unwrap()]);
+        for line in lines.filter(|line| line.trim() != "…") {
+            outcome.assert_mentions(line);
+        }
+    }
 }
 
 #[test]
