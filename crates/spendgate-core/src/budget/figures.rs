@@ -63,11 +63,14 @@ impl Figures {
     }
 
     fn weigh_unpriced(&mut self, pricing: Pricing<'_>) {
-        let agents = self.agents.iter_mut().map(|(id, metrics)| (Some(id), metrics));
+        let mut sums = BTreeMap::<Option<&str>, f64>::new();
+        for group in self.charges.iter().filter(|group| group.cost(pricing).is_none()) {
+            let tokens = pricing.book.weighted_tokens(&group.sum);
+            [None, Some(&*group.agent)].into_iter().for_each(|agent| *sums.entry(agent).or_default() += tokens);
+        }
+        let agents = self.agents.iter_mut().map(|(id, metrics)| (Some(id.as_str()), metrics));
         for (agent, metrics) in agents.chain([(None, &mut self.metrics)]) {
-            let own = self.charges.iter().filter(|group| agent.is_none_or(|id| *id == group.agent));
-            let unpriced = own.filter(|group| metrics.cost_usd.is_none() && group.cost(pricing).is_none());
-            let sum = unpriced.map(|group| pricing.book.weighted_tokens(&group.sum)).reduce(|a, b| a + b);
+            let sum = sums.get(&agent).filter(|_| metrics.cost_usd.is_none());
             metrics.weighted_tokens = sum.map(|tokens| tokens.round() as u64);
         }
     }
@@ -81,10 +84,13 @@ impl Figures {
     /// Moves each model's cached shares by as much as they differ between `from` and `to`.
     /// Returns the factor by which the cost changed.
     pub(super) fn shift_cache(&mut self, from: &Self, to: &Self, pricing: Pricing<'_>) -> f64 {
+        let mut by_model = BTreeMap::new();
         for group in &mut self.charges {
-            let [from, to] = [from, to].map(|figures| {
-                let of_model = figures.charges.iter().filter(|it| it.sum.model == group.sum.model);
-                of_model.map(|it| it.sum.usage).sum::<Usage>()
+            let [from, to] = *by_model.entry(group.sum.model.clone()).or_insert_with(|| {
+                [from, to].map(|figures| {
+                    let of_model = figures.charges.iter().filter(|it| it.sum.model == group.sum.model);
+                    of_model.map(|it| it.sum.usage).sum::<Usage>()
+                })
             });
             let old = group.sum.usage;
             let shifted = |part: fn(&Usage) -> u64| {

@@ -1,9 +1,9 @@
 //! Prompt blocks: the dialect-neutral pieces that requests and replies are made of.
 
-use std::collections::HashSet;
 use std::hash::{Hash, Hasher};
 use std::sync::{Arc, OnceLock};
 
+use foldhash::HashSet;
 use serde::{Deserialize, Serialize};
 
 use crate::util::{Digest, Memo, Scrubber, TextSize, is_default};

@@ -93,7 +93,7 @@ pub fn correct_cached_share(
     estimator: &Estimator,
     book: &PriceBook,
 ) {
-    let provider_caches = cache::shows_cache_use(recording.ledger());
+    let provider_caches = recording.shows_cache_use();
     let then = cache::from_cold(recording.ledger(), provider_caches, estimator, book);
     let now = cache::from_cold(run, provider_caches, estimator, book);
     for (record, modelled) in run.records.iter_mut().zip(now.records) {

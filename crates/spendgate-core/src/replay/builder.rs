@@ -1,8 +1,9 @@
 //! Keeps the ledger of a run in progress. Every source of records goes through here.
 
-use std::collections::{HashMap, HashSet};
 use std::sync::Arc;
 use std::time::Duration;
+
+use foldhash::{HashMap, HashMapExt, HashSet, HashSetExt};
 
 use super::races::Races;
 use super::{Embedded, Forest, Mask, Masker, Recording, RunSoFar, Vectors};

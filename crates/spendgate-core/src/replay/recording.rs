@@ -28,6 +28,7 @@ pub struct Recording {
     recorded_at: Timestamp,
     ledger: Ledger,
     estimator: OnceLock<Arc<Estimator>>,
+    shows_cache_use: OnceLock<bool>,
 }
 
 #[derive(Serialize, Deserialize)]
@@ -113,22 +114,17 @@ impl Recording {
             });
         }
         let mcp = run.mcp.clone();
-        Self {
-            format: FORMAT,
-            recorded_at,
-            ledger: Ledger { records, agents: run.agents.clone(), mcp, ..Ledger::default() },
-            estimator: OnceLock::new(),
-        }
+        Self::holding(Ledger { records, agents: run.agents.clone(), mcp, ..Ledger::default() }, recorded_at)
     }
 
     /// The same recording with only some of its exchanges.
     pub(crate) fn keeping(&self, is_kept: impl FnMut(usize) -> bool) -> Self {
-        Self { ledger: self.ledger.keeping(is_kept), estimator: OnceLock::new(), ..*self }
+        Self { format: self.format, ..Self::holding(self.ledger.keeping(is_kept), self.recorded_at) }
     }
 
     /// A ledger as it stands, such as that of several recordings in a row.
     pub(crate) fn holding(ledger: Ledger, recorded_at: Timestamp) -> Self {
-        Self { format: FORMAT, recorded_at, ledger, estimator: OnceLock::new() }
+        Self { format: FORMAT, recorded_at, ledger, estimator: OnceLock::new(), shows_cache_use: OnceLock::new() }
     }
 
     /// One that answers nothing.
@@ -152,6 +148,11 @@ impl Recording {
     /// Calibrated on the recorded counts, once for all the runs that replay them.
     pub(crate) fn estimator(&self) -> Arc<Estimator> {
         self.estimator.get_or_init(|| Arc::new(self.ledger.estimator())).clone()
+    }
+
+    /// Whether its provider is seen to cache.
+    pub fn shows_cache_use(&self) -> bool {
+        *self.shows_cache_use.get_or_init(|| crate::cost::cache::shows_cache_use(&self.ledger))
     }
 
     pub fn exchanges(&self) -> &[Record] {
@@ -264,12 +265,8 @@ impl Recording {
                 }
             }
         }
-        Ok(Self {
-            format: header.format,
-            recorded_at: header.recorded_at,
-            ledger: Ledger { records, agents: header.agents, mcp, ..Ledger::default() },
-            estimator: OnceLock::new(),
-        })
+        let ledger = Ledger { records, agents: header.agents, mcp, ..Ledger::default() };
+        Ok(Self { format: header.format, ..Self::holding(ledger, header.recorded_at) })
     }
 }
 

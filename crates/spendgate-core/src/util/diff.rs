@@ -9,6 +9,8 @@ const LONGEST_LINE: usize = 160;
 /// Past this many differing pieces, a diff would take quadratic time, and shows the stretch as replaced.
 const MOST_PIECES: usize = 4000;
 
+const GAP: &str = "  …";
+
 /// A text's lines, with the long ones cut into sentences or JSON fields. Together they are the whole text.
 pub(crate) fn pieces(text: &str) -> Vec<&str> {
     let mut pieces = Vec::new();
@@ -34,7 +36,7 @@ pub(crate) fn of_lists(old: &[impl AsRef<str>], new: &[impl AsRef<str>], context
     let new = Vec::from_iter(new.iter().map(|item| item.as_ref().trim_end()));
     let mut lines = Vec::new();
     for group in similar::group_diff_ops(operations(&old, &new), context) {
-        lines.extend((!lines.is_empty()).then(|| "  …".to_owned()));
+        lines.extend((!lines.is_empty()).then(|| GAP.to_owned()));
         let changes = group.iter().flat_map(|change| change.iter_changes(&old, &new));
         let shown = changes.filter(|change| change.tag() != ChangeTag::Equal || !change.value().is_empty());
         lines.extend(shown.map(|change| format!("{} {}", change.tag(), change.value())));
@@ -55,6 +57,18 @@ pub(crate) fn of_texts(old: &str, new: &str, context: usize) -> Vec<String> {
         }
     }
     lines
+}
+
+/// The changed lines of the edits that add most, the largest first. A new path or date adds next to nothing.
+pub(crate) fn growing(old: &str, new: &str) -> Vec<String> {
+    let lines = of_texts(old, new, 0);
+    let growth = |edit: &[String]| -> i64 {
+        edit.iter().map(|line| line.len() as i64 * if line.starts_with('+') { 1 } else { -1 }).sum()
+    };
+    let mut edits = Vec::from_iter(lines.split(|line| line == GAP));
+    edits.sort_by_key(|edit| -growth(edit));
+    let most = edits.first().map_or(0, |edit| growth(edit));
+    edits.into_iter().filter(|edit| most <= 0 || 10 * growth(edit) >= most).flatten().cloned().collect()
 }
 
 fn operations(old: &[&str], new: &[&str]) -> Vec<DiffOp> {
@@ -87,6 +101,13 @@ mod tests {
                 "{lines:?}"
             );
         }
+    }
+
+    #[test]
+    fn the_edit_that_adds_most_comes_first_and_noise_is_left_out() {
+        let new = "In /tmp/run-22\nOne.\nBe kind.\nTwo.\nExplain each step that you take.\n";
+        let lines = growing("In /tmp/run-1\nOne.\nTwo.\n", new);
+        assert_eq!(lines, ["+ Explain each step that you take.", "+ Be kind."]);
     }
 
     #[test]

@@ -1,7 +1,8 @@
 //! Remembers slow results, for the runs of a sweep, which need the same ones over and over.
 
-use std::collections::HashMap;
 use std::sync::{Mutex, PoisonError};
+
+use foldhash::HashMap;
 
 use super::Digest;
 

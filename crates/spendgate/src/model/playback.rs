@@ -99,7 +99,7 @@ fn recorded(
     };
     let request = &record.request;
     let is_cached =
-        |asked: &Caching| !asked.breakpoints.is_empty() || cache::shows_cache_use(recording.ledger());
+        |asked: &Caching| !asked.breakpoints.is_empty() || recording.shows_cache_use();
     let waits = paces
         && request.cache.as_ref().is_some_and(is_cached)
         && billing::shows_slow_clock(request, &exchange.request);

@@ -23,7 +23,7 @@ impl Replies {
     pub(crate) fn are_billed_as_a_whole(&self) -> bool {
         match self {
             Self::Live | Self::Script(_) => false,
-            Self::Replay(recording) => cache::shows_cache_use(recording.ledger()),
+            Self::Replay(recording) => recording.shows_cache_use(),
             Self::ReplayOrLive(..) => true,
         }
     }

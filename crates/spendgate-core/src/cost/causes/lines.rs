@@ -148,7 +148,7 @@ impl<'r> Line<'r> {
     fn diff(&self, scrubber: &Scrubber) -> Vec<String> {
         let Some((_, blocks)) = &self.sample else { return Vec::new() };
         let [old, new] = blocks.each_ref().map(|it| it.as_ref().map(|it| it.readable(scrubber)));
-        let mut lines = diff::of_texts(&old.unwrap_or_default(), &new.unwrap_or_default(), 0);
+        let mut lines = diff::growing(&old.unwrap_or_default(), &new.unwrap_or_default());
         lines.retain(|line| line.contains(char::is_alphanumeric));
         // What was added is what costs.
         if lines.iter().take(MOST_DIFF_LINES).all(|line| !line.starts_with('+')) {

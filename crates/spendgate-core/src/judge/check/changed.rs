@@ -65,7 +65,9 @@ fn options(cx: &CheckContext<'_>, record: &Record, exchange: &Record) -> Option<
         format!("also `{name}`, from {old} to {new}")
     });
     let mut finding = changed(cx, record, &format!("`{first}`"), values(first)).showing(others.collect());
-    finding.fix += &format!(" If it costs nothing, add \"{first}\" to `free_options` in the scenario.");
+    if [record, exchange].iter().all(|it| !it.request.billing_options.contains_key(first)) {
+        finding.fix += &format!(" If it costs nothing, add \"{first}\" to `free_options` in the scenario.");
+    }
     Some(finding)
 }
 

@@ -27,7 +27,7 @@ pub(super) fn no_calls(cx: &CheckContext<'_>) -> Vec<Finding> {
         ),
         None => (
             "no model call reached the proxy".into(),
-            "The agent must take its address from OPENAI_BASE_URL, ANTHROPIC_BASE_URL or GOOGLE_GEMINI_BASE_URL. \
+            "Unless it failed before its first call, the agent must take its address from OPENAI_BASE_URL, ANTHROPIC_BASE_URL or GOOGLE_GEMINI_BASE_URL. \
              Where it is hard-coded, set `intercept = true` or --intercept, or read the variable: base_url=os.environ[\"OPENAI_BASE_URL\"]. \
              Another provider gets a variable from [upstreams] in spendgate.toml. \
              claude and codex are attached when they are the command, and not from within a script.",

@@ -24,7 +24,7 @@ impl Judge<'_> {
                 Check::NewCase,
                 Severity::Warn,
                 message,
-                "Record them with a key, and commit budgets/.",
+                "Record what is new with a key, and commit budgets/.",
             ));
         }
         let ledgers = |status| with(status).filter_map(|member| Some(member.stored?.1.held_to.ledger()));

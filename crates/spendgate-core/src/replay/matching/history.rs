@@ -1,6 +1,6 @@
 //! Finds our own replies in the history that a request carries.
 
-use std::collections::HashMap;
+use foldhash::{HashMap, HashMapExt};
 
 use super::prose;
 use crate::ledger::{Block, BlockKind, HeldHistory, Record, Request};
@@ -33,8 +33,8 @@ impl ServedReplies {
             add_owner(self.by_call_id.entry(id.to_owned()).or_default(), index);
         }
         // Agents often join a reply's pieces of text into one.
-        let joined = Block::new(BlockKind::Assistant, record.reply.text());
-        for mark in record.reply.blocks.iter().map(AsRef::as_ref).chain([&joined]).filter_map(mark) {
+        let joined = (record.reply.blocks.len() > 1).then(|| Block::new(BlockKind::Assistant, record.reply.text()));
+        for mark in record.reply.blocks.iter().map(AsRef::as_ref).chain(&joined).filter_map(mark) {
             add_owner(self.by_content.entry(mark).or_default(), index);
         }
     }
@@ -114,7 +114,8 @@ fn mark(block: &Block) -> Option<Digest> {
 /// Some models think aloud at the start of their text, and an agent may send that part back or leave it out.
 /// A chat template may have written the opening tag already.
 fn without_thinking(text: &str) -> &str {
-    let answer = ["</think>", "</thinking>"].iter().find_map(|end| Some(text.split_once(end)?.1));
+    let mut ends = ["</think>", "</thinking>"].into_iter().filter(|end| text.contains(end));
+    let answer = ends.find_map(|end| Some(text.split_once(end)?.1));
     answer.filter(|it| !it.trim().is_empty()).unwrap_or(text).trim()
 }
 

@@ -11,9 +11,10 @@ mod similarity;
 mod twins;
 mod words;
 
-use std::collections::{BTreeSet, HashMap};
+use std::collections::BTreeSet;
 use std::sync::Arc;
 
+use foldhash::{HashMap, HashMapExt};
 use history::{ServedReplies, recorded_parent};
 pub(crate) use repair::got_usual_result;
 use repair::{has_other_call, is_repair_of};

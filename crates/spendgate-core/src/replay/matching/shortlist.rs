@@ -51,7 +51,7 @@ impl Candidates {
     fn shortlist(&self, new: &Features) -> BTreeSet<usize> {
         let mut words = Vec::from_iter(new.words().filter_map(|word| self.holders.get(&word)));
         words.sort_by_key(|holders| holders.len());
-        let (mut hits, mut counted, mut next_look) = (HashMap::<u32, usize>::new(), 0, FIRST_ROUND);
+        let (mut hits, mut counted, mut next_look) = (HashMap::<u32, usize>::with_capacity(2 * FIRST_ROUND), 0, FIRST_ROUND);
         for (done, holders) in (1..).zip(&words) {
             holders.iter().for_each(|&call| *hits.entry(call).or_default() += 1);
             counted += holders.len();

@@ -1,7 +1,8 @@
 //! How alike two requests are.
 
-use std::collections::HashMap;
 use std::sync::Arc;
+
+use foldhash::HashMap;
 
 use super::words::Words;
 use crate::ledger::{Block, BlockKind, CalledTool, Request};
