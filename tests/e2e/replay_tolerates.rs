@@ -93,6 +93,17 @@ fn a_mask_of_the_users_own() {
 }
 
 #[test]
+fn masks_that_can_match_nothing_hide_what_they_cover_and_no_growth() {
+    let mut agent = Agent::chat();
+    agent.tools[0].result = r#"{"trace": "{uuid}", "status": "delivered (old)"}"#.into();
+    let recorded = Recorded::new(agent);
+    recorded.project.scenario("refund", r"masks = ['( \(old\))?', '#*', '~*', '\b']");
+    let outcome = recorded.gate_after(|it| it.tools[0].result = it.tools[0].result.replace(" (old)", ""));
+    outcome.assert_exit(0).run().assert_billed(recorded.bill);
+    recorded.gate_after(|it| it.tools[0].result += &"#~".repeat(2000)).assert_exit(1);
+}
+
+#[test]
 fn streaming_switched_off_or_on() {
     for api in APIS {
         for stream in [true, false] {

@@ -4,7 +4,7 @@ use std::borrow::Cow;
 use std::collections::HashMap;
 use std::sync::{Arc, LazyLock};
 
-use regex::Regex;
+use regex::{Captures, Regex};
 use serde::{Deserialize, Deserializer, de};
 
 use crate::ledger::Block;
@@ -60,7 +60,15 @@ impl<'de> Deserialize<'de> for Mask {
 
 /// A text without what a scenario's own masks cover.
 pub(crate) fn hide(masks: &[Mask], text: &str) -> String {
-    masks.iter().fold(text.to_owned(), |text, mask| mask.0.replace_all(&text, HIDDEN).into_owned())
+    // One byte stands in until the last mask, so that no mask lengthens the text for the next.
+    const STAND_IN: &str = "\u{1a}";
+    let apply = |text: String, Mask(pattern): &Mask| {
+        // A mask such as `\d*` says that what it covers may also be absent, so it leaves no trace.
+        let trace = if pattern.is_match("") { "" } else { STAND_IN };
+        pattern.replace_all(&text, |found: &Captures<'_>| if found[0].is_empty() { "" } else { trace }).into()
+    };
+    let hidden = masks.iter().fold(text.to_owned(), apply);
+    if masks.is_empty() { hidden } else { hidden.replace(STAND_IN, HIDDEN) }
 }
 
 /// Applies the default masks and a scenario's own, once for each distinct block.
@@ -78,13 +86,11 @@ impl Masker {
     }
 
     pub fn text(&self, block: &Block) -> String {
-        let mut text = block.canonical_text().into_owned();
-        for pattern in self.own.iter().map(|mask| &*mask.0).chain([&*DEFAULT]) {
-            if let Cow::Owned(masked) = pattern.replace_all(&text, HIDDEN) {
-                text = masked;
-            }
+        let text = hide(&self.own, &block.canonical_text());
+        match DEFAULT.replace_all(&text, HIDDEN) {
+            Cow::Owned(masked) => masked,
+            Cow::Borrowed(_) => text,
         }
-        text
     }
 
     /// What the masks hide in a block.
@@ -93,6 +99,7 @@ impl Masker {
             let patterns = self.own.iter().map(|mask| &*mask.0).chain([&*DEFAULT]);
             patterns
                 .flat_map(|pattern| pattern.find_iter(block.text()))
+                .filter(|it| !it.is_empty())
                 .map(|it| Digest::quick(it.as_str()))
                 .collect()
         });
@@ -148,6 +155,18 @@ mod tests {
         ];
         for (first, second) in pairs {
             assert_eq!(masked(first), masked(second));
+        }
+    }
+
+    #[test]
+    fn masks_do_not_multiply_a_text() {
+        for (patterns, expected) in [
+            (&[r"\d*", "[A-Z]*", "#*"][..], "go  on"),
+            (&[r"\b\d*", r"\b"], "go <masked> on"),
+            (&[r"\d", "[a-e]", "[k-m]"], "go <masked><masked> on"),
+        ] {
+            let masks = Vec::from_iter(patterns.iter().map(|it| Mask(Regex::new(it).unwrap().into())));
+            assert_eq!(hide(&masks, "go 12 on"), expected);
         }
     }
 
