@@ -6,7 +6,7 @@ use std::net::TcpStream;
 
 use flate2::Compression;
 use flate2::read::GzEncoder;
-use serde_json::json;
+use serde_json::{Value, json};
 use spendgate_tests::http::Request;
 use spendgate_tests::{Agent, Project, Provider, Running, wait_until};
 
@@ -69,6 +69,39 @@ fn a_request_that_inflates_to_a_gigabyte_leaves_the_proxy_working() {
 
     assert_eq!(request.send(&url).unwrap().status, 502, "it is forwarded, to an upstream that is down");
     assert_eq!(Request::get("/metrics").send(&url).unwrap().status, 200);
+}
+
+#[test]
+fn a_stream_with_very_many_keys_or_entries_is_read_to_its_usage() {
+    let keys = Value::from_iter((0..100_000).map(|n| (format!("k{n}"), 1)));
+    let entries = Value::from_iter((0..30_000).map(|n| json!({ "index": n })));
+    let usage = json!({ "input_tokens": 7, "prompt_tokens": 7, "output_tokens": 2, "completion_tokens": 2 });
+    let chat = |delta| json!({ "choices": [{ "delta": delta, "finish_reason": "stop" }], "usage": usage });
+    let anthropic = vec![
+        json!({ "type": "content_block_delta", "delta": keys }),
+        json!({ "type": "message_delta", "delta": { "stop_reason": "end_turn" }, "usage": usage }),
+    ];
+    let mut gemini = keys.clone();
+    gemini["candidates"] = json!([{ "finishReason": "STOP" }]);
+    gemini["usageMetadata"] = json!({ "promptTokenCount": 7, "candidatesTokenCount": 2 });
+    for (path, events) in [
+        ("v1/chat/completions", vec![chat(keys)]),
+        ("v1/chat/completions", vec![chat(json!({ "annotations": entries }))]),
+        ("v1/messages", anthropic),
+        ("v1beta/models/gemini-2.5-flash:streamGenerateContent?alt=sse", vec![gemini]),
+    ] {
+        let body = chat_request(true).to_string();
+        let stream = String::from_iter(events.iter().map(|event| format!("data: {event}\n\n")));
+        let entry = json!({
+            "request": { "method": "POST", "url": format!("https://llm.test/{path}"), "postData": { "text": body } },
+            "response": { "status": 200, "content": { "text": stream } },
+        });
+        let project = project();
+        project.write("capture.har", json!({ "log": { "entries": [entry] } }).to_string());
+        capped(&project, "analyze capture.har --report r.json").wait().assert_exit(0);
+        let report: Value = serde_json::from_str(&project.read("r.json")).unwrap();
+        assert_eq!(report["runs"][0]["metrics"]["total_tokens"], 9, "{path}");
+    }
 }
 
 #[test]

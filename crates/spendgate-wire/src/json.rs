@@ -9,6 +9,8 @@ use std::ops::{Index, IndexMut};
 use serde::de::{self, MapAccess, SeqAccess};
 use serde::{Deserialize, Deserializer, Serialize, Serializer};
 
+use crate::object::Object;
+
 /// Reading is lenient: a missing key, or a value of another type, reads as null.
 #[derive(Clone, Debug, Default, PartialEq)]
 pub enum Json {
@@ -18,13 +20,13 @@ pub enum Json {
     Number(serde_json::Number),
     String(String),
     Array(Vec<Json>),
-    Object(Vec<(String, Json)>),
+    Object(Object),
 }
 
 /// Builds an object: `object! { "role": "user", "content": text }`.
 macro_rules! object {
     ($($key:literal : $value:expr),* $(,)?) => {
-        $crate::Json::Object(vec![$(($key.to_owned(), $crate::Json::from($value))),*])
+        $crate::Json::Object(vec![$(($key.to_owned(), $crate::Json::from($value))),*].into())
     };
 }
 pub(crate) use object;
@@ -125,7 +127,7 @@ impl Json {
     }
 
     pub fn into_fields(self) -> Vec<(String, Self)> {
-        if let Self::Object(fields) = self { fields } else { Vec::new() }
+        if let Self::Object(fields) = self { fields.into_fields() } else { Vec::new() }
     }
 
     pub fn take(&mut self) -> Self {
@@ -191,21 +193,17 @@ impl Index<&str> for Json {
 
     fn index(&self, key: &str) -> &Self {
         static NULL: Json = Json::Null;
-        self.fields().iter().find(|(name, _)| name == key).map_or(&NULL, |(_, value)| value)
+        if let Self::Object(fields) = self { fields.value(key).unwrap_or(&NULL) } else { &NULL }
     }
 }
 
 impl IndexMut<&str> for Json {
     fn index_mut(&mut self, key: &str) -> &mut Self {
         if !self.is_object() {
-            *self = Self::Object(Vec::new());
+            *self = Self::Object(Object::default());
         }
         let Self::Object(fields) = self else { unreachable!("made an object above") };
-        let at = fields.iter().position(|(name, _)| name == key).unwrap_or_else(|| {
-            fields.push((key.to_owned(), Self::Null));
-            fields.len() - 1
-        });
-        &mut fields[at].1
+        fields.value_mut(key)
     }
 }
 

@@ -12,6 +12,7 @@ mod history;
 mod image;
 mod json;
 pub mod mcp;
+mod object;
 mod observed;
 mod quota;
 mod reader;

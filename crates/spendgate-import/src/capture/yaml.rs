@@ -90,6 +90,6 @@ impl<'de> de::Visitor<'de> for Visitor {
         while let Some((Untagged(key), Node(value))) = map.next_entry()? {
             fields.push((key.to_text(), value));
         }
-        Ok(Json::Object(fields))
+        Ok(Json::Object(fields.into()))
     }
 }

@@ -175,6 +175,10 @@ pub(crate) trait Composer {
 /// The entries of a stream's list, by index. Indexes may be sparse or absurd.
 type Slots = BTreeMap<u64, Json>;
 
+/// How many of a list's latest entries are searched for the one that a piece continues. Far fewer are ever written at
+/// once, and a search of all of them for each piece would take quadratic time.
+const OPEN_ENTRIES: usize = 256;
+
 #[derive(Default)]
 struct LastEvent(Json);
 

@@ -189,7 +189,7 @@ impl<'a> Walk<'a> {
             }
             _ if values::is_secret(key, value) => self.note("set".into(), is_classed),
             Json::Object(fields) if self.path.len() < Self::DEEPEST => {
-                for (key, value) in fields {
+                for (key, value) in fields.iter() {
                     let key = self.spelled(key);
                     self.path.push(key.clone());
                     self.option(&key, value, switches, is_classed);

@@ -23,7 +23,7 @@ pub(crate) fn canonical(value: &Json) -> Json {
                 |key: &str, value| if is_secret(key, value) { "set".into() } else { canonical(value) };
             let mut fields = Vec::from_iter(given.map(|(key, value)| (key.clone(), shown(key, value))));
             fields.sort_by(|a, b| a.0.cmp(&b.0));
-            Json::Object(fields)
+            Json::Object(fields.into())
         }
         _ => value.clone(),
     }

@@ -1,4 +1,4 @@
-use crate::dialect::{Fold, Slots};
+use crate::dialect::{Fold, OPEN_ENTRIES, Slots};
 use crate::json::object;
 use crate::{Json, Progress};
 
@@ -124,7 +124,7 @@ fn merge_entry(entries: &mut Vec<Json>, piece: Json) {
         entry[key].text().is_empty() || piece[key].text().is_empty() || entry[key] == piece[key]
     };
     let continued = match piece["index"].present() {
-        Some(index) => entries.iter().rposition(|entry| entry["index"] == *index),
+        Some(index) => (0..entries.len()).rev().take(OPEN_ENTRIES).find(|&at| entries[at]["index"] == *index),
         None if piece["function"].is_object() || !piece["text"].or(&piece["thinking"]).is_null() => {
             entries.len().checked_sub(1)
         }

@@ -1,5 +1,6 @@
 use super::is_blocked;
 use crate::dialect::{Fold, Slots};
+use crate::json::object;
 use crate::{Json, Progress};
 
 /// Each chunk is a whole response: its parts add to those before, and the rest replaces what was there.
@@ -41,7 +42,7 @@ impl Fold for GeminiFold {
     }
 
     fn document(&self) -> Json {
-        let mut document = Json::Object(Vec::new());
+        let mut document = object! {};
         if !self.candidates.is_empty() {
             document["candidates"] = self.candidates.values().cloned().collect::<Vec<_>>().into();
         }

@@ -1,4 +1,4 @@
-use crate::dialect::{Fold, Slots};
+use crate::dialect::{Fold, OPEN_ENTRIES, Slots};
 use crate::json::object;
 use crate::{Json, Progress};
 
@@ -30,7 +30,8 @@ impl Fold for ResponsesFold {
             "output_item.added" | "output_item.done" => {
                 // Some servers number no items, so only the id tells a new one from the last.
                 let known = || {
-                    self.items.iter().rfind(|(_, item)| item["id"] == event["item"]["id"]).map(|(at, _)| *at)
+                    let mut open = self.items.iter().rev().take(OPEN_ENTRIES);
+                    open.find(|(_, item)| item["id"] == event["item"]["id"]).map(|(at, _)| *at)
                 };
                 let index = event["output_index"].u64().or_else(known).unwrap_or(self.items.len() as u64);
                 *self.items.entry(index).or_default() = event["item"].take();
