@@ -32,6 +32,7 @@ mod example_sweep;
 mod exploring;
 mod function_tools;
 mod gate;
+mod git_accidents;
 mod github;
 mod hard_coded;
 mod harness;

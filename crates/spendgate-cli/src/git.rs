@@ -5,6 +5,9 @@ use std::path::{Path, PathBuf};
 use std::process::{Command, Stdio};
 
 use spendgate_core::report::Committed;
+use spendgate_core::util::is_lfs_pointer;
+
+const LINK: &str = "120000";
 
 /// One commit of the repository that a folder lies in. Paths are from the top of the repository.
 pub(crate) struct Tree {
@@ -111,24 +114,52 @@ impl Tree {
         let answer = git(&self.top, &arguments, &format!("{}:{path}\n", self.commit))?;
         match String::from_utf8_lossy(&answer).trim() {
             id if id.bytes().all(|it| it.is_ascii_hexdigit()) => Ok(Some(id.to_owned())),
+            _ if self.is_in_a_submodule(path)? => Err(format!(
+                "{path} is in a submodule, whose files the commit does not hold; keep it in this repository"
+            )),
             answer if answer.ends_with(" missing") => Ok(None),
             _ => Err(format!("{path} is a link to something that the commit does not hold")),
         }
     }
 
-    /// `None` if there is no such file.
-    pub(crate) fn read(&self, path: &str) -> Result<Option<Vec<u8>>, String> {
-        self.find(path)?.map(|id| git(&self.top, &["cat-file", "blob", &id], "")).transpose()
+    fn is_in_a_submodule(&self, path: &str) -> Result<bool, String> {
+        let folders = Path::new(path).ancestors().filter_map(Path::to_str).filter(|it| !it.is_empty());
+        let arguments = ["--literal-pathspecs", "ls-tree", "-z", &self.commit, "--"];
+        let entries = names(&git(&self.top, &Vec::from_iter(arguments.into_iter().chain(folders)), "")?);
+        let mut submodules = entries.iter().filter_map(|it| it.strip_prefix("160000 ")?.split_once('\t'));
+        Ok(submodules.any(|(_, folder)| Path::new(path).starts_with(folder)))
     }
 
-    /// The name and bytes of each plain file in a folder, which need not exist.
+    /// The file that a Git LFS pointer stands for. If git cannot get it, the reader of the pointer says what to do.
+    fn resolved(&self, path: &str, id: &str, bytes: Vec<u8>) -> Vec<u8> {
+        let checked_out = || git(&self.top, &["cat-file", "--filters", &format!("--path={path}"), id], "");
+        if is_lfs_pointer(&bytes) { checked_out().unwrap_or(bytes) } else { bytes }
+    }
+
+    /// `None` if there is no such file.
+    pub(crate) fn read(&self, path: &str) -> Result<Option<Vec<u8>>, String> {
+        let Some(id) = self.find(path)? else { return Ok(None) };
+        Ok(Some(self.resolved(path, &id, git(&self.top, &["cat-file", "blob", &id], "")?)))
+    }
+
+    /// The name and bytes of each file in a folder, which need not exist.
     pub(crate) fn read_folder(&self, folder: &str) -> Result<Vec<(String, Vec<u8>)>, String> {
         let Some(id) = self.find(folder)? else { return Ok(Vec::new()) };
         let entries = names(&git(&self.top, &["ls-tree", "-z", &id], "")?);
-        let plain = entries.iter().filter(|entry| entry.starts_with("100"));
-        let files = plain.filter_map(|entry| entry.split_once(" blob ")?.1.split_once('\t'));
-        let (ids, files): (Vec<_>, Vec<_>) = files.filter(|(_, name)| !name.contains('/')).unzip();
-        Ok(files.into_iter().map(str::to_owned).zip(blobs(&self.top, &ids)?).collect())
+        let files = Vec::from_iter(entries.iter().filter_map(|entry| {
+            let (mode, rest) = entry.split_once(" blob ")?;
+            rest.split_once('\t').filter(|(_, name)| !name.contains('/')).map(|(id, name)| (mode, id, name))
+        }));
+        let contents = blobs(&self.top, &Vec::from_iter(files.iter().map(|(_, id, _)| *id)))?;
+        let read = |((mode, id, name), bytes): ((&str, &str, &str), _)| {
+            let path = format!("{folder}/{name}");
+            let bytes = match mode {
+                LINK => self.read(&path)?.unwrap_or_default(),
+                _ => self.resolved(&path, id, bytes),
+            };
+            Ok((name.to_owned(), bytes))
+        };
+        files.into_iter().zip(contents).map(read).collect()
     }
 
     /// The names in a folder, which need not exist.

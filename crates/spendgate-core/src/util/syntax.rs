@@ -21,6 +21,25 @@ impl FileError {
         Self { line: None, message: message.into() }
     }
 
+    /// Names the true cause, where it is something that git left in the file's `text`.
+    pub fn or_left_by_git(self, text: &str) -> Self {
+        if is_lfs_pointer(text.as_bytes()) {
+            return Self::new(
+                "this is a Git LFS pointer, and not the file itself; install Git LFS, and run `git lfs pull`",
+            );
+        }
+        match (1..).zip(text.lines()).find(|(_, line)| line.starts_with("<<<<<<< ")) {
+            Some((number, line)) => Self {
+                line: Some((number, line.to_owned())),
+                message:
+                    "this is a merge conflict; resolve it. For a baseline and its recording, take the same \
+                          side of both, and then refresh"
+                        .into(),
+            },
+            None => self,
+        }
+    }
+
     /// The full message, as `file:line: what`, with the line below it.
     pub fn in_file(&self, file: &str) -> String {
         let message = printable(&self.message);
@@ -32,6 +51,10 @@ impl FileError {
             None => format!("{file}: {message}"),
         }
     }
+}
+
+pub fn is_lfs_pointer(file: &[u8]) -> bool {
+    file.starts_with(b"version https://git-lfs.github.com/spec/")
 }
 
 pub(crate) fn from_toml<T: DeserializeOwned>(text: &str) -> Result<T, FileError> {

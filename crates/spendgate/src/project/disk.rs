@@ -4,6 +4,8 @@ use std::fs;
 use std::io::{ErrorKind, Read, Write};
 use std::path::Path;
 
+use spendgate_core::util::FileError;
+
 use crate::Error;
 use crate::error::ErrorExt;
 
@@ -31,6 +33,26 @@ pub fn read_text(path: &Path, most_bytes: u64) -> Result<Option<String>, Error> 
         ));
     }
     Ok(Some(text))
+}
+
+/// Reads and parses one of a project's files, which errors call `name`. `None` if it does not exist.
+pub(super) fn parse_file<T>(
+    (path, name): (&Path, &Path),
+    most_bytes: u64,
+    parse: impl FnOnce(&str) -> Result<T, FileError>,
+) -> Result<Option<T>, Error> {
+    let parsed = match read_text(path, most_bytes)? {
+        Some(text) => parse(&text).map_err(|error| error.or_left_by_git(&text)),
+        None => {
+            // To take a broken link for an absent file would drop its limits in silence.
+            let Ok(target) = fs::read_link(path) else { return Ok(None) };
+            Err(FileError::new(format!(
+                "this is a link to {}, which does not exist; restore that file, or remove the link",
+                target.display()
+            )))
+        }
+    };
+    parsed.map(Some).map_err(|error| Error::in_file(name, &error))
 }
 
 /// Makes the folder if need be. A reader sees the old file or the new one, never a part.

@@ -84,7 +84,9 @@ impl Project {
     /// The project's own table of models, if it names one.
     fn table(&self, settings: &Settings) -> Result<Option<Table>, Error> {
         let Some(file) = &settings.models else { return Ok(None) };
-        let text = read_text(&self.root.join(file), disk::MOST_RECORDING_BYTES)?.ok_or_else(|| {
+        let table =
+            disk::parse_file((&self.root.join(file), file), disk::MOST_RECORDING_BYTES, Table::parse)?;
+        table.map(Some).ok_or_else(|| {
             Error::of(
                 ErrorKind::NotFound,
                 format!(
@@ -92,8 +94,7 @@ impl Project {
                     file.display()
                 ),
             )
-        })?;
-        Table::parse(&text).map(Some).map_err(|error| Error::in_file(file, &error))
+        })
     }
 
     pub fn scenario_file(name: &str) -> String {
@@ -169,8 +170,8 @@ impl Project {
     /// A scenario that is given by its path, which may lie anywhere.
     pub fn scenario_in(&self, file: &Path) -> Result<Scenario, Error> {
         let missing = || Error::new(format!("{} does not exist; give a scenario's file", file.display()));
-        let text = read_text(file, disk::MOST_WRITTEN_BYTES)?.ok_or_else(missing)?;
-        Scenario::parse(&text, &self.settings.defaults).map_err(|error| Error::in_file(file, &error))
+        let read = |text: &str| Scenario::parse(text, &self.settings.defaults);
+        disk::parse_file((file, file), disk::MOST_WRITTEN_BYTES, read)?.ok_or_else(missing)
     }
 
     /// A scenario's baseline, without its recording. `None` also where each case has its own.
@@ -215,7 +216,6 @@ impl Project {
         file: impl AsRef<Path>,
         parse: impl FnOnce(&str) -> Result<T, FileError>,
     ) -> Result<Option<T>, Error> {
-        let text = read_text(&self.root.join(&file), disk::MOST_WRITTEN_BYTES)?;
-        text.map(|text| parse(&text).map_err(|error| Error::in_file(file, &error))).transpose()
+        disk::parse_file((&self.root.join(&file), file.as_ref()), disk::MOST_WRITTEN_BYTES, parse)
     }
 }

@@ -53,7 +53,8 @@ impl Project {
         match read_text(&self.root.join(&file), MOST_RECORDING_BYTES)? {
             Some(text) if Recording::hash(&text) == hash => Ok(Some(text)),
             Some(text) => {
-                Recording::parse(&text, "").map_err(|error| Error::in_file(&file, &error))?;
+                Recording::parse(&text, "")
+                    .map_err(|error| Error::in_file(&file, &error.or_left_by_git(&text)))?;
                 Err(Error::of(
                     ErrorKind::Invalid,
                     format!("{file} is not the recording that {baseline} was made from; {again}"),

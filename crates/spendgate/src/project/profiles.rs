@@ -6,7 +6,7 @@ use spendgate_core::chaos::Profile;
 use spendgate_core::util::text;
 
 use super::disk::{self, MOST_WRITTEN_BYTES};
-use super::{Project, read_text, write_atomically};
+use super::{Project, write_atomically};
 use crate::error::ErrorExt;
 use crate::{Error, ErrorKind};
 
@@ -30,14 +30,14 @@ impl Project {
         {
             let stem = path.file_stem().unwrap_or_default().to_string_lossy();
             let found = if path.exists() { path.to_owned() } else { self.root.join(path) };
-            let text = read_text(&found, MOST_WRITTEN_BYTES)?;
-            let text = text.ok_or_else(|| {
+            let profile =
+                disk::parse_file((&found, path), MOST_WRITTEN_BYTES, |it| Profile::parse(&stem, it))?;
+            return profile.ok_or_else(|| {
                 Error::of(
                     ErrorKind::NotFound,
                     format!("the profile {name_or_file} does not exist; check the path"),
                 )
-            })?;
-            return Profile::parse(&stem, &text).map_err(|error| Error::in_file(path, &error));
+            });
         }
         if let Some(own) =
             self.parse(format!("{FOLDER}/{name_or_file}.toml"), |text| Profile::parse(name_or_file, text))?
