@@ -2,10 +2,11 @@
 
 use std::fs::File;
 
+use rustix::process::Signal;
 use spendgate_tests::agent::LINGER_LOCKS;
 use spendgate_tests::{Agent, Project, Provider, wait_until};
 
-use crate::support::{Recorded, project_with};
+use crate::support::{Recorded, project};
 
 fn lingering() -> Agent {
     Agent { linger: true, ..Agent::chat() }
@@ -25,14 +26,35 @@ fn assert_all_end(project: &Project) {
     }
 }
 
-fn interrupt(project: &Project, line: &str) {
+/// Each command that starts processes is sent the signal, once they are all up.
+fn on_a_signal(signal: Signal) {
+    let provider = Provider::start();
+    let held = tokio::net::TcpSocket::new_v4().unwrap();
+    held.bind(([127, 0, 0, 1], 0).into()).unwrap();
+    let (agent, never_ready) = (env!("CARGO_BIN_EXE_test-agent"), held.local_addr().unwrap());
+    let service = format!("[defaults.services.api]\ncommand = ['{agent}']\nready = 'http://{never_ready}'");
+    let recorded = Recorded::new(Agent::chat());
+    for (line, settings) in [
+        ("gate", String::new()),
+        ("run -- AGENT", String::new()),
+        ("gate", format!("setup = ['{agent}']")),
+        ("gate", service),
+    ] {
+        let project = project().upstream(&provider).copy_of(&recorded.project, "project");
+        interrupt(project.write("spendgate.toml", settings), line, signal);
+    }
+}
+
+fn interrupt(project: &Project, line: &str, signal: Signal) {
     let mut running = project.agent(&lingering()).spawn(line);
     running.wait_until("every descendant has started", |_| all_started(project));
     assert!(LINGER_LOCKS.iter().all(|lock| is_alive(project, lock)));
 
-    running.interrupt();
-    running.wait().assert_exit(130);
+    running.signal(signal);
+    let outcome = running.wait();
+    assert!(outcome.code == (signal != Signal::KILL).then_some(130), "{outcome}");
     assert_all_end(project);
+    wait_until("the run's folder is gone", || project.path("../tmp").read_dir().unwrap().next().is_none());
 }
 
 #[test]
@@ -55,12 +77,35 @@ fn on_a_timeout() {
 }
 
 #[test]
-fn on_an_interrupt_of_gate() {
-    interrupt(&Recorded::new(Agent::chat()).project, "gate");
+fn on_an_interrupt() {
+    [Signal::INT, Signal::TERM, Signal::HUP, Signal::QUIT].into_iter().for_each(on_a_signal);
 }
 
 #[test]
-fn on_an_interrupt_of_run() {
-    let provider = Provider::start();
-    interrupt(&project_with(&provider, &Agent::chat()), "run -- AGENT");
+#[cfg(target_os = "linux")]
+fn when_spendgate_is_killed() {
+    on_a_signal(Signal::KILL);
+}
+
+#[test]
+#[cfg(target_os = "linux")]
+fn when_its_whole_group_is_killed_even_an_agent_that_ignores_the_notice_and_has_no_environment() {
+    let project = project();
+    project
+        .write("agent.sh", format!("trap '' TERM; exec env -i {} agent", env!("CARGO_BIN_EXE_test-agent")));
+    let script = "echo $$ > group; exec \"$0\" run -- sh agent.sh";
+    let mut running = project.start(&["setsid", "sh", "-c", script, &project.binary()]);
+    running.wait_until("every descendant has started", |_| all_started(&project));
+    project.execute(&["bash", "-c", "kill -KILL -- -$(cat group)"]).assert_exit(0);
+    assert_all_end(&project);
+}
+
+#[test]
+fn what_a_set_up_leaves_running_stays() {
+    let project = Recorded::new(Agent::chat()).project;
+    let waits = "until [ -e asked ] || [ ! -e spendgate.toml ]; do sleep 0.05; done; touch answered";
+    project.write("spendgate.toml", format!("setup = ['sh', '-c', '({waits}) &']"));
+    project.spendgate("gate").assert_exit(0);
+    project.write("asked", "");
+    wait_until("it answers", || project.path("answered").exists());
 }

@@ -49,7 +49,11 @@ impl Running {
 
     /// Sends SIGINT to this process alone.
     pub fn interrupt(&self) {
-        kill_process(Pid::from_child(&self.child), Signal::INT).expect("our own child takes a signal");
+        self.signal(Signal::INT);
+    }
+
+    pub fn signal(&self, signal: Signal) {
+        kill_process(Pid::from_child(&self.child), signal).expect("our own child takes a signal");
     }
 
     /// Sends SIGKILL to this process alone, and waits for it.

@@ -8,7 +8,7 @@ use tokio::sync::watch;
 static INTERRUPTED: LazyLock<watch::Sender<bool>> = LazyLock::new(watch::Sender::default);
 
 pub(crate) fn listen() {
-    for kind in [SignalKind::interrupt(), SignalKind::terminate(), SignalKind::hangup()] {
+    for kind in [SignalKind::interrupt(), SignalKind::terminate(), SignalKind::hangup(), SignalKind::quit()] {
         if let Ok(mut signals) = signal(kind) {
             tokio::spawn(async move {
                 signals.recv().await;

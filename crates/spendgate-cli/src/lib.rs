@@ -16,11 +16,17 @@ use clap::Parser;
 use spendgate::internal::ErrorExt;
 use tokio::runtime::Builder;
 
+use crate::runner::guard;
+
 const BAD_USAGE: u8 = 2;
 const INTERRUPTED: u8 = 130;
 
 #[doc(hidden)]
 pub fn main() -> ExitCode {
+    if guard::is_this_process() {
+        guard::keep_watch();
+        return ExitCode::SUCCESS;
+    }
     let command = commands::Cli::parse().command;
     // `serve` mostly waits, and handing a request from thread to thread would cost more than metering it.
     let mut runtime = match command {
@@ -35,6 +41,7 @@ pub fn main() -> ExitCode {
         }
         Err(error) => Err(spendgate::Error::new(format!("cannot start: {error}"))),
     };
+    guard::dismiss();
     ExitCode::from(match outcome {
         Ok(_) if interrupt::happened() => INTERRUPTED,
         Ok(verdict) => verdict.exit_code(),

@@ -7,7 +7,7 @@ use std::path::{Path, PathBuf};
 use std::process::Stdio;
 use std::time::Duration;
 
-use rustix::process::{Pid, Signal};
+use rustix::process::Signal;
 use spendgate::Error;
 use spendgate::internal::ErrorExt;
 use spendgate::internal::Project;
@@ -15,11 +15,12 @@ use spendgate_core::budget::Command;
 use spendgate_core::util::{Scrubber, text};
 use tempfile::TempDir;
 
+use super::guard;
 use super::tree::Tree;
 
 pub(crate) const RUN_FOLDER: &str = "SPENDGATE_RUN_DIR";
 /// How long a process has to end once it is asked to.
-const NOTICE: Duration = Duration::from_secs(1);
+pub(super) const NOTICE: Duration = Duration::from_secs(1);
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub(crate) enum Streams {
@@ -67,6 +68,7 @@ impl Launch {
         let made = tempfile::Builder::new().prefix("spendgate-run-").tempdir();
         let run_folder = made.map_err(|error| Error::io("make a folder in", std::env::temp_dir(), error))?;
         let tree = Tree::marked(format!("{RUN_FOLDER}={}", run_folder.path().display()));
+        guard::tell(run_folder.path(), Some(&tree));
         Ok(Self {
             folder: root.into(),
             root: root.into(),
@@ -147,9 +149,10 @@ impl Launch {
             ErrorKind::NotFound => format!("the program `{}` was not found", command.program),
             _ => format!("the program `{}` cannot be started: {error}", command.program),
         })?;
-        let id = process.id().and_then(|id| Pid::from_raw(id as i32));
-        self.tree.groups.extend(id.filter(|_| leads_group));
-        Ok(Child { process, tree: Tree { root: id, ..self.tree.clone() } })
+        self.tree.groups.extend(process.id().filter(|_| leads_group));
+        let tree = Tree { root: process.id(), ..self.tree.clone() };
+        guard::tell(self.run_folder(), Some(&tree));
+        Ok(Child { process, tree })
     }
 
     pub(super) fn spawn_service(&mut self, command: &Command) -> Result<&mut Child, String> {
@@ -203,6 +206,7 @@ impl Drop for Launch {
         if matches!(self.streams, Streams::Kept | Streams::KeptApart) {
             self.tree.kill();
         }
+        guard::tell(self.run_folder(), None);
     }
 }
 

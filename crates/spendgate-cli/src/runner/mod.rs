@@ -3,6 +3,7 @@
 mod attach;
 mod child;
 mod env_file;
+pub(crate) mod guard;
 mod interception;
 mod keys;
 mod services;

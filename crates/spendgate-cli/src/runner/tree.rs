@@ -1,15 +1,16 @@
 //! Finds every process of a run, also those that have left its process group.
 
 use std::collections::HashMap;
-use std::fs;
+use std::{fs, process};
 
-use rustix::process::{Pid, Signal, getpid, getppid, kill_process, kill_process_group};
+use rustix::process::{Pid, Signal, kill_process, kill_process_group};
+use serde::{Deserialize, Serialize};
 
-#[derive(Clone, Debug)]
+#[derive(Clone, Debug, Serialize, Deserialize)]
 pub(crate) struct Tree {
     /// A child that has not been waited for, so its id is still its own.
-    pub(super) root: Option<Pid>,
-    pub(super) groups: Vec<Pid>,
+    pub(super) root: Option<u32>,
+    pub(super) groups: Vec<u32>,
     /// An entry of the environment that only this run's processes have. Empty if there is none.
     pub(super) mark: String,
 }
@@ -21,21 +22,25 @@ impl Tree {
 
     /// All that descends from this process, without the process itself.
     pub(crate) fn below_this_process() -> Self {
-        Self { root: Some(getpid()), ..Self::marked(String::new()) }
+        Self { root: Some(process::id()), ..Self::marked(String::new()) }
     }
 
     /// Returns how many processes were found.
     pub(crate) fn signal(&self, signal: Signal) -> usize {
-        let is_other = |id: &Pid| *id != getpid();
-        let members: Vec<Pid> = self.members().into_iter().filter(is_other).collect();
+        let is_other = |id: &u32| *id != process::id();
+        let members: Vec<u32> = self.members().into_iter().filter(is_other).collect();
         // A process may end by itself at any moment, so failing to signal it is no error.
-        for &group in &self.groups {
+        for group in self.groups.iter().filter_map(pid) {
             let _ = kill_process_group(group, signal);
         }
-        for &member in members.iter().chain(&self.root.filter(is_other)) {
+        for member in members.iter().chain(&self.root.filter(is_other)).filter_map(pid) {
             let _ = kill_process(member, signal);
         }
         members.len()
+    }
+
+    pub(super) fn is_alive(&self) -> bool {
+        !self.members().is_empty()
     }
 
     /// Looks again, since a process may fork while it is being found.
@@ -48,10 +53,10 @@ impl Tree {
     }
 
     /// Empty where there is no `/proc`; the process groups are then all that can be ended.
-    fn members(&self) -> Vec<Pid> {
-        let (mut members, mut children) = (Vec::new(), HashMap::<Pid, Vec<Pid>>::new());
+    fn members(&self) -> Vec<u32> {
+        let (mut members, mut children) = (Vec::new(), HashMap::<u32, Vec<u32>>::new());
         for entry in fs::read_dir("/proc").into_iter().flatten().flatten() {
-            let Some(id) = entry.file_name().to_str().and_then(pid) else { continue };
+            let Some(id) = entry.file_name().to_str().and_then(number) else { continue };
             let Some((parent, group)) = parent_and_group(id) else { continue };
             let is_marked = || {
                 let environment = fs::read(entry.path().join("environ")).unwrap_or_default();
@@ -74,20 +79,24 @@ impl Tree {
 }
 
 /// The ids of this process's parent, of its parent, and so on.
-pub(crate) fn ancestors() -> impl Iterator<Item = i32> {
-    std::iter::successors(getppid(), |&id| Some(parent_and_group(id)?.0)).map(|id| id.as_raw_nonzero().get())
+pub(crate) fn ancestors() -> impl Iterator<Item = u32> {
+    std::iter::successors(Some(std::os::unix::process::parent_id()), |&id| Some(parent_and_group(id)?.0))
 }
 
-fn pid(text: &str) -> Option<Pid> {
-    Pid::from_raw(text.parse().ok().filter(|&id| id > 0)?)
+fn number(text: &str) -> Option<u32> {
+    text.parse().ok().filter(|&id| id > 0)
+}
+
+fn pid(id: &u32) -> Option<Pid> {
+    Pid::from_raw(i32::try_from(*id).ok()?)
 }
 
 /// `None` for a process that has ended.
-fn parent_and_group(id: Pid) -> Option<(Pid, Pid)> {
-    let status = fs::read(format!("/proc/{}/stat", id.as_raw_nonzero())).ok()?;
+fn parent_and_group(id: u32) -> Option<(u32, u32)> {
+    let status = fs::read(format!("/proc/{id}/stat")).ok()?;
     // The program's name comes first, in brackets, and may hold anything.
     let status = String::from_utf8_lossy(&status);
     let mut fields = status.rsplit_once(')')?.1.split_whitespace();
     fields.next().filter(|&state| state != "Z")?;
-    Some((pid(fields.next()?)?, pid(fields.next()?).unwrap_or(id)))
+    Some((number(fields.next()?)?, number(fields.next()?).unwrap_or(id)))
 }

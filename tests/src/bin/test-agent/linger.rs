@@ -9,7 +9,7 @@ use std::time::Duration;
 use std::{env, thread};
 
 /// Longer than any test waits, yet a process that is missed does go away.
-const LIFETIME: Duration = Duration::from_secs(300);
+const LIFETIME: Duration = Duration::from_secs(600);
 
 pub(crate) fn as_role(role: &str) -> ExitCode {
     if role == "own-session" {
