@@ -82,6 +82,22 @@ fn the_report_follows_the_contract() {
 }
 
 #[test]
+fn a_report_that_cannot_be_written_hides_neither_the_verdict_nor_the_other_reports() {
+    let recorded = Recorded::new(Agent::chat());
+    let gate = |code: i32, verdict: &str| {
+        // A file is in the place of their folder.
+        let outcome = recorded.judge("gate --report agent.json/a.md --report b.md --report agent.json/c.xml");
+        outcome.assert_exit(code).assert_mentions("agent.json/a.md").assert_mentions("agent.json/c.xml");
+        assert!(outcome.stdout.contains(&verdict.to_uppercase()), "{outcome}");
+        assert_eq!(outcome.report()["verdict"], verdict);
+        assert!(recorded.project.read("b.md").to_lowercase().contains(verdict));
+    };
+    gate(2, "pass");
+    recorded.gate_after(triple_prompt).assert_exit(1);
+    gate(1, "fail");
+}
+
+#[test]
 fn a_gate_writes_nothing_in_budgets() {
     let recorded = Recorded::new(Agent::chat());
     let before = recorded.project.files("budgets");

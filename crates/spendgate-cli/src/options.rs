@@ -7,9 +7,11 @@ use clap::Args;
 use spendgate::internal::BreakerExt;
 use spendgate::internal::ErrorExt;
 use spendgate::internal::{Project, RunOptions, write_atomically};
-use spendgate::{Breaker, Error, Report, Usd};
+use spendgate::{Breaker, Error, Report, Usd, Verdict};
 use spendgate_core::budget::Caps;
 use spendgate_report::Format;
+
+use crate::output;
 
 #[derive(Args, Debug)]
 pub(crate) struct ReportFiles {
@@ -28,8 +30,13 @@ impl ReportFiles {
         self.files.iter().any(|(_, format)| formats.contains(format))
     }
 
-    pub(crate) fn write(&self, report: &Report) -> Result<(), Error> {
-        self.files.iter().try_for_each(|(path, format)| write_atomically(path, &format.render(report)))
+    /// Writes every file that it can. One that it cannot keeps a pass from exiting with 0, and hides no other verdict.
+    pub(crate) fn write(&self, report: &Report) -> Result<Verdict, Error> {
+        let written = self.files.iter().map(|(path, format)| write_atomically(path, &format.render(report)));
+        let mut errors = Vec::from_iter(written.filter_map(Result::err));
+        let last = errors.pop_if(|_| report.verdict == Verdict::Pass);
+        errors.iter().for_each(output::error);
+        last.map_or(Ok(report.verdict), Err)
     }
 }
 

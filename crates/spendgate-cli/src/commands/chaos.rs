@@ -134,7 +134,7 @@ impl Chaos {
         }
         if let Some(lines) = counted(&report).filter(|_| dry_run) {
             output::to_stdout(lines);
-            return flags.reports.write(&report).map(|()| report.verdict);
+            return flags.reports.write(&report);
         }
         scenarios::publish(&report, &flags.reports)
     }

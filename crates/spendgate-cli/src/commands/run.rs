@@ -68,6 +68,6 @@ impl Run {
         let judge = Judge::new(name, &scenario, None, (&project.prices, Timestamp::now()), Purpose::Meter);
         let report = judge::conclude(vec![judge.judge_one(&run)], Vec::new());
         output::to_stderr(format!("\n{report}"));
-        self.reports.write(&report).map(|()| report.verdict)
+        self.reports.write(&report)
     }
 }

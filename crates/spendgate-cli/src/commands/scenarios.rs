@@ -139,7 +139,7 @@ pub(super) fn load(
 
 pub(super) fn publish(report: &Report, files: &ReportFiles) -> Result<Verdict, Error> {
     output::to_stdout(report);
-    files.write(report).map(|()| report.verdict)
+    files.write(report)
 }
 
 /// The requests that a scenario's baseline is of and the date of its prices, or else why there are none.
