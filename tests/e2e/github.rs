@@ -125,11 +125,32 @@ fn a_project_below_the_root_of_its_repository_is_where_the_steps_run() {
     let project = project();
     project
         .write("../.git/HEAD", "")
+        .write("../dist/a:\"b.whl", "")
         .spendgate("init --ci github --install-from dist/a:\"b.whl")
         .assert_exit(0);
     let read = |file| serde_saphyr::from_str::<Value>(&project.read(&format!("../.github/{file}"))).unwrap();
     assert_eq!(read(GATE)["jobs"]["gate"]["steps"][3]["working-directory"], "project");
     assert_eq!(read(ACTION)["runs"]["steps"][1]["env"]["SOURCE"], "dist/a:\"b.whl");
+}
+
+#[test]
+fn a_wheel_must_exist_and_is_named_from_the_top_of_the_repository() {
+    let project = project();
+    project.write("../.git/HEAD", "").write("dist/here.whl", "");
+    let refused = project.spendgate("init refund --ci github --install-from dist/gone.whl -- AGENT");
+    refused.assert_exit(2).assert_mentions("dist/gone.whl");
+    assert!(!project.path("budgets").exists() && !project.path("../.github").exists());
+
+    let absolute = project.path("dist/here.whl").display().to_string();
+    for (given, source) in [
+        ("dist/here.whl", "project/dist/here.whl"),
+        (&absolute, "project/dist/here.whl"),
+        ("https://files.test/a.whl", "https://files.test/a.whl"),
+    ] {
+        project.spendgate(&format!("init --ci github --install-from {given}")).assert_exit(0);
+        assert!(project.read(&format!("../.github/{ACTION}")).contains(&format!("SOURCE: \"{source}\"")));
+        fs::remove_dir_all(project.path("../.github")).unwrap();
+    }
 }
 
 #[test]

@@ -59,11 +59,12 @@ impl Init {
                 "--install-from holds what looks like a credential; use a secret in the workflow",
             ));
         }
+        let source = self.install_from.map(|given| workflows::source(&project, &given)).transpose()?;
         if let Some(name) = &self.name {
             write_scenario(&project, name, self.command)?;
         }
         if let Some(Service::Github) = self.ci {
-            workflows::write(&project, self.install_from.as_deref())?;
+            workflows::write(&project, source.as_deref())?;
         }
         if let Some(name) = self.name {
             output::to_stdout(format!(

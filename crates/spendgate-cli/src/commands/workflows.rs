@@ -51,10 +51,28 @@ fn with_keys(project: &Project, template: &str) -> Result<String, Error> {
     Ok(template.replace(&last, &(last.clone() + &String::from_iter(keys))))
 }
 
+fn repository(project: &Project) -> &Path {
+    project.root.ancestors().find(|folder| folder.join(".git").exists()).unwrap_or(&project.root)
+}
+
+/// What pip is given for `--install-from`. It runs at the top of the repository, so a wheel's path is from there.
+pub(super) fn source(project: &Project, given: &str) -> Result<String, Error> {
+    if given.contains("://") || !given.to_ascii_lowercase().ends_with(".whl") {
+        return Ok(given.to_owned());
+    }
+    let repository = repository(project);
+    let from_here = std::path::absolute(given).unwrap_or_default();
+    let Some(wheel) = [repository.join(given), from_here].into_iter().find(|path| path.is_file()) else {
+        return Err(Error::new(format!(
+            "--install-from names the wheel {given}, which does not exist; copy it into the repository, or give its URL"
+        )));
+    };
+    Ok(wheel.strip_prefix(repository).unwrap_or(&wheel).to_string_lossy().into_owned())
+}
+
 /// `source` is what pip installs spendgate from.
 pub(super) fn write(project: &Project, source: Option<&str>) -> Result<(), Error> {
-    let root = &project.root;
-    let repository = root.ancestors().find(|folder| folder.join(".git").exists()).unwrap_or(root);
+    let (root, repository) = (&project.root, repository(project));
     let within = root.strip_prefix(repository).unwrap_or(Path::new("")).to_string_lossy();
     let folder = if within.is_empty() { ".".into() } else { quoted(&within)? };
     let setting = format!("SOURCE: {}", quoted(source.unwrap_or_default())?);
