@@ -6,7 +6,7 @@ use std::fs;
 use std::path::{Path, PathBuf};
 
 use serde_json::{Value, json};
-use spendgate_tests::{Project, items};
+use spendgate_tests::{Project, Provider, items};
 
 use crate::mcp::{Shop, Transport};
 use crate::shell_suite::{Suite, tests};
@@ -17,6 +17,10 @@ fn versions() -> Vec<PathBuf> {
     let versions: Vec<_> = folders.map(|folder| folder.unwrap().path()).collect();
     assert!(!versions.is_empty());
     versions
+}
+
+fn since_format_2() -> impl Iterator<Item = PathBuf> {
+    versions().into_iter().filter(|version| !version.ends_with("1"))
 }
 
 fn restore(project: &Project, folder: &Path) {
@@ -71,20 +75,16 @@ fn a_stored_mcp_recording_replays_with_no_server() {
 
 #[test]
 fn a_stored_report_is_read_whole_and_converts() {
-    for version in versions() {
-        // The format of reports has not changed, so a later folder has only the one with new keys.
-        let reports = [("gate.json", 1), ("sweep.json", 1), ("stress.json", 0)];
-        for (name, code) in reports.into_iter().take(if version.ends_with("1") { 3 } else { 1 }) {
-            let (project, stored) = (project(), read_json(version.join("reports").join(name)));
-            let outcome =
-                project.write(name, stored.to_string()).judge(&format!("report {name} --report a.html"));
-            // The sweep is one shard of several, which adds an entry that says so.
-            let mut runs = outcome.assert_exit(code).runs();
-            runs.retain(|run| !run.has_finding("missing-shard", "inconclusive"));
-            assert_keeps(&runs.iter().map(|run| run.json.clone()).collect(), &stored["runs"], name);
-            assert_eq!(outcome.report()["verdict"], stored["verdict"]);
-            assert!(project.read("a.html").contains("refund"));
-        }
+    for file in versions().iter().flat_map(|version| fs::read_dir(version.join("reports")).unwrap()) {
+        let path = file.unwrap().path();
+        let (project, name, mut stored) = (project(), path.display().to_string(), read_json(path));
+        let outcome = project.write("old.json", stored.to_string()).judge("report old.json --report a.html");
+        let mut now = outcome.assert_exit((stored["verdict"] == "fail").into()).report().clone();
+        // A sweep is one shard of several, which adds an entry that says so. A merged report is no shard.
+        stored.as_object_mut().unwrap().remove("shard");
+        now["runs"].as_array_mut().unwrap().retain(|run| run["findings"][0]["check"] != "missing-shard");
+        assert_keeps(&now, &stored, &name);
+        assert!(project.read("a.html").contains("refund") || project.read("a.html").contains("test_1"));
     }
 }
 
@@ -110,7 +110,7 @@ fn a_stored_pair_with_a_cache_passes_unchanged_and_fails_without_it() {
 
 #[test]
 fn a_stored_suite_passes_the_same_tests_and_names_a_dearer_one() {
-    for version in versions().iter().filter(|version| !version.ends_with("1")) {
+    for version in since_format_2() {
         let mut tests = tests(3);
         tests[2].system = tests[2].system.repeat(2);
         let suite = Suite::new(&tests);
@@ -122,4 +122,65 @@ fn a_stored_suite_passes_the_same_tests_and_names_a_dearer_one() {
             ["test_1"]
         );
     }
+}
+
+/// The sentence that each stored refresh with no key has accepted.
+const ADDED: &str = "Parcels to the islands take a week longer. ";
+
+#[test]
+fn stored_requests_are_shown_and_gated_and_explain_a_change() {
+    for folder in since_format_2().flat_map(|version| ["accepted", "scripted"].map(|it| version.join(it))) {
+        let project = project();
+        let rules = if folder.ends_with("scripted") { "script = 'script.toml'" } else { "" };
+        project.add_folder(&folder).scenario("refund", rules);
+        project.spendgate("show refund --call 2").assert_exit(0).assert_mentions(ADDED.trim());
+        project.judge("gate").assert_exit(0);
+
+        project.edit("agent.json", ADDED, &ADDED.repeat(3));
+        project
+            .judge("gate")
+            .assert_exit(1)
+            .assert_mentions("to the islands")
+            .run()
+            .assert_main_cause("system prompt");
+    }
+}
+
+#[test]
+fn a_stored_case_is_held_to_the_requests_that_it_accepted() {
+    for version in since_format_2() {
+        let mut tests = tests(2);
+        tests[1].system += &ADDED.repeat(10);
+        let suite = Suite::new(&tests);
+        suite.project.add_folder(&version.join("suite-accepted"));
+        suite
+            .project
+            .spendgate("show suite --case test_1 --call 1")
+            .assert_exit(0)
+            .assert_mentions(ADDED.trim());
+        assert_eq!(suite.free("gate").assert_exit(0).run().cases_with("status", "compared").len(), 2);
+        tests[1].system += &ADDED.repeat(10);
+        assert_eq!(
+            suite.set(&tests).free("gate").assert_exit(1).run().cases_with("verdict", "fail"),
+            ["test_1"]
+        );
+    }
+}
+
+#[test]
+fn a_pull_request_that_records_the_first_format_anew_is_held_to_the_old_baseline() {
+    let folder = Path::new(env!("CARGO_MANIFEST_DIR")).join("stored/1/chat");
+    let provider = Provider::start();
+    let project = project().upstream(&provider);
+    let mut agent = read_json(folder.join("agent.json"));
+    restore(project.scenario("refund", "").write("agent.json", agent.to_string()), &folder);
+    project.git("init");
+    project.commit().spendgate("gate").assert_exit(0).assert_mentions("format 1");
+    project.spendgate("baseline refresh --live").assert_exit(0);
+    assert!(project.read(BASELINE).contains("format = 2"));
+    assert!(!project.spendgate("gate --against HEAD").assert_exit(0).stdout.contains("format 1"));
+
+    agent["system"] = json!(agent["system"].as_str().unwrap().repeat(3));
+    project.write("agent.json", agent.to_string()).spendgate("baseline refresh").assert_exit(0);
+    project.spendgate("gate --against HEAD").assert_exit(1);
 }
