@@ -74,6 +74,20 @@ fn against_a_commit_its_links_are_followed() {
 }
 
 #[test]
+fn against_a_commit_a_linked_folder_is_followed_and_a_broken_link_is_refused() {
+    assert_held_to_the_commit(|project| {
+        fs::rename(project.path("budgets"), project.path("elsewhere")).unwrap();
+        symlink("elsewhere", project.path("budgets")).unwrap();
+    });
+
+    let project = Recorded::new(Agent::chat()).project;
+    symlink("moved-away", project.path("spendgate.toml")).unwrap();
+    project.git("init");
+    project.commit().write("moved-away", "");
+    project.spendgate("gate --against HEAD").assert_exit(2).assert_mentions("spendgate.toml is a link");
+}
+
+#[test]
 fn against_a_commit_its_pointers_are_resolved() {
     assert_held_to_the_commit(|project| {
         // A stand-in for Git LFS, whose pointers carry the file with them.

@@ -118,8 +118,15 @@ impl Tree {
                 "{path} is in a submodule, whose files the commit does not hold; keep it in this repository"
             )),
             answer if answer.ends_with(" missing") => Ok(None),
+            // Git says the same of a broken link as of a file that a linked folder lacks.
+            answer if answer.starts_with("dangling") && !self.is_listed(path)? => Ok(None),
             _ => Err(format!("{path} is a link to something that the commit does not hold")),
         }
+    }
+
+    fn is_listed(&self, path: &str) -> Result<bool, String> {
+        let (folder, name) = path.rsplit_once('/').unwrap_or(("", path));
+        Ok(self.list(folder)?.iter().any(|listed| listed == name))
     }
 
     fn is_in_a_submodule(&self, path: &str) -> Result<bool, String> {
