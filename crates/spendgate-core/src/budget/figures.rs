@@ -66,7 +66,9 @@ impl Figures {
         let mut sums = BTreeMap::<Option<&str>, f64>::new();
         for group in self.charges.iter().filter(|group| group.cost(pricing).is_none()) {
             let tokens = pricing.book.weighted_tokens(&group.sum);
-            [None, Some(&*group.agent)].into_iter().for_each(|agent| *sums.entry(agent).or_default() += tokens);
+            [None, Some(&*group.agent)]
+                .into_iter()
+                .for_each(|agent| *sums.entry(agent).or_default() += tokens);
         }
         let agents = self.agents.iter_mut().map(|(id, metrics)| (Some(id.as_str()), metrics));
         for (agent, metrics) in agents.chain([(None, &mut self.metrics)]) {

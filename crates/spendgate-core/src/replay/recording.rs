@@ -124,7 +124,13 @@ impl Recording {
 
     /// A ledger as it stands, such as that of several recordings in a row.
     pub(crate) fn holding(ledger: Ledger, recorded_at: Timestamp) -> Self {
-        Self { format: FORMAT, recorded_at, ledger, estimator: OnceLock::new(), shows_cache_use: OnceLock::new() }
+        Self {
+            format: FORMAT,
+            recorded_at,
+            ledger,
+            estimator: OnceLock::new(),
+            shows_cache_use: OnceLock::new(),
+        }
     }
 
     /// One that answers nothing.

@@ -4,7 +4,6 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use spendgate_core::analysis::Load;
-use spendgate_core::cost::cache;
 use spendgate_core::replay::{HOLD, Recording, Script, Vectors, billing};
 use spendgate_core::{Basis, Bill, Block, BlockKind, Caching, Digest, Fit, Reply, Source, Usage};
 use spendgate_wire::{Json, ModelCall, Rendered, stored_vectors};
@@ -98,8 +97,7 @@ fn recorded(
             .or_else(|| stored().filter(|_| !call.is_stream()))?,
     };
     let request = &record.request;
-    let is_cached =
-        |asked: &Caching| !asked.breakpoints.is_empty() || recording.shows_cache_use();
+    let is_cached = |asked: &Caching| !asked.breakpoints.is_empty() || recording.shows_cache_use();
     let waits = paces
         && request.cache.as_ref().is_some_and(is_cached)
         && billing::shows_slow_clock(request, &exchange.request);

@@ -4,7 +4,6 @@ use std::collections::BTreeMap;
 use std::sync::Arc;
 
 use spendgate_core::budget::{Selection, is_shared};
-use spendgate_core::cost::cache;
 use spendgate_core::judge::Payment;
 use spendgate_core::replay::{Recording, Script, Trust};
 

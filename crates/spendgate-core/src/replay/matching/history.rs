@@ -33,7 +33,8 @@ impl ServedReplies {
             add_owner(self.by_call_id.entry(id.to_owned()).or_default(), index);
         }
         // Agents often join a reply's pieces of text into one.
-        let joined = (record.reply.blocks.len() > 1).then(|| Block::new(BlockKind::Assistant, record.reply.text()));
+        let is_whole = matches!(&record.reply.blocks[..], [only] if only.name().is_none());
+        let joined = (!is_whole).then(|| Block::new(BlockKind::Assistant, record.reply.text()));
         for mark in record.reply.blocks.iter().map(AsRef::as_ref).chain(&joined).filter_map(mark) {
             add_owner(self.by_content.entry(mark).or_default(), index);
         }
