@@ -103,6 +103,41 @@ fn separate_calls_are_told_to_mark_only_their_system_prompt() {
 }
 
 #[test]
+fn a_suite_that_marks_its_shared_prompt_passes_and_one_that_marks_in_vain_does_not() {
+    let rows = |system: &dyn Fn(usize) -> Value| {
+        Vec::from_iter((0..4).map(|n| classifying(system(n), prose(&format!("ticket{n}"), 2))))
+    };
+    for (topics, exit) in [(1, 0), (4, 1)] {
+        let policy = |n: usize| prose(&format!("shop{}", n % topics), 150);
+        let (project, provider) = sending(&[]);
+        batch::send_as_cases(&project, &rows(&|n| json!(policy(n))));
+        project.spendgate("baseline refresh --live").assert_exit(0);
+        let then = provider.take_bill();
+        batch::send_as_cases(&project, &rows(&|n| json!([marked(&policy(n))])));
+        project.judge("gate").assert_exit(exit).assert_mentions("cache writes");
+        project.spendgate("baseline refresh --live").assert_exit(0);
+        assert_eq!(provider.bill().dollars() > 1.1 * then.dollars(), exit == 1);
+    }
+}
+
+#[test]
+fn a_cache_that_the_recording_cannot_show_asks_for_a_live_refresh() {
+    let asking =
+        |task: String| json!({ "model": "gpt-4o", "messages": [{ "role": "user", "content": task }] });
+    let (policy, customer) = (prose("shop", 150), |n| format!("The customer is number {n}.\n"));
+    let (project, _provider) = sending(&Vec::from_iter((0..4).map(|n| asking(customer(n) + &policy))));
+    project.spendgate("baseline refresh --live").assert_exit(0);
+    for (tasks, is_told) in [
+        (Vec::from_iter((0..4).map(|n| customer(n) + &policy + "Be brief.")), false),
+        (Vec::from_iter((0..4).map(|n| policy.clone() + &customer(n))), true),
+    ] {
+        batch::send(&project, &Vec::from_iter(tasks.into_iter().map(asking)));
+        let gate = project.judge("gate");
+        assert_eq!(gate.assert_exit(0).stdout.contains("served from a cache"), is_told, "{gate}");
+    }
+}
+
+#[test]
 fn a_clock_and_a_shuffle_are_told_to_keep_the_prefix_stable() {
     for api in [Api::Chat, Api::Anthropic] {
         let mended = returning(api, "It is {now}.");

@@ -20,13 +20,24 @@ pub(crate) fn project_sending(provider: &Provider, bodies: &[Value]) -> Project 
 
 /// A body with `max_tokens` goes to Anthropic.
 pub(crate) fn send(project: &Project, bodies: &[Value]) {
+    send_with(project, bodies, |_| String::new());
+}
+
+pub(crate) fn send_as_cases(project: &Project, bodies: &[Value]) {
+    send_with(project, bodies, |index| format!("--header 'x-spendgate-case: row-{index}'"));
+}
+
+fn send_with(project: &Project, bodies: &[Value], flags: fn(usize) -> String) {
     let line = |(index, body): (usize, &Value)| {
         project.write(&format!("bodies/{index}.json"), body.to_string());
         let url = match body.get("max_tokens") {
             Some(_) => "$ANTHROPIC_BASE_URL/v1/messages",
             None => "$OPENAI_BASE_URL/chat/completions",
         };
-        format!("curl --silent --fail --output /dev/null --json @bodies/{index}.json {url}\n")
+        format!(
+            "curl --silent --fail --output /dev/null --json @bodies/{index}.json {} {url}\n",
+            flags(index)
+        )
     };
     project.write("batch.sh", String::from_iter(bodies.iter().enumerate().map(line)));
 }

@@ -140,6 +140,24 @@ fn an_edit_across_the_caches_minimum_is_one_cause() {
 }
 
 #[test]
+fn an_example_before_each_question_is_no_extra_request() {
+    let bodies = |example: &[Value]| {
+        let ask = |n| json!({ "role": "user", "content": prose(&format!("case{n}"), 4) });
+        Vec::from_iter(
+            (0..3).map(|n| json!({ "model": "gpt-4o", "messages": ([example, &[ask(n)]].concat()) })),
+        )
+    };
+    let provider = batch::provider();
+    let project = batch::project_sending(&provider, &bodies(&[]));
+    project.spendgate("baseline refresh --live").assert_exit(0);
+    let answer = json!({ "role": "assistant", "content": prose("answer", 3) });
+    batch::send(&project, &bodies(&[json!({ "role": "user", "content": "Ready?" }), answer]));
+    let outcome = project.judge("gate");
+    outcome.assert_exit(1).run().assert_main_cause("history");
+    assert!(!outcome.stdout.contains("extra requests"), "{outcome}");
+}
+
+#[test]
 fn many_new_tools_are_one_line() {
     let tools = (0..25).map(|n| Tool::new(&format!("spare_{n}"), &prose("tool", 2), "id", "ok"));
     let outcome = Recorded::new(Agent::chat()).gate_after(|agent| agent.tools.extend(tools));

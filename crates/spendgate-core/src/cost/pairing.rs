@@ -60,7 +60,7 @@ enum Trait {
 }
 
 /// From the surest to the loosest. A replay serves the same replies, and a live run at least asks the same.
-const ROUNDS: [&[Trait]; 11] = {
+const ROUNDS: [&[Trait]; 13] = {
     use Trait::{Messages, Model, ModelAndTools, Opening, Reply, Setup, Turn};
     [
         &[Model, Setup, Messages],
@@ -70,10 +70,13 @@ const ROUNDS: [&[Trait]; 11] = {
         &[Reply, Messages],
         &[Reply, Turn],
         &[Setup, Opening, Turn],
+        // Its history has been cut, or has gained an example.
+        &[Reply, ModelAndTools],
         &[ModelAndTools, Opening, Turn],
         &[Setup, Turn],
         &[Opening, Turn],
         &[ModelAndTools, Turn],
+        &[Model, Setup],
     ]
 };
 

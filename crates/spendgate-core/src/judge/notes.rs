@@ -1,9 +1,10 @@
 //! What a reader should know of how a run's figures came about.
 
 use super::Judge;
+use super::check::Scope;
 use super::measured::Measured;
-use crate::budget::Run;
-use crate::cost::{Metric, Metrics};
+use crate::budget::{Figures, Run};
+use crate::cost::{Metric, Metrics, cache};
 use crate::ledger::{Fit, Source, Usd};
 use crate::util::{stats, text};
 
@@ -25,6 +26,18 @@ impl Judge<'_> {
         )
     }
 
+    /// Whether a cache that the recording had no chance to show would take a tenth off the run.
+    fn could_now_be_cached(&self, measured: &Measured<'_>) -> bool {
+        let (run, book) = (measured.run, self.pricing.book);
+        let is_open =
+            !measured.provider_caches && !measured.mode.is_under_chaos() && self.scope != Scope::Case;
+        let Some(recording) = run.recording.as_ref().filter(|_| is_open) else { return false };
+        let cached = |ledger| cache::from_cold(ledger, true, &measured.estimator, book);
+        let cost = Figures::of_ledger(&cached(&run.ledger), self.pricing).metrics.cost_usd;
+        cost.zip(measured.cold.metrics.cost_usd).is_some_and(|(with, without)| with < without.scaled(0.9))
+            && !cache::shows_cache_use(&cached(recording.ledger()))
+    }
+
     pub(super) fn notes(&self, typical: &Measured<'_>, counted: &[&Measured<'_>]) -> Vec<String> {
         let (run, mut notes) = (typical.run, Vec::new());
         let drifted =
@@ -36,6 +49,12 @@ impl Judge<'_> {
                 text::count(typical.bill.metrics.requests, "request"),
                 if drifted == 1 { "its" } else { "their" },
             ));
+        }
+        if drifted > 0 && self.could_now_be_cached(typical) {
+            notes.push(
+                "These prompts could now be served from a cache. The recording shows no cache, so that is not counted, and nothing would catch its loss. A live refresh would settle it."
+                    .into(),
+            );
         }
         let stand_ins: usize = run.ledger.records.iter().map(|record| record.stand_ins).sum();
         if stand_ins > 0 {

@@ -12,6 +12,8 @@ use crate::cost::{Metric, MetricExt};
 use crate::ledger::Usd;
 use crate::util::text;
 
+const OWN_CACHES: &str = "Each case is priced with a prompt cache of its own, so what they save by sharing one does not show here. `spendgate diff` prices them together.";
+
 /// How the baseline of a scenario, or of some of its cases, has changed.
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
 #[non_exhaustive]
@@ -115,7 +117,7 @@ pub impl History {
         ["commit", "date", "cases", "requests", "tokens", "cost", "change", "why"];
 
     /// `commits` start with the oldest.
-    fn of(name: &str, patterns: &[String], commits: Vec<Committed>, notes: Vec<String>) -> History {
+    fn of(name: &str, patterns: &[String], commits: Vec<Committed>, mut notes: Vec<String>) -> History {
         let selection = Selection::Patterns(patterns.to_vec());
         let (mut files, mut revisions) = (BTreeMap::<String, Revision>::new(), Vec::<Revision>::new());
         for Committed { commit, date, subject, files: changed } in commits {
@@ -136,6 +138,9 @@ pub impl History {
                 let note = (!notes.is_empty()).then(|| notes.join("; ")).or(sum.note.clone());
                 revisions.push(Revision { commit, date, subject, note, ..sum });
             }
+        }
+        if revisions.iter().any(|it| it.cases > Some(1)) {
+            notes.push(OWN_CACHES.into());
         }
         History { name: name.to_owned(), cases: patterns.to_vec(), revisions, notes }
     }

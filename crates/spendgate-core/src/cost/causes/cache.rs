@@ -40,6 +40,12 @@ impl Shift {
         !self.is_unasked && short == 0 && (minimum..minimum + growth.unsigned_abs()).contains(&long)
     }
 
+    pub(super) fn only_writes(&self) -> bool {
+        let [then, now] =
+            self.usage.map(|it| (it.cache_read_tokens, it.cache_write_tokens, it.long_cache_write_tokens));
+        then.0 == now.0 && then != now
+    }
+
     pub(super) fn between(usage: [Usage; 2]) -> Self {
         Self { usage, ..Self::default() }
     }

@@ -72,7 +72,11 @@ impl<'r> Effects<'r> {
         let crosses_minimum = shift.crosses(minimum, growth);
         let is_own_cause = self.cache.abs() > if edited == 0.0 { 1e-12 } else { self.cache_noise };
         if is_own_cause && !crosses_minimum {
-            let subject = if self.cache > 0.0 { Subject::LostCache } else { Subject::GainedCache };
+            let subject = match self.cache > 0.0 {
+                _ if shift.only_writes() => Subject::CacheWrites,
+                true => Subject::LostCache,
+                false => Subject::GainedCache,
+            };
             lines.push(Line { shift: Some(shift), ..Line::new(subject, self.cache, 0) });
         } else {
             self.rest.0 += self.cache;

@@ -23,6 +23,7 @@ pub(super) enum Subject {
     Price(String),
     LostCache,
     GainedCache,
+    CacheWrites,
     Extra,
     Fewer,
     Retries,
@@ -35,6 +36,7 @@ impl Subject {
             Self::Price(_) => "model price",
             Self::LostCache => "lost cache",
             Self::GainedCache => "gained cache",
+            Self::CacheWrites => super::CACHE_WRITES,
             Self::Extra => "extra requests",
             Self::Fewer => "fewer requests",
             Self::Retries => "retries",
@@ -126,7 +128,9 @@ impl<'r> Line<'r> {
                     format!("{changes}, for {}", text::count(requests, "request"))
                 }
             }
-            Subject::LostCache | Subject::GainedCache => self.shift.clone().unwrap_or_default().describe(),
+            Subject::LostCache | Subject::GainedCache | Subject::CacheWrites => {
+                self.shift.clone().unwrap_or_default().describe()
+            }
             Subject::Part(Part::Input) => {
                 format!("{tokens} {}", if self.tokens < 0 { "fewer" } else { "more" })
             }

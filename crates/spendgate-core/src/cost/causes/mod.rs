@@ -18,6 +18,9 @@ use super::{Estimator, Pricing, plain_name, spans};
 use crate::ledger::{Charge, Ledger, Record, RecordKind, Request, Source, Usd};
 use crate::util::{Scrubber, text};
 
+/// The `part` of a cause that is a change in what is written to the cache, and not in what is read.
+pub(crate) const CACHE_WRITES: &str = "cache writes";
+
 /// One reason why the cost moved from the baseline.
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
 #[non_exhaustive]

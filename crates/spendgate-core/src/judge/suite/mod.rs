@@ -2,6 +2,7 @@
 
 mod changes;
 mod members;
+mod sharing;
 mod store;
 mod total;
 
@@ -75,7 +76,8 @@ impl<'a> Judge<'a> {
         Measured::of(&run, self.purpose, self.scenario, None, self.pricing).baseline(self.pricing)
     }
 
-    fn combine(&self, run: &Run, cases: Vec<Judged<'a>>, mut report: RunReport) -> RunReport {
+    fn combine(&self, run: &Run, mut cases: Vec<Judged<'a>>, mut report: RunReport) -> RunReport {
+        sharing::excuse_cache_writes(&mut cases, &mut report);
         let mode = Mode::of(run, self.purpose);
         let cost = self.cost_to_record_cases(&cases);
         let mut own = self.findings_on_cases(run, mode, &cases);
