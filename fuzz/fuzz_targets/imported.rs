@@ -1,4 +1,4 @@
-//! A transcript, a HAR file or a cassette.
+//! A transcript, a recording, a HAR file or a cassette, plain or compressed.
 
 #![no_main]
 

@@ -6,7 +6,7 @@ use std::path::PathBuf;
 use serde_json::{Value, json};
 use spendgate_tests::{Project, Provider, items, text};
 
-use crate::support::{project, project_with};
+use crate::support::{RECORDING, project, project_with};
 
 /// A line of a Claude Code transcript.
 pub(crate) fn reply(id: usize, input: u64, content: Value) -> Value {
@@ -135,6 +135,54 @@ fn a_capture_is_held_to_the_baseline_of_its_budget() {
     project.judge("analyze longer.har").assert_exit(0);
     let longer = project.judge("analyze longer.har --budget budgets/refund.toml");
     longer.assert_exit(1).run().assert_finding("over-limit", "fail").assert_main_cause("system prompt");
+}
+
+#[test]
+fn a_transcript_is_not_said_to_have_dropped_the_prompts_of_its_baseline() {
+    let provider = Provider::start();
+    let project = project_with(&provider, &spendgate_tests::Agent::chat());
+    project.spendgate("baseline refresh --live").assert_exit(0);
+    project.write("s.jsonl", jsonl(&[reply(1, 90_000, words("Done."))]));
+    let outcome = project.judge("analyze s.jsonl --budget budgets/refund.toml");
+    assert_eq!(outcome.assert_exit(1).run().json["causes"], json!([]));
+}
+
+#[test]
+fn a_recording_is_metered_as_the_run_that_made_it() {
+    let provider = Provider::start();
+    let project = project_with(&provider, &spendgate_tests::Agent::chat());
+    project.spendgate("baseline refresh --live").assert_exit(0);
+    for rest in [RECORDING, "budgets", &format!("{RECORDING} --budget budgets/refund.toml")] {
+        project.judge(&format!("analyze {rest}")).assert_exit(0).run().assert_billed(provider.bill());
+    }
+    project.write("limits.toml", "[limits]\nrequests = 2");
+    project.spendgate(&format!("analyze {RECORDING} --budget limits.toml")).assert_exit(1);
+    let import = format!("import {RECORDING} --scenario refund --force");
+    project.spendgate(&import).assert_exit(2).assert_mentions("a recording already");
+
+    project.write("cut.jsonl", project.read(RECORDING).lines().next().unwrap().to_owned() + "\n{\"block\":");
+    project.spendgate("analyze cut.jsonl").assert_exit(2).assert_mentions("cut.jsonl: line 2");
+}
+
+#[test]
+fn a_file_of_no_known_kind_is_called_that() {
+    let files: [(_, &[u8], _); 5] = [
+        ("notes.txt", b"Buy milk", 3),
+        ("photo.png", b"\x89PNG\r\n\x1a\n\0\0", 3),
+        ("rows.jsonl", b"{\"type\": 1}\n{\"question\": \"Why?\"}\n", 3),
+        ("package.json", b"{\"name\": \"shop\"}", 2),
+        ("compose.yaml", b"services: {}", 2),
+    ];
+    let project = session(&[]);
+    for (name, contents, code) in files {
+        let outcome =
+            project.write(&format!("logs/{name}"), contents).spendgate(&format!("analyze logs/{name}"));
+        outcome.assert_exit(code).assert_mentions(name).assert_mentions("no known kind");
+        assert!(!outcome.to_string().contains("corrupt"), "{outcome}");
+    }
+    assert_eq!(exit_under(&project, "[limits]\nrequests = 4"), Some(0));
+    project.write("logs/s/subagents/agent-wiped.jsonl", [0; 99]);
+    assert_eq!(exit_under(&project, "[limits]\nrequests = 4"), Some(3));
 }
 
 pub(crate) fn shared(path: &str) -> PathBuf {

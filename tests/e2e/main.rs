@@ -14,6 +14,8 @@ mod typed_shop;
 mod advice;
 mod analyze;
 mod analyze_import;
+mod analyze_recorders;
+mod analyze_sizes;
 mod attach;
 mod attribution;
 mod bad_input;

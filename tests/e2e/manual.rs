@@ -127,7 +127,9 @@ fn follow(commands: &[&str]) {
                 continue;
             }
             ["init", name, ..] => _ = fs::remove_file(project.path(&format!("budgets/{name}.toml"))),
-            _ if command.contains("origin/main") || command.contains("--against") => _ = project.execute(&["sh", "-c", COMMIT]).assert_exit(0),
+            _ if command.contains("origin/main") || command.contains("--against") => {
+                _ = project.execute(&["sh", "-c", COMMIT]).assert_exit(0)
+            }
             _ => {}
         }
         project.execute(&shell).assert_exit(0);

@@ -24,6 +24,10 @@ fn report_file(text: &str) -> Result<(PathBuf, Format), String> {
 }
 
 impl ReportFiles {
+    pub(crate) fn is_empty(&self) -> bool {
+        self.files.is_empty()
+    }
+
     pub(crate) fn has(&self, formats: &[Format]) -> bool {
         self.files.iter().any(|(_, format)| formats.contains(format))
     }

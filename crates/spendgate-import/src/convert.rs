@@ -15,6 +15,11 @@ impl Imported {
                 "is a transcript, which lacks the requests that a recording needs; make a script of it";
             return Err(Error::new(&self.path, message));
         }
+        if self.format == Some(Format::Recording) {
+            let message =
+                "is a recording already; to reuse it, copy it and its baseline to the scenario's name";
+            return Err(Error::new(&self.path, message));
+        }
         if let Some(gap) = self.ledger.gaps.first() {
             return Err(Error::new(&self.path, format!("cannot be replayed, since {gap}; capture it again")));
         }

@@ -1,9 +1,11 @@
 //! Turns the paths that a user names into files to read.
 
+use std::borrow::Cow;
 use std::collections::HashMap;
 use std::collections::hash_map::Entry;
 use std::path::{Path, PathBuf};
 
+use rayon::prelude::*;
 use walkdir::WalkDir;
 
 use crate::{Error, input};
@@ -11,6 +13,8 @@ use crate::{Error, input};
 #[derive(Clone, Debug, Default)]
 pub(crate) struct File {
     pub(crate) path: PathBuf,
+    /// The same for every spelling of the path.
+    pub(crate) identity: PathBuf,
     /// The index of the named path that led here.
     pub(crate) origin: usize,
     /// The user named this very file, so it is reported even if it is empty.
@@ -18,6 +22,10 @@ pub(crate) struct File {
 }
 
 impl File {
+    pub(crate) fn new(path: PathBuf, origin: usize, is_named: bool) -> Self {
+        Self { identity: identity(&path), path, origin, is_named }
+    }
+
     pub(crate) fn is_capture(&self) -> bool {
         has_ending(&self.path, &[".har", ".yaml", ".yml", ".json"])
     }
@@ -29,15 +37,17 @@ pub(crate) fn files(paths: &[PathBuf]) -> Result<Vec<File>, Error> {
     let mut seen: HashMap<PathBuf, usize> = HashMap::new();
     for (origin, named) in paths.iter().enumerate() {
         let is_named = !named.metadata().map_err(|error| Error::unreadable(named, error))?.is_dir();
-        for path in if is_named { vec![named.clone()] } else { walk(named, usize::MAX)? } {
-            if !is_named && !is_transcript(&path) && !looks_like_capture(&path)? {
-                continue;
-            }
-            match seen.entry(identity(&path)) {
+        let found = if is_named { vec![named.clone()] } else { walk(named, usize::MAX)? };
+        let found = found.into_par_iter().map(|path| {
+            let matters = is_named || is_transcript(&path) || looks_like_capture(&path)?;
+            Ok(matters.then(|| File::new(path, origin, is_named)))
+        });
+        for file in found.collect::<Result<Vec<_>, Error>>()?.into_iter().flatten() {
+            match seen.entry(file.identity.clone()) {
                 Entry::Occupied(earlier) => files[*earlier.get()].is_named |= is_named,
                 Entry::Vacant(new) => {
                     new.insert(files.len());
-                    files.push(File { path, origin, is_named });
+                    files.push(file);
                 }
             }
         }
@@ -65,11 +75,10 @@ pub(crate) fn walk(folder: &Path, depth: usize) -> Result<Vec<PathBuf>, Error> {
 }
 
 pub(crate) fn is_transcript(path: &Path) -> bool {
-    has_ending(path, &[".jsonl", ".jsonl.zst", ".jsonl.record"])
+    has_ending(path, &[".jsonl", ".jsonl.record"])
 }
 
-/// The same for every spelling of a file's path.
-pub(crate) fn identity(path: &Path) -> PathBuf {
+fn identity(path: &Path) -> PathBuf {
     path.canonicalize().unwrap_or_else(|_| path.to_owned())
 }
 
@@ -83,8 +92,15 @@ pub(crate) fn overlaps_earlier(path: &Path, earlier: &[PathBuf]) -> bool {
 }
 
 pub(crate) fn stem(path: &Path) -> String {
-    let path = if has_ending(path, &[".zst"]) { &path.with_extension("") } else { path };
+    let path = unpacked(path);
     path.file_stem().unwrap_or(path.as_os_str()).to_string_lossy().into_owned()
+}
+
+/// The path without the ending of a compressed file.
+pub(crate) fn unpacked(path: &Path) -> Cow<'_, Path> {
+    let is_packed =
+        path.extension().is_some_and(|it| ["gz", "zst"].iter().any(|end| it.eq_ignore_ascii_case(end)));
+    if is_packed { path.with_extension("").into() } else { path.into() }
 }
 
 /// The file's name, for a message about a run that may have several files.
@@ -93,7 +109,7 @@ pub(crate) fn name(path: &Path) -> String {
 }
 
 pub(crate) fn has_ending(path: &Path, endings: &[&str]) -> bool {
-    let name = name(path).to_lowercase();
+    let name = name(&unpacked(path)).to_lowercase();
     endings.iter().any(|ending| name.ends_with(ending))
 }
 
@@ -105,7 +121,10 @@ fn looks_like_capture(path: &Path) -> Result<bool, Error> {
     let opening = input::opening(path)?;
     let has_key = |key: &str| opening.contains(&format!("{key}:")) || opening.contains(&format!("{key}\""));
     let is_httpmock = opening.lines().any(|line| line.trim_end() == "when:");
+    let starts_with_requests =
+        opening.trim_start_matches(|c: char| !c.is_alphabetic()).starts_with("requests");
     Ok((has_key("interactions") && has_key("request"))
+        || (starts_with_requests && has_key("body"))
         || (has_key("log") && has_key("creator"))
         || is_httpmock)
 }

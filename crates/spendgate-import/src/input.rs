@@ -1,17 +1,51 @@
-//! Opens files as text, within the size limits.
+//! Opens files as text, unpacked and within the limits.
 
 use std::io::{BufRead, BufReader, Read};
 use std::path::Path;
 
 use encoding_rs_io::DecodeReaderBytesBuilder;
+use spendgate_core::util::weight;
+use spendgate_wire::encoding;
 
 use crate::Error;
 
 const MIB: u64 = 1 << 20;
 const MAX_LINE_BYTES: u64 = 64 * MIB;
 const MAX_TRANSCRIPT_BYTES: u64 = 8192 * MIB;
-/// A cassette or HAR file is one document, which is held in memory.
+/// A cassette, a HAR file or a recording is held in memory whole.
 const MAX_DOCUMENT_BYTES: u64 = 256 * MIB;
+
+/// What a file may grow to in memory. It goes by the size on disk, so that a small file cannot take a lot.
+#[derive(Clone, Copy)]
+pub(crate) struct Room {
+    disk_bytes: u64,
+}
+
+impl Room {
+    /// For the text of a compressed document, and again for the compressed bodies in it.
+    pub(crate) fn unpacked_bytes(self) -> u64 {
+        self.disk_bytes.saturating_mul(32).max(64 * MIB)
+    }
+
+    pub(crate) fn document_weight(self) -> usize {
+        self.weight(12)
+    }
+
+    /// Little of a transcript's lines is kept.
+    fn transcript_weight(self) -> usize {
+        self.weight(256)
+    }
+
+    fn weight(self, times: u64) -> usize {
+        self.disk_bytes.saturating_mul(times).try_into().unwrap_or(usize::MAX).max(weight::MOST)
+    }
+}
+
+struct Opened {
+    text: Box<dyn Read>,
+    room: Room,
+    is_packed: bool,
+}
 
 /// A transcript, a line at a time.
 pub(crate) struct Lines<'a> {
@@ -22,12 +56,16 @@ pub(crate) struct Lines<'a> {
     line: Vec<u8>,
     number: usize,
     bytes_read: u64,
+    room: Room,
+    /// That of the lines so far, if the file is compressed.
+    weight: Option<usize>,
 }
 
 impl<'a> Lines<'a> {
     pub(crate) fn open(path: &'a Path) -> Result<Self, Error> {
-        let reader = BufReader::with_capacity(64 << 10, open(path, MAX_TRANSCRIPT_BYTES)?);
-        Ok(Self { path, reader, lent: 0, line: Vec::new(), number: 0, bytes_read: 0 })
+        let Opened { text, room, is_packed } = open(path, MAX_TRANSCRIPT_BYTES)?;
+        let (reader, weight) = (BufReader::with_capacity(64 << 10, text), is_packed.then_some(0));
+        Ok(Self { path, reader, lent: 0, line: Vec::new(), number: 0, bytes_read: 0, room, weight })
     }
 
     /// The next line, with its number and its line ending.
@@ -48,22 +86,47 @@ impl<'a> Lines<'a> {
             }
         };
         self.bytes_read += line.len() as u64;
+        let over = |limit: String| {
+            let message = format!("line {} is over the limit of {limit}; remove it from a copy", self.number);
+            Err(Error::new(self.path, message))
+        };
         if line.len() as u64 > MAX_LINE_BYTES {
-            let (number, limit) = (self.number, MAX_LINE_BYTES / MIB);
-            let message = format!("line {number} is over the limit of {limit} MiB; remove it from a copy");
-            return Err(Error::new(self.path, message));
+            return over(format!("{} MiB", MAX_LINE_BYTES / MIB));
+        }
+        if !weight::fits(line) {
+            return over(format!("{} MiB once parsed", weight::MOST >> 20));
         }
         if self.bytes_read > MAX_TRANSCRIPT_BYTES {
             return Err(too_large(self.path, MAX_TRANSCRIPT_BYTES));
         }
+        if let Some(so_far) = &mut self.weight {
+            // An empty line takes no memory, but a billion of them take minutes.
+            *so_far = so_far.saturating_add(weight::of(line).max(32));
+            if *so_far > self.room.transcript_weight() {
+                return Err(grows_too_large(self.path, self.room.transcript_weight() as u64));
+            }
+        }
         Ok((!line.is_empty()).then_some((self.number, line)))
+    }
+
+    /// The line that was last given, and all that follows it, as one document.
+    pub(crate) fn into_document(self) -> Result<String, Error> {
+        // A line that was lent is still in the reader.
+        let line = if self.lent > 0 { Vec::new() } else { self.line };
+        whole(self.path, line.as_slice().chain(self.reader), self.weight.map(|_| self.room))
     }
 }
 
-pub(crate) fn document(path: &Path) -> Result<String, Error> {
-    let bytes = start(path, MAX_DOCUMENT_BYTES + 1, MAX_DOCUMENT_BYTES)?;
-    if bytes.len() as u64 > MAX_DOCUMENT_BYTES {
-        return Err(too_large(path, MAX_DOCUMENT_BYTES));
+pub(crate) fn document(path: &Path) -> Result<(String, Room), Error> {
+    let Opened { text, room, is_packed } = open(path, MAX_DOCUMENT_BYTES)?;
+    Ok((whole(path, text, is_packed.then_some(room))?, room))
+}
+
+fn whole(path: &Path, text: impl Read, packed: Option<Room>) -> Result<String, Error> {
+    let limit = packed.map_or(u64::MAX, Room::unpacked_bytes).min(MAX_DOCUMENT_BYTES);
+    let bytes = start(path, text, limit + 1)?;
+    if bytes.len() as u64 > limit {
+        return Err(if limit < MAX_DOCUMENT_BYTES { grows_too_large } else { too_large }(path, limit));
     }
     String::from_utf8(bytes)
         .map_err(|error| Error::new(path, format!("is not text ({}); save it as UTF-8", error.utf8_error())))
@@ -71,29 +134,39 @@ pub(crate) fn document(path: &Path) -> Result<String, Error> {
 
 /// The first few lines of a file of any size.
 pub(crate) fn opening(path: &Path) -> Result<String, Error> {
-    Ok(String::from_utf8_lossy(&start(path, 4096, u64::MAX)?).into_owned())
+    Ok(String::from_utf8_lossy(&start(path, open(path, u64::MAX)?.text, 4096)?).into_owned())
 }
 
-fn start(path: &Path, length: u64, size_limit: u64) -> Result<Vec<u8>, Error> {
+fn start(path: &Path, text: impl Read, length: u64) -> Result<Vec<u8>, Error> {
     let mut bytes = Vec::new();
-    let read = open(path, size_limit)?.take(length).read_to_end(&mut bytes);
-    read.map(|_| bytes).map_err(|error| Error::unreadable(path, error))
+    text.take(length).read_to_end(&mut bytes).map_err(|error| Error::unreadable(path, error))?;
+    Ok(bytes)
 }
 
-fn open(path: &Path, size_limit: u64) -> Result<Box<dyn Read>, Error> {
-    let file = std::fs::File::open(path).map_err(|error| Error::unreadable(path, error))?;
-    if file.metadata().is_ok_and(|metadata| metadata.len() > size_limit) {
+fn open(path: &Path, size_limit: u64) -> Result<Opened, Error> {
+    let unreadable = |error| Error::unreadable(path, error);
+    let file = std::fs::File::open(path).map_err(unreadable)?;
+    let disk_bytes = file.metadata().map_or(0, |metadata| metadata.len());
+    if disk_bytes > size_limit {
         return Err(too_large(path, size_limit));
     }
-    let bytes: Box<dyn Read> = if path.extension().is_some_and(|extension| extension == "zst") {
-        let decoder = ruzstd::decoding::StreamingDecoder::new(BufReader::new(file));
-        Box::new(decoder.map_err(|error| Error::unreadable(path, error))?)
-    } else {
-        Box::new(file)
-    };
-    Ok(Box::new(DecodeReaderBytesBuilder::new().utf8_passthru(true).strip_bom(true).build(bytes)))
+    let mut file = BufReader::new(file);
+    let coding = encoding::shown_by(file.fill_buf().map_err(unreadable)?);
+    let bytes = encoding::decoder(coding.unwrap_or("identity"), file);
+    let bytes = bytes.ok_or_else(|| Error::unreadable(path, "it does not unpack"))?;
+    let text = Box::new(DecodeReaderBytesBuilder::new().utf8_passthru(true).strip_bom(true).build(bytes));
+    Ok(Opened { text, room: Room { disk_bytes }, is_packed: coding.is_some() })
 }
 
 fn too_large(path: &Path, limit: u64) -> Error {
     Error::new(path, format!("is over the limit of {} MiB; split it into smaller files", limit / MIB))
+}
+
+pub(crate) fn grows_too_large(path: &Path, limit: u64) -> Error {
+    let message = format!(
+        "would take over {} MiB in memory, which is the limit for a file of its size; \
+         decompress it, or split it into smaller files",
+        limit / MIB
+    );
+    Error::new(path, message)
 }

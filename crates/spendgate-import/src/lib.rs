@@ -1,5 +1,5 @@
 //! Reads what agents and test suites leave behind into ledgers: Claude Code and Codex transcripts, VCR
-//! cassettes and HAR files.
+//! cassettes, HAR files and spendgate's own recordings.
 //!
 //! This crate is internal to spendgate, and knows nothing of the network.
 
@@ -8,6 +8,7 @@ mod convert;
 mod error;
 mod find;
 mod input;
+mod recording;
 mod transcript;
 
 use std::path::{Path, PathBuf};
@@ -18,7 +19,11 @@ use spendgate_core::util::Scrubber;
 
 pub use error::Error;
 
-/// One run, read from a cassette, a HAR file, or a top-level transcript and those of its subagents.
+/// What is said of a file that nothing here can read.
+const UNKNOWN_KIND: &str =
+    "is of no known kind: not a Claude Code or Codex transcript, a cassette, a HAR file or a recording";
+
+/// One run, read from a cassette, a HAR file, a recording, or a top-level transcript and those of its subagents.
 #[derive(Debug)]
 #[non_exhaustive]
 pub struct Imported {
@@ -42,6 +47,7 @@ pub enum Format {
     Codex,
     Cassette,
     Har,
+    Recording,
 }
 
 /// How much of the text is kept.
@@ -69,12 +75,12 @@ pub fn read<T: Send>(
 ) -> Result<Vec<T>, Error> {
     let (captures, transcripts): (Vec<_>, Vec<_>) =
         find::files(paths)?.into_iter().partition(|file| file.is_capture());
-    let families = transcript::read(transcripts, detail)?;
+    let (families, recordings) = transcript::read(transcripts, detail)?;
     let mut reached: Vec<usize> = families.iter().flat_map(transcript::Family::origins).collect();
 
     let from_transcripts = families.into_par_iter().map(|family| Ok(family.into_run()));
     let from_captures = captures.into_par_iter().map(|file| Ok((capture::read(&file, detail)?, file)));
-    let runs = from_transcripts.chain(from_captures).map(|read| {
+    let runs = from_transcripts.chain(from_captures).chain(recordings.into_par_iter().map(Ok)).map(|read| {
         let (run, file): (Imported, find::File) = read?;
         let matters = file.is_named || !run.ledger.records.is_empty() || !run.ledger.gaps.is_empty();
         Ok(matters.then(|| ((file.origin, file.path), then(run))))
@@ -123,6 +129,7 @@ impl std::fmt::Display for Format {
             Self::Codex => "Codex transcript",
             Self::Cassette => "VCR cassette",
             Self::Har => "HAR file",
+            Self::Recording => "spendgate recording",
         })
     }
 }

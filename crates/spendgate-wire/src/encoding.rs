@@ -1,16 +1,19 @@
 //! Decodes a copy of a compressed body. What is forwarded is never touched.
 
 use std::borrow::Cow;
-use std::io::{self, Read};
+use std::io::{self, BufRead, Read};
 
+use flate2::bufread::{DeflateDecoder, MultiGzDecoder, ZlibDecoder};
 use http::HeaderMap;
+use ruzstd::decoding::errors::{FrameDecoderError, ReadFrameHeaderError};
+use ruzstd::decoding::{BlockDecodingStrategy, FrameDecoder};
 
 use crate::MAX_BODY_BYTES;
 
 /// More codings than this on one body is no real server's doing.
 const MOST_CODINGS: usize = 2;
 
-pub(crate) fn of(headers: &HeaderMap) -> Option<String> {
+pub fn of(headers: &HeaderMap) -> Option<String> {
     let name = headers.get(http::header::CONTENT_ENCODING)?.to_str().ok()?.trim().to_ascii_lowercase();
     (!name.is_empty() && name != "identity").then_some(name)
 }
@@ -24,33 +27,69 @@ pub fn decode<'a>(encoding: Option<&str>, body: &'a [u8]) -> Option<Cow<'a, [u8]
     Some(body)
 }
 
+/// The coding that bytes show by how they start. Only gzip and zstd do.
+pub fn shown_by(start: &[u8]) -> Option<&'static str> {
+    match start {
+        [0x1f, 0x8b, ..] => Some("gzip"),
+        [0x28, 0xb5, 0x2f, 0xfd, ..] | [0x50..=0x5f, 0x2a, 0x4d, 0x18, ..] => Some("zstd"),
+        _ => None,
+    }
+}
+
+/// Decodes as it is read, with no cap. `None` for an unknown coding.
+pub fn decoder<'a>(coding: &str, mut source: impl BufRead + 'a) -> Option<Box<dyn Read + 'a>> {
+    let start = source.fill_buf().ok()?;
+    Some(match coding {
+        "identity" => Box::new(source),
+        "gzip" | "x-gzip" => Box::new(MultiGzDecoder::new(source)),
+        "deflate" if has_zlib_header(start) => Box::new(ZlibDecoder::new(source)),
+        "deflate" => Box::new(DeflateDecoder::new(source)),
+        "br" if !has_large_window(start) => {
+            Box::new(brotli_decompressor::Decompressor::new(source, 16 << 10))
+        }
+        "zstd" => Box::new(ZstdFrames { source, frame: FrameDecoder::new() }),
+        _ => return None,
+    })
+}
+
 fn undo(coding: &str, body: &[u8]) -> Option<Vec<u8>> {
     let mut decoded = Vec::new();
-    let outcome = match coding {
-        "identity" => read_capped(body, &mut decoded),
-        "gzip" | "x-gzip" => read_capped(flate2::bufread::MultiGzDecoder::new(body), &mut decoded),
-        "deflate" if has_zlib_header(body) => {
-            read_capped(flate2::bufread::ZlibDecoder::new(body), &mut decoded)
-        }
-        "deflate" => read_capped(flate2::bufread::DeflateDecoder::new(body), &mut decoded),
-        "br" => read_capped(brotli_decompressor::Decompressor::new(body, 16 << 10), &mut decoded),
-        "zstd" => read_zstd_frames(body, &mut decoded),
-        _ => return None,
-    };
+    let outcome = decoder(coding, body)?.take(MAX_BODY_BYTES as u64 + 1).read_to_end(&mut decoded);
     (decoded.len() <= MAX_BODY_BYTES && (outcome.is_ok() || !decoded.is_empty())).then_some(decoded)
 }
 
-/// Reads until `decoded` is one byte past the cap.
-fn read_capped(decoder: impl Read, decoded: &mut Vec<u8>) -> io::Result<()> {
-    let room = (MAX_BODY_BYTES + 1).saturating_sub(decoded.len());
-    decoder.take(room as u64).read_to_end(decoded).map(drop)
+/// The library's own reader stops after one frame.
+struct ZstdFrames<R> {
+    source: R,
+    frame: FrameDecoder,
 }
 
-fn read_zstd_frames(mut body: &[u8], decoded: &mut Vec<u8>) -> io::Result<()> {
-    while !body.is_empty() && decoded.len() <= MAX_BODY_BYTES {
-        read_capped(ruzstd::decoding::StreamingDecoder::new(&mut body).map_err(io::Error::other)?, decoded)?;
+impl<R: BufRead> Read for ZstdFrames<R> {
+    fn read(&mut self, buffer: &mut [u8]) -> io::Result<usize> {
+        let Self { source, frame } = self;
+        while frame.can_collect() == 0 {
+            if !frame.is_finished() {
+                let one = BlockDecodingStrategy::UptoBlocks(1);
+                frame.decode_blocks(&mut *source, one).map_err(io::Error::other)?;
+            } else if source.fill_buf()?.is_empty() {
+                return Ok(0);
+            } else {
+                match frame.reset(&mut *source) {
+                    Err(FrameDecoderError::ReadFrameHeaderError(ReadFrameHeaderError::SkipFrame {
+                        length,
+                        ..
+                    })) => drop(io::copy(&mut source.by_ref().take(length.into()), &mut io::sink())?),
+                    opened => opened.map_err(io::Error::other)?,
+                }
+            }
+        }
+        frame.read(buffer)
     }
-    Ok(())
+}
+
+/// An extension that HTTP does not allow. The decoder would fill a window of up to 1 GiB before it gave a byte.
+fn has_large_window(body: &[u8]) -> bool {
+    body.first().is_some_and(|first| first & 0x7f == 0x11)
 }
 
 /// Servers send `deflate` both with and without it.

@@ -8,6 +8,7 @@ use std::ops::{Index, IndexMut};
 
 use serde::de::{self, MapAccess, SeqAccess};
 use serde::{Deserialize, Deserializer, Serialize, Serializer};
+use spendgate_core::util::weight;
 
 /// Reading is lenient: a missing key, or a value of another type, reads as null.
 #[derive(Clone, Debug, Default, PartialEq)]
@@ -30,10 +31,17 @@ macro_rules! object {
 pub(crate) use object;
 
 impl Json {
-    /// `None` if it is not JSON, or nests more than 127 deep.
+    /// `None` if it is not JSON, nests more than 127 deep, or would take too much memory.
     pub fn parse(bytes: impl AsRef<[u8]>) -> Option<Self> {
-        let text = std::str::from_utf8(bytes.as_ref()).ok()?.trim_start_matches('\u{feff}');
-        serde_json::from_str(text).ok().or_else(|| serde_json::from_str(&without_lone_surrogates(text)?).ok())
+        let text = std::str::from_utf8(bytes.as_ref()).ok()?;
+        weight::fits(text.as_bytes()).then(|| Self::parse_any_size(text).ok())?
+    }
+
+    /// For a caller with a limit of its own.
+    pub fn parse_any_size(text: &str) -> serde_json::Result<Self> {
+        let text = text.trim_start_matches('\u{feff}');
+        serde_json::from_str(text)
+            .or_else(|error| serde_json::from_str(&without_lone_surrogates(text).ok_or(error)?))
     }
 
     /// As compact JSON.
@@ -169,7 +177,7 @@ impl Json {
 }
 
 /// Python and JavaScript write half a surrogate pair where a string was cut inside an emoji. `None` if there is none.
-fn without_lone_surrogates(text: &str) -> Option<String> {
+pub fn without_lone_surrogates(text: &str) -> Option<String> {
     let unit_at = |at: usize| u16::from_str_radix(text.get(at..at + 6)?.strip_prefix("\\u")?, 16).ok();
     let (mut mended, mut at) = (None, 0);
     while let Some(found) = text.as_bytes().get(at..).and_then(|rest| memchr::memchr(b'\\', rest)) {

@@ -24,7 +24,7 @@ mod vectors;
 
 pub use background::Background;
 pub use call::{ModelCall, Route, is_sigv4, unclassed_fields};
-pub use json::Json;
+pub use json::{Json, without_lone_surrogates};
 pub use observed::Observed;
 pub use reader::{End, Progress, Reader};
 pub use render::{Rendered, Stream};

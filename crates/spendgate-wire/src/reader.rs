@@ -5,6 +5,7 @@ use std::time::Duration;
 
 use http::HeaderMap;
 use spendgate_core::ledger::FailureExt;
+use spendgate_core::util::weight;
 use spendgate_core::{Failure, FailureKind, Reply};
 
 use crate::observed::Extent;
@@ -154,6 +155,7 @@ impl Form {
                 Some(Json::Array(mut one)) if one.len() == 1 && one[0]["error"].is_object() => {
                     (one.remove(0), Extent::Whole, false)
                 }
+                None if !weight::fits(&held) => ("".into(), Extent::Unreadable, false),
                 _ => (String::from_utf8_lossy(&held).into_owned().into(), Extent::Part, false),
             },
             Self::Stream(stream) => {

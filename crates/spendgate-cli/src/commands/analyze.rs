@@ -1,3 +1,4 @@
+use std::borrow::Cow;
 use std::path::{Path, PathBuf};
 
 use clap::Args;
@@ -10,12 +11,12 @@ use spendgate_core::budget::{Baseline, Purpose, Scenario};
 use spendgate_core::judge;
 use spendgate_core::judge::Judge;
 use spendgate_core::{Run, Source};
-use spendgate_import::{Detail, Imported};
+use spendgate_import::{Detail, Format, Imported};
 
 use super::scenarios;
 use crate::options::{self, ReportFiles};
 
-/// Meter and check Claude Code and Codex transcripts, VCR cassettes and HAR files
+/// Meter and check Claude Code and Codex transcripts, cassettes, HAR files and recordings
 #[derive(Args, Debug)]
 #[command(after_help = "\
 Examples:
@@ -45,7 +46,8 @@ impl Analyze {
     pub(super) fn run(self) -> Result<Verdict, Error> {
         let rules = Rules::load(self.budget.as_deref())?;
         let detail = if rules.scenario.is_some() { Detail::Arguments } else { Detail::Figures };
-        let runs = spendgate_import::read(&self.paths, detail, |run| rules.judge(run))
+        let has_reports = !self.reports.is_empty();
+        let runs = spendgate_import::read(&self.paths, detail, |run| rules.judge(run, has_reports))
             .map_err(|error| Error::new(error.to_string()))?;
         scenarios::publish(&judge::conclude(runs, Vec::new()), &self.reports)
     }
@@ -56,17 +58,14 @@ impl Rules {
         let home = budget.and_then(home_of);
         let project = home.as_ref().map_or_else(options::current_project, |(root, _)| Project::at(root))?;
         let scenario = budget.map(|file| project.scenario_in(file)).transpose()?;
-        let baseline = home.map(|(_, name)| match project.has_cases(&name)? {
-            true => Ok(project.load(&name)?.total()),
-            false => project.baseline(&name),
-        });
+        let baseline = home.map(|(_, name)| project.stored(&name, &project.root.to_string_lossy()));
         let baseline = baseline.transpose()?.flatten();
         let priced_at = baseline.as_ref().map_or_else(Timestamp::now, |baseline| baseline.priced_at);
         Ok(Self { project, scenario, baseline, priced_at })
     }
 
-    fn judge(&self, imported: Imported) -> RunReport {
-        let Imported { name, ledger, notes, scrubber, .. } = imported;
+    fn judge(&self, imported: Imported, has_reports: bool) -> RunReport {
+        let Imported { name, ledger, notes, scrubber, format, .. } = imported;
         let scrubber = scrubber.with_rules(&self.project.settings.secrets);
         let unlimited = Scenario::default();
         let purpose = match (&self.scenario, &self.baseline) {
@@ -74,13 +73,19 @@ impl Rules {
             (Some(_), None) => Purpose::Meter,
             (None, None) => Purpose::Describe,
         };
+        let mut baseline = self.baseline.as_ref().map(Cow::Borrowed);
+        // A transcript has no prompts, so against the baseline's it would seem to have dropped them all.
+        if let Some(baseline) = baseline.as_mut().filter(|_| format.is_some_and(Format::is_transcript)) {
+            baseline.to_mut().requests = None;
+        }
         let judge = Judge::new(
             &name,
             self.scenario.as_ref().unwrap_or(&unlimited),
-            self.baseline.as_ref(),
+            baseline.as_deref(),
             (&self.project.prices, self.priced_at),
             purpose,
         );
+        let judge = if has_reports { judge } else { judge.without_tool_trace() };
         let mut report = judge.judge_one(&Run { ledger, scrubber, source: Source::Import, ..Run::default() });
         report.notes.extend(notes);
         report

@@ -10,6 +10,7 @@ mod metrics;
 mod own_price;
 pub(crate) mod pairing;
 mod price;
+mod rate_card;
 mod table;
 mod totals;
 

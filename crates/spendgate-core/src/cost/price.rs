@@ -1,11 +1,13 @@
 //! Turns a charge into dollars, from the table of models or the project's own prices.
 
 use std::collections::BTreeMap;
+use std::sync::Arc;
 
 use genai_prices::{Calculator, PriceCalculation, PriceRequest, UsageKey};
 use jiff::Timestamp;
 
 use super::facts::{CacheKind, CacheRule, Ratios, Reasons, plain_name, undated};
+use super::rate_card::RateCard;
 use super::{OwnPrice, Table};
 use crate::ledger::{Bill, Charge, Request, Usage, Usd};
 use crate::util::{Digest, Memo};
@@ -60,6 +62,7 @@ pub struct PriceBook {
     rows: Memo<Option<TableRow>, 1024>,
     cache_rules: Memo<Option<CacheRule>, 1024>,
     costs: Memo<Option<Usd>, 2048>,
+    cards: Memo<Option<Arc<RateCard>>, 2048>,
 }
 
 enum Rates<'a> {
@@ -195,6 +198,25 @@ impl PriceBook {
     }
 
     fn listed_cost(&self, charge: &Charge, usage: &Usage, calls: u64, date: Timestamp) -> Option<Usd> {
+        let ask = |usage: &Usage| self.looked_up_cost(charge, usage, calls, date);
+        let card = (calls == 1 && charge.extras.is_empty()).then(|| self.rate_card(charge, date)).flatten();
+        card.and_then(|card| card.cost(usage, ask)).or_else(|| ask(usage))
+    }
+
+    fn rate_card(&self, charge: &Charge, date: Timestamp) -> Option<Arc<RateCard>> {
+        const DAY: i64 = 24 * 60 * 60;
+        let midnight = Timestamp::from_second(date.as_second() / DAY * DAY).ok()?;
+        self.cards.get_or(tariff_key(charge, &Usage::default(), 1, midnight), || {
+            match self.rates(charge)? {
+                Rates::Own(_) => None,
+                Rates::Table(row) => {
+                    RateCard::of(self.table().rows_naming(&row.provider, &row.id)).map(Arc::new)
+                }
+            }
+        })
+    }
+
+    fn looked_up_cost(&self, charge: &Charge, usage: &Usage, calls: u64, date: Timestamp) -> Option<Usd> {
         self.costs.get_or(tariff_key(charge, usage, calls, date), || {
             let dollars = match self.rates(charge)? {
                 Rates::Own(price) => price.dollars(usage, &charge.extras, calls),
@@ -360,4 +382,38 @@ fn table_counts(usage: &Usage, extras: &BTreeMap<String, u64>) -> Vec<(UsageKey,
     ];
     let extras = extras.into_iter().map(|(key, count)| (UsageKey::from(key), count));
     tokens.into_iter().filter(|(_, count)| *count > 0).chain(extras).collect()
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_rate_card_gives_just_what_the_table_would_for_every_row() {
+        let (book, mut by_card) = (PriceBook::default(), 0);
+        let rows = include_str!("../../data/models.txt").lines().filter_map(|it| it.strip_prefix("price "));
+        for (provider, json) in rows.filter_map(|row| row.split_once(' ')) {
+            let id =
+                serde_json::from_str::<serde_json::Value>(json).unwrap()["id"].as_str().unwrap().to_owned();
+            let row = TableRow { provider: provider.into(), name: id.clone(), id, loose: false };
+            let mut charge = Charge { model: format!("{provider}/{}", row.id), ..Charge::default() };
+            book.rows.get_or(Digest::quick("").then(Digest::quick(&charge.model)), || Some(row));
+            let terms = [("service_tier", "priority"), ("inference_geo", "us")];
+            for (date, term) in ["2025-03-01T01:00:00Z", "2026-11-05T17:00:00Z"].into_iter().zip(terms) {
+                let date: Timestamp = date.parse().unwrap();
+                charge.terms.extend(json.contains("variants").then(|| (term.0.into(), term.1.into())));
+                for input in [7, 200_000, 200_001, 999_983] {
+                    let usage =
+                        Usage::new(input, 313).with_cache(input / 3, input / 5, input / 7).with_reasoning(59);
+                    let ask = |usage: &Usage| book.looked_up_cost(&charge, usage, 1, date);
+                    if let Some(cost) = book.rate_card(&charge, date).and_then(|card| card.cost(&usage, ask))
+                    {
+                        assert_eq!(Some(cost), ask(&usage), "{} with {input} tokens", charge.model);
+                        by_card += 1;
+                    }
+                }
+            }
+        }
+        assert!(by_card > 10_000, "{by_card}");
+    }
 }

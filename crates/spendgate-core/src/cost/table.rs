@@ -97,6 +97,16 @@ impl Table {
         self.decoded(self.provider(id)?).ok()
     }
 
+    /// The JSON of a provider's row, and of any other that names it.
+    pub(super) fn rows_naming(&self, provider: &str, row: &str) -> impl Iterator<Item = &str> {
+        let own = self.provider(provider);
+        let others =
+            own.iter().flat_map(|it| &it.fallback_model_providers).filter_map(|id| self.provider(id));
+        let (providers, quoted) = (Vec::from_iter(others.chain(own)), format!("\"{row}\""));
+        let rows = providers.into_iter().flat_map(|it| &it.prices).map(|json| &self.text[json.clone()]);
+        rows.filter(move |json| json.contains(&quoted))
+    }
+
     fn provider(&self, id: &str) -> Option<&Provider> {
         self.providers.iter().find(|provider| provider.id == id)
     }

@@ -53,6 +53,7 @@ pub struct Judge<'a> {
     selection: Selection,
     /// With these, reports list their savings.
     called_tools: Option<CalledTools>,
+    lists_tool_trace: bool,
 }
 
 /// What the judge makes of a set of runs, before their reports are written.
@@ -86,11 +87,17 @@ impl<'a> Judge<'a> {
             suite: None,
             selection: Selection::default(),
             called_tools: None,
+            lists_tool_trace: true,
         }
     }
 
     pub fn with_checks(self, custom_checks: &'a [CustomCheck]) -> Self {
         Self { custom_checks, ..self }
+    }
+
+    /// For reports that are only printed, which never show it. The checks still see every call.
+    pub fn without_tool_trace(self) -> Self {
+        Self { lists_tool_trace: false, ..self }
     }
 
     /// The stored cases, if there are any, and which cases are to be judged.
@@ -192,6 +199,7 @@ impl<'a> Judge<'a> {
             let has_prompts = run.ledger.model_requests().any(|record| !record.request.prompt.is_empty());
             let has_sites =
                 self.scope != Scope::Case && !one.mode.is_under_chaos() && (has_prompts || savings.is_some());
+            let steps = if self.lists_tool_trace { &one.trace.steps[..] } else { &[] };
             RunReport {
                 name: self.name.to_owned(),
                 verdict: verdict::verdict_of(&findings),
@@ -205,7 +213,7 @@ impl<'a> Judge<'a> {
                 savings_together: savings_together.flatten(),
                 models: one.models(self.pricing),
                 tools,
-                tool_trace: one.trace.steps.iter().map(|step| TraceEntry::of(&one.trace, step)).collect(),
+                tool_trace: steps.iter().map(|step| TraceEntry::of(&one.trace, step)).collect(),
                 upstreams: one.upstreams(),
                 comparison: compared.rows.clone(),
                 causes: change.causes.clone(),

@@ -6,7 +6,7 @@ use std::sync::{Arc, OnceLock};
 
 use serde::{Deserialize, Serialize};
 
-use crate::util::{Digest, Memo, Scrubber, TextSize, is_default};
+use crate::util::{Digest, Memo, Scrubber, TextSize, is_default, weight};
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, Serialize, Deserialize)]
 #[serde(rename_all = "kebab-case")]
@@ -233,6 +233,7 @@ impl Block {
     /// The text, with a tool call's arguments in one spelling, whatever their key order, spacing and `.0`s.
     pub fn canonical_text(&self) -> std::borrow::Cow<'_, str> {
         if self.kind == BlockKind::ToolCall
+            && weight::fits(self.text.as_bytes())
             && let Ok(mut arguments) = serde_json::from_str::<serde_json::Value>(&self.text)
         {
             arguments.sort_all_objects();
@@ -244,7 +245,7 @@ impl Block {
 
     /// A tool call's arguments, if they are a JSON object.
     pub(crate) fn arguments(&self) -> Option<serde_json::Map<String, serde_json::Value>> {
-        serde_json::from_str(&self.canonical_text()).ok()
+        weight::fits(self.text.as_bytes()).then(|| serde_json::from_str(&self.canonical_text()).ok())?
     }
 
     /// Whether a tool call has every argument of another, and perhaps more.

@@ -27,6 +27,14 @@ impl Usd {
         self.0 as f64 / 1e12
     }
 
+    pub(crate) fn from_picos(picos: u128) -> Self {
+        Self(picos)
+    }
+
+    pub(crate) fn picos(self) -> u128 {
+        self.0
+    }
+
     pub(crate) fn scaled(self, factor: f64) -> Self {
         Self((self.0 as f64 * factor).round() as u128)
     }

@@ -10,6 +10,7 @@ pub(crate) mod stats;
 mod syntax;
 pub mod text;
 mod tokens;
+pub mod weight;
 
 pub use self::digest::Digest;
 pub use self::folder::{WORKING_FOLDER, replace_folder};

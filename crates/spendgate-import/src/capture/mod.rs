@@ -1,5 +1,7 @@
 //! Captured HTTP traffic. It goes through the same dialects and books as live traffic does.
 
+mod address;
+mod body;
 mod har;
 mod vcr;
 mod yaml;
@@ -7,18 +9,17 @@ mod yaml;
 use std::collections::HashSet;
 use std::time::Duration;
 
-use base64::prelude::{BASE64_STANDARD, Engine};
-use http::header::CONTENT_ENCODING;
-use http::{HeaderMap, HeaderName, HeaderValue, Method, Uri};
+use http::{Method, Uri};
 use jiff::Timestamp;
 use spendgate_core::ledger::FailureExt;
 use spendgate_core::replay::{Arrival, LedgerBuilder};
-use spendgate_core::util::Scrubber;
+use spendgate_core::util::{Scrubber, weight};
 use spendgate_core::{Basis, Bill, Failure, FailureKind, Ledger, RecordKind, Reply, Request, Source, Usage};
 use spendgate_wire::{Background, End, Json, ModelCall, Observed, Reader, Route, unmetered};
 
 use crate::find::{self, File};
-use crate::{Detail, Error, Format, Imported, input};
+use crate::{Detail, Error, Format, Imported, UNKNOWN_KIND, input};
+use body::Message;
 
 /// A request and its response.
 struct Exchange {
@@ -26,6 +27,8 @@ struct Exchange {
     number: usize,
     method: Method,
     uri: Uri,
+    /// The recorder put a placeholder where the address was.
+    is_redacted: bool,
     request: Message,
     /// `None` if no response came.
     status: Option<u16>,
@@ -34,36 +37,31 @@ struct Exchange {
     took: Duration,
 }
 
-struct Message {
-    headers: HeaderMap,
-    /// Empty if the capture left it out.
-    body: Vec<u8>,
-}
-
 /// An exchange, or what is wrong with the entry that should have been one.
 type Entry = Result<Exchange, String>;
 
 pub(crate) fn read(file: &File, detail: Detail) -> Result<Imported, Error> {
     let path = &file.path;
-    let text = input::document(path)?;
+    let (text, room) = input::document(path)?;
     let documents = if text.trim().is_empty() {
         return Ok(Imported::empty(path));
     } else if find::has_ending(path, &[".yaml", ".yml"]) {
-        yaml::documents(&text)
+        yaml::documents(&text, room.document_weight())
+    } else if weight::of(text.as_bytes()) > room.document_weight() {
+        return Err(input::grows_too_large(path, room.document_weight() as u64));
     } else {
-        serde_json::from_str(&text)
-            .map(|document| vec![document])
-            .map_err(|error| format!("is not JSON ({error})"))
+        Json::parse_any_size(&text)
+            .map(|it| vec![it])
+            .map_err(|error| format!("is not JSON ({error}); capture it again"))
     };
     drop(text);
-    let documents = documents.map_err(|why| Error::new(path, format!("{why}; capture it again")))?;
+    let documents = documents.map_err(|why| Error::new(path, why))?;
     let (format, entries) = match (documents.first().and_then(har::entries), vcr::entries(&documents)) {
         (Some(entries), _) => (Format::Har, entries),
         (None, Some(entries)) => (Format::Cassette, entries),
         (None, None) if !file.is_named => return Ok(Imported::empty(path)),
         (None, None) => {
-            let message = "has neither a HAR file's `log.entries` nor a cassette's `interactions`; \
-                           if it is a transcript, name it .jsonl";
+            let message = format!("{UNKNOWN_KIND}; if it is a transcript, name it .jsonl");
             return Err(Error::new(path, message));
         }
     };
@@ -78,12 +76,20 @@ pub(crate) fn read(file: &File, detail: Detail) -> Result<Imported, Error> {
     };
     let mut scrubber = Scrubber::default();
     let mut exchanges = Vec::new();
+    let mut unpacked = 0;
     for entry in entries {
         match entry {
-            Ok(exchange) => exchanges.push(exchange),
+            Ok(mut exchange) => {
+                unpacked += exchange.request.unpack() + exchange.response.unpack();
+                exchanges.push(exchange);
+            }
             Err(why) => meter.gaps.push(why),
         }
+        if unpacked > room.unpacked_bytes() {
+            return Err(input::grows_too_large(path, room.unpacked_bytes()));
+        }
     }
+    address::restore(&mut exchanges);
     // A HAR file's entries may be in any order. A cassette's are in the order made, with rough times or none.
     if format == Format::Har && exchanges.iter().all(|exchange| exchange.at.is_some()) {
         exchanges.sort_by_key(|exchange| exchange.at);
@@ -121,7 +127,13 @@ impl Meter {
         }
         // A browser's capture is mostly requests that have nothing to do with a model.
         for exchange in unknown.into_iter().filter(|exchange| exchange.method == Method::POST) {
-            if model_hosts.contains(&exchange.uri.host()) || exchange.looks_like_a_prompt() {
+            let is_prompt = exchange.looks_like_a_prompt();
+            if is_prompt && exchange.is_redacted && exchange.uri == Uri::default() {
+                let number = exchange.number;
+                self.gaps.push(format!(
+                    "the address of entry {number} is redacted, and its reply is of no known API"
+                ));
+            } else if is_prompt || model_hosts.contains(&exchange.uri.host()) {
                 let Exchange { method, uri, request, response, .. } = exchange;
                 let at = self.open(
                     exchange,
@@ -192,12 +204,36 @@ impl Meter {
         let mut reader = Reader::new(call, status, &exchange.response.headers);
         reader.push(&exchange.response.body);
         let observed = reader.finish(End::Complete);
+        // A recorder that stores bodies in a way of its own must not get an estimate that passes for the bill.
+        if exchange.has_good_reply() && !(observed.is_readable() && observed.document().is_object()) {
+            self.gaps.push(format!("the reply of entry {} cannot be read", exchange.number));
+        }
         self.background.note(at, &observed);
         self.settle(at, &observed, ended);
     }
 }
 
 impl Exchange {
+    /// Entry `number`, with no response yet.
+    fn new(number: usize, method: &Json, address: &Json, request: Message) -> Entry {
+        let (method, uri) = target(number, method, address.text())?;
+        Ok(Self {
+            number,
+            method,
+            is_redacted: uri.is_none(),
+            uri: uri.unwrap_or_default(),
+            request,
+            status: None,
+            response: Message::default(),
+            at: None,
+            took: Duration::ZERO,
+        })
+    }
+
+    fn has_good_reply(&self) -> bool {
+        self.status.is_some_and(|status| (200..300).contains(&status)) && !self.response.body.is_empty()
+    }
+
     fn looks_like_a_prompt(&self) -> bool {
         let body = Json::parse(&self.request.body).unwrap_or_default();
         ["model", "messages", "contents", "prompt"].iter().any(|&key| !body[key].is_null())
@@ -217,44 +253,24 @@ impl Exchange {
     }
 }
 
-impl Message {
-    fn new<'a>(headers: impl IntoIterator<Item = (&'a str, Vec<u8>)>, body: Vec<u8>) -> Self {
-        let mut map = HeaderMap::new();
-        for (name, value) in headers {
-            if let (Ok(name), Ok(value)) = (HeaderName::try_from(name), HeaderValue::from_bytes(&value))
-                && map.try_append(name, value).is_err()
-            {
-                break;
-            }
-        }
-        // Most recorders store a body decompressed, and keep the header that says otherwise.
-        if str::from_utf8(&body).is_ok() {
-            map.remove(CONTENT_ENCODING);
-        }
-        Self { headers: map, body }
-    }
-}
-
-/// The method and address of entry `number`.
-fn target(number: usize, method: &Json, address: &Json) -> Result<(Method, Uri), String> {
+/// The method and address of entry `number`. A word in the place of the address gives `None`.
+fn target(number: usize, method: &Json, address: &str) -> Result<(Method, Option<Uri>), String> {
     let method = method.text().to_uppercase();
     let is_word = method.bytes().all(|c| c.is_ascii_uppercase());
     let method = method.parse::<Method>().ok().filter(|_| is_word);
     let method = method.ok_or_else(|| format!("entry {number} has no readable method and was skipped"))?;
+    if !address.is_empty() && !address.contains(['/', ':']) {
+        return Ok((method, None));
+    }
     // Browsers leave characters in a query that an address may not have.
-    let without_query = address.text().split('?').next().unwrap_or_default();
-    match address.text().parse().or_else(|_| without_query.parse()) {
-        Ok(uri) => Ok((method, uri)),
-        Err(_) if method == Method::GET => Ok((method, Uri::default())),
+    let without_query = address.split('?').next().unwrap_or_default();
+    match address.parse().or_else(|_| without_query.parse()) {
+        Ok(uri) => Ok((method, Some(uri))),
+        Err(_) if method == Method::GET => Ok((method, Some(Uri::default()))),
         Err(_) => Err(format!("entry {number} has no readable address and was skipped")),
     }
 }
 
 fn status(code: &Json) -> Option<u16> {
     code.u64().or_else(|| code.text().parse().ok())?.try_into().ok().filter(|&code| code >= 100)
-}
-
-/// Empty if the text is not base64, which is then reported as a body that was not captured.
-fn decode_base64(text: &str) -> Vec<u8> {
-    BASE64_STANDARD.decode(text.split_ascii_whitespace().collect::<String>()).unwrap_or_default()
 }

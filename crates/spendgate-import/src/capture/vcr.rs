@@ -1,42 +1,50 @@
-//! Cassettes, as VCR.py, Ruby's VCR, go-vcr and httpmock write them.
-
-use std::time::Duration;
+//! Cassettes, as VCR.py, LangChain's tests, Betamax, Ruby's VCR, go-vcr and httpmock write them.
 
 use jiff::Timestamp;
 use spendgate_wire::Json;
 
+use super::body::{Message, from_base64};
 use super::yaml::BINARY;
-use super::{Entry, Exchange, Message, decode_base64, status, target};
+use super::{Entry, Exchange, status};
 
 /// `None` if the documents are not a cassette.
 pub(super) fn entries(documents: &[Json]) -> Option<Vec<Entry>> {
     let first = documents.first()?;
+    if let (Json::Array(requests), Json::Array(responses)) = (&first["requests"], &first["responses"]) {
+        let numbers = 1..=requests.len().max(responses.len());
+        let [requests, responses] =
+            [requests, responses].map(|list| list.iter().chain(std::iter::repeat(&Json::Null)));
+        let pairs = numbers.zip(requests.zip(responses));
+        return Some(
+            pairs.map(|(number, (request, response))| exchange(number, request, response, "")).collect(),
+        );
+    }
     let interactions = match first["interactions"].or(&first["http_interactions"]).present() {
         Some(interactions) => interactions.items(),
         None => first["when"].present().map(|_| documents)?,
     };
-    Some((1..).zip(interactions).map(|(number, interaction)| exchange(number, interaction)).collect())
+    let entries = (1..).zip(interactions).map(|(number, it)| {
+        exchange(
+            number,
+            it["request"].or(&it["when"]),
+            it["response"].or(&it["then"]),
+            it["recorded_at"].text(),
+        )
+    });
+    Some(entries.collect())
 }
 
-fn exchange(number: usize, interaction: &Json) -> Entry {
-    let request = interaction["request"].or(&interaction["when"]);
-    let response = interaction["response"].or(&interaction["then"]);
-    let (method, uri) =
-        target(number, &request["method"], request["uri"].or(&request["url"]).or(&request["path"]))?;
+fn exchange(number: usize, request: &Json, response: &Json, recorded_at: &str) -> Entry {
+    let address = request["uri"].or(&request["url"]).or(&request["path"]);
     let code =
         response["status"]["code"].or(&response["status_code"]).or(&response["code"]).or(&response["status"]);
     let response = message(response);
     let date = response.headers.get(http::header::DATE).and_then(|date| date.to_str().ok());
-    let at = interaction["recorded_at"].str().or(date).and_then(http_date);
     Ok(Exchange {
-        number,
-        method,
-        uri,
-        request: message(request),
+        at: http_date(recorded_at).or_else(|| http_date(date?)),
         status: status(code),
         response,
-        at,
-        took: Duration::ZERO,
+        ..Exchange::new(number, &request["method"], address, message(request))?
     })
 }
 
@@ -49,17 +57,26 @@ fn message(side: &Json) -> Message {
     let listed = headers.items().iter().map(|header| (header["name"].text(), bytes(&header["value"])));
     let body = match (side["parsed_body"].or(&side["json_body"]).present(), side["body_base64"].str()) {
         (Some(parsed), _) => parsed.to_string().into_bytes(),
-        (None, Some(encoded)) => decode_base64(encoded),
-        (None, None) => bytes(side["body"]["string"].or(&side["body"]).or(&side["content"])),
+        (None, Some(encoded)) => from_base64(encoded).unwrap_or_default(),
+        (None, None) => bytes(side["body"].or(&side["content"])),
     };
     Message::new(by_name.chain(listed), body)
 }
 
+/// Text or bytes, in whatever a recorder has wrapped them.
 fn bytes(value: &Json) -> Vec<u8> {
-    match value[BINARY].str() {
-        Some(encoded) => decode_base64(encoded),
-        None if value.is_object() => Vec::new(),
-        None => value.to_text().into_bytes(),
+    let has = |key: &str| value.fields().iter().any(|(name, _)| name == key);
+    match value {
+        _ if !value[BINARY].text().is_empty() => from_base64(value[BINARY].text()).unwrap_or_default(),
+        _ if has("string") || has(BINARY) => bytes(&value["string"]),
+        // The chunks of a body that was sent in parts.
+        Json::Array(chunks) => chunks.iter().flat_map(bytes).collect(),
+        // Python's `BytesIO`.
+        _ if has("state") && value.fields().len() <= 2 => {
+            value["state"].items().first().map(bytes).unwrap_or_default()
+        }
+        // What aiohttp was given as `json=` stays a mapping.
+        _ => value.to_text().into_bytes(),
     }
 }
 

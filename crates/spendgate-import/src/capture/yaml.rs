@@ -9,11 +9,13 @@ use spendgate_wire::Json;
 pub(super) const BINARY: &str = "base64_string";
 
 /// The error gives a position and no excerpt, since any line may hold a credential.
-pub(super) fn documents(text: &str) -> Result<Vec<Json>, String> {
-    // The file's size bounds these. The limits on aliases and nesting stay as they are.
+pub(super) fn documents(text: &str, most_weight: usize) -> Result<Vec<Json>, String> {
+    /// What a value takes in memory, on average.
+    const NODE_WEIGHT: usize = 128;
+    // The limits on aliases stay as they are.
     let budget = serde_saphyr::budget! {
         max_events: usize::MAX,
-        max_nodes: usize::MAX,
+        max_nodes: most_weight / NODE_WEIGHT,
         max_documents: usize::MAX,
         max_total_scalar_bytes: text.len().saturating_mul(4).max(1 << 20),
         enforce_alias_anchor_ratio: false,
@@ -28,10 +30,10 @@ pub(super) fn documents(text: &str) -> Result<Vec<Json>, String> {
     let nodes: Vec<Node> = serde_saphyr::from_str_multiple_with_options(text, options).map_err(|error| {
         let place = error.location().map(|at| format!(" at line {}, column {}", at.line(), at.column()));
         let problem = match error.budget_breach() {
-            Some(_) => "is over the limit on nesting or aliases",
+            Some(_) => "is over the limit on values, nesting or aliases",
             None => "is not valid YAML",
         };
-        format!("{problem}{}", place.unwrap_or_default())
+        format!("{problem}{}; capture it again", place.unwrap_or_default())
     })?;
     Ok(nodes.into_iter().map(|node| node.0).collect())
 }

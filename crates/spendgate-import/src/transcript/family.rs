@@ -21,13 +21,12 @@ pub(super) fn group(transcripts: &[Transcript]) -> Vec<Vec<usize>> {
         // A Claude Code subagent has its session's id, and must not be taken for it.
         if transcript.spawned_by.as_ref() != Some(&transcript.id) {
             by_id.entry(&transcript.id).or_insert(at);
-            by_folder.insert(find::identity(&transcript.file.path).with_extension(""), at);
+            by_folder.insert(find::unpacked(&transcript.file.identity).with_extension(""), at);
         }
     }
     let parents: Vec<Option<usize>> = (transcripts.iter())
         .map(|transcript| {
-            let path = find::identity(&transcript.file.path);
-            let by_place = session_folder(&path).and_then(|folder| by_folder.get(folder));
+            let by_place = session_folder(&transcript.file.identity).and_then(|folder| by_folder.get(folder));
             by_place.or_else(|| by_id.get(transcript.spawned_by.as_deref()?)).copied()
         })
         .collect();

@@ -14,6 +14,7 @@ use std::borrow::Cow;
 use std::path::Path;
 
 use jiff::Timestamp;
+use rayon::iter::Either;
 use rayon::prelude::*;
 use serde::Deserialize;
 use serde::de::IgnoredAny;
@@ -22,7 +23,7 @@ use spendgate_core::{Charge, Unread};
 
 use crate::find::{self, File};
 use crate::input::Lines;
-use crate::{Detail, Error, Format};
+use crate::{Detail, Error, Format, Imported, UNKNOWN_KIND, recording};
 use call::Thread;
 pub(crate) use family::Family;
 
@@ -61,24 +62,40 @@ trait Parser {
     fn finish(self: Box<Self>, path: &Path) -> Transcript;
 }
 
-pub(crate) fn read(mut files: Vec<File>, detail: Detail) -> Result<Vec<Family>, Error> {
+/// What a file of JSON lines turns out to be.
+type Found = Either<Transcript, (Imported, File)>;
+
+/// The runs that transcripts make up, and the files that turn out to be recordings.
+pub(crate) fn read(
+    mut files: Vec<File>,
+    detail: Detail,
+) -> Result<(Vec<Family>, Vec<(Imported, File)>), Error> {
     files.extend(relatives::of(&files)?);
-    let transcripts = files.into_par_iter().with_max_len(1).map(|file| read_file(file, detail));
-    let mut transcripts: Vec<Transcript> = transcripts.collect::<Result<_, _>>()?;
+    let found = files.into_par_iter().with_max_len(1).map(|file| read_file(file, detail));
+    let (mut transcripts, mut recordings) = (Vec::new(), Vec::new());
+    for one in found.collect::<Result<Vec<_>, _>>()? {
+        one.either(|it| transcripts.push(it), |it| recordings.push(it));
+    }
     forks::mark_copies(&mut transcripts);
     let members = family::group(&transcripts);
     claude::reconcile(&mut transcripts, &members);
-    Ok(family::gather(transcripts, members))
+    Ok((family::gather(transcripts, members), recordings))
 }
 
-fn read_file(file: File, detail: Detail) -> Result<Transcript, Error> {
+fn read_file(file: File, detail: Detail) -> Result<Found, Error> {
     let mut lines = Lines::open(&file.path)?;
     let mut parser: Option<Box<dyn Parser>> = None;
     let mut corrupt = Vec::new();
     let (mut corrupt_count, mut torn) = (0, None);
+    let (mut line_count, mut is_json) = (0, true);
     while let Some((number, bytes)) = lines.next()? {
         if bytes.trim_ascii_start().is_empty() {
             continue;
+        }
+        line_count += 1;
+        if line_count == 1 && recording::starts_with(bytes) {
+            let run = recording::read(&file.path, &lines.into_document()?)?;
+            return Ok(Either::Right((run, file)));
         }
         torn = None;
         let outcome = str::from_utf8(bytes).map_err(serde::de::Error::custom).and_then(|line| {
@@ -91,8 +108,13 @@ fn read_file(file: File, detail: Detail) -> Result<Transcript, Error> {
             corrupt_count += 1;
             corrupt.extend((corrupt.len() < NAMED_LINES).then_some(number));
             let is_cut_short = error.is_eof() || (!bytes.ends_with(b"\n") && !bytes.ends_with(b"}"));
-            torn = is_cut_short.then_some(number);
+            torn = (is_cut_short && (parser.is_some() || bytes.starts_with(b"{"))).then_some(number);
+            is_json = is_json && serde_json::from_slice::<IgnoredAny>(bytes).is_ok();
         }
+    }
+    let is_only_torn = corrupt_count == 1 && torn.is_some();
+    if parser.is_none() && line_count > 0 && !is_only_torn {
+        return Ok(Either::Left(of_no_known_kind(file, is_json)));
     }
     let mut transcript = parser.map(|parser| parser.finish(&file.path)).unwrap_or_default();
     let name = find::name(&file.path);
@@ -112,7 +134,20 @@ fn read_file(file: File, detail: Detail) -> Result<Transcript, Error> {
         let rest = text::count(corrupt_count - corrupt.len(), "more corrupt line");
         transcript.gaps.push(format!("{name} has {rest}"));
     }
-    Ok(Transcript { file, ..transcript })
+    Ok(Either::Left(Transcript { file, ..transcript }))
+}
+
+fn of_no_known_kind(file: File, is_json: bool) -> Transcript {
+    let remark = format!("{} {UNKNOWN_KIND}", find::name(&file.path));
+    let mut transcript = Transcript { file, ..Transcript::default() };
+    if is_json {
+        transcript.notes.push(remark);
+    } else {
+        // It may be all that is left of a transcript, so it is not passed over even in a folder.
+        transcript.gaps.push(remark);
+        transcript.unread.lines = 1;
+    }
+    transcript
 }
 
 /// `None` until a line shows which program wrote the file.

@@ -7,6 +7,7 @@ use serde::Deserialize;
 use serde::de::{self, Deserializer};
 use serde_json::value::RawValue;
 use spendgate_core::{Block, BlockKind};
+use spendgate_wire::Json;
 use twox_hash::XxHash3_128;
 
 use crate::Detail;
@@ -25,10 +26,64 @@ pub(super) struct Piece {
     text: Text,
 }
 
-#[derive(Debug)]
-enum Text {
+#[derive(Clone, Debug)]
+pub(super) enum Text {
     Whole(Box<str>),
     Hashed { hash: [u8; 16], bytes: u32 },
+}
+
+impl Text {
+    /// `steady` is the result without what differs between two runs of one call, and `bytes` its full size.
+    pub(super) fn of_result(steady: &[u8], bytes: usize) -> Self {
+        if bytes > SHORT_BYTES { hashed(hash(steady), bytes) } else { whole(steady) }
+    }
+}
+
+impl Default for Text {
+    fn default() -> Self {
+        whole(b"")
+    }
+}
+
+/// Reads a tool's result as [`flatten`] does. Results are most of a transcript, so each is hashed where the parser
+/// has it, and is neither scanned again nor copied.
+impl<'de> Deserialize<'de> for Text {
+    fn deserialize<D: Deserializer<'de>>(deserializer: D) -> Result<Self, D::Error> {
+        deserializer.deserialize_any(ResultVisitor)
+    }
+}
+
+struct ResultVisitor;
+
+macro_rules! as_written {
+    ($($method:ident: $type:ty),*) => {$(
+        fn $method<E: de::Error>(self, value: $type) -> Result<Text, E> {
+            self.visit_str(&serde_json::Value::from(value).to_string())
+        }
+    )*};
+}
+
+impl<'de> de::Visitor<'de> for ResultVisitor {
+    type Value = Text;
+
+    fn expecting(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
+        f.write_str("a tool's result")
+    }
+
+    fn visit_str<E>(self, text: &str) -> Result<Text, E> {
+        Ok(Text::of_result(text.as_bytes(), text.len()))
+    }
+
+    fn visit_seq<A: de::SeqAccess<'de>>(self, parts: A) -> Result<Text, A::Error> {
+        let text = joined(Vec::deserialize(de::value::SeqAccessDeserializer::new(parts))?);
+        Ok(Text::of_result(&text, text.len()))
+    }
+
+    fn visit_map<A: de::MapAccess<'de>>(self, fields: A) -> Result<Text, A::Error> {
+        self.visit_str(&Json::deserialize(de::value::MapAccessDeserializer::new(fields))?.to_text())
+    }
+
+    as_written!(visit_bool: bool, visit_i64: i64, visit_u64: u64, visit_f64: f64);
 }
 
 impl Piece {
@@ -52,9 +107,7 @@ impl Piece {
         Self { kind: BlockKind::ToolCall, is_error: false, id: id.into(), name: name.into(), text }
     }
 
-    /// `steady` is the result without what differs between two runs of one call, and `bytes` its full size.
-    pub(super) fn result(id: &str, steady: &[u8], bytes: usize, is_error: bool) -> Self {
-        let text = if bytes > SHORT_BYTES { hashed(hash(steady), bytes) } else { whole(steady) };
+    pub(super) fn result(id: &str, text: Text, is_error: bool) -> Self {
         Self { kind: BlockKind::ToolResult, is_error, id: id.into(), name: "".into(), text }
     }
 
@@ -127,24 +180,31 @@ impl<'de: 'a, 'a, T: Deserialize<'de>> Deserialize<'de> for Content<'a, T> {
     }
 }
 
-/// What a model would read in a value: a string, the texts of a list of parts, or else its JSON. A part with no
-/// text, such as an image, stands as its hash, since its size says little about its tokens.
+/// What a model would read in a value: a string, the texts of a list of parts, or else its JSON.
 pub(super) fn flatten(value: Option<&RawValue>) -> Cow<'_, [u8]> {
+    let json = value.map_or("", RawValue::get);
+    match serde_json::from_str::<Content<'_, &RawValue>>(json) {
+        Ok(Content::Text(text)) => text,
+        Ok(Content::Parts(parts)) => joined(parts),
+        Err(_) => json.as_bytes().into(),
+    }
+}
+
+/// A part with no text, such as an image, stands as its hash, since its size says little about its tokens.
+fn joined(parts: Vec<&RawValue>) -> Cow<'_, [u8]> {
     #[derive(Deserialize)]
     struct Part<'a> {
         #[serde(borrow)]
         text: Option<Content<'a, ()>>,
     }
-    fn part_text(part: &RawValue) -> Cow<'_, [u8]> {
-        match serde_json::from_str(part.get()) {
-            Ok(Part { text: Some(Content::Text(text)) }) => text,
-            _ => format!("[{:032x}]", hash(part.get().as_bytes())).into_bytes().into(),
-        }
-    }
-    let json = value.map_or("", RawValue::get);
-    match serde_json::from_str::<Content<'_, &RawValue>>(json) {
-        Ok(Content::Text(text)) => text,
-        Ok(Content::Parts(parts)) => parts.into_iter().map(part_text).collect::<Vec<_>>().join(&b'\n').into(),
-        Err(_) => json.as_bytes().into(),
-    }
+    let texts = parts.into_iter().map(|part| match serde_json::from_str(part.get()) {
+        Ok(Part { text: Some(Content::Text(text)) }) => text,
+        _ => format!("[{:032x}]", hash(part.get().as_bytes())).into_bytes().into(),
+    });
+    let all = texts.reduce(|mut all, text| {
+        all.to_mut().push(b'\n');
+        all.to_mut().extend_from_slice(&text);
+        all
+    });
+    all.unwrap_or_default()
 }

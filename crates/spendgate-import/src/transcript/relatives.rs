@@ -17,7 +17,7 @@ pub(super) fn of(files: &[File]) -> Result<Vec<File>, Error> {
     // A pipe can be read only once, and has no neighbours.
     for file in files.iter().filter(|file| file.is_named && file.path.is_file()) {
         let Some(head) = head(&file.path) else { continue };
-        let path = find::identity(&file.path);
+        let path = find::unpacked(&file.identity);
         let Some(folder) = path.parent() else { continue };
         if head.format == Some(Format::Codex) {
             neighbourhoods.insert(codex_sessions(folder), "");
@@ -28,7 +28,7 @@ pub(super) fn of(files: &[File]) -> Result<Vec<File>, Error> {
             if subagents.is_dir() {
                 let inside =
                     find::walk(&subagents, usize::MAX)?.into_iter().filter(|p| find::is_transcript(p));
-                found.extend(inside.map(|path| File { path, origin: file.origin, is_named: false }));
+                found.extend(inside.map(|path| File::new(path, file.origin, false)));
             }
         } else {
             continue;
@@ -53,14 +53,14 @@ pub(super) fn of(files: &[File]) -> Result<Vec<File>, Error> {
     let mut wanted: Vec<_> = ids.into_iter().collect();
     while let Some((parent, origin)) = wanted.pop() {
         for (path, id) in children.remove(&parent).unwrap_or_default() {
-            found.push(File { path, origin, is_named: false });
+            found.push(File::new(path, origin, false));
             wanted.push((id, origin));
         }
     }
 
     if !found.is_empty() {
-        let mut seen: HashSet<PathBuf> = files.iter().map(|file| find::identity(&file.path)).collect();
-        found.retain(|file| seen.insert(find::identity(&file.path)));
+        let mut seen: HashSet<PathBuf> = files.iter().map(|file| file.identity.clone()).collect();
+        found.retain(|file| seen.insert(file.identity.clone()));
         found.sort_by(|a, b| a.path.cmp(&b.path));
     }
     Ok(found)

@@ -5,9 +5,16 @@ pub(crate) mod eventstream;
 mod run;
 pub(crate) mod sse;
 
+use spendgate_core::util::weight;
+
 use crate::dialect::Fold;
 use crate::{Json, MAX_BODY_BYTES, MAX_STREAM_BYTES, Progress};
 use run::Run;
+
+/// Most streams end before they have had this many bytes parsed, and are never weighed.
+const UNWEIGHED_BYTES: usize = 256 << 10;
+/// Less than for a plain reply, since reading a fold copies it.
+const MOST_WEIGHT: usize = weight::MOST / 3;
 
 /// Cuts chunks of any size into the JSON texts of events.
 pub(crate) trait Framing: Send {
@@ -50,18 +57,23 @@ struct Events {
     fold: Box<dyn Fold>,
     run: Option<Run>,
     malformed: bool,
+    parsed_bytes: usize,
+    /// The most that the fold can be holding.
+    weight: usize,
+    too_heavy: bool,
 }
 
 impl StreamReader {
     pub(crate) fn new(framing: Box<dyn Framing>, fold: Box<dyn Fold>) -> Self {
-        let events = Events { fold, run: None, malformed: false };
+        let events =
+            Events { fold, run: None, malformed: false, parsed_bytes: 0, weight: 0, too_heavy: false };
         Self { framing, events, total_bytes: 0, corrupt: false, too_large: false }
     }
 
     pub(crate) fn push(&mut self, chunk: &[u8]) {
         // In slices, so that a limit also holds for a body that arrives all at once.
         for slice in chunk.chunks(1 << 20) {
-            if self.corrupt || self.too_large {
+            if self.corrupt || self.is_too_large() {
                 return;
             }
             self.corrupt = self.framing.push(slice, &mut |data| self.events.read(data)).is_err();
@@ -94,7 +106,7 @@ impl StreamReader {
     }
 
     pub(crate) fn is_too_large(&self) -> bool {
-        self.too_large
+        self.too_large || self.events.too_heavy
     }
 }
 
@@ -107,6 +119,9 @@ impl Events {
         if data == b"[DONE]" {
             return self.fold.end_marker();
         }
+        if !self.has_room_for(data) {
+            return;
+        }
         match Json::parse(data) {
             Some(event) => {
                 self.run = self.fold.piece_key(&event).and_then(|key| Run::after(data, key));
@@ -114,6 +129,20 @@ impl Events {
             }
             None => self.malformed = true,
         }
+    }
+
+    fn has_room_for(&mut self, data: &[u8]) -> bool {
+        self.parsed_bytes += data.len();
+        if self.parsed_bytes > UNWEIGHED_BYTES && !self.too_heavy {
+            let added = weight::of(data);
+            self.weight = self.weight.saturating_add(added);
+            // A fold keeps little of most events, so the sum only says when to look at what it has kept.
+            if self.weight > 2 * MOST_WEIGHT {
+                self.weight = weight::of(self.fold.document().encode().as_bytes()).saturating_add(added);
+                self.too_heavy = self.weight > MOST_WEIGHT;
+            }
+        }
+        !self.too_heavy
     }
 
     fn end_run(&mut self) {

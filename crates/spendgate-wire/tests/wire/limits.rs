@@ -78,6 +78,27 @@ fn a_body_that_does_not_decode_or_inflates_past_the_limit_is_unknown() {
 }
 
 #[test]
+fn a_body_is_unknown_if_it_has_more_values_than_the_largest_reply_of_embeddings() {
+    let numbers = |count: usize| format!(r#"{{"x":[{}0],{}"#, "0,".repeat(count), &REPLY[1..]);
+    assert_eq!(question(CHAT, false).answered(numbers(2048 * 3000)).usage(), Usage::new(7, 2));
+    assert_eq!(question(CHAT, false).answered(numbers(7_000_000)).bill, Bill::unknown());
+    assert!(!ask(CHAT, numbers(7_000_000)).call.is_readable());
+}
+
+#[test]
+fn a_stream_is_weighed_by_what_is_kept_of_it() {
+    let dense = vec![[0]; 1000];
+    let start = json!({ "type": "message_start", "message": { "usage": { "input_tokens": 500 } } });
+    let bill = |kind: &str| {
+        let events =
+            (0..1000).map(|index| json!({ "type": kind, "index": index, "content_block": { "x": dense } }));
+        question(ANTHROPIC, true).answered(sse([start.clone()]) + &sse(events)).bill
+    };
+    assert_eq!(bill("ping").basis, Basis::Partial);
+    assert_eq!(bill("content_block_start"), Bill::unknown());
+}
+
+#[test]
 fn an_unreadable_request_has_the_providers_counts_or_none() {
     let asked = Asked::of(route(CHAT, &encoded("zstd"), b"not zstd"));
     assert!(!asked.call.is_readable());

@@ -9,7 +9,7 @@ use spendgate_core::{Charge, Usage};
 
 use crate::transcript::Str;
 use crate::transcript::call::add_web_searches;
-use crate::transcript::piece::Content;
+use crate::transcript::piece::{Content, Text};
 
 #[derive(Deserialize)]
 #[serde(rename_all = "camelCase", bound(deserialize = "'de: 'a"))]
@@ -56,7 +56,7 @@ pub(super) struct Part<'a> {
     pub(super) name: Option<Str<'a>>,
     pub(super) text: Option<&'a RawValue>,
     pub(super) input: Option<&'a RawValue>,
-    pub(super) content: Option<&'a RawValue>,
+    pub(super) content: Option<Text>,
     pub(super) is_error: Option<bool>,
 }
 

@@ -12,7 +12,7 @@ use serde::de::IgnoredAny;
 use spendgate_core::ledger::{FailureExt, FailureKindExt};
 use spendgate_core::util::text;
 use spendgate_core::{Basis, BlockKind, Failure, FailureKind, Stop, Usage};
-use spendgate_wire::Json;
+use spendgate_wire::{Json, without_lone_surrogates};
 
 use super::call::{Call, Tariff, Thread};
 use super::piece::{Content, Piece, flatten};
@@ -55,6 +55,7 @@ impl Parser for Claude {
         }
         let line: Line<'_> = match serde_json::from_str(text) {
             Ok(line) => line,
+            Err(_) if let Some(mended) = without_lone_surrogates(text) => return self.line(&mended),
             Err(error) => return if may_hold_spend(text)? { Err(error) } else { Ok(()) },
         };
         self.note_origin(&line);
@@ -260,14 +261,9 @@ impl Claude {
     fn tool_results(&mut self, line: &Line<'_>, message: &Message<'_>) {
         let thread = self.thread(line);
         for part in parts(message).iter().filter(|part| text_of(&part.kind) == "tool_result") {
-            let (id, text) = (text_of(&part.id), flatten(part.content));
+            let (id, text) = (text_of(&part.id), part.content.clone().unwrap_or_default());
             self.results[thread].reserve_exact(1);
-            self.results[thread].push(Piece::result(
-                id,
-                &text,
-                text.len(),
-                part.is_error.unwrap_or_default(),
-            ));
+            self.results[thread].push(Piece::result(id, text, part.is_error.unwrap_or_default()));
 
             let calls = &self.transcript.threads[thread].calls;
             let started_subagent = |piece: &Piece| piece.calls_one_of(&SUBAGENT_TOOLS) && *piece.id == *id;
@@ -393,8 +389,8 @@ fn describe_subagent(thread: &mut Thread, path: &Path, stem: &str) {
     if thread.agent.as_ref().is_none_or(String::is_empty) {
         thread.agent = Some(stem.strip_prefix("agent-").unwrap_or(stem).to_owned());
     }
-    let meta =
-        input::document(&path.with_extension("meta.json")).ok().and_then(Json::parse).unwrap_or_default();
+    let meta = input::document(&find::unpacked(path).with_extension("meta.json")).ok();
+    let meta = meta.and_then(|(text, _)| Json::parse(text)).unwrap_or_default();
     thread.parent = meta["parentAgentId"].str().map(str::to_owned);
     thread.name = meta["description"].or(&meta["agentType"]).str().map(str::to_owned);
 }

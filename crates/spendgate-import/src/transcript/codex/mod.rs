@@ -14,7 +14,7 @@ use spendgate_core::{Basis, Usage};
 use spendgate_wire::Json;
 
 use super::call::{Call, Counter, Tariff, Thread, gained};
-use super::piece::{Piece, flatten};
+use super::piece::{Piece, Text, flatten};
 use super::{Parser, Transcript, Typed, text_of, time_of};
 use crate::{Detail, Format, find};
 use line::{Counters, Counts, Line, Payload};
@@ -245,12 +245,8 @@ impl Codex {
             self.transcript.spawned += 1;
         }
         self.results.reserve_exact(1);
-        self.results.push(Piece::result(
-            id,
-            &VOLATILE.replace_all(text, b""),
-            text.len(),
-            FAILED.is_match(text),
-        ));
+        let steady = Text::of_result(&VOLATILE.replace_all(text, b""), text.len());
+        self.results.push(Piece::result(id, steady, FAILED.is_match(text)));
     }
 
     fn record(&mut self, record: &Payload<'_>, usage: Usage, at: Option<Timestamp>) {

@@ -1,0 +1,66 @@
+//! Restores the addresses that a recorder has redacted, as LangChain's does. A reply shows which API sent it.
+
+use std::collections::HashMap;
+
+use http::Method;
+use spendgate_wire::Json;
+
+use super::Exchange;
+
+/// How many events of a stream are searched for one that shows its API.
+const EVENTS_TRIED: usize = 8;
+
+/// One that nothing explains stays as it is, and so is a request to an unknown endpoint.
+pub(super) fn restore(exchanges: &mut [Exchange]) {
+    let mut of_model = HashMap::new();
+    let mut failed = Vec::new();
+    for exchange in exchanges.iter_mut().filter(|it| it.is_redacted && it.method == Method::POST) {
+        let request = Json::parse(&exchange.request.body).unwrap_or_default();
+        let model = request["model"].text().to_owned();
+        match path_of(&exchange.response.body).and_then(|path| path.parse().ok()) {
+            Some(uri) => {
+                exchange.uri = uri;
+                if !exchange.uri.path().ends_with("_tokens") {
+                    of_model.insert(model, exchange.uri.clone());
+                }
+            }
+            None if !model.is_empty() && !exchange.has_good_reply() => failed.push((model, exchange)),
+            None => {}
+        }
+    }
+    // An error shows no API, so it goes where that model's other requests went.
+    for (model, exchange) in failed {
+        if let Some(uri) = of_model.get(&model) {
+            exchange.uri = uri.clone();
+        }
+    }
+}
+
+fn path_of(reply: &[u8]) -> Option<String> {
+    if let Some(document) = Json::parse(reply) {
+        return path_shown_by(document.items().last().unwrap_or(&document), !document.is_object());
+    }
+    let events = reply.split(|&byte| byte == b'\n').filter_map(|line| line.strip_prefix(b"data:"));
+    events.take(EVENTS_TRIED).find_map(|event| path_shown_by(&Json::parse(event)?, true))
+}
+
+fn path_shown_by(reply: &Json, is_stream: bool) -> Option<String> {
+    let has = |key: &str| !reply[key].is_null();
+    let path = match (reply["object"].text(), reply["type"].text()) {
+        (_, "message" | "message_start") => "/v1/messages",
+        ("response", _) => "/v1/responses",
+        (_, kind) if kind.starts_with("response.") => "/v1/responses",
+        ("response.compaction", _) => "/v1/responses/compact",
+        ("response.input_tokens", _) => "/v1/responses/input_tokens",
+        ("text_completion", _) => "/v1/completions",
+        _ if has("choices") => "/v1/chat/completions",
+        _ if reply["data"].items().first().is_some_and(|it| !it["embedding"].is_null()) => "/v1/embeddings",
+        _ if has("input_tokens") && !has("usage") => "/v1/messages/count_tokens",
+        _ if has("usageMetadata") && has("modelVersion") => {
+            let method = if is_stream { "streamGenerateContent" } else { "generateContent" };
+            return Some(format!("/v1beta/models/{}:{method}", reply["modelVersion"].text()));
+        }
+        _ => return None,
+    };
+    Some(path.into())
+}
