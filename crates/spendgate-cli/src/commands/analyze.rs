@@ -10,11 +10,12 @@ use spendgate_core::budget::{Baseline, Purpose, Scenario};
 
 use spendgate_core::judge;
 use spendgate_core::judge::Judge;
+use spendgate_core::report::ReportExt;
 use spendgate_core::{Run, Source};
 use spendgate_import::{Detail, Format, Imported};
 
-use super::scenarios;
 use crate::options::{self, ReportFiles};
+use crate::output;
 
 /// Meter and check Claude Code and Codex transcripts, cassettes, HAR files and recordings
 #[derive(Args, Debug)]
@@ -47,9 +48,24 @@ impl Analyze {
         let rules = Rules::load(self.budget.as_deref())?;
         let detail = if rules.scenario.is_some() { Detail::Arguments } else { Detail::Figures };
         let has_reports = !self.reports.is_empty();
-        let runs = spendgate_import::read(&self.paths, detail, |run| rules.judge(run, has_reports))
-            .map_err(|error| Error::new(error.to_string()))?;
-        scenarios::publish(&judge::conclude(runs, Vec::new()), &self.reports)
+        // A run is put into words as soon as it is judged, so that its calls are kept only for a report file.
+        let describe = |imported| {
+            let mut run = rules.judge(imported, has_reports);
+            let section = run.to_string();
+            if !has_reports {
+                run.ledger = Vec::new();
+            }
+            (run, section)
+        };
+        let runs = spendgate_import::read(&self.paths, detail, describe);
+        let (runs, mut sections): (Vec<_>, Vec<_>) =
+            runs.map_err(|error| Error::new(error.to_string()))?.into_iter().unzip();
+        let report = judge::conclude(runs, Vec::new());
+        if report.runs.len() != 1 {
+            sections.push(format!("{}: {}.", report.verdict.to_string().to_uppercase(), report.tally()));
+        }
+        output::to_stdout(sections.join("\n\n"));
+        self.reports.write(&report).map(|()| report.verdict)
     }
 }
 

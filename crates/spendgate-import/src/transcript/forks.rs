@@ -4,6 +4,7 @@ use std::cmp::Reverse;
 use std::collections::{HashMap, HashSet};
 
 use jiff::Timestamp;
+use rayon::slice::ParallelSliceMut;
 use spendgate_core::Usage;
 
 use super::Transcript;
@@ -18,7 +19,7 @@ pub(super) fn mark_copies(transcripts: &mut [Transcript]) {
             holders.extend((0..).zip(calls).filter_map(|(at, call)| Some((call.key?, [file, thread, at]))));
         }
     }
-    holders.sort_unstable();
+    holders.par_sort_unstable();
     for same in holders.chunk_by(|a, b| a.0 == b.0).filter(|same| same.len() > 1) {
         let places = || same.iter().map(|(_, place)| place.map(|index| index as usize));
         let maker = places().min_by_key(|&[file, thread, at]| {

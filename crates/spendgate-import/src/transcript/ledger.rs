@@ -1,16 +1,18 @@
 //! Makes one ledger of a run's transcripts.
 
-use std::collections::{HashMap, HashSet};
+use std::collections::{BTreeMap, HashMap, HashSet};
 use std::sync::Arc;
 
 use jiff::Timestamp;
 use spendgate_core::util::text;
 use spendgate_core::{
-    Agent, Basis, Bill, BlockKind, Charge, Ledger, MAIN_AGENT, Record, RecordKind, Reply, Request, Source,
+    Agent, Basis, Bill, Block, BlockKind, Charge, Ledger, MAIN_AGENT, Record, RecordKind, Reply, Request,
+    Source,
 };
 
 use super::Transcript;
 use super::call::{Call, Thread};
+use super::piece::hash;
 
 /// The agent that gets the spend that could have been any agent's.
 const UNATTRIBUTED: &str = "unattributed";
@@ -23,8 +25,8 @@ struct Conversation {
     is_compacted: bool,
     /// The call and attempt that failed, if nothing has been answered since.
     failing: Option<(u32, u32)>,
-    /// The tool of each call that has no result yet.
-    open_tools: HashMap<Box<str>, Box<str>>,
+    /// The tool calls that have no result yet, by the hash of their id.
+    open_tools: BTreeMap<u128, Arc<Block>>,
 }
 
 #[derive(Default)]
@@ -32,7 +34,7 @@ struct Builder {
     ledger: Ledger,
     conversations: Vec<Conversation>,
     /// A transcript does not hold the prompts, so one request stands for all those to a model.
-    requests: HashMap<String, Arc<Request>>,
+    requests: BTreeMap<String, Arc<Request>>,
     calls: u32,
     start: Option<Timestamp>,
 }
@@ -126,16 +128,18 @@ impl Builder {
 
         let (mut tool_results, mut blocks) = (Vec::new(), Vec::new());
         for piece in call.pieces {
+            let id = hash(piece.id.as_bytes());
             if piece.kind == BlockKind::ToolResult {
                 // A result with no call answers the copied history.
-                let tool = conversation.open_tools.remove(&piece.id);
-                tool_results.extend(tool.map(|tool| Arc::new(piece.into_block(Some(&tool)))));
+                let asked = conversation.open_tools.remove(&id);
+                tool_results.extend(asked.map(|it| Arc::new(piece.into_block(it.name().or(Some(""))))));
                 continue;
             }
-            if piece.kind == BlockKind::ToolCall {
-                conversation.open_tools.insert(piece.id.clone(), piece.name.clone());
+            let block = Arc::new(piece.into_block(None));
+            if block.kind() == BlockKind::ToolCall {
+                conversation.open_tools.insert(id, block.clone());
             }
-            blocks.push(Arc::new(piece.into_block(None)));
+            blocks.push(block);
         }
         let since_start = time.zip(self.start).map(|(time, start)| time.duration_since(start));
         let started = since_start.and_then(|since| since.try_into().ok()).unwrap_or_default();

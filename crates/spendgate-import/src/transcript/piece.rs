@@ -130,7 +130,7 @@ pub(super) fn hash(bytes: &[u8]) -> u128 {
 }
 
 fn whole(text: &[u8]) -> Text {
-    Text::Whole(String::from_utf8_lossy(text).into())
+    Text::Whole(str::from_utf8(text).map_or_else(|_| String::from_utf8_lossy(text).into(), Box::from))
 }
 
 fn hashed(hash: u128, bytes: usize) -> Text {

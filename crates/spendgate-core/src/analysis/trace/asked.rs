@@ -7,20 +7,31 @@ use super::{Outcome, Step, Trace};
 use crate::ledger::{Block, BlockKind, FaultKind, Record, RecordKind};
 
 pub(super) fn add<'a>(trace: &mut Trace<'a>, records: &'a [Record]) {
-    let mut steps_of: HashMap<usize, Range<usize>> = HashMap::new();
-    let mut last_attempt: HashMap<u32, usize> = HashMap::new();
-    let mut by_id: HashMap<&str, usize> = HashMap::new();
+    let mut steps_of: Vec<Option<Range<usize>>> = vec![None; records.len()];
+    let mut last_attempt: HashMap<u32, usize> = HashMap::with_capacity(records.len());
+    let mut by_id: HashMap<&str, usize> = HashMap::with_capacity(records.len());
     for (index, record) in records.iter().enumerate().filter(|(_, record)| record.kind == RecordKind::Llm) {
         let before =
             last_attempt.insert(record.call, index).filter(|&it| records[it].parent == record.parent);
         // A request that answers a broken reply is another attempt at that reply's call, with more in it.
         let repaired = before.filter(|&it| records[it].request.prompt.len() < record.request.prompt.len());
-        let answered = [repaired, record.parent].into_iter().flatten().find_map(|it| steps_of.get(&it));
+        let answered =
+            [repaired, record.parent].into_iter().flatten().find_map(|it| steps_of.get(it)?.as_ref());
         let answered = answered.cloned().unwrap_or_default();
-        let mut waiting = Waiting::among(&trace.steps, answered.clone());
+        let (mut unanswered, mut waiting) = (answered.clone(), None);
         for result in carried(record, answered.len()) {
             let late = || by_id.get(result.id()?).copied().filter(|&it| trace.steps[it].told.is_none());
-            if let Some(step) = waiting.take(result, &trace.steps).or_else(late) {
+            // Results nearly always come in the order of their calls, and then need no index.
+            let is_next = trace.steps[unanswered.clone()]
+                .first()
+                .is_some_and(|it| it.told.is_none() && result.id().is_some() && it.call.id() == result.id());
+            let step = match &mut waiting {
+                None if is_next => unanswered.next(),
+                waiting => waiting
+                    .get_or_insert_with(|| Waiting::among(&trace.steps, unanswered.clone()))
+                    .take(result, &trace.steps),
+            };
+            if let Some(step) = step.or_else(late) {
                 let step = &mut trace.steps[step];
                 (step.told, step.outcome) = (Some((index, result)), Some(Outcome::of(result)));
             }
@@ -45,7 +56,7 @@ pub(super) fn add<'a>(trace: &mut Trace<'a>, records: &'a [Record]) {
             trace.steps.push(Step { is_provoked, ..Step::new(tool, call, index) });
         }
         if trace.steps.len() > first {
-            steps_of.insert(index, first..trace.steps.len());
+            steps_of[index] = Some(first..trace.steps.len());
         }
     }
 }

@@ -71,7 +71,7 @@ impl<'a> Outcome<'a> {
 
     /// By its mark, or else by its wording.
     pub(crate) fn failed(&self) -> bool {
-        self.marked.unwrap_or_else(|| wording::reads_as_error(self.text))
+        self.marked.unwrap_or_else(|| !self.is_abridged && wording::reads_as_error(self.text))
     }
 }
 

@@ -31,7 +31,8 @@ pub(super) struct Line<'a> {
     pub(super) api_error_status: Option<u16>,
     pub(super) error: Option<&'a RawValue>,
     pub(super) tool_use_result: Option<&'a RawValue>,
-    pub(super) attachment: Option<Attachment<'a>>,
+    /// Boxed, since it is half the size of a line and few lines have one.
+    pub(super) attachment: Option<Box<Attachment<'a>>>,
     pub(super) start_time: Option<&'a RawValue>,
     pub(super) model_usage: Option<BTreeMap<String, ModelTotal>>,
 }

@@ -262,7 +262,8 @@ impl Claude {
         let thread = self.thread(line);
         for part in parts(message).iter().filter(|part| text_of(&part.kind) == "tool_result") {
             let (id, text) = (text_of(&part.id), part.content.clone().unwrap_or_default());
-            self.results[thread].reserve_exact(1);
+            // The reply that follows is kept with them, and most replies are one call.
+            self.results[thread].reserve_exact(2);
             self.results[thread].push(Piece::result(id, text, part.is_error.unwrap_or_default()));
 
             let calls = &self.transcript.threads[thread].calls;

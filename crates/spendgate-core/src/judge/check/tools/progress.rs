@@ -40,19 +40,22 @@ pub(super) fn conversations<'t>(trace: &'t Trace<'t>, masks: &[Mask]) -> Vec<Vec
 }
 
 fn moves<'t>(trace: &Trace<'_>, steps: &[(&'t Step<'t>, Outcome<'t>)], masks: &[Mask]) -> Vec<Move<'t>> {
-    let mut calls: HashMap<(usize, Digest), usize> = HashMap::new();
+    let mut calls: HashMap<(usize, Digest), usize> = HashMap::with_capacity(steps.len());
     steps.iter().for_each(|(step, _)| *calls.entry(step.key()).or_default() += 1);
     let mut era = 0;
-    let mut seen: HashMap<_, (usize, usize, usize)> = HashMap::new();
+    let mut seen: HashMap<_, (usize, usize, usize)> = HashMap::with_capacity(steps.len());
     let mut dead_ends: HashMap<(usize, Cow<'_, str>, String), usize> = HashMap::new();
     let mut looked_for: HashMap<usize, HashSet<String>> = HashMap::new();
-    let mut moves = Vec::new();
+    let mut searches = vec![None; trace.tools.len()];
+    let mut moves = Vec::with_capacity(steps.len());
     for (index, &(step, outcome)) in steps.iter().enumerate() {
         let tool = trace.tool_of(step);
+        let is_search = *searches[step.tool].get_or_insert_with(|| is_search(tool.name));
+        let failed = outcome.failed();
         // A new call that gets an old "ok" is a batch. One that gets an old error, or old hits, is not.
         let finds_nothing =
-            (is_search(tool.name) || !outcome.failed()) && wording::reads_as_nothing_found(outcome.text);
-        let is_dead_end = finds_nothing || outcome.failed() || is_search(tool.name);
+            (is_search || !failed) && !outcome.is_abridged && wording::reads_as_nothing_found(outcome.text);
+        let is_dead_end = finds_nothing || failed || is_search;
         // To learn that a new thing is not there is progress. To ask for it in another order is not.
         let is_new_thing = finds_nothing && {
             let known = looked_for.entry(step.tool).or_default();
@@ -62,12 +65,11 @@ fn moves<'t>(trace: &Trace<'_>, steps: &[(&'t Step<'t>, Outcome<'t>)], masks: &[
         };
         let is_compared = is_dead_end || calls[&step.key()] > 1;
         // A search that finds nothing often quotes its query, which is no news.
-        let is_empty_search = finds_nothing && is_search(tool.name);
+        let is_empty_search = finds_nothing && is_search;
         let result =
             if is_compared && !is_empty_search { steady(&outcome, masks) } else { Cow::Borrowed("") };
-        let dead_end = is_dead_end.then(|| {
-            (step.tool, result.clone(), if outcome.failed() { String::new() } else { place_looked_in(step) })
-        });
+        let dead_end = is_dead_end
+            .then(|| (step.tool, result.clone(), if failed { String::new() } else { place_looked_in(step) }));
         let dead_end_era =
             dead_end.as_ref().filter(|_| !is_new_thing).and_then(|it| dead_ends.get(it)).copied();
         let (identity, last_era, times) = seen.entry((step.key(), result)).or_insert((index, 0, 0));
