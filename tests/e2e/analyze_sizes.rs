@@ -54,6 +54,13 @@ fn a_file_that_swells_past_a_limit_is_refused_by_name() {
 }
 
 #[test]
+fn a_million_damaged_entries_are_counted_not_listed() {
+    let project = project();
+    project.write("a.har.gz", swollen(CODINGS[0].2, [r#"{"log":{"entries":["#, "0,", "0]}}"], 2));
+    analyze_in_512_mib(&project, "a.har.gz").assert_exit(3).assert_mentions("more damaged entries");
+}
+
+#[test]
 fn the_bodies_of_a_capture_share_one_limit() {
     let content =
         json!({ "encoding": "base64", "text": base64(&swollen(CODINGS[1].2, ["{", " ", "}"], 40)) });

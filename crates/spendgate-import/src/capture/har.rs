@@ -5,12 +5,12 @@ use std::time::Duration;
 use spendgate_wire::{Json, encoding};
 
 use super::body::{Message, from_base64, from_hex};
-use super::{Entry, Exchange, status};
+use super::{Entries, Entry, Exchange, status};
 
 /// `None` if the document is not a HAR file.
-pub(super) fn entries(document: &Json) -> Option<Vec<Entry>> {
+pub(super) fn entries(document: &Json) -> Option<Entries<'_>> {
     let entries = document["log"]["entries"].present()?.items();
-    Some((1..).zip(entries).map(|(number, entry)| exchange(number, entry)).collect())
+    Some(Box::new((1..).zip(entries).map(|(number, entry)| exchange(number, entry))))
 }
 
 fn exchange(number: usize, entry: &Json) -> Entry {

@@ -13,7 +13,7 @@ use http::{Method, Uri};
 use jiff::Timestamp;
 use spendgate_core::ledger::FailureExt;
 use spendgate_core::replay::{Arrival, LedgerBuilder};
-use spendgate_core::util::{Scrubber, weight};
+use spendgate_core::util::{Scrubber, text, weight};
 use spendgate_core::{Basis, Bill, Failure, FailureKind, Ledger, RecordKind, Reply, Request, Source, Usage};
 use spendgate_wire::{Background, End, Json, ModelCall, Observed, Reader, Route, unmetered};
 
@@ -39,6 +39,10 @@ struct Exchange {
 
 /// An exchange, or what is wrong with the entry that should have been one.
 type Entry = Result<Exchange, String>;
+type Entries<'a> = Box<dyn Iterator<Item = Entry> + 'a>;
+
+/// How many damaged entries of one file are named.
+const NAMED_ENTRIES: usize = 5;
 
 pub(crate) fn read(file: &File, detail: Detail) -> Result<Imported, Error> {
     let path = &file.path;
@@ -65,7 +69,6 @@ pub(crate) fn read(file: &File, detail: Detail) -> Result<Imported, Error> {
             return Err(Error::new(path, message));
         }
     };
-    drop(documents);
 
     let mut meter = Meter {
         builder: LedgerBuilder::new(None, Vec::new()),
@@ -76,19 +79,24 @@ pub(crate) fn read(file: &File, detail: Detail) -> Result<Imported, Error> {
     };
     let mut scrubber = Scrubber::default();
     let mut exchanges = Vec::new();
-    let mut unpacked = 0;
+    let (mut unpacked, mut unnamed) = (0, 0);
     for entry in entries {
         match entry {
             Ok(mut exchange) => {
                 unpacked += exchange.request.unpack() + exchange.response.unpack();
                 exchanges.push(exchange);
             }
-            Err(why) => meter.gaps.push(why),
+            Err(why) if meter.gaps.len() < NAMED_ENTRIES => meter.gaps.push(why),
+            Err(_) => unnamed += 1,
         }
         if unpacked > room.unpacked_bytes() {
             return Err(input::grows_too_large(path, room.unpacked_bytes()));
         }
     }
+    drop(documents);
+    meter.gaps.extend(
+        (unnamed > 0).then(|| format!("the file has {}", text::count(unnamed, "more damaged entry"))),
+    );
     address::restore(&mut exchanges);
     // A HAR file's entries may be in any order. A cassette's are in the order made, with rough times or none.
     if format == Format::Har && exchanges.iter().all(|exchange| exchange.at.is_some()) {

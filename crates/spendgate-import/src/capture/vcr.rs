@@ -5,19 +5,19 @@ use spendgate_wire::Json;
 
 use super::body::{Message, from_base64};
 use super::yaml::BINARY;
-use super::{Entry, Exchange, status};
+use super::{Entries, Entry, Exchange, status};
 
 /// `None` if the documents are not a cassette.
-pub(super) fn entries(documents: &[Json]) -> Option<Vec<Entry>> {
+pub(super) fn entries(documents: &[Json]) -> Option<Entries<'_>> {
     let first = documents.first()?;
     if let (Json::Array(requests), Json::Array(responses)) = (&first["requests"], &first["responses"]) {
         let numbers = 1..=requests.len().max(responses.len());
         let [requests, responses] =
             [requests, responses].map(|list| list.iter().chain(std::iter::repeat(&Json::Null)));
         let pairs = numbers.zip(requests.zip(responses));
-        return Some(
-            pairs.map(|(number, (request, response))| exchange(number, request, response, "")).collect(),
-        );
+        return Some(Box::new(
+            pairs.map(|(number, (request, response))| exchange(number, request, response, "")),
+        ));
     }
     let interactions = match first["interactions"].or(&first["http_interactions"]).present() {
         Some(interactions) => interactions.items(),
@@ -31,7 +31,7 @@ pub(super) fn entries(documents: &[Json]) -> Option<Vec<Entry>> {
             it["recorded_at"].text(),
         )
     });
-    Some(entries.collect())
+    Some(Box::new(entries))
 }
 
 fn exchange(number: usize, request: &Json, response: &Json, recorded_at: &str) -> Entry {

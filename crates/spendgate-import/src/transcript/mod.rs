@@ -63,13 +63,11 @@ trait Parser {
 }
 
 /// What a file of JSON lines turns out to be.
-type Found = Either<Transcript, (Imported, File)>;
+type Found = Either<Transcript, Recorded>;
+type Recorded = (Imported, File);
 
 /// The runs that transcripts make up, and the files that turn out to be recordings.
-pub(crate) fn read(
-    mut files: Vec<File>,
-    detail: Detail,
-) -> Result<(Vec<Family>, Vec<(Imported, File)>), Error> {
+pub(crate) fn read(mut files: Vec<File>, detail: Detail) -> Result<(Vec<Family>, Vec<Recorded>), Error> {
     files.extend(relatives::of(&files)?);
     let found = files.into_par_iter().with_max_len(1).map(|file| read_file(file, detail));
     let (mut transcripts, mut recordings) = (Vec::new(), Vec::new());
