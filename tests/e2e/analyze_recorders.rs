@@ -178,7 +178,7 @@ fn a_redacted_address_is_told_from_the_reply() {
                 "/v1/messages",
                 json!({ "model": "claude-sonnet-4-5", "stream": stream, "messages": messages, "max_tokens": 99 }),
             ),
-            ("/v1/embeddings", json!({ "model": "text-embedding-3-small", "input": "Hello" })),
+            ("/v1/embeddings", json!({ "model": "text-embedding-3-small", "input": ["Hello"] })),
             (&gemini, json!({ "contents": [{ "role": "user", "parts": [{ "text": "Hello" }] }] })),
         ] {
             let (provider, project) = (Provider::start(), project());
