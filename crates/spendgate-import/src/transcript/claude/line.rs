@@ -9,7 +9,7 @@ use spendgate_core::{Charge, Usage};
 
 use crate::transcript::Str;
 use crate::transcript::call::add_web_searches;
-use crate::transcript::piece::Content;
+use crate::transcript::piece::{Content, Text};
 
 #[derive(Deserialize)]
 #[serde(rename_all = "camelCase", bound(deserialize = "'de: 'a"))]
@@ -31,7 +31,8 @@ pub(super) struct Line<'a> {
     pub(super) api_error_status: Option<u16>,
     pub(super) error: Option<&'a RawValue>,
     pub(super) tool_use_result: Option<&'a RawValue>,
-    pub(super) attachment: Option<Attachment<'a>>,
+    /// Boxed, since it is half the size of a line and few lines have one.
+    pub(super) attachment: Option<Box<Attachment<'a>>>,
     pub(super) start_time: Option<&'a RawValue>,
     pub(super) model_usage: Option<BTreeMap<String, ModelTotal>>,
 }
@@ -56,7 +57,7 @@ pub(super) struct Part<'a> {
     pub(super) name: Option<Str<'a>>,
     pub(super) text: Option<&'a RawValue>,
     pub(super) input: Option<&'a RawValue>,
-    pub(super) content: Option<&'a RawValue>,
+    pub(super) content: Option<Text>,
     pub(super) is_error: Option<bool>,
 }
 
