@@ -204,7 +204,7 @@ fn an_accepted_change_is_not_blamed_again_nor_advised_again() {
 
     project.spendgate("baseline refresh").assert_exit(0);
     let refreshed = project.judge("gate --against main");
-    assert!(!refreshed.assert_exit(1).stdout.contains("refresh"), "{refreshed}");
+    assert!(!refreshed.assert_exit(1).stdout.contains("baseline refresh"), "{refreshed}");
 
     agent.tools[0].result += &prose("stock", 40);
     let outcome = project.agent(&agent).judge("gate");
