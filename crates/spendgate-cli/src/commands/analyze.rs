@@ -65,7 +65,7 @@ impl Analyze {
             sections.push(format!("{}: {}.", report.verdict.to_string().to_uppercase(), report.tally()));
         }
         output::to_stdout(sections.join("\n\n"));
-        self.reports.write(&report).map(|()| report.verdict)
+        self.reports.write(&report)
     }
 }
 
