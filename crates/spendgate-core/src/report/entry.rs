@@ -51,6 +51,16 @@ pub struct Entry {
     pub context: Option<ContextParts>,
 }
 
+/// Attempts of one kind that a report leaves out of a run's ledger.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+#[non_exhaustive]
+pub struct Omitted {
+    /// How many there are.
+    pub attempts: u64,
+    /// The first of them, with the usage, cost and duration of all.
+    pub sum: Entry,
+}
+
 /// A request's input tokens, by what they are. The split is an estimate.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
 #[non_exhaustive]

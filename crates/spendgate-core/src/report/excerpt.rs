@@ -3,23 +3,10 @@
 use std::borrow::Cow;
 use std::collections::{HashMap, HashSet};
 
-use serde::{Deserialize, Serialize};
-
-use super::{Entry, Report, ReportExt, RunReport};
+use super::{Entry, Omitted, Report, ReportExt, RunReport};
 use crate::ledger::Source;
 
 const MOST_ATTEMPTS: usize = 12;
-
-/// Attempts of one kind that a report leaves out of a run's ledger.
-#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
-#[non_exhaustive]
-#[warn(missing_docs)]
-pub struct Omitted {
-    /// How many there are.
-    pub attempts: u64,
-    /// The first of them, with the usage, cost and duration of all.
-    pub sum: Entry,
-}
 
 impl Omitted {
     fn add(&mut self, entry: &Entry) {

@@ -25,8 +25,8 @@ pub use self::chaos::{
     Cell, CellExt, ChaosReport, FaultCount, HOW_TO_ATTACH_TOOLS, LeftRun, LeftRunExt, Reaction,
 };
 pub use self::comparison::{Comparison, ComparisonExt, Standing};
-pub use self::entry::{ContextParts, Entry, EntryExt};
-pub use self::excerpt::{Omitted, abridged};
+pub use self::entry::{ContextParts, Entry, EntryExt, Omitted};
+pub use self::excerpt::abridged;
 pub use self::grid::{Column, Grid, GridRow};
 pub use self::group::Group;
 pub use self::history::{Committed, History, HistoryExt, Revision};
