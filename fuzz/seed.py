@@ -12,11 +12,21 @@ from collections.abc import Iterator
 from pathlib import Path
 
 ROOT = Path(__file__).resolve().parent.parent
-OWN = ["budgets", "chaos-profiles", "examples/suite/budgets", "tests/stored", "docs", "crates/spendgate-core/data"]
+OWN = [
+    "budgets",
+    "chaos-profiles",
+    "examples/suite/budgets",
+    "tests/stored",
+    "docs",
+    "crates/spendgate-core/data",
+]
 MOST_BYTES = 16_000
-MCP = [
+MCP: list[dict[str, object]] = [
     {"id": 1, "method": "tools/call", "params": {"name": "get_order", "arguments": {"id": "A1"}, "task": {}}},
-    {"id": 1, "result": {"content": [{"type": "text", "text": "paid"}], "structuredContent": {}, "isError": False}},
+    {
+        "id": 1,
+        "result": {"content": [{"type": "text", "text": "paid"}], "structuredContent": {}, "isError": False},
+    },
     {"id": "a", "result": {"tools": [{"name": "get_order", "inputSchema": {}, "outputSchema": {}}]}},
     {"id": 2, "result": {"task": {"taskId": "t1", "status": "working"}}},
     {"id": 3, "error": {"code": -32601, "message": "no such method"}},
@@ -46,7 +56,9 @@ def of_file(path: Path) -> Iterator[tuple[str, str]]:
 
 
 def main(corpora: Path, folders: list[Path]) -> None:
-    files = (path for folder in folders for path in folder.rglob("*") if path.is_file() and path.suffix != ".png")
+    files = (
+        path for folder in folders for path in folder.rglob("*") if path.is_file() and path.suffix != ".png"
+    )
     lines = [json.dumps({"jsonrpc": "2.0", **message}) for message in MCP]
     seeds = [("mcp", form.format(line)) for line in lines for form in ("{}", "id: 1\r\ndata: {}\n\n")]
     for target, text in [*seeds, *(seed for path in files for seed in of_file(path))]:

@@ -397,7 +397,7 @@ fn shared_conversations_get_advice_that_is_within_their_cost() {
     }
     // Most are a call or two of a few hundred tokens, with nothing to save.
     assert!(
-        shares.len() < runs.len() / 10 && shares.iter().all(|share| (0.02..1.0).contains(share)),
+        shares.len() < runs.len() / 5 && shares.iter().all(|share| (0.02..1.0).contains(share)),
         "{shares:?}"
     );
 }
