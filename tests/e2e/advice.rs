@@ -209,6 +209,44 @@ fn a_tool_that_another_scenario_calls_is_not_unused() {
 }
 
 #[test]
+fn a_namespace_whose_tool_is_called_and_a_clients_header_get_no_advice() {
+    let namespace = |name: &str, tool: &str| json!({ "type": "namespace", "name": name, "tools": [{ "type": "function", "name": tool, "description": prose(tool, 30) }] });
+    let called = json!({ "type": "function_call", "call_id": "c1", "namespace": "shop", "name": "get_order", "arguments": "{}" });
+    let with_namespaces = |n: usize| {
+        let tools = [namespace("shop", "get_order"), namespace("spare", "nap")];
+        let request = json!({ "model": "gpt-4o", "tools": tools, "input": format!("Task {n}") });
+        (
+            "openai.com/v1/responses",
+            request,
+            json!({ "status": "completed", "output": [called], "usage": { "input_tokens": 950, "output_tokens": 9 } }),
+        )
+    };
+    let with_header = |n: usize| {
+        let header =
+            json!({ "type": "text", "text": format!("x-anthropic-billing-header: cc_version=2.{n};") });
+        let request = classifying(json!([header, marked(&prose("shop", 150))]), format!("Task {n}"));
+        let content = json!([{ "type": "text", "text": "Done." }]);
+        (
+            "anthropic.com/v1/messages",
+            request,
+            json!({ "content": content, "stop_reason": "end_turn", "usage": { "input_tokens": 2200, "output_tokens": 2 } }),
+        )
+    };
+    let entry = |(url, request, reply): (&str, Value, Value)| {
+        json!({
+            "request": { "method": "POST", "url": format!("https://api.{url}"), "postData": { "text": request.to_string() } },
+            "response": { "status": 200, "content": { "text": reply.to_string() } },
+        })
+    };
+    let entries = Vec::from_iter((0..4).map(with_namespaces).chain((0..4).map(with_header)).map(entry));
+    let advice = project()
+        .write("run.har", json!({ "log": { "entries": entries } }).to_string())
+        .judge("advise run.har");
+    advice.assert_mentions("1 tool (spare) is never called").assert_mentions("The shop order needs");
+    assert!(!advice.stdout.contains("billing-header"), "{advice}");
+}
+
+#[test]
 fn a_large_result_is_capped() {
     // A sentence has 14 tokens.
     for api in [Api::Chat, Api::Anthropic] {

@@ -64,6 +64,10 @@ impl Case {
 
         let advice = project.judge("advise");
         println!("{}", advice.assert_exit(0).stdout);
+        // Codex calls its tools through these namespaces, and nobody can move Claude Code's header.
+        for wrong in ["(functions", "collaboration", "x-anthropic-billing-header"] {
+            assert!(!advice.stdout.contains(wrong), "{advice}");
+        }
         let sites = items(&advice.run().json["sites"]).iter().filter_map(|site| site["tokens"].as_u64());
         assert_eq!(sites.sum::<u64>(), bill.total_tokens(), "{advice}");
 

@@ -149,6 +149,11 @@ impl Block {
         )
     }
 
+    /// Whether it is a client's note to the provider, which Claude Code sends as the first block of its system prompt.
+    pub(crate) fn is_header(&self) -> bool {
+        self.kind == BlockKind::System && self.text.starts_with("x-anthropic-billing-header:")
+    }
+
     /// Its text as people compare it, line by line. It is scrubbed whole, since a line may hold only a part of a credential.
     pub(crate) fn readable(&self, scrubber: &Scrubber) -> String {
         let text = scrubber.scrub(self.text());

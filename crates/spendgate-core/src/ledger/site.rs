@@ -91,7 +91,11 @@ impl Ledger {
             return format!("agent {}", scrubber.scrub(name));
         }
         let request = &first.request;
-        match request.blocks(BlockKind::System).chain(request.blocks(BlockKind::User)).next() {
+        match request
+            .blocks(BlockKind::System)
+            .chain(request.blocks(BlockKind::User))
+            .find(|it| !it.is_header())
+        {
             Some(block) if !request.embeds => {
                 let start = scrubber.scrub(&block.text()[..block.text().floor_char_boundary(4000)]);
                 let words = Vec::from_iter(start.split_whitespace().take(OPENING_WORDS + 1));

@@ -13,7 +13,11 @@ const MOST_EXAMPLES: usize = 3;
 
 /// The positions of a prompt's system text and of the user's messages that follow it at once.
 fn opening(request: &Request) -> std::ops::Range<usize> {
-    let start = request.prompt.iter().take_while(|it| it.kind() == BlockKind::ToolDefinition).count();
+    let start = request
+        .prompt
+        .iter()
+        .take_while(|it| it.kind() == BlockKind::ToolDefinition || it.is_header())
+        .count();
     let is_text = |block: &&Arc<Block>| matches!(block.kind(), BlockKind::System | BlockKind::User);
     start..start + request.prompt[start..].iter().take_while(is_text).count()
 }
@@ -145,7 +149,7 @@ fn move_lines(records: &mut [Record]) {
 }
 
 fn sort_tools(request: &mut Request) {
-    let end = opening(request).start;
+    let end = request.prompt.iter().take_while(|it| it.kind() == BlockKind::ToolDefinition).count();
     request.prompt[..end].sort_by(|a, b| a.name().cmp(&b.name()));
 }
 

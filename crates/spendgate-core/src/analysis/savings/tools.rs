@@ -17,6 +17,16 @@ fn can_go(block: &Block) -> bool {
         && !block.size().is_deferred
 }
 
+/// A namespace is used if any tool in it is, which a call may name with or without the namespace.
+fn is_used(block: &Block, is_called: &dyn Fn(&str) -> bool) -> bool {
+    let (name, definition) = (block.name().unwrap_or_default(), block.arguments().unwrap_or_default());
+    let members = definition.get("tools").and_then(|it| it.as_array()).into_iter().flatten();
+    is_called(name)
+        || members
+            .filter_map(|it| it["name"].as_str())
+            .any(|it| is_called(it) || is_called(&format!("{name}.{it}")))
+}
+
 pub(super) fn drop_unused(group: &Group<'_>) -> Vec<Proposal> {
     let (records, first) = (group.records(), group.first());
     // One reply is no evidence.
@@ -24,9 +34,12 @@ pub(super) fn drop_unused(group: &Group<'_>) -> Vec<Proposal> {
         return Vec::new();
     }
     let sizes = group.advisor.estimator.split(first, records[0].bill.main_usage().input_tokens);
-    let tools = first.prompt.iter().zip(sizes).filter(|(block, _)| can_go(block));
+    let tools = first
+        .prompt
+        .iter()
+        .zip(sizes)
+        .filter(|(block, _)| can_go(block) && !is_used(block, group.advisor.is_called));
     let mut unused = Vec::from_iter(tools.filter_map(|(block, size)| Some((size, block.name()?))));
-    unused.retain(|(_, name)| !(group.advisor.is_called)(name));
     if unused.is_empty() {
         return Vec::new();
     }
