@@ -42,7 +42,7 @@ pub struct Baseline {
     /// What a live run is compared with, once it has been worked out from the recording.
     #[serde(skip)]
     pub(crate) billed: Option<Box<Figures>>,
-    /// The requests that the figures are of, where they are known. They explain a change, and decide nothing.
+    /// The requests that the figures are of, where they are known. They explain a change.
     #[serde(skip)]
     pub requests: Option<Arc<Ledger>>,
 }

@@ -1,14 +1,13 @@
 //! Calibrates an estimator on the counts in a ledger.
 
 use super::Estimator;
-use crate::ledger::{Basis, BlockKind, Ledger, Record};
+use crate::ledger::{Basis, Ledger, Record};
 
 impl Record {
     /// Calibrates an estimator on this record. Its input counts only if the provider counted exactly the prompt that we saw.
     pub(crate) fn teach(&self, estimator: &mut Estimator) {
         let input = self.bill.main_usage().input_tokens;
-        let provider_added_input =
-            self.reply.blocks.iter().any(|block| block.kind() == BlockKind::ServerTool);
+        let provider_added_input = self.reply.has_server_tool();
         let history_unseen =
             self.request.prompt.is_empty() || (self.request.held_history.is_some() && self.parent.is_none());
         if self.bill.basis <= Basis::Partial && input > 0 && !provider_added_input && !history_unseen {

@@ -21,6 +21,11 @@ impl Reply {
         self.blocks.iter().filter(|block| block.kind() == BlockKind::ToolCall)
     }
 
+    /// Whether the provider ran a tool of its own, which adds input that no prompt shows.
+    pub(crate) fn has_server_tool(&self) -> bool {
+        self.blocks.iter().any(|block| block.kind() == BlockKind::ServerTool)
+    }
+
     pub fn tool_names(&self) -> impl Iterator<Item = &str> {
         self.tool_calls().map(|call| call.name().unwrap_or_default())
     }

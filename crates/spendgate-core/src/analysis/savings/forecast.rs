@@ -6,7 +6,7 @@ use std::sync::Arc;
 
 use super::Advisor;
 use crate::cost::{CacheRule, cache};
-use crate::ledger::{Block, BlockKind, Ledger, Record, RecordKind, Request};
+use crate::ledger::{Block, Ledger, Record, RecordKind, Request};
 
 /// Changes requests or, where a file lacks the prompts, their usage. A record with no charge is not sent.
 pub(super) type Edit = Rc<dyn Fn(&mut [Record])>;
@@ -130,7 +130,7 @@ impl<'a> Group<'a> {
         edits.into_iter().for_each(|edit| edit(&mut edited.records));
         for (new, old) in edited.records.iter_mut().zip(self.records()) {
             // A provider's own tool adds input that no prompt shows, so nothing is promised for its requests.
-            if old.reply.blocks.iter().any(|block| block.kind() == BlockKind::ServerTool) {
+            if old.reply.has_server_tool() {
                 new.request = old.request.clone();
             }
             if let Some(charge) =

@@ -96,7 +96,7 @@ pub(crate) fn without_warm_start(ledger: &Ledger, cold: &Ledger, estimator: &Est
         let continued =
             record.parent.map_or(0, |parent| ledger.records[parent].bill.main_usage().total_tokens());
         // With a tool of its own, a provider reads the prompt again at each step.
-        let reads_itself = record.reply.blocks.iter().any(|block| block.kind() == BlockKind::ServerTool);
+        let reads_itself = record.reply.has_server_tool();
         warm[index] = record.parent.is_none_or(|parent| warm[parent])
             && !reads_itself
             && usage.cache_read_tokens > shared.max(continued) + usage.input_tokens / 50;

@@ -38,15 +38,12 @@ impl HiddenValues {
             .flatten()
             .for_each(|&call| *shared.entry(call).or_default() += 1);
         // Twins come in order, and there may be thousands, of which few share anything.
-        let found =
-            shared.into_iter().filter_map(|(call, count)| Some((twins.binary_search(&call).ok()?, count)));
-        let mut found = Vec::from_iter(found);
-        found.sort_unstable();
-        let mut first = Vec::from_iter(found.iter().map(|&(at, count)| (Reverse(count), twins[at])));
-        for (placed, &(at, _)) in found.iter().enumerate() {
-            twins[placed..=at].rotate_right(1);
+        let mut ranked =
+            Vec::from_iter(shared.into_iter().filter(|(call, _)| twins.binary_search(call).is_ok()));
+        ranked.sort_unstable_by_key(|&(call, count)| (count, Reverse(call)));
+        for (call, _) in ranked {
+            let at = twins.iter().position(|&twin| twin == call).expect("it is one of them");
+            twins[..=at].rotate_right(1);
         }
-        first.sort_unstable();
-        twins.iter_mut().zip(first).for_each(|(twin, (_, call))| *twin = call);
     }
 }
