@@ -1,15 +1,16 @@
 //! The gate follows each provider's rules for its prompt cache, and a live gate believes the bill.
 
-use futures_util::future::try_join_all;
 use serde_json::{Value, json};
+use spendgate::{Check, Severity};
 use spendgate_tests::agent::SYSTEM_PROMPT;
 use spendgate_tests::items;
 
 use crate::pair::{
-    AS_USUAL, Client, Done, GEMINI, MESSAGES, Pair, RESPONSES, Serve, assert_fails, gate_change,
+    AS_USUAL, CHAT, Client, Done, GEMINI, MESSAGES, Pair, RESPONSES, Serve, assert_fails, gate_change,
 };
+use crate::tool_play::found;
 
-const QUESTIONS: [&str; 4] =
+pub(crate) const QUESTIONS: [&str; 4] =
     ["Where is my parcel?", "Is a lamp insured?", "Cancel the chair.", "Do you ship to Oslo?"];
 
 /// Separate questions under one long prompt, whose part has `mark`. The request has `options` of the question.
@@ -88,31 +89,6 @@ async fn a_threads_tools_are_billed_on_every_turn() {
     assert!(added > 4 * 1000, "{doubled}");
 }
 
-#[tokio::test(start_paused = true)]
-async fn first_requests_that_start_together_all_write() {
-    let ask = async |client: &Client, question: &str| {
-        let system = json!([{ "type": "text", "text": SYSTEM_PROMPT.repeat(80), "cache_control": { "type": "ephemeral" } }]);
-        let messages = json!([{ "role": "user", "content": question }]);
-        client
-            .ask(
-                MESSAGES,
-                json!({ "model": "claude-sonnet-5", "system": system, "messages": messages, "+takes": 900 }),
-            )
-            .await
-    };
-    let at_once = async |client: Client, workers: usize| {
-        for questions in QUESTIONS.chunks(workers) {
-            try_join_all(questions.iter().map(|question| ask(&client, question))).await?;
-        }
-        Ok(())
-    };
-    for workers in [1, 2] {
-        let pair = Pair::record(AS_USUAL, async |client| at_once(client, workers).await).await;
-        pair.gate(async |client| at_once(client, workers).await).await.assert_pass();
-        assert_fails(&pair.gate(async |client| at_once(client, 4).await).await);
-    }
-}
-
 #[tokio::test]
 async fn a_live_gate_believes_a_bill_that_shows_no_reads() {
     let hits: Serve = |_, request, reply| {
@@ -132,4 +108,31 @@ async fn a_live_gate_believes_a_bill_that_shows_no_reads() {
     let report = pair.gate_live(misses, &agent).await;
     assert_fails(&report);
     assert!(!report.to_string().contains("gained cache"), "{report}");
+}
+
+#[tokio::test]
+async fn trimming_old_turns_breaks_the_cache_but_fails_only_if_it_costs_more() {
+    let serve: Serve = |_, request, reply| {
+        let read = if items(&request["messages"]).len() > 2 { 1024 } else { 0 };
+        reply["usage"]["prompt_tokens_details"] = json!({ "cached_tokens": read });
+    };
+    let agent = async |client: Client, stand_in: Option<&str>| {
+        let mut messages = vec![json!({ "role": "system", "content": SYSTEM_PROMPT.repeat(20) })];
+        for question in QUESTIONS {
+            if let Some((old, text)) = messages.iter_mut().rfind(|it| it["role"] == "user").zip(stand_in) {
+                old["content"] = text.into();
+            }
+            messages.push(json!({ "role": "user", "content": question.repeat(250) }));
+            let reply = client.ask(CHAT, json!({ "model": "gpt-4o", "messages": messages })).await?;
+            messages.push(reply["choices"][0]["message"].clone());
+        }
+        Ok(())
+    };
+    let pair = Pair::record(serve, async |client| agent(client, None).await).await;
+    let trimmed = pair.gate(async |client| agent(client, Some("[removed]")).await).await;
+    trimmed.assert_pass();
+    found(&trimmed, Check::CacheBroken, Severity::Warn);
+    let rewritten =
+        pair.gate(async |client| agent(client, Some(&"It was asked before. ".repeat(250))).await).await;
+    found(&rewritten, Check::CacheBroken, Severity::Fail);
 }

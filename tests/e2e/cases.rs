@@ -6,7 +6,7 @@ use spendgate_tests::http::Request;
 use spendgate_tests::{Provider, Reply, items};
 
 use crate::mcp::{Shop, Transport};
-use crate::pair::{AS_USUAL, CHAT, Client, Pair};
+use crate::pair::{AS_USUAL, CHAT, Client, MESSAGES, Pair, Serve};
 use crate::shell_suite::{Suite, Test, quoted, test, tests};
 
 const PAY: &str = "baseline refresh --live --only-stale";
@@ -265,6 +265,54 @@ async fn a_session_names_its_cases() {
     let report = pair.gate(evaluate(40)).await;
     let verdicts = Vec::from_iter(report.runs[0].cases.iter().map(|case| (&*case.name, case.verdict)));
     assert_eq!(verdicts, [("long", Verdict::Fail), ("short", Verdict::Pass)]);
+}
+
+#[tokio::test]
+async fn the_case_that_wrote_the_cache_for_all_weighs_no_more_than_the_others() {
+    let serve: Serve = |_, request, reply| {
+        let is_first = request["messages"][0]["content"] == "a";
+        let part = if is_first { "cache_creation_input_tokens" } else { "cache_read_input_tokens" };
+        reply["usage"][part] = std::mem::replace(&mut reply["usage"]["input_tokens"], 5.into());
+    };
+    let agent = async |client: Client, cases: &str| {
+        let system = json!([{ "type": "text", "text": "Be kind. ".repeat(9000), "cache_control": { "type": "ephemeral" } }]);
+        for name in cases.split(' ') {
+            let messages = json!([{ "role": "user", "content": name }]);
+            let body = json!({ "model": "claude-sonnet-5", "system": system, "messages": messages });
+            client.of_case(name).ask(MESSAGES, body).await?;
+        }
+        Ok(())
+    };
+    let pair = Pair::record(serve, async |client| agent(client, "a b c d").await).await;
+    pair.gate(async |client| agent(client, "b c d").await).await.assert_pass();
+    assert_eq!(pair.gate(async |client| agent(client, "a").await).await.verdict, Verdict::Inconclusive);
+}
+
+#[test]
+fn replies_that_a_refused_new_case_kept_the_command_from_are_not_dropped() {
+    let ask = |case: &str, question: &str| {
+        let body = quoted(&test("", question).bodies()[0].to_string());
+        format!("ask {body} -H 'x-spendgate-case: {case}' || exit 1\n")
+    };
+    let [first, second, other] = ["Is it red?", "Will it rust in the rain?", "Where do I park?"];
+    let suite = Suite::new(&[]);
+    suite.run(&(ask("one", first) + &ask("one", second) + &ask("two", other)));
+    suite.project.spendgate("baseline refresh --live").assert_exit(0);
+    suite.provider.take_bill();
+    let before = suite.project.files("budgets");
+
+    let new = ask("new", "Translate the handbook into Dutch.");
+    for script in [
+        ask("two", other) + &ask("one", first) + &new + &ask("one", second),
+        ask("one", first) + &ask("one", second) + &new + &ask("two", other),
+    ] {
+        suite.run(&script).free("gate").assert_exit(3).assert_mentions("--live --only-stale");
+        suite.free("baseline refresh").assert_exit(3);
+        assert_eq!(suite.project.files("budgets"), before);
+    }
+    suite.project.spendgate(PAY).assert_exit(0).assert_mentions("left out of the comparison: new");
+    suite.provider.take_bill();
+    assert_eq!(suite.free("gate").assert_exit(0).run().metric("requests"), 4);
 }
 
 #[test]

@@ -22,6 +22,7 @@ mod bad_input;
 mod breaker;
 mod builders;
 mod cache_rules;
+mod cache_timing;
 mod caps;
 mod cases;
 mod causes;

@@ -32,6 +32,20 @@ async fn an_unmetered_request_is_matched_by_its_body_and_its_count() {
 }
 
 #[tokio::test]
+async fn a_new_lookup_is_free_unless_the_agent_fails_for_want_of_its_answer() {
+    let agent = async |client: Client, needs_it: bool| {
+        let models = client.send("https://api.openai.com/v1/models", Value::Null).await;
+        if needs_it {
+            models?;
+        }
+        client.converse(CHAT, &json!({})).await
+    };
+    let pair = Pair::record(AS_USUAL, async |client| client.converse(CHAT, &json!({})).await).await;
+    pair.gate(async |client| agent(client, false).await).await.assert_pass();
+    assert_stale(&pair.gate(async |client| agent(client, true).await).await, "GET /v1/models is not in");
+}
+
+#[tokio::test]
 async fn data_in_an_unmetered_body_is_compared_by_size_and_a_file_by_its_id() {
     let edit =
         |size: usize, file: &str| [json!({ "image": "QUJD".repeat(size), "file_id": file, "user": size })];

@@ -44,6 +44,9 @@ pub(super) async fn run_each(
             None => runnable.push(loaded),
         }
     }
+    if let Some(first) = runnable.first() {
+        tokio::task::spawn_blocking(first.warm_up());
+    }
     let runner = Runner::new(project, flags.jobs)?;
     interrupt::listen();
     if let Some(failed) = set_up(project, !runnable.is_empty()).await? {

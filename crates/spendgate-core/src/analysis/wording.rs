@@ -101,7 +101,8 @@ fn mentions_unless(text: &str, phrases: &[&str], is_other: fn(&str) -> bool) -> 
         let value = rest.trim_start_matches(|c: char| c.is_ascii_alphabetic() || c == '_');
         !is_other(value.trim_start_matches(['"', '\'', ':', '=', ' ']))
     };
-    phrases.iter().any(|phrase| opening.split(phrase).skip(1).any(counts))
+    // `contains` is several times faster than `split`, and nearly always says no.
+    phrases.iter().any(|phrase| opening.contains(phrase) && opening.split(phrase).skip(1).any(counts))
 }
 
 /// Whether an error leaves open that the call took effect.

@@ -32,28 +32,14 @@ struct Charges {
 
 impl Figures {
     pub(crate) fn of(ledger: &Ledger, costs: &[Priced<'_>], pricing: Pricing<'_>) -> Self {
-        let mut groups = BTreeMap::new();
-        for record in &ledger.records {
-            for charge in &record.bill.charges {
-                let tier = TIER_STARTS.partition_point(|&start| start < charge.usage.input_tokens);
-                let Charge { model, asked_model, provider_url, terms, quote, .. } = charge;
-                let key = (&record.agent, model, asked_model, provider_url, terms, tier, quote.is_some());
-                groups.entry(key).and_modify(|group: &mut Charges| group.add(charge)).or_insert_with(|| {
-                    Charges { agent: record.agent.clone(), calls: 1, cost_usd: None, sum: charge.clone() }
-                });
-            }
-        }
         let priced = |group: Charges| Charges { cost_usd: group.cost(pricing), ..group };
         let agents = if ledger.agents.len() > 1 {
             Metrics::by(costs, |record| Some(&record.agent))
         } else {
             BTreeMap::new()
         };
-        let mut figures = Self {
-            metrics: Metrics::sum(costs),
-            agents,
-            charges: groups.into_values().map(priced).collect(),
-        };
+        let mut figures =
+            Self { metrics: Metrics::sum(costs), agents, charges: Charges::of(ledger).map(priced).collect() };
         figures.weigh_unpriced(pricing);
         figures
     }
@@ -77,9 +63,10 @@ impl Figures {
         }
     }
 
-    /// Whether both have the same tokens on the same models, whatever their prices.
-    pub(super) fn has_same_usage(&self, other: &Self) -> bool {
-        let [own, other] = [self, other].map(|it| it.charges.iter().map(|group| (group.calls, &group.sum)));
+    /// Whether the ledger has the same tokens on the same models, whatever their prices.
+    pub(super) fn has_usage_of(&self, ledger: &Ledger) -> bool {
+        let other = Vec::from_iter(Charges::of(ledger));
+        let [own, other] = [&self.charges, &other].map(|it| it.iter().map(|group| (group.calls, &group.sum)));
         own.eq(other)
     }
 
@@ -161,11 +148,17 @@ impl Figures {
     /// Returns the factor by which the cost changed. A cost that can no longer be priced is kept.
     pub(super) fn reprice(&mut self, pricing: Pricing<'_>) -> f64 {
         let before = self.metrics.cost_usd;
-        let prices: Vec<_> = self.charges.iter().map(|group| (group, group.cost(pricing))).collect();
+        let costs = Vec::from_iter(self.charges.iter().map(|group| group.cost(pricing)));
+        let mut by_agent = BTreeMap::<_, Vec<_>>::new();
+        for (group, &cost) in self.charges.iter().zip(&costs) {
+            for agent in [None, Some(&group.agent)] {
+                by_agent.entry(agent).or_default().push((group.cost_usd, cost));
+            }
+        }
         let agents = self.agents.iter_mut().map(|(id, metrics)| (Some(id), metrics));
         for (agent, metrics) in agents.chain([(None, &mut self.metrics)]) {
-            let own = prices.iter().filter(|(group, _)| agent.is_none_or(|id| *id == group.agent));
-            let then: Option<Usd> = own.clone().map(|(group, _)| group.cost_usd).sum();
+            let own = by_agent.get(&agent).into_iter().flatten();
+            let then: Option<Usd> = own.clone().map(|(stored, _)| *stored).sum();
             let costs = own.map(|(_, cost)| *cost);
             let now: Option<Usd> = costs.clone().sum();
             // The stored cost is exact and the sums are not quite, so only their difference is used.
@@ -175,7 +168,6 @@ impl Figures {
             };
             metrics.cost_usd_at_least = metrics.cost_usd.is_none().then(|| costs.flatten().sum());
         }
-        let costs = Vec::from_iter(prices.into_iter().map(|(_, cost)| cost));
         self.charges.iter_mut().zip(costs).for_each(|(group, cost)| group.cost_usd = cost.or(group.cost_usd));
         self.weigh_unpriced(pricing);
         let factor = self.metrics.cost_usd.zip(before).map(|(now, before)| now.dollars() / before.dollars());
@@ -184,6 +176,25 @@ impl Figures {
 }
 
 impl Charges {
+    /// They are not yet priced.
+    fn of(ledger: &Ledger) -> impl Iterator<Item = Self> {
+        let mut groups = BTreeMap::new();
+        for record in &ledger.records {
+            for charge in &record.bill.charges {
+                let tier = TIER_STARTS.partition_point(|&start| start < charge.usage.input_tokens);
+                let Charge { model, asked_model, provider_url, terms, quote, .. } = charge;
+                let key = (&record.agent, model, asked_model, provider_url, terms, tier, quote.is_some());
+                groups.entry(key).and_modify(|group: &mut Self| group.add(charge)).or_insert_with(|| Self {
+                    agent: record.agent.clone(),
+                    calls: 1,
+                    cost_usd: None,
+                    sum: charge.clone(),
+                });
+            }
+        }
+        groups.into_values()
+    }
+
     fn add(&mut self, charge: &Charge) {
         self.calls += 1;
         self.sum.usage = self.sum.usage + charge.usage;

@@ -48,6 +48,8 @@ pub struct Run {
     pub files: BTreeMap<PathBuf, FileFate>,
     /// Recorded replies that it does not use are no sign of a change.
     pub may_leave_replies: bool,
+    /// The command failed after a new case was turned away, and nothing says that this one had ended by then.
+    pub may_be_cut_short: bool,
     /// In a run that paid only for what is stale, how many requests the recording answered.
     pub replayed: Option<usize>,
     /// Where it has cases. `ledger` then holds all of theirs, with the calls of each numbered from 1.

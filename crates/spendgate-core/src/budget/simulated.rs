@@ -1,8 +1,6 @@
 //! Works a baseline's simulated figures out again from its recording, so that a better model of the prompt cache
 //! moves both sides of a comparison alike.
 
-use std::sync::Arc;
-
 use super::{Baseline, Figures};
 use crate::cost::{PriceBook, Pricing, cache};
 use crate::ledger::Ledger;
@@ -10,22 +8,21 @@ use crate::replay::Recording;
 
 impl Baseline {
     /// Takes these requests for those that its figures are of, if they are, and it has none yet.
-    pub fn explained_by(self, requests: &Recording, book: &PriceBook) -> Self {
-        let (ledger, pricing) = (requests.ledger(), Pricing { book, date: self.priced_at });
-        let fits = self.requests.is_none() && self.bill.has_same_usage(&Figures::of_ledger(ledger, pricing));
-        if fits { Self { requests: Some(Arc::new(ledger.clone())), ..self } } else { self }
+    pub fn explained_by(self, requests: &Recording) -> Self {
+        let fits = self.requests.is_none() && self.bill.has_usage_of(requests.ledger());
+        if fits { Self { requests: Some(requests.shared_ledger()), ..self } } else { self }
     }
 
-    pub fn simulated_again(&self, recording: &Recording, book: &PriceBook) -> Self {
+    pub fn simulated_again(self, recording: &Recording, book: &PriceBook) -> Self {
         let (ledger, pricing) = (recording.ledger(), Pricing { book, date: self.priced_at });
         let provider_caches = cache::shows_cache_use(ledger);
         if !provider_caches && ledger.model_requests().all(|record| record.request.breakpoints().is_empty()) {
-            return self.clone();
+            return self;
         }
         let (mut new, estimator) = (self.repriced(pricing), ledger.estimator());
         let cold = cache::from_cold(ledger, provider_caches, &estimator, book);
         let measured = |ledger: &Ledger| Figures::of_ledger(ledger, pricing);
-        if self.bill.has_same_usage(&Figures::of_ledger(ledger, pricing)) {
+        if self.bill.has_usage_of(ledger) {
             let mut billed =
                 measured(cache::without_warm_start(ledger, &cold, &estimator).as_ref().unwrap_or(ledger));
             let mut figures = measured(&cold);

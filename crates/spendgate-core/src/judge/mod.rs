@@ -173,6 +173,7 @@ impl<'a> Judge<'a> {
         let cx = CheckContext {
             run: measured.run,
             metrics: &measured.bill.metrics,
+            cold: &measured.cold.metrics,
             trace: &measured.trace,
             scenario: self.scenario,
             baseline: self.baseline.as_ref(),

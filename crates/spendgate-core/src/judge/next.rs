@@ -33,11 +33,14 @@ impl Judge<'_> {
             let command = refresh(true) + if is_command { " --only-stale" } else { "" };
             Next::new(&format!("{purpose}{}", about(cost.filter(|_| is_command).map(Usd::dollars))), command)
         };
+        let has_new_case = findings.iter().any(|it| it.check == Check::NewCase);
         let is_open = |check| [Check::Collapsed, Check::Unpriced, Check::LoosePrice].contains(&check);
         if mode.only_meters() || mode.is_under_chaos() || mode.is_imported() {
             None
         } else if serious().any(|it| it.check == Check::StaleRecording && !only_leaves_replies(it)) {
             Some(record("If this is intended, store it"))
+        } else if has(Check::UnfinishedCase) && has_new_case {
+            Some(record("To record the new cases, which may have stopped the command"))
         } else if has(Check::UnfinishedCase) {
             Some(Next::new("To run them again, at no cost", format!("spendgate gate {}", self.name)))
         } else if has(Check::TooNoisy) {
@@ -52,7 +55,7 @@ impl Judge<'_> {
             let purpose = if grew || mode.is_live() { "" } else { " at no cost" };
             Some(Next::new(&format!("If this is intended, accept it{purpose}"), refresh(mode.is_live())))
         } else {
-            findings.iter().any(|it| it.check == Check::NewCase).then(|| record("To record the new cases"))
+            has_new_case.then(|| record("To record the new cases"))
         }
     }
 

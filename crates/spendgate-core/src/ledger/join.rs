@@ -1,6 +1,6 @@
 //! Makes one ledger of several, and a smaller one of one.
 
-use std::collections::HashMap;
+use std::collections::{HashMap, HashSet};
 
 use super::{Fit, Ledger, Record, RecordKind, Strike};
 
@@ -29,11 +29,9 @@ impl Ledger {
         self.records.extend(other.records.iter().map(moved));
         self.strikes
             .extend(other.strikes.iter().map(|strike| Strike { record: strike.record + start, ..*strike }));
-        for agent in &other.agents {
-            if self.agents.iter().all(|known| known.id != agent.id) {
-                self.agents.push(agent.clone());
-            }
-        }
+        let known = HashSet::<_>::from_iter(self.agents.iter().map(|agent| &agent.id));
+        let new = Vec::from_iter(other.agents.iter().filter(|agent| !known.contains(&agent.id)).cloned());
+        self.agents.extend(new);
         self.breaker = self.breaker.take().or(other.breaker.clone());
     }
 

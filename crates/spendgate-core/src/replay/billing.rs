@@ -1,8 +1,6 @@
 //! What a replayed request would have been billed.
 
-use std::sync::{Arc, LazyLock};
-
-use regex::Regex;
+use std::sync::Arc;
 
 use super::Recording;
 use crate::cost::{Estimator, PriceBook, cache, plain_name};
@@ -67,23 +65,6 @@ pub fn bill_for_miss(
     let usage = Usage::new(estimator.input(request), output / charges.len().max(1) as u64);
     let like = charges.first().map_or(asked, |&charge| charge.clone());
     Bill::new(Basis::Estimated, Charge { usage, extras: Default::default(), ..like })
-}
-
-/// Whether a prompt's set-up shows a time in whole seconds that the recorded one does not.
-///
-/// A replay is so quick that such a clock would stand still, and hide that it breaks the prompt cache.
-pub fn shows_slow_clock(request: &Request, recorded: &Request) -> bool {
-    static CLOCK: LazyLock<Regex> = LazyLock::new(|| {
-        Regex::new(r"(?-u)(\d\d?:\d\d:\d\d|\b1[6-9]\d{8}\b)(\.\d)?").expect("the pattern is valid")
-    });
-    let setup = |request: &Request| {
-        request.prompt.iter().filter(|b| b.kind().is_setup()).cloned().collect::<Vec<_>>()
-    };
-    let known = setup(recorded);
-    setup(request).iter().filter(|block| !known.contains(block)).any(|block| {
-        let mut clocks = CLOCK.captures_iter(block.text()).filter(|clock| clock.get(2).is_none());
-        clocks.any(|clock| !known.iter().any(|block| block.text().contains(&clock[1])))
-    })
 }
 
 /// Corrects the cached share of a replay's bill wherever the recorded share cannot be right any more.

@@ -116,7 +116,7 @@ impl LedgerBuilder {
 
     /// Notes a request on its way to a provider, which may race others for a cache entry.
     pub fn send(&mut self, index: usize) {
-        self.races.enter(&mut self.ledger.records, index);
+        self.races.send(&mut self.ledger.records, index);
     }
 
     /// The same for a request that this exchange will answer. Says whether to hold that back for [`super::HOLD`].
@@ -124,9 +124,7 @@ impl LedgerBuilder {
         let recorded = self.recording.as_ref().map_or(&[][..], |recording| recording.exchanges());
         let record = &mut self.ledger.records[index];
         (record.raced, record.was_alone) = (recorded[exchange].raced, recorded[exchange].was_alone);
-        may_hold
-            && self.races.is_watched(recorded, exchange)
-            && self.races.enter(&mut self.ledger.records, index)
+        may_hold && self.races.replay(&mut self.ledger.records, index, recorded)
     }
 
     /// Answers a request for embeddings, and gives it a place in the recording if it has none.

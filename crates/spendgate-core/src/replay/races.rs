@@ -4,86 +4,170 @@
 //! A replay answers too soon for requests to meet. Where the recorded agent waited for each reply, the first one
 //! is therefore held back for a moment, to see whether the agent still waits.
 
-use std::collections::{HashMap, HashSet};
+use std::cmp::Reverse;
+use std::collections::BTreeSet;
 use std::time::Duration;
 
-use crate::cost::cache::prefix_digests;
+use foldhash::{HashMap, HashMapExt, HashSet, HashSetExt};
+
+use crate::cost::cache::{self, prefix_digests};
 use crate::ledger::{Ledger, Record, RecordKind, Request};
 use crate::util::Digest;
 
 /// How long a replay holds a reply back.
 pub const HOLD: Duration = Duration::from_millis(100);
 
+/// An automatic cache has no marks. Its entries are taken to end this far apart, which is below any model's minimum.
+const STEP_BYTES: usize = 2048;
+
 #[derive(Debug, Default)]
 pub(super) struct Races {
     /// The record that is writing each entry. `None` once the entry can be read.
     writers: HashMap<Digest, Option<usize>>,
     /// The recorded exchanges that are worth holding back.
-    watched: Option<HashSet<usize>>,
+    watched: Option<HashMap<usize, Place>>,
+    groups: HashMap<Entry, Group>,
 }
 
-/// The entries that a request marks beyond its first `known` blocks.
-fn entries(request: &Request, known: usize) -> Vec<Digest> {
-    let points = request.breakpoints();
-    let longest = points.iter().map(|point| point.blocks + 1).max().unwrap_or_default();
-    let is_marked = |blocks: &usize| *blocks > known && points.iter().any(|point| point.blocks == *blocks);
-    let starts = (0..longest).zip(std::iter::once_with(|| prefix_digests(request)).flatten());
-    starts.filter(|(blocks, _)| is_marked(blocks)).map(|(_, digest)| digest).collect()
+/// The longest entry that a recorded exchange shares with another conversation, and how many had it before.
+#[derive(Clone, Copy, Debug)]
+struct Place {
+    entry: Entry,
+    rank: usize,
 }
 
-fn new_entries(records: &[Record], index: usize) -> Vec<Digest> {
-    let record = &records[index];
-    entries(&record.request, record.parent.map_or(0, |parent| records[parent].request.prompt.len()))
+/// The requests of a replay whose places are at one entry.
+///
+/// The cache is simulated in the recording's order. So however many of them race, it is the first of that order
+/// that are marked, and the same number of workers costs the same whichever requests they start with.
+#[derive(Debug, Default)]
+struct Group {
+    records_by_rank: HashMap<usize, Vec<usize>>,
+    racing_ranks: HashSet<usize>,
+}
+
+/// A start of a prompt that a provider may keep.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+struct Entry {
+    prefix: Digest,
+    bytes: usize,
+}
+
+/// Whether an automatic cache may keep a start of it.
+pub(super) fn is_cached_unasked(request: &Request) -> bool {
+    let is_on = request.cache.as_ref().is_some_and(|it| it.automatic && !it.opted_out);
+    is_on && request.breakpoints().is_empty() && request.text_bytes() >= STEP_BYTES as u64
+}
+
+/// A request's entries, from the shortest on, without those that its conversation had already.
+fn new_entries(records: &[Record], index: usize) -> Vec<Entry> {
+    let Record { request, parent, .. } = &records[index];
+    let (is_unasked, mut entries, mut bytes) = (is_cached_unasked(request), Vec::new(), 0);
+    if !is_unasked && request.breakpoints().is_empty() {
+        return entries;
+    }
+    let known = parent.map_or(0, |parent| records[parent].request.prompt.len());
+    for (at, (block, mut prefix)) in request.prompt.iter().zip(prefix_digests(request)).enumerate() {
+        let (start, text) = (bytes, block.text().as_bytes());
+        bytes += text.len();
+        if at < known {
+            continue;
+        }
+        if is_unasked {
+            for (step, end) in text.chunks(STEP_BYTES).zip((start + STEP_BYTES..).step_by(STEP_BYTES)) {
+                prefix = prefix.then(Digest::quick(step));
+                entries.extend((bytes >= STEP_BYTES).then_some(Entry { prefix, bytes: end.min(bytes) }));
+            }
+        } else if request.breakpoints().iter().any(|point| point.blocks == at + 1) {
+            entries.push(Entry { prefix: prefix.then(block.digest()), bytes });
+        }
+    }
+    entries
 }
 
 impl Races {
-    /// Notes a request that is about to be answered. Says whether it writes an entry.
-    pub(super) fn enter(&mut self, records: &mut [Record], index: usize) -> bool {
-        let mut writes = false;
-        for entry in new_entries(records, index) {
-            match self.writers.get(&entry) {
-                Some(&Some(writer)) => {
-                    (records[writer].raced, records[index].raced, writes) = (true, true, true)
-                }
-                Some(None) => {}
-                None => {
-                    self.writers.insert(entry, Some(index));
-                    writes = true;
-                }
-            }
+    /// Notes a request on its way to a provider.
+    pub(super) fn send(&mut self, records: &mut [Record], index: usize) {
+        self.enter(records, index).1.into_iter().for_each(|racer| records[racer].raced = true);
+    }
+
+    /// The same for one that a recorded exchange will answer. Says whether it writes an entry that others share.
+    pub(super) fn replay(&mut self, records: &mut [Record], index: usize, recorded: &[Record]) -> bool {
+        self.watched.get_or_insert_with(|| watched(recorded));
+        let Some(place) = self.place_of(&records[index]) else { return false };
+        let group = self.groups.entry(place.entry).or_default();
+        group.records_by_rank.entry(place.rank).or_default().push(index);
+        records[index].raced |= place.rank < group.racing_ranks.len();
+        let (read, racers) = self.enter(records, index);
+        for racer in racers {
+            let Some(Place { entry, rank }) = self.place_of(&records[racer]) else {
+                records[racer].raced = true;
+                continue;
+            };
+            let group = self.groups.entry(entry).or_default();
+            group.racing_ranks.insert(rank);
+            let next = group.records_by_rank.get(&(group.racing_ranks.len() - 1));
+            next.into_iter().flatten().for_each(|&record| records[record].raced = true);
         }
-        writes
+        read.is_some_and(|read| read < place.entry.bytes)
     }
 
     /// Its reply has begun.
     pub(super) fn leave(&mut self, records: &[Record], index: usize) {
-        self.writers.extend(new_entries(records, index).into_iter().map(|entry| (entry, None)));
+        self.writers.extend(new_entries(records, index).into_iter().map(|entry| (entry.prefix, None)));
     }
 
-    /// Whether the exchange was sent alone, and wrote an entry that another conversation has too.
-    pub(super) fn is_watched(&mut self, recorded: &[Record], exchange: usize) -> bool {
-        let watched = || {
-            let mut owners: HashMap<Digest, Vec<usize>> = HashMap::new();
-            for index in 0..recorded.len() {
-                new_entries(recorded, index)
-                    .into_iter()
-                    .for_each(|entry| owners.entry(entry).or_default().push(index));
+    /// If the request writes an entry, how many bytes it reads first. If it races, it and its rivals.
+    fn enter(&mut self, records: &[Record], index: usize) -> (Option<usize>, BTreeSet<usize>) {
+        let (mut read, mut writes, mut racers) = (0, false, BTreeSet::new());
+        for Entry { prefix, bytes } in new_entries(records, index) {
+            match *self.writers.entry(prefix).or_insert(Some(index)) {
+                None => read = bytes,
+                Some(writer) => {
+                    racers.extend([writer, index].into_iter().filter(|_| writer != index));
+                    writes = true;
+                }
             }
-            // Any other work between racing requests ends sooner in a replay, and would bring them together.
-            let is_timed = |owners: &Vec<usize>| {
-                let mut between = owners[0]..owners[owners.len() - 1];
-                let is_other =
-                    |index: usize| recorded[index].parent.is_none() && owners.binary_search(&index).is_err();
-                recorded[owners[0]].was_alone && !(recorded[owners[0]].raced && between.any(is_other))
-            };
-            let shared = owners.into_values().filter(|owners| owners.len() > 1 && is_timed(owners));
-            shared.flatten().collect()
-        };
-        self.watched.get_or_insert_with(watched).contains(&exchange)
+        }
+        (writes.then_some(read), racers)
+    }
+
+    fn place_of(&self, record: &Record) -> Option<Place> {
+        self.watched.as_ref()?.get(&record.fit.exchange()?).copied()
     }
 }
 
-/// The requests with breakpoints that took well over a hold, with no other in flight meanwhile but rivals.
+/// The exchanges that share an entry with another conversation, where the first of them was sent alone.
+fn watched(recorded: &[Record]) -> HashMap<usize, Place> {
+    if !recorded.iter().any(|it| it.was_alone) {
+        return HashMap::new();
+    }
+    let provider_caches = recorded.iter().any(cache::is_used_by);
+    let mut owners: HashMap<Entry, Vec<usize>> = HashMap::new();
+    for (index, exchange) in recorded.iter().enumerate() {
+        if provider_caches || !exchange.request.breakpoints().is_empty() {
+            new_entries(recorded, index).into_iter().for_each(|it| owners.entry(it).or_default().push(index));
+        }
+    }
+    // Any other work between racing requests ends sooner in a replay, and would bring them together.
+    let is_timed = |owners: &Vec<usize>| {
+        let mut between = owners[0]..owners[owners.len() - 1];
+        let is_other =
+            |index: usize| recorded[index].parent.is_none() && owners.binary_search(&index).is_err();
+        recorded[owners[0]].was_alone && !(recorded[owners[0]].raced && between.any(is_other))
+    };
+    let mut shared =
+        Vec::from_iter(owners.into_iter().filter(|(_, owners)| owners.len() > 1 && is_timed(owners)));
+    shared.sort_unstable_by_key(|(entry, _)| Reverse((entry.bytes, entry.prefix)));
+    let mut places = HashMap::new();
+    for (entry, mut owners) in shared {
+        owners.retain(|owner| !places.contains_key(owner));
+        places.extend(owners.into_iter().zip((0..).map(|rank| Place { entry, rank })));
+    }
+    places
+}
+
+/// The requests that may be cached and took well over a hold, with no other in flight meanwhile but rivals.
 pub(super) fn sent_alone(run: &Ledger) -> HashSet<usize> {
     let requests =
         Vec::from_iter(run.records.iter().enumerate().filter(|(_, it)| it.kind == RecordKind::Llm));
@@ -93,7 +177,7 @@ pub(super) fn sent_alone(run: &Ledger) -> HashSet<usize> {
             && requests.get(position + 1).is_none_or(|(_, next)| next.started + HOLD / 10 >= record.ended);
         if (is_clear || record.raced)
             && record.ended >= record.started + 2 * HOLD
-            && !record.request.breakpoints().is_empty()
+            && (!record.request.breakpoints().is_empty() || is_cached_unasked(&record.request))
         {
             alone.insert(index);
         }

@@ -26,7 +26,7 @@ const FORMAT: u32 = 2;
 pub struct Recording {
     format: u32,
     recorded_at: Timestamp,
-    ledger: Ledger,
+    ledger: Arc<Ledger>,
     estimator: OnceLock<Arc<Estimator>>,
     shows_cache_use: OnceLock<bool>,
 }
@@ -127,7 +127,7 @@ impl Recording {
         Self {
             format: FORMAT,
             recorded_at,
-            ledger,
+            ledger: Arc::new(ledger),
             estimator: OnceLock::new(),
             shows_cache_use: OnceLock::new(),
         }
@@ -149,6 +149,10 @@ impl Recording {
 
     pub fn ledger(&self) -> &Ledger {
         &self.ledger
+    }
+
+    pub fn shared_ledger(&self) -> Arc<Ledger> {
+        self.ledger.clone()
     }
 
     /// Calibrated on the recorded counts, once for all the runs that replay them.

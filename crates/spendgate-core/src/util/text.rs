@@ -41,7 +41,7 @@ pub fn printable(text: &str) -> String {
         if c.is_control() || reorders(c) { safe.extend(c.escape_default()) } else { safe.push(c) }
     }
     // CI runners obey these markers wherever they stand in a line.
-    safe.replace("##[", "## [").replace("##vso[", "## vso[")
+    if safe.contains("##") { safe.replace("##[", "## [").replace("##vso[", "## vso[") } else { safe }
 }
 
 /// At most `limit` characters of `text`.

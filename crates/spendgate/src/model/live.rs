@@ -4,6 +4,7 @@ use bytes::Bytes;
 use http::header::{ACCEPT_ENCODING, CONTENT_LENGTH};
 use http::{HeaderValue, Request};
 use spendgate_core::{Bill, FailureKind, Reply, Usage};
+use tokio::time::Instant;
 use tower::BoxError;
 
 use super::client::{self, Client};
@@ -26,11 +27,26 @@ pub(super) async fn forward(
     }
     let host = client::host(&request);
     attempt.mark_sent(call.charge(Usage::default()));
-    attempt.session.state().builder.send(attempt.index);
+    // Totals do not say which requests raced for the cache.
+    let notes_races = !attempt.session.plan().keeps_totals_only;
+    if notes_races {
+        attempt.session.state().builder.send(attempt.index);
+    }
+    let not_before = attempt.session.plan().records.then(|| {
+        let state = &mut *attempt.session.state();
+        Some(Instant::now() + state.playback.pace.of_recorded(&state.builder.record(attempt.index).request)?)
+    });
     let sent = attempt.serve(client(request)).await;
-    attempt.session.state().builder.begin_reply(attempt.index);
+    if notes_races {
+        attempt.session.state().builder.begin_reply(attempt.index);
+    }
     match sent {
-        Ok(response) => Ok(Answer { hides_usage, ..Answer::new(exchange, response) }),
+        Ok(response) => {
+            if let Some(time) = not_before.flatten() {
+                tokio::time::sleep_until(time).await;
+            }
+            Ok(Answer { hides_usage, ..Answer::new(exchange, response) })
+        }
         Err(error) => {
             let failure = client::failure_of(&error, &host);
             if failure.kind == FailureKind::Unreachable {

@@ -5,7 +5,7 @@ use std::time::Duration;
 
 use spendgate_core::analysis::Load;
 use spendgate_core::replay::{HOLD, Recording, Script, Vectors, billing};
-use spendgate_core::{Basis, Bill, Block, BlockKind, Caching, Digest, Fit, Reply, Source, Usage};
+use spendgate_core::{Basis, Bill, Block, BlockKind, Fit, Reply, Source, Usage};
 use spendgate_wire::{Json, ModelCall, Rendered, stored_vectors};
 
 use super::exchange::{Answer, Exchange};
@@ -14,8 +14,6 @@ use crate::session::{Replies, State};
 const SYNTHETIC_TEXT: &str = "This is a synthetic reply from spendgate.";
 /// Under chaos, a run is ended after this many synthetic replies, since nothing after them is judged.
 const MOST_GUESSES: usize = 3;
-/// Long enough for a clock that shows whole seconds to move.
-const ONE_TICK: Duration = Duration::from_millis(1050);
 
 enum Served {
     Document(Json),
@@ -96,17 +94,9 @@ fn recorded(
         _ => (call.replayed(exchange, &bill.main_usage(), tag.as_deref()).map(Served::Document))
             .or_else(|| stored().filter(|_| !call.is_stream()))?,
     };
-    let request = &record.request;
-    let is_cached = |asked: &Caching| !asked.breakpoints.is_empty() || recording.shows_cache_use();
-    let waits = paces
-        && request.cache.as_ref().is_some_and(is_cached)
-        && billing::shows_slow_clock(request, &exchange.request);
-    let setup =
-        || Digest::of(request.prompt.iter().filter(|it| it.kind().is_setup()).map(|it| it.digest().bytes()));
-    // A time that did not move after one wait was read once, when the agent started.
-    let waits = waits && state.playback.paced_setup.replace(setup()) != Some(setup());
+    let tick = paces.then(|| state.playback.pace.of_replayed(&record.request, recording, chosen)).flatten();
     let is_held = state.builder.replay(index, chosen, paces);
-    Some(Found { served, bill, delay: waits.then_some(ONE_TICK).or(is_held.then_some(HOLD)) })
+    Some(Found { served, bill, delay: tick.or(is_held.then_some(HOLD)) })
 }
 
 /// A request that is not in the recording as a whole is answered input by input.

@@ -45,7 +45,7 @@ pub struct LoadedScenario {
 impl Project {
     pub fn load(&self, name: &str) -> Result<LoadedScenario, Error> {
         let mut loaded = self.load_without_baseline(name)?;
-        let Some((mut baseline, recording)) = self.load_pair(name)? else {
+        let Some((baseline, recording)) = self.load_pair(name)? else {
             let suite = self.suite(name, &self.root.to_string_lossy())?;
             return Ok(LoadedScenario {
                 suite: suite.filter(|_| loaded.script.is_none()).map(Arc::new),
@@ -54,7 +54,6 @@ impl Project {
         };
         if let Some(text) = recording.filter(|_| loaded.script.is_none()) {
             let recording = loaded.read_recording(&text, &self.root.to_string_lossy())?;
-            baseline = baseline.simulated_again(&recording, &self.prices);
             loaded.recording = Some((text.into(), recording));
         }
         let recording = loaded.recording.as_ref().map(|(_, recording)| &**recording);
@@ -64,14 +63,9 @@ impl Project {
 
     /// A scenario's baseline, with its figures worked out again from the recording where that is its own.
     pub fn simulated_baseline(&self, name: &str, folder: &str) -> Result<Option<Baseline>, Error> {
-        let pair = self.load_pair(name).ok().flatten();
-        match pair.and_then(|(baseline, text)| Some((baseline, Recording::parse(&text?, folder).ok()?))) {
-            Some((baseline, recording)) => {
-                let baseline = baseline.simulated_again(&recording, &self.prices);
-                Ok(Some(self.explained(name, baseline, Some(&recording), folder)))
-            }
-            None => Ok(self.baseline(name)?.map(|baseline| self.explained(name, baseline, None, folder))),
-        }
+        let text = self.load_pair(name).ok().flatten().and_then(|(_, text)| text);
+        let recording = text.and_then(|text| Recording::parse(&text, folder).ok());
+        Ok(self.baseline(name)?.map(|baseline| self.explained(name, baseline, recording.as_ref(), folder)))
     }
 
     /// A live refresh is the way out of a damaged recording, so it does not need to read the old one.
@@ -172,6 +166,19 @@ impl LoadedScenario {
     pub fn dialects(&self) -> impl Iterator<Item = &str> {
         let requests = self.recordings().flat_map(|recording| recording.ledger().model_requests());
         requests.map(|record| record.request.dialect.as_str())
+    }
+
+    /// Work that a run would stop for, and that another thread can do while the agent starts: the first price
+    /// decodes its provider's table, and the first text that is scrubbed compiles the patterns.
+    pub fn warm_up(&self) -> impl FnOnce() + Send + 'static {
+        let first = self.recordings().find_map(|it| it.ledger().model_requests().next());
+        let (bill, prices) =
+            (first.map(|it| it.bill.clone()).unwrap_or_default(), self.project.prices.clone());
+        let date = self.priced_at();
+        move || {
+            prices.cost(&bill, date);
+            Scrubber::default().scrub("");
+        }
     }
 
     /// The baseline of the whole run, which for a suite is the total of its cases.

@@ -92,7 +92,8 @@ impl Project {
         Ok([file].into_iter().chain(others.into_iter().flatten()).collect())
     }
 
-    /// The baseline with the requests that its figures are of. A gate can do without them, so damage is no error.
+    /// The baseline with its figures worked out again from its recording, and with the requests that they are of.
+    /// A gate can do without those, so damage to them is no error.
     pub(super) fn explained(
         &self,
         name: &str,
@@ -100,12 +101,10 @@ impl Project {
         recording: Option<&Recording>,
         folder: &str,
     ) -> Baseline {
+        let baseline = recording.iter().fold(baseline, |it, from| it.simulated_again(from, &self.prices));
         let text = read_text(&self.root.join(requests_file(name)), MOST_RECORDING_BYTES).ok().flatten();
         let accepted = text.and_then(|text| Recording::parse(&text, folder).ok());
-        accepted
-            .iter()
-            .chain(recording)
-            .fold(baseline, |it, requests| it.explained_by(requests, &self.prices))
+        accepted.iter().chain(recording).fold(baseline, Baseline::explained_by)
     }
 
     /// `old` and `new` are the hashes that the baseline holds, before and after.

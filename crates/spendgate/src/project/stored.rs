@@ -21,15 +21,12 @@ impl Project {
                 Judge::new(name, &scenario, None, (&self.prices, date), Purpose::Gate).total_of(&suite),
             ));
         }
-        let Some((mut baseline, text)) = self.load_pair(name)? else { return Ok(None) };
+        let Some((baseline, text)) = self.load_pair(name)? else { return Ok(None) };
         let recording = text.map(|text| Recording::parse(&text, folder)).transpose();
         let recording = recording.map_err(|error| Error::in_file(pair::recording_file(name), &error))?;
-        if let Some(recording) = &recording {
-            baseline = baseline.simulated_again(recording, &self.prices);
-        }
         let mut baseline = self.explained(name, baseline, recording.as_ref(), folder);
         // Format 1 does not hold the changed requests that it accepted, and the recorded ones are the nearest.
-        baseline.requests = baseline.requests.or(recording.map(|it| Arc::new(it.ledger().clone())));
+        baseline.requests = baseline.requests.or(recording.map(|it| it.shared_ledger()));
         Ok(Some(baseline))
     }
 

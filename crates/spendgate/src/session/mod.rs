@@ -32,7 +32,7 @@ use spendgate_core::cost::{MetricsExt, cache};
 use spendgate_core::judge::{Judge, not_run};
 use spendgate_core::ledger::Strike;
 use spendgate_core::ledger::mcp::Servers;
-use spendgate_core::replay::{LedgerBuilder, Recording, Redaction, Vectors, billing};
+use spendgate_core::replay::{LedgerBuilder, Pace, Recording, Redaction, Vectors, billing};
 use spendgate_core::report::RunReport;
 use spendgate_core::util::Scrubber;
 use spendgate_core::{Check, Digest, Ending, Finding, Metrics, Pricing, RecordKind, Run, Severity, Source};
@@ -154,8 +154,7 @@ pub(crate) struct Playback {
     pub(crate) next_scripted: usize,
     pub(crate) scripted_for_call: HashMap<u32, usize>,
     pub(crate) restarted: bool,
-    /// The set-up of the last prompt whose clock was waited for.
-    pub(crate) paced_setup: Option<Digest>,
+    pub(crate) pace: Pace,
 }
 
 impl Session {

@@ -1,7 +1,9 @@
 //! The calls that models asked for, and the results that later requests carried back.
 
-use std::collections::{HashMap, VecDeque};
+use std::collections::VecDeque;
 use std::ops::Range;
+
+use foldhash::{HashMap, HashMapExt};
 
 use super::{Outcome, Step, Trace};
 use crate::ledger::{Block, BlockKind, FaultKind, Record, RecordKind};

@@ -26,8 +26,12 @@ pub(crate) fn lifetime(long_lived: bool) -> SignedDuration {
 
 /// Whether a ledger shows that its provider caches.
 pub fn shows_cache_use(ledger: &Ledger) -> bool {
-    let cached = |usage: Usage| usage.cache_read_tokens + usage.cache_write_tokens > 0;
-    ledger.model_requests().any(|record| cached(record.bill.main_usage()))
+    ledger.model_requests().any(is_used_by)
+}
+
+pub(crate) fn is_used_by(record: &Record) -> bool {
+    let usage = record.bill.main_usage();
+    usage.cache_read_tokens + usage.cache_write_tokens > 0
 }
 
 /// The ledger as it would have been billed from a cold cache.
@@ -92,7 +96,7 @@ pub(crate) fn without_warm_start(ledger: &Ledger, cold: &Ledger, estimator: &Est
     let (mut sent, mut warm, mut corrected) = (Cache::default(), vec![false; ledger.records.len()], None);
     for (index, record) in ledger.records.iter().enumerate().filter(|(_, it)| it.request.cache.is_some()) {
         let usage = record.bill.main_usage();
-        let shared = sent.longest_shared(&record.request.prompt, &prefixes(record, estimator));
+        let shared = sent.longest_shared(&record.request.prompt, &prefixes(record, estimator), false);
         let continued =
             record.parent.map_or(0, |parent| ledger.records[parent].bill.main_usage().total_tokens());
         // With a tool of its own, a provider reads the prompt again at each step.
@@ -155,8 +159,10 @@ struct Entry {
 #[derive(Default)]
 struct Cache {
     entries: HashMap<Digest, Entry>,
-    /// The blocks that have followed each prefix.
-    branches: HashMap<Digest, Vec<Arc<Block>>>,
+    /// The blocks that have followed each prefix, and whether the request that first sent each one raced.
+    branches: HashMap<Digest, Vec<(Arc<Block>, bool)>>,
+    /// The same of each prefix.
+    raced: HashMap<Digest, bool>,
 }
 
 impl Cache {
@@ -164,7 +170,7 @@ impl Cache {
         let usage = record.bill.main_usage();
         let cacheable =
             |tokens: u64| if tokens >= rule.minimum { tokens - tokens % rule.step.max(1) } else { 0 };
-        let read = cacheable(self.longest_shared(&record.request.prompt, prefixes));
+        let read = cacheable(self.longest_shared(&record.request.prompt, prefixes, record.raced));
         let write = if rule.bills_writes { cacheable(usage.input_tokens).saturating_sub(read) } else { 0 };
         let long_lived = record.request.breakpoints().iter().any(|breakpoint| breakpoint.long_lived);
         usage.with_cache(read, write, if long_lived { write } else { 0 })
@@ -215,25 +221,30 @@ impl Cache {
         record.bill.main_usage().with_cache(read, write, long_write)
     }
 
-    /// The tokens that this prompt shares with the start of any earlier one. Remembers the prompt.
-    fn longest_shared(&mut self, prompt: &[Arc<Block>], prefixes: &[(Digest, u64)]) -> u64 {
-        let mut shared = 0;
+    /// The tokens that this prompt shares with the start of any earlier one but its rivals. Remembers the prompt.
+    fn longest_shared(&mut self, prompt: &[Arc<Block>], prefixes: &[(Digest, u64)], races: bool) -> u64 {
+        let (mut shared, mut is_whole) = (0, true);
         for (index, block) in prompt.iter().enumerate() {
             let ((prefix, before), (next, after)) = (prefixes[index], prefixes[index + 1]);
-            if self.branches.contains_key(&next) {
+            let known = self.raced.get(&next).copied();
+            if is_whole && known.is_some_and(|raced| !(raced && races)) {
                 shared = after;
                 continue;
             }
             let branches = self.branches.entry(prefix).or_default();
-            let earlier =
-                branches.iter().rev().take(MOST_BRANCHES).filter(|earlier| earlier.kind() == block.kind());
-            if let Some(bytes) = earlier.map(|earlier| text::shared_start(earlier.text(), block.text())).max()
-            {
-                shared = before
-                    + ((after - before) as f64 * bytes as f64 / block.text().len().max(1) as f64) as u64;
+            if std::mem::take(&mut is_whole) {
+                let earlier = branches.iter().rev().take(MOST_BRANCHES);
+                let earlier = earlier.filter(|(it, raced)| it.kind() == block.kind() && !(*raced && races));
+                if let Some(bytes) = earlier.map(|(it, _)| text::shared_start(it.text(), block.text())).max()
+                {
+                    let tokens = (after - before) as f64 * bytes as f64 / block.text().len().max(1) as f64;
+                    shared = before + tokens as u64;
+                }
             }
-            branches.push(block.clone());
-            self.branches.insert(next, Vec::new());
+            if known.is_none() {
+                branches.push((block.clone(), races));
+                self.raced.insert(next, races);
+            }
         }
         shared
     }

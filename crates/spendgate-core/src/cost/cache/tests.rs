@@ -98,6 +98,13 @@ fn requests_that_race_all_write() {
 }
 
 #[test]
+fn requests_that_race_for_an_automatic_cache_read_only_what_was_there_before() {
+    let mut run = ledger(["abc", "abdef", "abdeg", "abdeh"].map(|prompt| (written("gpt-4.1", prompt), 0)));
+    run.records[1..3].iter_mut().for_each(|record| record.raced = true);
+    assert_eq!(cached(&cold(&run)), [(0, 0), (2, 0), (2, 0), (4, 0)]);
+}
+
+#[test]
 fn only_what_an_earlier_run_had_cached_is_corrected() {
     let cases: [(_, [u64; 3], _); 3] = [
         ("a cold start, and a miss", [0, 0, 2], None),

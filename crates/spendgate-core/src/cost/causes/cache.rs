@@ -10,6 +10,8 @@ pub(super) struct Shift {
     pub(super) usage: [Usage; 2],
     /// The request has stopped asking for the cache.
     is_unasked: bool,
+    /// It is now sent together with the request that writes what it used to read.
+    races: bool,
     /// How many of its first blocks it used to read, if it now reads less.
     blocks_read: usize,
 }
@@ -25,6 +27,7 @@ impl Shift {
         Self {
             usage: [old, new].map(|record| record.bill.main_usage()),
             is_unasked: asks(old).into_iter().zip(asks(new)).any(|(old, new)| old && !new),
+            races: new.raced && !old.raced && read(after) < read(before),
             blocks_read: if read(after) < read(before) {
                 blocks.max(1) + new.request.prompt.len().saturating_sub(old.request.prompt.len())
             } else {
@@ -54,6 +57,7 @@ impl Shift {
     pub(super) fn add(&mut self, other: &Self) {
         self.usage = [self.usage[0] + other.usage[0], self.usage[1] + other.usage[1]];
         self.is_unasked |= other.is_unasked;
+        self.races |= other.races;
         self.blocks_read = self.blocks_read.max(other.blocks_read);
     }
 
@@ -78,6 +82,9 @@ impl Shift {
     ) -> Option<(String, Vec<String>)> {
         if self.is_unasked {
             return Some(("they no longer ask for the cache".into(), Vec::new()));
+        }
+        if self.races {
+            return Some(("they are now sent together, before any has written the cache".into(), Vec::new()));
         }
         let record = *records.first().filter(|_| self.blocks_read > 0)?;
         let is_earlier =

@@ -37,6 +37,12 @@ pub(super) fn broken(cx: &CheckContext<'_>) -> Vec<Finding> {
     Finding::once(breaks).into_iter().map(|finding| finding.measuring(count, 0.0)).collect()
 }
 
+/// Whether a replay costs less than its baseline all the same, as it may once old turns are trimmed.
+fn pays_off(cx: &CheckContext<'_>) -> bool {
+    let then = cx.baseline.filter(|_| !cx.mode.is_live()).and_then(|it| it.cold().metrics.cost_usd);
+    cx.cold.cost_usd.zip(then).is_some_and(|(now, then)| now < then)
+}
+
 /// The same for two set-ups that differ only in order, or in what the masks hide.
 fn masked_setup(request: &Request, masker: &mut Masker) -> Digest {
     let setup = request.prompt.iter().filter(|block| block.kind().is_setup());
@@ -113,7 +119,7 @@ fn first_break(
             earlier.label(),
             text::thousands(lost)
         );
-        let severity = if cx.mode.is_gate() { Severity::Fail } else { Severity::Warn };
+        let severity = if cx.mode.is_gate() && !pays_off(cx) { Severity::Fail } else { Severity::Warn };
         let fix = "Keep the start of the prompt the same on every turn: fix the order of tools, and move what varies to the end.";
         Finding::new(Check::CacheBroken, severity, message, fix).showing(text::first_difference(old.text(), new.text()))
     })

@@ -55,6 +55,7 @@ const OF_EACH_CASE: Checks = &[
     context::compaction_loops,
     stale::misses,
     stale::unused,
+    stale::lookup,
     misfit::replies,
     changed::requests,
     changed::models,
@@ -83,6 +84,8 @@ const OF_THE_TOTAL: Checks = &[
 pub(crate) struct CheckContext<'a> {
     pub(crate) run: &'a Run,
     pub(crate) metrics: &'a Metrics,
+    /// The same from a cold cache.
+    pub(crate) cold: &'a Metrics,
     pub(crate) trace: &'a Trace<'a>,
     pub(crate) scenario: &'a Scenario,
     pub(crate) baseline: Option<&'a Baseline>,

@@ -43,6 +43,18 @@ pub(super) fn misses(cx: &CheckContext<'_>) -> Vec<Finding> {
     }))
 }
 
+/// A lookup is free, but one that was never recorded cannot be answered, and an agent may fail of that.
+pub(super) fn lookup(cx: &CheckContext<'_>) -> Vec<Finding> {
+    let has_failed = matches!(cx.run.ending, Ending::Failed(_)) && cx.run.recording.is_some();
+    let is_unanswered =
+        |it: &Record| it.kind == RecordKind::Unmetered && !it.may_cost_unseen() && it.answer.is_none();
+    let last = cx.run.ledger.records.iter().enumerate().next_back();
+    let last = last.filter(|(_, it)| has_failed && cx.mode.must_follow_recording() && is_unanswered(it));
+    Vec::from_iter(last.map(|(index, it)| {
+        stale(cx, format!("{} is not in the recording, so it got a 404", it.label())).about([index])
+    }))
+}
+
 fn nearest_by_history(cx: &CheckContext<'_>, record: &Record, recording: &Recording) -> Option<usize> {
     let continued = record.parent.and_then(|parent| cx.run.ledger.records[parent].fit.exchange());
     let alike = |exchange: &Record| {
@@ -94,7 +106,8 @@ pub(super) fn unused(cx: &CheckContext<'_>) -> Vec<Finding> {
         return Vec::new();
     }
     // A refresh drops them.
-    if (cx.mode.is_refresh() && run.completed()) || run.may_leave_replies {
+    let is_whole = run.completed() && !run.may_be_cut_short;
+    if (cx.mode.is_refresh() && is_whole) || run.may_leave_replies {
         return Vec::new();
     }
     let message = match &run.recording {
@@ -123,7 +136,7 @@ pub(super) fn unused(cx: &CheckContext<'_>) -> Vec<Finding> {
                 )
             }),
     };
-    let finding = |message| match run.completed() && run.recording.is_some() {
+    let finding = |message| match is_whole && run.recording.is_some() {
         true => Finding { fix: DROP_THEM.into(), ..stale(cx, message) },
         false => stale(cx, message),
     };

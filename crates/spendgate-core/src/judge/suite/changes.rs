@@ -1,7 +1,7 @@
 //! What it means that cases have come, gone or been renamed.
 
 use super::Judged;
-use crate::budget::{Check, Finding, FindingExt, Mode, Run, Severity, fits_case};
+use crate::budget::{Check, Finding, FindingExt, Mode, Run, Severity, StoredCase, fits_case};
 use crate::judge::Judge;
 use crate::ledger::Ledger;
 use crate::report::CaseStatus;
@@ -35,8 +35,13 @@ impl Judge<'_> {
             Some(cost) => cost.dollars(),
             None => ledger.records.iter().map(|record| record.bill.main_usage().total_tokens() as f64).sum(),
         };
-        let [gone, left] =
-            [CaseStatus::Removed, CaseStatus::Compared].map(|it| ledgers(it).map(size).sum::<f64>());
+        // Each from a cold cache, or the first case would carry what it wrote for all.
+        let own_size = |stored: &StoredCase| match stored.held_to.baseline.spend() {
+            (.., Some(cost)) if is_priced => cost.dollars(),
+            _ => size(stored.held_to.ledger()),
+        };
+        let [gone, left] = [CaseStatus::Removed, CaseStatus::Compared]
+            .map(|status| with(status).filter_map(|it| Some(own_size(it.stored?.1))).sum::<f64>());
         if gone > left && mode.is_gate() {
             let message = format!(
                 "the cases that are gone had {:.0}% of the baseline's cost",
@@ -110,8 +115,13 @@ pub(super) fn notes_on_cases(cases: &[Judged<'_>]) -> Vec<String> {
     let renamed = Vec::from_iter(
         members().filter(|it| it.stored.is_some_and(|(name, _)| *name != it.name)).map(|it| &*it.name),
     );
-    let notes =
-        [(removed, "No longer run, and left out of both totals"), (renamed, "Recognised under a new name")];
+    let is_compared = members().any(|it| it.status == CaseStatus::Compared);
+    let new = members().filter(|it| is_compared && it.status == CaseStatus::New && it.run.is_some());
+    let notes = [
+        (removed, "No longer run, and left out of both totals"),
+        (Vec::from_iter(new.map(|it| &*it.name)), "New, and left out of the comparison"),
+        (renamed, "Recognised under a new name"),
+    ];
     notes
         .iter()
         .filter(|(names, _)| !names.is_empty())

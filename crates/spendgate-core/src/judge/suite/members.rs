@@ -96,6 +96,7 @@ pub(super) fn members<'a>(judge: &Judge<'a>, whole: &Run) -> Vec<Member<'a>> {
                 run.faults_elsewhere.clone_from(&shared_faults);
             }
             run.ending = ending(suite.outcomes.get(name), run, whole, is_excused);
+            run.may_be_cut_short = is_excused && is_cut_short && !suite.outcomes.contains_key(name);
             // Some of its calls may have gone with their tests.
             if is_shared(name) && has_lost_a_case && run.source != Source::Live {
                 run.may_leave_replies = true;

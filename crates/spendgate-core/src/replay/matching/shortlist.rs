@@ -56,10 +56,12 @@ impl Candidates {
         for (done, holders) in (1..).zip(&words) {
             holders.iter().for_each(|&call| *hits.entry(call).or_default() += 1);
             counted += holders.len();
-            if counted < next_look {
+            // A word that many have takes long to count, so the look comes before it.
+            let with_next = counted + words.get(done).map_or(0, |next| next.len());
+            if with_next < next_look {
                 continue;
             }
-            next_look = 2 * counted;
+            next_look = 2 * with_next;
             let Some((leader, _)) = hits.iter().max_by_key(|(call, hits)| (**hits, Reverse(**call))) else {
                 break;
             };

@@ -22,7 +22,8 @@ pub(super) struct Line<'a> {
     pub(super) session_id: Option<Str<'a>>,
     pub(super) is_sidechain: Option<bool>,
     pub(super) agent_id: Option<Str<'a>>,
-    pub(super) message: Option<Message<'a>>,
+    /// Boxed, like the other large parts, since a parser moves its result several times.
+    pub(super) message: Option<Box<Message<'a>>>,
     pub(super) request_id: Option<Str<'a>>,
     /// In a fork, the session that made the request.
     pub(super) request_session_id: Option<Str<'a>>,
@@ -31,7 +32,6 @@ pub(super) struct Line<'a> {
     pub(super) api_error_status: Option<u16>,
     pub(super) error: Option<&'a RawValue>,
     pub(super) tool_use_result: Option<&'a RawValue>,
-    /// Boxed, since it is half the size of a line and few lines have one.
     pub(super) attachment: Option<Box<Attachment<'a>>>,
     pub(super) start_time: Option<&'a RawValue>,
     pub(super) model_usage: Option<BTreeMap<String, ModelTotal>>,
@@ -44,7 +44,7 @@ pub(super) struct Message<'a> {
     pub(super) model: Option<Str<'a>>,
     pub(super) stop_reason: Option<Str<'a>>,
     pub(super) content: Option<Content<'a, Part<'a>>>,
-    pub(super) usage: Option<Counts<'a>>,
+    pub(super) usage: Option<Box<Counts<'a>>>,
 }
 
 #[derive(Deserialize)]
@@ -104,7 +104,7 @@ pub(super) struct AsideHalf<'a> {
     #[serde(rename = "requestId")]
     pub(super) request_id: Option<Str<'a>>,
     pub(super) stop_reason: Option<Str<'a>>,
-    pub(super) usage: Option<Counts<'a>>,
+    pub(super) usage: Option<Box<Counts<'a>>>,
 }
 
 /// What a parent is told of a subagent.
@@ -114,7 +114,7 @@ pub(super) struct SubagentResult<'a> {
     pub(super) agent_id: Option<Str<'a>>,
     pub(super) resolved_model: Option<Str<'a>>,
     /// Its last call only.
-    pub(super) usage: Option<Counts<'a>>,
+    pub(super) usage: Option<Box<Counts<'a>>>,
 }
 
 /// One model's share of a `cost-state` line.

@@ -321,7 +321,13 @@ impl Claude {
 }
 
 /// Takes one line's view of a call's usage. Counts only grow, so the largest is the latest.
-fn settle(call: &mut Call, tariff: &mut Arc<Tariff>, model: &str, stop: &str, counts: &Option<Counts<'_>>) {
+fn settle(
+    call: &mut Call,
+    tariff: &mut Arc<Tariff>,
+    model: &str,
+    stop: &str,
+    counts: &Option<Box<Counts<'_>>>,
+) {
     let Some(counts) = counts else {
         if call.usage == Usage::default() {
             call.tariff = Tariff::update(tariff, model, "", false);

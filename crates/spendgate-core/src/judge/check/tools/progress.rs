@@ -1,8 +1,9 @@
 //! What each call of a conversation told the agent that it did not know.
 
 use std::borrow::Cow;
-use std::collections::{BTreeMap, HashMap, HashSet};
+use std::collections::BTreeMap;
 
+use foldhash::{HashMap, HashMapExt, HashSet};
 use serde_json::Value;
 
 use crate::analysis::{Outcome, Step, Trace, wording};

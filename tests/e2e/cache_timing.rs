@@ -1,0 +1,123 @@
+//! A cache that is lost to timing: requests that start together, and clocks in a prompt.
+
+use futures_util::future::try_join_all;
+use serde_json::json;
+use spendgate_tests::agent::SYSTEM_PROMPT;
+use spendgate_tests::text;
+use tokio::time::Instant;
+
+use crate::cache_rules::QUESTIONS;
+use crate::pair::{AS_USUAL, CHAT, Client, Done, MESSAGES, Pair, Serve, assert_fails};
+
+/// Asks under one marked prompt, so many questions at a time.
+async fn at_once(client: Client, questions: &[&str], workers: usize) -> Done {
+    let system = json!([{ "type": "text", "text": SYSTEM_PROMPT.repeat(80), "cache_control": { "type": "ephemeral" } }]);
+    let ask = |question| {
+        let messages = json!([{ "role": "user", "content": question }]);
+        let body =
+            json!({ "model": "claude-sonnet-5", "system": system, "messages": messages, "+takes": 900 });
+        client.ask(MESSAGES, body)
+    };
+    for questions in questions.chunks(workers) {
+        try_join_all(questions.iter().map(ask)).await?;
+    }
+    Ok(())
+}
+
+#[tokio::test(start_paused = true)]
+async fn first_requests_that_start_together_all_write_whichever_they_are() {
+    let reversed = Vec::from_iter(QUESTIONS.into_iter().rev());
+    for workers in [1, 2] {
+        let pair = Pair::record(AS_USUAL, async |client| at_once(client, &QUESTIONS, workers).await).await;
+        for order in [&QUESTIONS[..], &reversed] {
+            pair.gate(async |client| at_once(client, order, workers).await).await.assert_pass();
+            let report = pair.gate(async |client| at_once(client, order, workers + 1).await).await;
+            assert_fails(&report);
+            assert!(report.to_string().contains("now sent together"), "{report}");
+        }
+    }
+}
+
+#[tokio::test(start_paused = true)]
+async fn requests_that_start_together_all_miss_an_automatic_cache() {
+    let serve: Serve = |_, request, reply| {
+        if !text(&request["messages"][0]["content"]).ends_with(QUESTIONS[0]) {
+            let read = reply["usage"]["prompt_tokens"].as_u64().unwrap() - 50;
+            reply["usage"]["prompt_tokens_details"] = json!({ "cached_tokens": read });
+        }
+    };
+    // What they share is not a block of its own, but the start of one.
+    let ask = async |client: &Client, question: &str| {
+        let messages = json!([{ "role": "user", "content": SYSTEM_PROMPT.repeat(120) + question }]);
+        client.ask(CHAT, json!({ "model": "gpt-4.1", "messages": messages, "+takes": 900 })).await
+    };
+    let in_waves = async |client: Client, first: usize| {
+        for questions in [&QUESTIONS[..first], &QUESTIONS[first..]] {
+            try_join_all(questions.iter().map(|question| ask(&client, question))).await?;
+        }
+        Ok(())
+    };
+    let in_turn = async |client: Client| {
+        for question in QUESTIONS {
+            ask(&client, question).await?;
+        }
+        Ok(())
+    };
+    let pair = Pair::record(serve, &in_turn).await;
+    pair.gate(&in_turn).await.assert_pass();
+    pair.gate(async |client| in_waves(client, 1).await).await.assert_pass();
+    assert_fails(&pair.gate(async |client| in_waves(client, 4).await).await);
+
+    let pair = Pair::record(serve, async |client| in_waves(client, 2).await).await;
+    pair.gate(async |client| in_waves(client, 2).await).await.assert_pass();
+    assert_fails(&pair.gate(async |client| in_waves(client, 4).await).await);
+
+    // A provider that never showed a cache has none to lose.
+    let pair = Pair::record(AS_USUAL, &in_turn).await;
+    pair.gate(async |client| in_waves(client, 4).await).await.assert_pass();
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_replay_holds_back_only_the_request_that_writes_what_others_share() {
+    let agent = async |client: Client| {
+        let marked =
+            |text: &str| json!([{ "type": "text", "text": text, "cache_control": { "type": "ephemeral" } }]);
+        for question in QUESTIONS {
+            let (system, messages) =
+                (marked(&SYSTEM_PROMPT.repeat(80)), json!([{ "role": "user", "content": marked(question) }]));
+            let body =
+                json!({ "model": "claude-sonnet-5", "system": system, "messages": messages, "+takes": 900 });
+            client.ask(MESSAGES, body).await?;
+        }
+        Ok(())
+    };
+    let pair = Pair::record(AS_USUAL, &agent).await;
+    let started = Instant::now();
+    pair.gate(&agent).await.assert_pass();
+    assert_eq!(started.elapsed().as_millis() / 100, 1);
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_clock_that_was_recorded_is_no_news_and_one_that_starts_to_move_is() {
+    let agent = async |client: Client, stamp: fn(u64) -> String| {
+        let started = Instant::now();
+        for question in QUESTIONS {
+            let prompt =
+                format!("It is {}. {}", stamp(started.elapsed().as_secs()), SYSTEM_PROMPT.repeat(80));
+            let system =
+                json!([{ "type": "text", "text": prompt, "cache_control": { "type": "ephemeral" } }]);
+            let messages = json!([{ "role": "user", "content": question }]);
+            client
+                .ask(MESSAGES, json!({ "model": "claude-sonnet-5", "system": system, "messages": messages }))
+                .await?;
+        }
+        Ok(())
+    };
+    let pair = Pair::record(AS_USUAL, async |client| agent(client, |at| format!("09:00:0{at}")).await).await;
+    pair.gate(async |client| agent(client, |at| format!("11:30:0{at}")).await).await.assert_pass();
+
+    let pair = Pair::record(AS_USUAL, async |client| agent(client, |_| "09:00:00".into()).await).await;
+    pair.gate(async |client| agent(client, |_| "11:30:00".into()).await).await.assert_pass();
+    assert_fails(&pair.gate(async |client| agent(client, |at| format!("11:30:0{at}")).await).await);
+    assert_fails(&pair.gate(async |client| agent(client, |at| format!("20261230-11300{at}")).await).await);
+}
