@@ -121,3 +121,51 @@ async fn a_clock_that_was_recorded_is_no_news_and_one_that_starts_to_move_is() {
     assert_fails(&pair.gate(async |client| agent(client, |at| format!("11:30:0{at}")).await).await);
     assert_fails(&pair.gate(async |client| agent(client, |at| format!("20261230-11300{at}")).await).await);
 }
+
+/// Two conversations of three turns, side by side. `opening` makes the first message anew for each turn.
+async fn two_chats(client: Client, opening: impl Fn(&str) -> String) -> Done {
+    let chat = async |question: &str| {
+        let mut later = Vec::new();
+        for turn in 0..3 {
+            let first = json!({ "role": "user", "content": opening(question) + &SYSTEM_PROMPT.repeat(80) });
+            let messages = Vec::from_iter([first].into_iter().chain(later.clone()));
+            let body = json!({ "model": "claude-sonnet-5", "messages": messages, "cache_control": { "type": "ephemeral" } });
+            let reply = client.ask(MESSAGES, body).await?;
+            later.push(json!({ "role": "assistant", "content": reply["content"] }));
+            later.push(json!({ "role": "user", "content": format!("Go on with part {turn}.") }));
+        }
+        Done::Ok(())
+    };
+    try_join_all(QUESTIONS[..2].iter().map(|question| chat(question))).await.map(drop)
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_clock_in_the_first_message_fails_if_it_is_read_again_on_each_turn() {
+    let pair = Pair::record(AS_USUAL, async |client| two_chats(client, str::to_owned).await).await;
+    pair.gate(async |client| two_chats(client, |it| format!("{it} It is 11:30:00.")).await)
+        .await
+        .assert_pass();
+    let started = Instant::now();
+    let stamped = |question: &str| format!("{question} It is 11:30:0{}.", started.elapsed().as_secs());
+    assert_fails(&pair.gate(async |client| two_chats(client, stamped).await).await);
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_suite_does_not_go_on_waiting_for_times_that_cost_nothing() {
+    let agent = async |client: Client, hour: u32| {
+        let marked =
+            |text: &str| json!([{ "type": "text", "text": text, "cache_control": { "type": "ephemeral" } }]);
+        for case in 10..40 {
+            let question = marked(&format!("At {hour}:30:{case}, where is order {case}?"));
+            let (system, messages) =
+                (marked(&SYSTEM_PROMPT.repeat(80)), json!([{ "role": "user", "content": question }]));
+            let body = json!({ "model": "claude-sonnet-5", "system": system, "messages": messages });
+            client.of_case(&format!("order-{case}")).ask(MESSAGES, body).await?;
+        }
+        Ok(())
+    };
+    let pair = Pair::record(AS_USUAL, async |client| agent(client, 10).await).await;
+    let started = Instant::now();
+    pair.gate(async |client| agent(client, 11).await).await.assert_pass();
+    assert_eq!(started.elapsed().as_secs(), 5);
+}

@@ -274,18 +274,28 @@ async fn the_case_that_wrote_the_cache_for_all_weighs_no_more_than_the_others() 
         let part = if is_first { "cache_creation_input_tokens" } else { "cache_read_input_tokens" };
         reply["usage"][part] = std::mem::replace(&mut reply["usage"]["input_tokens"], 5.into());
     };
-    let agent = async |client: Client, cases: &str| {
-        let system = json!([{ "type": "text", "text": "Be kind. ".repeat(9000), "cache_control": { "type": "ephemeral" } }]);
+    let worded = async |client: Client, cases: &str, opening: fn(&str) -> String| {
         for name in cases.split(' ') {
+            let prompt = opening(name) + &"Be kind. ".repeat(9000);
+            let system =
+                json!([{ "type": "text", "text": prompt, "cache_control": { "type": "ephemeral" } }]);
             let messages = json!([{ "role": "user", "content": name }]);
             let body = json!({ "model": "claude-sonnet-5", "system": system, "messages": messages });
             client.of_case(name).ask(MESSAGES, body).await?;
         }
         Ok(())
     };
+    let agent = async |client: Client, cases: &str| worded(client, cases, |_| String::new()).await;
     let pair = Pair::record(serve, async |client| agent(client, "a b c d").await).await;
     pair.gate(async |client| agent(client, "b c d").await).await.assert_pass();
     assert_eq!(pair.gate(async |client| agent(client, "a").await).await.verdict, Verdict::Inconclusive);
+
+    // After an edit, one write still serves them all.
+    let recorded = pair.gate(async |client| agent(client, "a b c d").await).await.runs[0].metrics.cost_usd;
+    let pair = pair.with_rules(&format!("[limits]\ncost_usd = {}", recorded.unwrap().dollars() * 1.1));
+    pair.gate(async |client| worded(client, "a b c d", |_| "Hello. ".into()).await).await.assert_pass();
+    let report = pair.gate(async |client| worded(client, "a b c d", |name| format!("{name}. ")).await).await;
+    assert_eq!(report.verdict, Verdict::Fail, "{report}");
 }
 
 #[test]

@@ -33,8 +33,8 @@ pub(super) async fn forward(
         attempt.session.state().builder.send(attempt.index);
     }
     let not_before = attempt.session.plan().records.then(|| {
-        let state = &mut *attempt.session.state();
-        Some(Instant::now() + state.playback.pace.of_recorded(&state.builder.record(attempt.index).request)?)
+        let state = attempt.session.state();
+        Some(Instant::now() + attempt.session.pace().of_recorded(state.builder.record(attempt.index))?)
     });
     let sent = attempt.serve(client(request)).await;
     if notes_races {

@@ -9,7 +9,7 @@ use spendgate_core::{Basis, Bill, Block, BlockKind, Fit, Reply, Source, Usage};
 use spendgate_wire::{Json, ModelCall, Rendered, stored_vectors};
 
 use super::exchange::{Answer, Exchange};
-use crate::session::{Replies, State};
+use crate::session::{Replies, Session, State};
 
 const SYNTHETIC_TEXT: &str = "This is a synthetic reply from spendgate.";
 /// Under chaos, a run is ended after this many synthetic replies, since nothing after them is judged.
@@ -45,9 +45,13 @@ pub(super) async fn serve(mut exchange: Box<Exchange>) -> Answer {
             Replies::Replay(recording) | Replies::ReplayOrLive(recording, _) if call.is_embedding() => {
                 embedded(&mut state, attempt.index, call, recording)
             }
-            Replies::Replay(recording) | Replies::ReplayOrLive(recording, _) => {
-                recorded(&mut state, attempt.index, call, recording, is_undisturbed)
-            }
+            Replies::Replay(recording) | Replies::ReplayOrLive(recording, _) => recorded(
+                &mut state,
+                attempt.index,
+                call,
+                recording,
+                is_undisturbed.then_some(&attempt.session),
+            ),
             Replies::Script(script) => scripted(&mut state, attempt.index, call, script),
             Replies::Live => None,
         };
@@ -80,7 +84,7 @@ fn recorded(
     index: usize,
     call: &ModelCall,
     recording: &Recording,
-    paces: bool,
+    paced_in: Option<&Session>,
 ) -> Option<Found> {
     let record = state.builder.record(index);
     let chosen = record.fit.exchange()?;
@@ -94,8 +98,8 @@ fn recorded(
         _ => (call.replayed(exchange, &bill.main_usage(), tag.as_deref()).map(Served::Document))
             .or_else(|| stored().filter(|_| !call.is_stream()))?,
     };
-    let tick = paces.then(|| state.playback.pace.of_replayed(&record.request, recording, chosen)).flatten();
-    let is_held = state.builder.replay(index, chosen, paces);
+    let tick = paced_in.and_then(|session| session.pace().of_replayed(record, recording, chosen));
+    let is_held = state.builder.replay(index, chosen, paced_in.is_some());
     Some(Found { served, bill, delay: tick.or(is_held.then_some(HOLD)) })
 }
 
@@ -118,7 +122,7 @@ fn embedded(state: &mut State, index: usize, call: &ModelCall, recording: &Recor
         }
     };
     if vectors.is_empty() {
-        return recorded(state, index, call, recording, false);
+        return recorded(state, index, call, recording, None);
     }
     let (record, exchange) = (state.builder.record(index), &recording.exchanges()[chosen]);
     let bill =

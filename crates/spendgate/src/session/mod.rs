@@ -98,6 +98,7 @@ struct Common {
     epoch: Arc<OnceLock<Instant>>,
     created: OnceLock<Instant>,
     experience: Mutex<Experience>,
+    pace: Mutex<Pace>,
     /// The faults of the chaos layer that it has been lent to.
     lent_chaos: OnceLock<Arc<Schedule>>,
     /// Why its figures cannot be trusted, whatever the agent made of the error.
@@ -154,7 +155,6 @@ pub(crate) struct Playback {
     pub(crate) next_scripted: usize,
     pub(crate) scripted_for_call: HashMap<u32, usize>,
     pub(crate) restarted: bool,
-    pub(crate) pace: Pace,
 }
 
 impl Session {
@@ -364,6 +364,10 @@ impl Session {
 
     fn experience(&self) -> MutexGuard<'_, Experience> {
         self.shared.common.experience.lock().unwrap_or_else(PoisonError::into_inner)
+    }
+
+    pub(crate) fn pace(&self) -> MutexGuard<'_, Pace> {
+        self.shared.common.pace.lock().unwrap_or_else(PoisonError::into_inner)
     }
 
     fn pricing(&self) -> Pricing<'_> {

@@ -8,7 +8,7 @@ use crate::budget::{Baseline, Check, Ending, Outcome, Purpose, Run, StoredCase, 
 use crate::judge::check::Scope;
 use crate::judge::{Judge, verdict};
 use crate::ledger::{Ledger, Offsets, Source};
-use crate::replay::Recording;
+use crate::replay::{Recording, billing};
 use crate::report::{CaseStatus, RunReport};
 
 /// Ledgers in a row, each with the recording that it was fitted to.
@@ -140,6 +140,11 @@ impl Judge<'_> {
         (ledger.mcp, ledger.breaker) = (whole.ledger.mcp.clone(), whole.ledger.breaker.clone());
         let is_live = runs().any(|(_, run)| run.source == Source::Live)
             || (whole.source == Source::Live && whole.replayed.is_none());
+        let recording = (!is_live).then(|| Arc::new(Recording::holding(recorded, self.pricing.date)));
+        // By itself, each changed case was billed for writing what they share.
+        if let Some(recording) = &recording {
+            billing::correct_cached_share(&mut ledger, recording, &recording.estimator(), self.pricing.book);
+        }
         Run {
             ledger,
             ending: if is_failure_explained(whole, cases) {
@@ -148,7 +153,7 @@ impl Judge<'_> {
                 with_failed_test(whole)
             },
             source: if is_live { Source::Live } else { Source::Replay },
-            recording: (!is_live).then(|| Arc::new(Recording::holding(recorded, self.pricing.date))),
+            recording,
             suite: None,
             replayed: None,
             verified: whole.verified,
