@@ -11,7 +11,6 @@ use http::Response;
 use http_body::Frame;
 use http_body_util::{BodyExt, Full, StreamBody};
 use serde_json::json;
-use spendgate::internal::SessionExt;
 use spendgate::report::{Basis, FailureKind};
 use spendgate::{Breaker, Session, ToolCall, ToolResult};
 use tokio::time::{Instant, sleep, timeout};

@@ -13,7 +13,6 @@ mod runner;
 use std::process::ExitCode;
 
 use clap::Parser;
-use spendgate::internal::ErrorExt;
 use tokio::runtime::Builder;
 
 use crate::runner::guard;

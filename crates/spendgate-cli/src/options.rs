@@ -4,8 +4,6 @@ use std::num::NonZeroUsize;
 use std::path::PathBuf;
 
 use clap::Args;
-use spendgate::internal::BreakerExt;
-use spendgate::internal::ErrorExt;
 use spendgate::internal::{Project, RunOptions, write_atomically};
 use spendgate::{Breaker, Error, Report, Usd, Verdict};
 use spendgate_core::budget::Caps;

@@ -4,8 +4,8 @@
 //! Its folders form layers, in this order, and each imports only those before it: `util`, `ledger`, `cost`,
 //! `chaos`, `replay`, `budget`, `analysis`, `report`, `judge`.
 //!
-//! Every `pub` method of a re-exported type is public API. What only the other crates need of such a type is in
-//! an extension trait, such as [`report::ReportExt`], which `spendgate` does not re-export.
+//! A `pub` method of a re-exported type is public API, unless it is `#[doc(hidden)]`, which marks what only the
+//! other crates need.
 
 pub mod analysis;
 pub mod budget;

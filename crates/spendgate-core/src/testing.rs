@@ -7,8 +7,7 @@ use jiff::Timestamp;
 
 use crate::budget::{Ending, Run};
 use crate::ledger::{
-    Basis, Bill, Block, BlockKind, Charge, Failure, FailureExt, FailureKind, Record, Reply, Request, Source,
-    Usage,
+    Basis, Bill, Block, BlockKind, Charge, Failure, FailureKind, Record, Reply, Request, Source, Usage,
 };
 use crate::replay::{Arrival, LedgerBuilder, Recording};
 

@@ -4,7 +4,7 @@ use std::collections::BTreeMap;
 use std::time::Duration;
 
 use quick_junit::{NonSuccessKind, TestCase, TestCaseStatus, TestSuite};
-use spendgate_core::report::{CaseReport, Report, ReportExt, RunReport};
+use spendgate_core::report::{CaseReport, Report, RunReport};
 use spendgate_core::util::text::printable;
 use spendgate_core::{Metric, Metrics, Verdict};
 

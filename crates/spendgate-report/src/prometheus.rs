@@ -1,8 +1,8 @@
 //! A report as Prometheus text.
 
 use spendgate_core::Verdict;
+use spendgate_core::report::Report;
 use spendgate_core::report::prometheus::{Bounded, Families, OTHER, Traffic};
-use spendgate_core::report::{Report, RunReportExt};
 
 use crate::reading;
 

@@ -2,8 +2,7 @@
 
 use std::cmp::Reverse;
 
-use spendgate_core::cost::MetricExt;
-use spendgate_core::report::{ComparisonExt, GridRow, Report, ReportExt, RunReport, RunReportExt, Standing};
+use spendgate_core::report::{GridRow, Report, RunReport, Standing};
 use spendgate_core::{Finding, Metric, Metrics};
 
 pub(crate) const GRID_CAPTION: &str = "Each run's outcome, and its cost as a multiple of the baseline.";

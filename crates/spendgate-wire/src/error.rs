@@ -4,7 +4,6 @@ use std::time::Duration;
 
 use http::HeaderMap;
 use jiff::fmt::rfc2822::DateTimeParser;
-use spendgate_core::ledger::{FailureExt, FailureKindExt};
 use spendgate_core::util::text;
 use spendgate_core::{Failure, FailureKind};
 

@@ -4,7 +4,6 @@ use std::cell::RefCell;
 use std::time::Duration;
 
 use http::HeaderMap;
-use spendgate_core::ledger::FailureExt;
 use spendgate_core::util::weight;
 use spendgate_core::{Failure, FailureKind, Reply};
 

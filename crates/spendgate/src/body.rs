@@ -16,11 +16,10 @@ pub struct Body {
     size: SizeHint,
 }
 
-/// How a [`Body`] is made.
-#[easy_ext::ext(BodyFrom)]
-pub impl Body {
+impl Body {
     /// Wraps any other.
-    fn new<B>(body: B) -> Self
+    #[doc(hidden)]
+    pub fn new<B>(body: B) -> Self
     where
         B: http_body::Body<Data = Bytes, Error: Into<BoxError>> + Send + 'static,
     {

@@ -75,13 +75,10 @@ impl Breaker {
     pub(crate) fn lock(&self) -> MutexGuard<'_, budget::Breaker> {
         self.state.lock().unwrap_or_else(PoisonError::into_inner)
     }
-}
 
-/// Several caps in one breaker.
-#[easy_ext::ext(BreakerExt)]
-pub impl Breaker {
     /// `origin` says where the caps come from, to follow "the cap of $1".
-    fn explicit(caps: Caps, origin: &'static str) -> Breaker {
+    #[doc(hidden)]
+    pub fn explicit(caps: Caps, origin: &'static str) -> Breaker {
         Breaker { is_explicit: true, ..Breaker::derived(caps, origin) }
     }
 }

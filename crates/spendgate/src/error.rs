@@ -51,29 +51,29 @@ impl Error {
     pub(crate) fn caused_by(self, source: impl Into<BoxError>) -> Self {
         Self { source: Some(Arc::new(AssertUnwindSafe(source.into()))), ..self }
     }
-}
 
-/// How errors are made.
-#[easy_ext::ext(ErrorExt)]
-pub impl Error {
     /// A set-up that cannot work.
-    fn new(message: impl AsRef<str>) -> Self {
+    #[doc(hidden)]
+    pub fn new(message: impl AsRef<str>) -> Self {
         Error::of(ErrorKind::Setup, message)
     }
 
     /// A mistake in a file.
-    fn in_file(file: impl AsRef<Path>, error: &FileError) -> Error {
+    #[doc(hidden)]
+    pub fn in_file(file: impl AsRef<Path>, error: &FileError) -> Error {
         let message = error.in_file(&printable(&file.as_ref().to_string_lossy()));
         Error { kind: ErrorKind::Invalid, message, source: None }.caused_by(printable(&error.message))
     }
 
     /// Says which version of a file the error is in.
-    fn within(self, version: &str) -> Error {
+    #[doc(hidden)]
+    pub fn within(self, version: &str) -> Error {
         Error { message: format!("in {}: {}", printable(version), self.message), ..self }
     }
 
     /// `doing` is a verb, such as `read`.
-    fn io(doing: &str, file: impl AsRef<Path>, error: std::io::Error) -> Error {
+    #[doc(hidden)]
+    pub fn io(doing: &str, file: impl AsRef<Path>, error: std::io::Error) -> Error {
         let hint = match error.kind() {
             std::io::ErrorKind::InvalidData => "; save it as UTF-8",
             _ => "",

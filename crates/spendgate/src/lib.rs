@@ -115,15 +115,12 @@ pub mod report {
 /// What the `spendgate` binary is built from. It may change in any release.
 #[doc(hidden)]
 pub mod internal {
-    pub use crate::body::BodyFrom;
-    pub use crate::breaker::BreakerExt;
-    pub use crate::error::ErrorExt;
     pub use crate::model::{UpstreamName, is_injected_break, respond};
     pub use crate::project::{
         DEFAULT_PROFILES, FileWatch, LoadedScenario, Project, RunOptions, check_name, read_text,
         write_atomically,
     };
-    pub use crate::session::{SessionBuilderExt, SessionExt, Worker};
+    pub use crate::session::Worker;
     pub use crate::tool::{FunctionCall, McpAnswer, McpServer, Returned, RunningFunction};
     pub use crate::workflow::{ChaosJob, Executor, Storing, chaos, gate, refresh, stress};
 }

@@ -2,12 +2,11 @@ use std::path::{Path, PathBuf};
 
 use clap::Args;
 use jiff::Timestamp;
-use spendgate::internal::{ErrorExt, Project, check_name};
+use spendgate::internal::{Project, check_name};
 use spendgate::report::Skipped;
 use spendgate::{Error, RunReport, Verdict};
 use spendgate_core::budget::{Purpose, Scenario};
 use spendgate_core::judge::{self, Judge};
-use spendgate_core::report::SkippedExt;
 use spendgate_core::{Ledger, Run, Source};
 use spendgate_import::{Detail, Imported};
 

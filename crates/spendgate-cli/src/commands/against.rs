@@ -3,10 +3,9 @@
 use std::collections::BTreeSet;
 use std::path::Component;
 
-use spendgate::internal::ErrorExt;
 use spendgate::internal::{LoadedScenario, Project, check_name};
 use spendgate::{Check, Error, Finding, RunReport, Severity};
-use spendgate_core::budget::{FindingExt, Settings};
+use spendgate_core::budget::Settings;
 use spendgate_core::judge;
 use spendgate_core::util::text;
 use tempfile::TempDir;

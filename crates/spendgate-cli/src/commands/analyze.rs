@@ -3,14 +3,12 @@ use std::path::{Path, PathBuf};
 
 use clap::Args;
 use jiff::Timestamp;
-use spendgate::internal::ErrorExt;
 use spendgate::internal::Project;
 use spendgate::{Error, RunReport, Verdict};
 use spendgate_core::budget::{Baseline, Purpose, Scenario};
 
 use spendgate_core::judge;
 use spendgate_core::judge::Judge;
-use spendgate_core::report::ReportExt;
 use spendgate_core::{Run, Source};
 use spendgate_import::{Detail, Format, Imported};
 

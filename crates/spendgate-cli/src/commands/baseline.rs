@@ -1,5 +1,4 @@
 use clap::{Args, Subcommand};
-use spendgate::internal::ErrorExt;
 use spendgate::internal::{Project, RunOptions, Storing, refresh};
 use spendgate::{Error, Verdict};
 use spendgate_core::util::text::printable;

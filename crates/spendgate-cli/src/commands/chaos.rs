@@ -5,7 +5,6 @@ use spendgate::internal::{ChaosJob, DEFAULT_PROFILES, chaos};
 use spendgate::report::{FaultKind, LeftRun, Shard};
 use spendgate::{Error, Report, RunReport, Verdict};
 use spendgate_core::judge;
-use spendgate_core::report::{LeftRunExt, ShardExt};
 use spendgate_core::util::{parse_duration, text};
 use tokio::time::Instant;
 

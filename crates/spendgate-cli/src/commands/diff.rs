@@ -1,5 +1,5 @@
 use clap::Args;
-use spendgate::internal::{ErrorExt, Project};
+use spendgate::internal::Project;
 use spendgate::{Error, Verdict};
 use spendgate_core::Pricing;
 use spendgate_core::report::Changes;

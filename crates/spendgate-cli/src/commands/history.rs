@@ -1,9 +1,9 @@
 use clap::Args;
-use spendgate::internal::{ErrorExt, check_name};
+use spendgate::internal::check_name;
 use spendgate::report::Skipped;
 use spendgate::{Error, Verdict};
 use spendgate_core::judge;
-use spendgate_core::report::{self, Committed, HistoryExt, SkippedExt};
+use spendgate_core::report::{self, Committed};
 use spendgate_report::Format;
 
 use super::scenarios;

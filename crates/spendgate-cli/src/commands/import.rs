@@ -2,7 +2,6 @@ use std::path::PathBuf;
 
 use clap::Args;
 use jiff::Timestamp;
-use spendgate::internal::ErrorExt;
 use spendgate::internal::{Project, write_atomically};
 use spendgate::{Error, Verdict};
 use spendgate_core::budget::{Purpose, Scenario};

@@ -1,5 +1,4 @@
 use clap::{Args, ValueEnum};
-use spendgate::internal::ErrorExt;
 use spendgate::internal::{Project, check_name, write_atomically};
 use spendgate::{Error, Verdict};
 use spendgate_core::util::text::printable;

@@ -2,7 +2,6 @@ use std::num::NonZeroUsize;
 
 use clap::Args;
 use clap::builder::NonEmptyStringValueParser;
-use spendgate::internal::ErrorExt;
 use spendgate::{Error, Verdict};
 use spendgate_core::budget::Command;
 

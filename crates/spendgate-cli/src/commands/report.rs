@@ -1,14 +1,12 @@
 use std::path::PathBuf;
 
 use clap::Args;
-use spendgate::internal::ErrorExt;
 use spendgate::internal::read_text;
 use spendgate::{Error, Report, Verdict};
 
 use super::scenarios;
 use crate::options::ReportFiles;
 use spendgate_core::judge;
-use spendgate_core::report::ReportExt;
 
 const MOST_BYTES: u64 = 1 << 30;
 

@@ -1,8 +1,5 @@
 use clap::Args;
 use jiff::Timestamp;
-use spendgate::internal::BreakerExt;
-use spendgate::internal::ErrorExt;
-use spendgate::internal::SessionBuilderExt;
 use spendgate::{Breaker, Error, Verdict};
 use spendgate_core::budget::{Caps, Command, Purpose, Scenario};
 use spendgate_core::chaos::Schedule;

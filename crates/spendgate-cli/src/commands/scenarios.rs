@@ -6,13 +6,11 @@ use std::sync::Arc;
 
 use futures_util::{FutureExt, StreamExt, stream};
 use jiff::Timestamp;
-use spendgate::internal::ErrorExt;
 use spendgate::internal::{LoadedScenario, Project};
 use spendgate::report::{CaseStatus, Skipped};
 use spendgate::{Check, Error, Finding, Report, RunReport, Severity, Verdict};
-use spendgate_core::budget::{Baseline, FindingExt, Selection, fits_case};
+use spendgate_core::budget::{Baseline, Selection, fits_case};
 use spendgate_core::judge;
-use spendgate_core::report::SkippedExt;
 use spendgate_core::util::text;
 use spendgate_core::{Ending, Ledger};
 use spendgate_report::Format;

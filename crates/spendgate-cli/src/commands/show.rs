@@ -1,5 +1,4 @@
 use clap::Args;
-use spendgate::internal::ErrorExt;
 use spendgate::{Error, Verdict};
 use spendgate_core::Pricing;
 use spendgate_core::budget::Selection;

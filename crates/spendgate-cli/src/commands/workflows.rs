@@ -4,7 +4,6 @@ use std::collections::BTreeSet;
 use std::path::Path;
 
 use spendgate::Error;
-use spendgate::internal::ErrorExt;
 use spendgate::internal::{Project, write_atomically};
 use spendgate_core::util::text::printable;
 

@@ -9,7 +9,6 @@ use std::sync::Arc;
 use std::time::Duration;
 use std::{env, fs, io};
 
-use spendgate::internal::ErrorExt;
 use spendgate::{Error, Session};
 use tokio::net::{TcpListener, TcpStream};
 use tokio::sync::oneshot;

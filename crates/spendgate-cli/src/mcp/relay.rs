@@ -9,7 +9,6 @@ use std::time::Duration;
 
 use rustix::process::Signal as ProcessSignal;
 use spendgate::Error;
-use spendgate::internal::ErrorExt;
 use spendgate_core::Digest;
 use spendgate_core::budget::Command;
 use spendgate_core::util::names_a_credential;

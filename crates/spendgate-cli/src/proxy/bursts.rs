@@ -10,7 +10,6 @@ use futures_util::{FutureExt, StreamExt};
 use http_body_util::{BodyStream, StreamBody};
 use hyper::body::{Body as _, Frame};
 use spendgate::Body;
-use spendgate::internal::BodyFrom;
 use tower::BoxError;
 
 /// A burst is passed on at this size, even if more has arrived.

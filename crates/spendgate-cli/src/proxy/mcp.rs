@@ -5,7 +5,6 @@ use futures_util::{StreamExt, stream};
 use http::{HeaderMap, Method, Request, Response, StatusCode, header};
 use http_body_util::{BodyExt, Full, Limited, StreamBody};
 use spendgate::Body;
-use spendgate::internal::BodyFrom;
 use spendgate::internal::{McpAnswer, McpServer, respond};
 use spendgate_core::ledger::mcp::ProblemKind;
 use spendgate_wire::mcp::{self, Answer, Events, Frame, Message};

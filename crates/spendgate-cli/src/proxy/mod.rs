@@ -22,7 +22,6 @@ use hyper::service::service_fn;
 use hyper_util::rt::TokioIo;
 pub(crate) use intercept::Interceptor;
 use prometheus::Registry;
-use spendgate::internal::ErrorExt;
 use spendgate::{Error, Session};
 use tokio::net::{TcpListener, TcpSocket, TcpStream};
 use tokio::task::{JoinHandle, JoinSet};

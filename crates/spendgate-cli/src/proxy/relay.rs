@@ -12,7 +12,6 @@ use hyper::server::conn::http1;
 use hyper::service::service_fn;
 use hyper_util::rt::TokioIo;
 use prometheus::Registry;
-use spendgate::internal::BodyFrom;
 use spendgate::internal::{McpServer, UpstreamName, Worker, is_injected_break, respond};
 use spendgate::{Body, Session};
 use spendgate_core::report::prometheus::exposition;

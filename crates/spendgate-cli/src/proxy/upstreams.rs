@@ -5,7 +5,6 @@ use std::env;
 
 use http::Uri;
 use spendgate::Error;
-use spendgate::internal::ErrorExt;
 use spendgate_core::budget::Settings;
 
 use super::hosts;

@@ -9,7 +9,6 @@ use std::time::Duration;
 
 use rustix::process::Signal;
 use spendgate::Error;
-use spendgate::internal::ErrorExt;
 use spendgate::internal::Project;
 use spendgate_core::budget::Command;
 use spendgate_core::util::{Scrubber, text};

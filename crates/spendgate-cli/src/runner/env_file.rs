@@ -3,7 +3,6 @@
 use std::path::Path;
 
 use spendgate::Error;
-use spendgate::internal::ErrorExt;
 use spendgate::internal::{LoadedScenario, Project, read_text};
 use spendgate_core::util::Scrubber;
 

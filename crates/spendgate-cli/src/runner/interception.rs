@@ -4,7 +4,6 @@ use std::path::{Path, PathBuf};
 use std::{env, fs};
 
 use spendgate::Error;
-use spendgate::internal::ErrorExt;
 use spendgate_core::budget::Command;
 
 use crate::proxy::Interceptor;

@@ -18,8 +18,6 @@ use attach::Attachment;
 pub(crate) use child::{Launch, RUN_FOLDER, Streams};
 use env_file::EnvFile;
 pub(crate) use keys::missing_key;
-use spendgate::internal::ErrorExt;
-use spendgate::internal::SessionExt;
 use spendgate::internal::{Executor, FileWatch, LoadedScenario, Project, RunOptions, Worker};
 use spendgate::{Error, RunReport, Session};
 use spendgate_core::budget::{Command, Escapes, Scenario, Settings};

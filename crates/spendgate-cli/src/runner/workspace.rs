@@ -4,7 +4,6 @@ use std::fs;
 use std::path::{Path, PathBuf};
 
 use spendgate::Error;
-use spendgate::internal::ErrorExt;
 
 pub(super) fn copy(source: &Path, run_folder: &Path) -> Result<PathBuf, Error> {
     let target = run_folder.join("workspace");

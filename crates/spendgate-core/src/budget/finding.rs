@@ -4,7 +4,6 @@
 
 use std::cmp::Reverse;
 
-use easy_ext::ext;
 use serde::{Deserialize, Serialize};
 
 use super::{Check, Harm};
@@ -95,31 +94,6 @@ pub struct Finding {
     pub(crate) rules: Vec<String>,
 }
 
-/// How the other crates make one.
-#[ext(FindingExt)]
-#[doc(hidden)]
-pub impl Finding {
-    /// A finding with its check's usual harm, and no figures.
-    fn new(check: Check, severity: Severity, message: impl Into<String>, fix: &str) -> Self {
-        Self {
-            check,
-            severity,
-            harm: check.harm(),
-            message: message.into(),
-            observed: None,
-            allowed: None,
-            requests: Vec::new(),
-            fix: fix.to_owned(),
-            details: Vec::new(),
-            known: false,
-            tool: None,
-            owner: None,
-            case: None,
-            rules: Vec::new(),
-        }
-    }
-}
-
 pub(crate) type Precedence = (Reverse<Severity>, bool, Option<Harm>, u16);
 
 impl Finding {
@@ -172,5 +146,26 @@ impl Finding {
             first.requests = requests.into_iter().collect();
         }
         all
+    }
+
+    /// A finding with its check's usual harm, and no figures.
+    #[doc(hidden)]
+    pub fn new(check: Check, severity: Severity, message: impl Into<String>, fix: &str) -> Self {
+        Self {
+            check,
+            severity,
+            harm: check.harm(),
+            message: message.into(),
+            observed: None,
+            allowed: None,
+            requests: Vec::new(),
+            fix: fix.to_owned(),
+            details: Vec::new(),
+            known: false,
+            tool: None,
+            owner: None,
+            case: None,
+            rules: Vec::new(),
+        }
     }
 }

@@ -27,7 +27,7 @@ pub use self::check::{Check, Harm};
 pub use self::context::{ContextRules, StressSettings, Tokens};
 pub use self::figures::Figures;
 pub(crate) use self::finding::Precedence;
-pub use self::finding::{Finding, FindingExt, Severity, Verdict};
+pub use self::finding::{Finding, Severity, Verdict};
 pub use self::forecast::Forecast;
 pub(crate) use self::known::Known;
 pub use self::limit::{Limit, Limits};

@@ -4,7 +4,7 @@ use std::time::Duration;
 
 use serde::{Deserialize, Deserializer, Serialize, Serializer, de};
 
-use crate::ledger::{FaultKind, FaultKindExt, Variant};
+use crate::ledger::{FaultKind, Variant};
 use crate::util::{FileError, Scalar, duration, from_toml, is_default, keyword, whole_number};
 
 /// The largest result that a fault makes.

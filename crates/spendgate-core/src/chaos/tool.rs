@@ -4,7 +4,7 @@ use serde_json::Value;
 
 use super::FaultRule;
 use super::shape::misshape;
-use crate::ledger::{FaultKind, FaultKindExt, Variant};
+use crate::ledger::{FaultKind, Variant};
 
 /// About 50,000 tokens.
 const OVERSIZED_BYTES: usize = 200_000;

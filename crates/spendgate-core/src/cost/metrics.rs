@@ -2,7 +2,6 @@
 
 use std::collections::BTreeMap;
 
-use easy_ext::ext;
 use jiff::Timestamp;
 use serde::{Deserialize, Serialize};
 
@@ -93,13 +92,9 @@ impl Metric {
         let sign = if self == Self::CostUsd { "$" } else { "" };
         if usual[0] == usual[1] { [a, b].map(|value| format!("{sign}{value}")) } else { usual }
     }
-}
 
-/// How reports show it.
-#[ext(MetricExt)]
-#[doc(hidden)]
-pub impl Metric {
-    fn format(self, value: f64) -> String {
+    #[doc(hidden)]
+    pub fn format(self, value: f64) -> String {
         match self {
             Self::CostUsd => text::dollars(value),
             Self::CompletionRate => format!("{:.0}%", value * 100.0),
@@ -178,15 +173,6 @@ impl Pricing<'_> {
 /// A record and its cost. Pricing is the slow part of a sum, so each record is priced once for all of them.
 pub(crate) type Priced<'a> = (&'a Record, Option<Usd>);
 
-/// How the other crates sum records.
-#[ext(MetricsExt)]
-#[doc(hidden)]
-pub impl Metrics {
-    fn of<'a>(records: impl Iterator<Item = &'a Record>, pricing: Pricing<'_>) -> Self {
-        Self::sum(&pricing.each(records))
-    }
-}
-
 #[warn(missing_docs)]
 impl Metrics {
     /// The figures of each group of records. One without a key is in no group.
@@ -240,6 +226,11 @@ impl Metrics {
             Metric::CompletionRate => None,
         };
         count.map(|count| count as f64)
+    }
+
+    #[doc(hidden)]
+    pub fn of<'a>(records: impl Iterator<Item = &'a Record>, pricing: Pricing<'_>) -> Self {
+        Self::sum(&pricing.each(records))
     }
 }
 

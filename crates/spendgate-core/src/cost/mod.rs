@@ -21,7 +21,7 @@ pub use self::estimate::Estimator;
 pub(crate) use self::estimate::image_tokens;
 pub(crate) use self::facts::{CacheKind, plain_name};
 pub use self::facts::{CacheRule, Facts, Reasons};
-pub use self::metrics::{Metric, MetricExt, Metrics, MetricsExt, Pricing};
+pub use self::metrics::{Metric, Metrics, Pricing};
 pub(crate) use self::metrics::{Priced, tool_calls};
 pub use self::own_price::OwnPrice;
 pub use self::price::{PriceBook, PriceRow};

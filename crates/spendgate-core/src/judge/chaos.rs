@@ -4,7 +4,7 @@ use std::collections::BTreeSet;
 
 use super::Judge;
 use super::verdict::{conclude, make_warnings, not_run, revise};
-use crate::budget::{Check, Ending, Finding, FindingExt, Run, Severity, Verdict};
+use crate::budget::{Check, Ending, Finding, Run, Severity, Verdict};
 use crate::ledger::FaultKind;
 use crate::report::{ChaosReport, HOW_TO_ATTACH_TOOLS, LeftRun, Report, RunReport, Shard};
 

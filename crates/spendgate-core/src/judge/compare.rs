@@ -1,10 +1,10 @@
 //! Holds a set of runs to their baseline and their limits.
 
 use super::check::Scope;
-use crate::budget::{Baseline, Check, Figures, Finding, FindingExt, Limit, Limits, Mode, Scenario, Severity};
-use crate::cost::{Metric, MetricExt, Metrics};
+use crate::budget::{Baseline, Check, Figures, Finding, Limit, Limits, Mode, Scenario, Severity};
+use crate::cost::{Metric, Metrics};
 use crate::ledger::{Agent, Usd};
-use crate::report::{Comparison, ComparisonExt, Standing};
+use crate::report::{Comparison, Standing};
 use crate::util::stats::Ratio;
 use crate::util::{stats, text};
 

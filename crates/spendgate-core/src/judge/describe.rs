@@ -5,7 +5,7 @@ use std::collections::BTreeMap;
 use super::measured::Measured;
 use crate::cost::{Metrics, Pricing, tool_calls};
 use crate::ledger::{BlockKind, Record, RecordKind, UNNAMED_AGENT};
-use crate::report::{AgentTotals, Entry, EntryExt, ModelTotals, SiteTotals, ToolTotals};
+use crate::report::{AgentTotals, Entry, ModelTotals, SiteTotals, ToolTotals};
 
 impl<'a> Measured<'a> {
     /// The ledger's entries, and each tool's totals, which rest on the same split of the prompts.

@@ -34,11 +34,9 @@ pub use self::snapshot::Snapshot;
 pub use self::stress::Climb;
 pub use self::suite::{CaseChanges, Payment};
 pub use self::verdict::{conclude, not_run, with_history};
-use crate::budget::{
-    Baseline, Check, Ending, Finding, FindingExt, Purpose, Run, Scenario, Selection, Severity, Suite,
-};
+use crate::budget::{Baseline, Check, Ending, Finding, Purpose, Run, Scenario, Selection, Severity, Suite};
 use crate::cost::{Metric, PriceBook, Pricing};
-use crate::report::{ChaosReport, Next, NextExt, RunReport, Sample, TraceEntry};
+use crate::report::{ChaosReport, Next, RunReport, Sample, TraceEntry};
 
 #[derive(Clone, Debug)]
 pub struct Judge<'a> {

@@ -7,7 +7,7 @@ use super::check::only_leaves_replies;
 use crate::budget::{Check, Finding, Mode, Run, Scenario, Severity};
 use crate::cost::Metric;
 use crate::ledger::Usd;
-use crate::report::{Comparison, Next, NextExt, Standing};
+use crate::report::{Comparison, Next, Standing};
 use crate::util::text;
 
 impl Judge<'_> {

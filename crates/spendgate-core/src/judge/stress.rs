@@ -6,7 +6,7 @@ use super::measured::Measured;
 use super::verdict::{make_warnings, revise};
 use super::{Assessment, Judge};
 use crate::analysis::{Carrier, Load, Survey};
-use crate::budget::{Check, Ending, Finding, FindingExt, Run, Scenario, Setting, Severity, StressSettings};
+use crate::budget::{Check, Ending, Finding, Run, Scenario, Setting, Severity, StressSettings};
 use crate::cost::Metric;
 use crate::ledger::FailureKind;
 use crate::report::RunReport;

@@ -3,7 +3,7 @@
 use super::*;
 use crate::budget::{Settings, Verdict};
 use crate::ledger::{FailureKind, Source, Usage};
-use crate::report::{Shard, ShardExt};
+use crate::report::Shard;
 use crate::testing::{Agent, MODEL, request};
 
 const TASKS: [&str; 3] =

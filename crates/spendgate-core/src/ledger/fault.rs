@@ -1,6 +1,5 @@
 //! The names of the faults, and what a record needs to know of them.
 
-use easy_ext::ext;
 use serde::{Deserialize, Serialize};
 
 use super::FailureKind;
@@ -158,19 +157,16 @@ impl FaultKind {
         (self.needs_stream() && self != Self::StreamStall)
             || matches!(self, Self::MalformedJson | Self::EmptyReply | Self::TruncatedReply)
     }
-}
 
-/// What it takes to plan and inject a fault.
-#[ext(FaultKindExt)]
-#[doc(hidden)]
-pub impl FaultKind {
     /// Whether it lets a tool run, and changes what the tool gave.
-    fn changes_result(self) -> bool {
+    #[doc(hidden)]
+    pub fn changes_result(self) -> bool {
         self.effect() == Effect::ToolResult
     }
 
     /// The ways in which it can strike, if there is more than one. The default comes first.
-    fn variants(self) -> &'static [Variant] {
+    #[doc(hidden)]
+    pub fn variants(self) -> &'static [Variant] {
         use Variant::*;
         match self {
             Self::ToolTimeout | Self::ToolCrash => &[AfterEffect, BeforeEffect],
@@ -180,12 +176,14 @@ pub impl FaultKind {
     }
 
     /// Its name, such as `tool-timeout (after-effect)`.
-    fn with_variant(self, variant: Option<Variant>) -> String {
+    #[doc(hidden)]
+    pub fn with_variant(self, variant: Option<Variant>) -> String {
         variant.map_or_else(|| self.to_string(), |variant| format!("{self} ({variant})"))
     }
 
     /// The error that the provider answers with, for a fault that is one.
-    fn provider_error(self) -> Option<FailureKind> {
+    #[doc(hidden)]
+    pub fn provider_error(self) -> Option<FailureKind> {
         match self {
             Self::RateLimit => Some(FailureKind::RateLimit),
             Self::QuotaExhausted => Some(FailureKind::Quota),
@@ -197,12 +195,14 @@ pub impl FaultKind {
         }
     }
 
-    fn needs_stream(self) -> bool {
+    #[doc(hidden)]
+    pub fn needs_stream(self) -> bool {
         self.effect() == Effect::Stream
     }
 
     /// Whether it leaves a reply well-formed, and changes what it says.
-    fn changes_content(self) -> bool {
+    #[doc(hidden)]
+    pub fn changes_content(self) -> bool {
         self.effect() == Effect::Content
     }
 }

@@ -15,12 +15,12 @@ mod usage;
 
 pub(crate) use self::block::Interner;
 pub use self::block::{Block, BlockKind, Pixels};
-pub use self::fault::{FaultKind, FaultKindExt, Strike, Variant};
+pub use self::fault::{FaultKind, Strike, Variant};
 pub use self::join::Offsets;
 pub use self::money::Usd;
 pub(crate) use self::record::UNNAMED_AGENT;
 pub use self::record::{Agent, Answer, Fit, Ledger, MAIN_AGENT, OUTSIDE, Record, RecordKind, Source, Unread};
-pub use self::reply::{Failure, FailureExt, FailureKind, FailureKindExt, Reply, Stop};
+pub use self::reply::{Failure, FailureKind, Reply, Stop};
 pub use self::request::{Breakpoint, Caching, CalledTool, Callee, HeldHistory, Request};
 pub(crate) use self::role::speaks_of_summary;
 pub(crate) use self::tool_names::own_names;

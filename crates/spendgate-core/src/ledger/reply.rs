@@ -3,7 +3,6 @@
 use std::sync::Arc;
 use std::time::Duration;
 
-use easy_ext::ext;
 use serde::{Deserialize, Serialize};
 
 use super::{Block, BlockKind};
@@ -63,15 +62,14 @@ pub struct Failure {
     pub retry_after: Option<Duration>,
 }
 
-/// How the other crates make one.
-#[ext(FailureExt)]
-#[doc(hidden)]
-pub impl Failure {
-    fn new(kind: FailureKind, message: impl Into<String>) -> Self {
+impl Failure {
+    #[doc(hidden)]
+    pub fn new(kind: FailureKind, message: impl Into<String>) -> Self {
         Self { kind, message: message.into(), status: None, retry_after: None }
     }
 
-    fn answered(self, status: Option<u16>, retry_after: Option<Duration>) -> Self {
+    #[doc(hidden)]
+    pub fn answered(self, status: Option<u16>, retry_after: Option<Duration>) -> Self {
         Self { status, retry_after, ..self }
     }
 }
@@ -112,12 +110,10 @@ pub enum FailureKind {
     ToolError,
 }
 
-/// How the other crates tell the kind.
-#[ext(FailureKindExt)]
-#[doc(hidden)]
-pub impl FailureKind {
+impl FailureKind {
     /// What an HTTP status says by itself. A provider's error text may say more.
-    fn of_status(status: u16) -> Self {
+    #[doc(hidden)]
+    pub fn of_status(status: u16) -> Self {
         match status {
             401 | 403 => Self::Auth,
             402 => Self::Quota,

@@ -2,12 +2,11 @@
 
 #![warn(missing_docs)]
 
-use easy_ext::ext;
 use serde::{Deserialize, Serialize};
 
-use super::{Comparison, ComparisonExt};
+use super::Comparison;
 use crate::budget::{Finding, Verdict};
-use crate::cost::{Cause, Metric, MetricExt, Metrics};
+use crate::cost::{Cause, Metric, Metrics};
 
 /// A named part of a run, such as one test.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
@@ -71,14 +70,10 @@ impl CaseReport {
             || matches!(self.status, CaseStatus::New | CaseStatus::Removed)
             || self.change() >= 0.02
     }
-}
 
-/// How reports show it.
-#[ext(CaseReportExt)]
-#[doc(hidden)]
-pub impl CaseReport {
     /// Its name, status, requests, tokens and cost, and why it moved.
-    fn cells(&self) -> [String; 6] {
+    #[doc(hidden)]
+    pub fn cells(&self) -> [String; 6] {
         let [requests, tokens, cost] =
             Metric::SPEND.map(|metric| match self.row(metric).map(Comparison::cells) {
                 Some([_, now, change, _]) if !["", "0%"].contains(&&*change) => format!("{now} ({change})"),

@@ -2,7 +2,6 @@
 
 #![warn(missing_docs)]
 
-use easy_ext::ext;
 use serde::{Deserialize, Serialize};
 
 use crate::budget::{Ending, Run};
@@ -54,17 +53,16 @@ pub struct LeftRun {
     pub case: Option<String>,
 }
 
-/// How the other crates make and list them.
-#[ext(LeftRunExt)]
-#[doc(hidden)]
-pub impl LeftRun {
+impl LeftRun {
     /// The run that was planned under this profile.
-    fn new(profile: &str, cell: Option<Cell>, case: Option<&str>) -> Self {
+    #[doc(hidden)]
+    pub fn new(profile: &str, cell: Option<Cell>, case: Option<&str>) -> Self {
         Self { profile: profile.to_owned(), cell, case: case.map(str::to_owned) }
     }
 
     /// The first of their faults, each with its number of runs.
-    fn listed(runs: &[LeftRun], most: usize) -> String {
+    #[doc(hidden)]
+    pub fn listed(runs: &[LeftRun], most: usize) -> String {
         let mut counts: Vec<(String, usize)> = Vec::new();
         for name in runs.iter().map(|run| run.cell.map_or(run.profile.clone(), |cell| cell.kind.to_string()))
         {
@@ -151,12 +149,10 @@ pub struct Cell {
     pub persistent: bool,
 }
 
-/// How the other crates make one.
-#[ext(CellExt)]
-#[doc(hidden)]
-pub impl Cell {
+impl Cell {
     /// The square of this fault at this call.
-    fn new(kind: FaultKind, variant: Option<Variant>, call: u32, persistent: bool) -> Self {
+    #[doc(hidden)]
+    pub fn new(kind: FaultKind, variant: Option<Variant>, call: u32, persistent: bool) -> Self {
         Self { kind, variant, call, persistent }
     }
 }

@@ -2,10 +2,9 @@
 
 #![warn(missing_docs)]
 
-use easy_ext::ext;
 use serde::{Deserialize, Serialize};
 
-use crate::cost::{Metric, MetricExt};
+use crate::cost::Metric;
 use crate::util::{is_default, text};
 
 /// One metric against its baseline and its limit.
@@ -44,17 +43,16 @@ pub enum Standing {
     Over,
 }
 
-/// How reports show it.
-#[ext(ComparisonExt)]
-#[doc(hidden)]
-pub impl Comparison {
+impl Comparison {
     /// `total_tokens`, or `total_tokens of billing`.
-    fn label(&self) -> String {
+    #[doc(hidden)]
+    pub fn label(&self) -> String {
         self.agent.as_ref().map_or(self.metric.to_string(), |agent| format!("{} of {agent}", self.metric))
     }
 
     /// The baseline, the value now, the change and the limit, as text.
-    fn cells(&self) -> [String; 4] {
+    #[doc(hidden)]
+    pub fn cells(&self) -> [String; 4] {
         let value = |value: Option<f64>| value.map(|value| self.metric.format(value));
         let change = match self.baseline.zip(self.now) {
             _ if self.at_least => String::new(),

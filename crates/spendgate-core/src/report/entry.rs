@@ -2,7 +2,6 @@
 
 #![warn(missing_docs)]
 
-use easy_ext::ext;
 use serde::{Deserialize, Serialize};
 
 use crate::ledger::{Basis, BlockKind, Failure, FaultKind, Record, RecordKind, Source, Usage, Usd};
@@ -75,12 +74,10 @@ pub struct ContextParts {
     pub tool_results: u64,
 }
 
-/// How the other crates make one.
-#[ext(EntryExt)]
-#[doc(hidden)]
-pub impl Entry {
+impl Entry {
     /// `sizes` holds the tokens of each prompt block.
-    fn of(record: &Record, sizes: &[u64], cost_usd: Option<Usd>) -> Self {
+    #[doc(hidden)]
+    pub fn of(record: &Record, sizes: &[u64], cost_usd: Option<Usd>) -> Self {
         let sum = |kind| {
             let blocks = record.request.prompt.iter().zip(sizes);
             blocks.filter(|(block, _)| block.kind() == kind).map(|(_, size)| size).sum::<u64>()

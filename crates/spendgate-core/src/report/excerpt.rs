@@ -3,7 +3,7 @@
 use std::borrow::Cow;
 use std::collections::{HashMap, HashSet};
 
-use super::{Entry, Omitted, Report, ReportExt, RunReport};
+use super::{Entry, Omitted, Report, RunReport};
 use crate::ledger::Source;
 
 const MOST_ATTEMPTS: usize = 12;

@@ -5,7 +5,7 @@ use std::collections::{BTreeMap, BTreeSet};
 use super::{HOW_TO_ATTACH_TOOLS, Reaction, Report, RunReport};
 use crate::budget::{Check, Verdict};
 use crate::cost::Metric;
-use crate::ledger::{FaultKind, FaultKindExt, RecordKind, Source, Variant};
+use crate::ledger::{FaultKind, RecordKind, Source, Variant};
 
 /// The sweep of one scenario.
 #[derive(Debug)]

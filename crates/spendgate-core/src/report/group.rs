@@ -2,7 +2,7 @@
 
 use std::collections::BTreeMap;
 
-use super::{Report, RunReport, RunReportExt};
+use super::{Report, RunReport};
 use crate::budget::{Finding, Severity};
 
 /// More runs under faults than this are read by their causes, and not one by one.

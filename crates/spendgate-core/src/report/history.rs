@@ -4,11 +4,10 @@
 
 use std::collections::BTreeMap;
 
-use easy_ext::ext;
 use serde::{Deserialize, Serialize};
 
 use crate::budget::{Baseline, CaseBaseline, Selection};
-use crate::cost::{Metric, MetricExt};
+use crate::cost::Metric;
 use crate::ledger::Usd;
 use crate::util::text;
 
@@ -109,15 +108,14 @@ impl Revision {
     }
 }
 
-/// How the other crates make and show one.
-#[ext(HistoryExt)]
-#[doc(hidden)]
-pub impl History {
-    const HEADINGS: [&'static str; 8] =
+impl History {
+    #[doc(hidden)]
+    pub const HEADINGS: [&'static str; 8] =
         ["commit", "date", "cases", "requests", "tokens", "cost", "change", "why"];
 
     /// `commits` start with the oldest.
-    fn of(name: &str, patterns: &[String], commits: Vec<Committed>, mut notes: Vec<String>) -> History {
+    #[doc(hidden)]
+    pub fn of(name: &str, patterns: &[String], commits: Vec<Committed>, mut notes: Vec<String>) -> History {
         let selection = Selection::Patterns(patterns.to_vec());
         let (mut files, mut revisions) = (BTreeMap::<String, Revision>::new(), Vec::<Revision>::new());
         for Committed { commit, date, subject, files: changed } in commits {
@@ -145,7 +143,8 @@ pub impl History {
         History { name: name.to_owned(), cases: patterns.to_vec(), revisions, notes }
     }
 
-    fn title(&self) -> String {
+    #[doc(hidden)]
+    pub fn title(&self) -> String {
         match &self.cases[..] {
             [] => self.name.clone(),
             patterns => format!("{}, case {}", self.name, patterns.join(", ")),
@@ -153,14 +152,16 @@ pub impl History {
     }
 
     /// The cost, or the tokens where that is unknown, and its value in each revision.
-    fn spend(&self) -> (Metric, Vec<Option<f64>>) {
+    #[doc(hidden)]
+    pub fn spend(&self) -> (Metric, Vec<Option<f64>>) {
         let is_priced = self.revisions.iter().all(|it| it.cost_usd.is_some() || it.total_tokens.is_none());
         let (metric, position) = if is_priced { (Metric::CostUsd, 2) } else { (Metric::TotalTokens, 1) };
         (metric, self.revisions.iter().map(|it| it.figures()[position]).collect())
     }
 
     /// A row under the headings for each revision.
-    fn rows(&self) -> Vec<[String; 8]> {
+    #[doc(hidden)]
+    pub fn rows(&self) -> Vec<[String; 8]> {
         let (_, spend) = self.spend();
         let row = |(index, revision): (usize, &Revision)| {
             let mut figures = Metric::SPEND.into_iter().zip(revision.figures());

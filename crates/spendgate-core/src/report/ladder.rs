@@ -2,12 +2,11 @@
 
 #![warn(missing_docs)]
 
-use easy_ext::ext;
 use serde::{Deserialize, Serialize};
 
 use crate::analysis::Carrier;
 use crate::budget::{Check, Verdict};
-use crate::cost::{Metric, MetricExt, Metrics};
+use crate::cost::{Metric, Metrics};
 use crate::util::text;
 
 /// A stress test: what a scenario costs as its history grows.
@@ -55,12 +54,10 @@ pub struct Rung {
     pub growth_per_doubling: Option<f64>,
 }
 
-/// How reports show it.
-#[ext(RungExt)]
-#[doc(hidden)]
-pub impl Rung {
-    /// The text under each of [`LadderExt::HEADINGS`].
-    fn cells(&self) -> [String; 9] {
+impl Rung {
+    /// The text under each of [`Ladder::HEADINGS`].
+    #[doc(hidden)]
+    pub fn cells(&self) -> [String; 9] {
         let shown =
             |metric: Metric| self.metrics.get(metric).map_or("unknown".into(), |it| metric.format(it));
         let outcome = match (self.verdict, self.check) {
@@ -82,12 +79,10 @@ pub impl Rung {
     }
 }
 
-/// How reports show it.
-#[ext(LadderExt)]
-#[doc(hidden)]
-pub impl Ladder {
+impl Ladder {
     /// The headings of its table.
-    const HEADINGS: [&'static str; 9] = [
+    #[doc(hidden)]
+    pub const HEADINGS: [&'static str; 9] = [
         "history",
         "peak context",
         "requests",
@@ -100,7 +95,8 @@ pub impl Ladder {
     ];
 
     /// What the table comes to, in sentences.
-    fn conclusions(&self) -> Vec<String> {
+    #[doc(hidden)]
+    pub fn conclusions(&self) -> Vec<String> {
         let what = if self.growth_of == Metric::CostUsd { "cost" } else { "tokens" };
         let growth = self.growth_per_doubling.map(|growth| {
             format!(

@@ -1,7 +1,5 @@
 //! The words in which every format shows call sites and savings.
 
-use easy_ext::ext;
-
 use super::{PartTotals, SiteTotals};
 use crate::analysis::Saving;
 use crate::ledger::Usd;
@@ -11,11 +9,10 @@ pub(super) fn percent(share: f64) -> String {
     format!("{:.0}%", 100.0 * share)
 }
 
-#[ext(SavingExt)]
-#[doc(hidden)]
-pub impl Saving {
+impl Saving {
     /// `saves $0.0213 a run (61%), $21.30 a month`.
-    fn amount(&self) -> String {
+    #[doc(hidden)]
+    pub fn amount(&self) -> String {
         let share = percent(self.share);
         match (self.saves_usd.map(Usd::dollars), self.monthly_usd.map(Usd::dollars)) {
             (Some(run), Some(month)) => {
@@ -35,11 +32,13 @@ pub impl Saving {
         }
     }
 
-    fn finding(&self) -> String {
+    #[doc(hidden)]
+    pub fn finding(&self) -> String {
         format!("In {}: {}.", self.place, self.message)
     }
 
-    fn remedy(&self) -> String {
+    #[doc(hidden)]
+    pub fn remedy(&self) -> String {
         let warning = if self.may_change_behavior {
             " This could change what the model does, so try it live."
         } else {
@@ -49,11 +48,10 @@ pub impl Saving {
     }
 }
 
-#[ext(SiteTotalsExt)]
-#[doc(hidden)]
-pub impl SiteTotals {
+impl SiteTotals {
     /// A part's share of the site's cost, or of its tokens where it has no price.
-    fn share_of(&self, part: &PartTotals) -> f64 {
+    #[doc(hidden)]
+    pub fn share_of(&self, part: &PartTotals) -> f64 {
         match part.cost_usd.zip(self.cost_usd).filter(|(_, all)| *all > Usd::ZERO) {
             Some((part, all)) => part.dollars() / all.dollars(),
             None => part.tokens as f64 / self.tokens.max(1) as f64,
@@ -61,7 +59,8 @@ pub impl SiteTotals {
     }
 
     /// Its name, requests, tokens and cost, and its largest parts.
-    fn cells(&self) -> [String; 5] {
+    #[doc(hidden)]
+    pub fn cells(&self) -> [String; 5] {
         let mut parts = Vec::from_iter(self.parts.iter().map(|part| (self.share_of(part), &part.part)));
         parts.sort_by(|a, b| b.0.total_cmp(&a.0));
         let parts = parts

@@ -2,7 +2,6 @@
 
 #![warn(missing_docs)]
 
-use easy_ext::ext;
 use serde::{Deserialize, Serialize};
 
 use super::{History, RunReport};
@@ -49,22 +48,18 @@ pub struct Shard {
     pub count: usize,
 }
 
-/// How the other crates make one.
-#[ext(ShardExt)]
-#[doc(hidden)]
-pub impl Shard {
+impl Shard {
     /// Part `index` of `count`, from 1.
-    fn new(index: usize, count: usize) -> Self {
+    #[doc(hidden)]
+    pub fn new(index: usize, count: usize) -> Self {
         Self { index, count }
     }
 }
 
-/// How the other crates make one.
-#[ext(SkippedExt)]
-#[doc(hidden)]
-pub impl Skipped {
+impl Skipped {
     /// The scenario `name`, which was not run for this reason.
-    fn new(name: &str, reason: impl Into<String>) -> Self {
+    #[doc(hidden)]
+    pub fn new(name: &str, reason: impl Into<String>) -> Self {
         Self { name: name.to_owned(), reason: reason.into() }
     }
 }

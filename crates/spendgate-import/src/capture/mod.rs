@@ -11,7 +11,6 @@ use std::time::Duration;
 
 use http::{Method, Uri};
 use jiff::Timestamp;
-use spendgate_core::ledger::FailureExt;
 use spendgate_core::replay::{Arrival, LedgerBuilder};
 use spendgate_core::util::{Scrubber, text, weight};
 use spendgate_core::{Basis, Bill, Failure, FailureKind, Ledger, RecordKind, Reply, Request, Source, Usage};

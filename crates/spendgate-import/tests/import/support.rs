@@ -3,7 +3,7 @@
 use std::path::PathBuf;
 
 use serde_json::{Value, json};
-use spendgate_core::cost::{MetricsExt, PriceBook};
+use spendgate_core::cost::PriceBook;
 use spendgate_core::{Metrics, Pricing};
 use spendgate_import::{Detail, Error, Imported};
 

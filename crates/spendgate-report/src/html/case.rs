@@ -3,9 +3,7 @@
 use std::cmp::Reverse;
 
 use askama::Template;
-use spendgate_core::report::{
-    CaseReport, CaseReportExt, Comparison, ComparisonExt, RunReport, RunReportExt, SavingExt, ToolTotals,
-};
+use spendgate_core::report::{CaseReport, Comparison, RunReport, ToolTotals};
 use spendgate_core::util::text;
 use spendgate_core::{Metric, Metrics};
 

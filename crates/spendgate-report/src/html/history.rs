@@ -2,8 +2,7 @@
 
 use askama::Template;
 use spendgate_core::Metric;
-use spendgate_core::cost::MetricExt;
-use spendgate_core::report::{History, HistoryExt};
+use spendgate_core::report::History;
 
 use super::{line, percent};
 

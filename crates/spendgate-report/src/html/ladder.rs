@@ -1,8 +1,7 @@
 //! The stress curve: spend against history, whose scale gives each doubling the same width.
 
 use askama::Template;
-use spendgate_core::cost::MetricExt;
-use spendgate_core::report::{Ladder, LadderExt, Rung, RungExt};
+use spendgate_core::report::{Ladder, Rung};
 use spendgate_core::util::text::thousands;
 
 use super::{line, percent};

@@ -12,7 +12,7 @@ use askama::Template;
 use case::Case;
 use history::Trend;
 use spendgate_core::Metric;
-use spendgate_core::report::{Report, ReportExt, RunReport};
+use spendgate_core::report::{Report, RunReport};
 use spendgate_core::util::text;
 use sweep::Sweep;
 

@@ -1,7 +1,7 @@
 //! A bar for each call site, divided by kind of block.
 
 use askama::Template;
-use spendgate_core::report::{SiteTotals, SiteTotalsExt};
+use spendgate_core::report::SiteTotals;
 use spendgate_core::util::text;
 
 use super::{line, percent};

@@ -6,8 +6,7 @@ mod syntax;
 use std::cmp::Reverse;
 
 use spendgate_core::report::{
-    CaseReport, CaseReportExt, Comparison, ComparisonExt, Grid, GridRow, Group, Ladder, LadderExt, Report,
-    ReportExt, RunReport, RunReportExt, RungExt, Standing,
+    CaseReport, Comparison, Grid, GridRow, Group, Ladder, Report, RunReport, Standing,
 };
 use spendgate_core::util::text;
 use spendgate_core::{Check, Finding, Metric, Verdict};

@@ -1,6 +1,6 @@
 //! The reports of `advise` and `history`.
 
-use spendgate_core::report::{History, HistoryExt, RunReport, RunReportExt, SavingExt, SiteTotalsExt};
+use spendgate_core::report::{History, RunReport};
 
 use super::syntax::{fenced, plain, short, table};
 use super::{MOST_QUOTED_BYTES, MOST_ROWS, and_more, list};

@@ -8,7 +8,6 @@ use spendgate_core::{Ending, Run};
 use tokio::time::Instant;
 
 use crate::project::{FileWatch, LoadedScenario, RunOptions};
-use crate::session::SessionExt;
 use crate::workflow::Executor;
 use crate::{Error, Session};
 

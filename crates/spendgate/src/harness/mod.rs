@@ -14,7 +14,6 @@ use spendgate_core::judge::conclude;
 use spendgate_core::{CustomCheck, Verdict};
 
 use self::in_process::InProcess;
-use crate::error::ErrorExt;
 use crate::project::{LoadedScenario, Project, RunOptions};
 use crate::workflow::{self, ChaosJob, Executor, Storing};
 use crate::{Breaker, Budget, Error, LedgerView, Profile, Report, Script, Session};

@@ -3,10 +3,9 @@
 use std::fmt::Display;
 
 use spendgate_core::judge::{as_shard, merge};
-use spendgate_core::report::{Shard, ShardExt};
+use spendgate_core::report::Shard;
 
 use super::Scenario;
-use crate::error::ErrorExt;
 use crate::workflow::ChaosJob;
 use crate::{Error, Report, Session};
 

@@ -9,7 +9,6 @@ use spendgate_core::{Metric, Usd};
 use tower::{Layer, Service};
 
 use super::stacking::{Above, Role};
-use crate::breaker::BreakerExt;
 use crate::intercept::{Answering, Intercept, Models, Tools, inner_accessors, take_ready};
 use crate::probe::{Faults, probe};
 use crate::{Breaker, Budget, Error, Metrics, RunReport, Session, SessionBuilder};

@@ -2,7 +2,7 @@
 
 use http::Response;
 use spendgate_core::chaos::{Allowance, FaultRule, Position, corrupt};
-use spendgate_core::ledger::{FailureExt, FaultKind, FaultKindExt};
+use spendgate_core::ledger::FaultKind;
 use spendgate_core::{Failure, FailureKind, Reply};
 use spendgate_wire::{Json, ModelCall, Rendered, Stream};
 use tower::{BoxError, ServiceExt, service_fn};

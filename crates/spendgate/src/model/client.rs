@@ -3,7 +3,6 @@
 use bytes::Bytes;
 use futures_util::future::BoxFuture;
 use http::{Request, Response};
-use spendgate_core::ledger::FailureExt;
 use spendgate_core::{Failure, FailureKind};
 use tower::BoxError;
 

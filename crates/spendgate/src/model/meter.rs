@@ -11,7 +11,6 @@ use tower::ServiceExt;
 use super::client::{Client, Outcome};
 use super::exchange::{Call, Exchange, Stage};
 use super::watch;
-use crate::body::BodyFrom;
 use crate::{Body, Session};
 
 pub(super) fn open(

@@ -12,7 +12,6 @@ use spendgate_wire::Rendered;
 use tower::BoxError;
 
 use crate::Body;
-use crate::body::BodyFrom;
 
 /// One step of a body that a fault has staged.
 pub(super) enum Beat {

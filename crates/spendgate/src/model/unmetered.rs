@@ -9,7 +9,6 @@ use spendgate_wire::{ModelCall, Rendered, unmetered};
 
 use super::client::{self, Client, Outcome};
 use super::respond::respond;
-use crate::body::BodyFrom;
 use crate::session::Attempt;
 use crate::{Body, Session};
 

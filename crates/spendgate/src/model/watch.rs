@@ -12,7 +12,6 @@ use tower::BoxError;
 
 use super::exchange::{Exchange, bill};
 use crate::Body;
-use crate::body::BodyFrom;
 use crate::session::Attempt;
 
 struct Watched {

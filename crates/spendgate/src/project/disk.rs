@@ -7,7 +7,6 @@ use std::path::Path;
 use spendgate_core::util::FileError;
 
 use crate::Error;
-use crate::error::ErrorExt;
 
 /// The most that is read of a TOML file.
 pub(super) const MOST_WRITTEN_BYTES: u64 = 64 << 20;

@@ -11,8 +11,7 @@ use spendgate_core::replay::{Recording, Script};
 use spendgate_core::util::Scrubber;
 
 use super::{Project, RunOptions, pair};
-use crate::error::ErrorExt;
-use crate::session::{Replies, Routes, SessionBuilderExt, Sources, Tally};
+use crate::session::{Replies, Routes, Sources, Tally};
 
 use crate::{Breaker, Error, ErrorKind, Session};
 

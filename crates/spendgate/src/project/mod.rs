@@ -22,7 +22,6 @@ use spendgate_core::cost::{PriceBook, Table};
 use spendgate_core::util::{FileError, Scrubber, text};
 pub use watch::FileWatch;
 
-use crate::error::ErrorExt;
 use crate::{Budget, Error, ErrorKind, Script, SessionBuilder};
 
 const SETTINGS: &str = "spendgate.toml";

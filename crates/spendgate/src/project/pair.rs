@@ -11,7 +11,6 @@ use spendgate_core::replay::Recording;
 
 use super::disk::{self, MOST_RECORDING_BYTES, read_text, write_atomically};
 use super::{BUDGETS, Project};
-use crate::error::ErrorExt;
 use crate::{Error, ErrorKind};
 
 pub(super) fn baseline_file(name: &str) -> String {

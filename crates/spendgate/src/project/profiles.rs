@@ -7,7 +7,6 @@ use spendgate_core::util::text;
 
 use super::disk::{self, MOST_WRITTEN_BYTES};
 use super::{Project, write_atomically};
-use crate::error::ErrorExt;
 use crate::{Error, ErrorKind};
 
 const FOLDER: &str = "chaos-profiles";

@@ -9,7 +9,6 @@ use spendgate_core::replay::Recording;
 
 use super::{Project, pair};
 use crate::Error;
-use crate::error::ErrorExt;
 
 impl Project {
     /// A scenario's baseline with its requests, as they read in `folder`. For a suite, the total of its cases.

@@ -10,7 +10,6 @@ use super::disk::{self, MOST_WRITTEN_BYTES, read_text, write_atomically};
 use super::pair::{baseline_file, recording_file, requests_file};
 use super::{BUDGETS, Project};
 use crate::Error;
-use crate::error::ErrorExt;
 
 /// A case and its name, unless its files are damaged.
 type ReadCase = Result<(String, StoredCase), Error>;

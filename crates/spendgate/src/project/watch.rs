@@ -10,7 +10,6 @@ use spendgate_core::{Digest, FileFate};
 
 use super::{LoadedScenario, Project};
 use crate::Error;
-use crate::error::ErrorExt;
 
 const CHUNK_BYTES: u64 = 1 << 20;
 

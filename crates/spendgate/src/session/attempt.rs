@@ -2,7 +2,6 @@
 
 use spendgate_core::budget::Spend;
 use spendgate_core::cost::Estimator;
-use spendgate_core::ledger::FailureExt;
 use spendgate_core::replay::Arrival;
 use spendgate_core::{
     Answer, Basis, Bill, Charge, Failure, FailureKind, Record, RecordKind, Reply, Source, Usage,

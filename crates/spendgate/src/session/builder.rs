@@ -12,7 +12,6 @@ use spendgate_core::util::{FileError, Scrubber};
 use spendgate_core::{Pricing, Record};
 
 use super::{Replies, Routes, Sources, Tally};
-use crate::error::ErrorExt;
 use crate::{Breaker, Budget, Error, Session};
 
 /// Switches on the stages of a session's layers. They always run in this order:
@@ -202,13 +201,10 @@ impl SessionBuilder {
         (self.plan.load, self.plan.ends_storms) = (Some(load), true);
         self
     }
-}
 
-/// What the binary adds to a session.
-#[easy_ext::ext(SessionBuilderExt)]
-pub impl SessionBuilder {
     /// The rules of a run, and its faults if it has any.
-    fn schedule(mut self, chaos: Option<Schedule>, scenario: &Scenario) -> SessionBuilder {
+    #[doc(hidden)]
+    pub fn schedule(mut self, chaos: Option<Schedule>, scenario: &Scenario) -> SessionBuilder {
         self.plan.ends_storms = chaos.is_some();
         self.plan.chaos = chaos;
         self.plan.scenario = scenario.clone();

@@ -21,14 +21,14 @@ use std::time::Duration;
 
 pub(crate) use attempt::Attempt;
 pub(crate) use builder::Plan;
-pub use builder::{SessionBuilder, SessionBuilderExt};
+pub use builder::SessionBuilder;
 use cases::Cases;
 pub(crate) use faults::Struck;
 pub(crate) use routes::{Routes, route_of};
 pub(crate) use sources::{Replies, Sources};
-use spendgate_core::budget::{FindingExt, Forecast, Purpose};
+use spendgate_core::budget::{Forecast, Purpose};
 use spendgate_core::chaos::{QuotaBucket, Schedule};
-use spendgate_core::cost::{MetricsExt, cache};
+use spendgate_core::cost::cache;
 use spendgate_core::judge::{Judge, not_run};
 use spendgate_core::ledger::Strike;
 use spendgate_core::ledger::mcp::Servers;
@@ -43,7 +43,7 @@ use tokio::time::Instant;
 use totals::Window;
 pub use worker::Worker;
 
-use crate::error::{Error, ErrorExt};
+use crate::error::Error;
 
 /// How long an agent has to end by itself once it has been refused for good.
 const GRACE: Duration = Duration::from_secs(2);
@@ -373,14 +373,10 @@ impl Session {
     fn pricing(&self) -> Pricing<'_> {
         Pricing { book: &self.plan().prices, date: self.plan().priced_at }
     }
-}
 
-/// What whoever runs an agent needs of its session.
-#[easy_ext::ext(SessionExt)]
-#[allow(async_fn_in_trait, reason = "only `Session` has it, so callers see that its futures are `Send`")]
-pub impl Session {
     /// Resolves when the agent has gone on for too long after a refusal, and must be ended.
-    async fn must_be_stopped(&self) {
+    #[doc(hidden)]
+    pub async fn must_be_stopped(&self) {
         // Requests in flight have been paid for, so they get the time to show what they cost.
         let is_deaf = |it: &Signals| it.refusals >= MOST_REFUSALS * if it.unsettled > 1 { 20 } else { 1 };
         self.until(|signals| signals.refused_for_good || is_deaf(signals)).await;
@@ -389,12 +385,14 @@ pub impl Session {
     }
 
     /// Resolves when a `kill` fault has asked for the end of the agent's life with this number, from 1.
-    async fn killed(&self, life: u32) {
+    #[doc(hidden)]
+    pub async fn killed(&self, life: u32) {
         self.until(|signals| signals.kills >= life).await;
     }
 
     /// The run, once the attempts that the agent left open have had a moment to be dropped.
-    async fn finish(&self, ending: Ending) -> Run {
+    #[doc(hidden)]
+    pub async fn finish(&self, ending: Ending) -> Run {
         let _ = tokio::time::timeout(GRACE, self.until(|signals| signals.unsettled == 0)).await;
         self.run(ending)
     }

@@ -3,8 +3,8 @@
 use std::sync::Arc;
 
 use prometheus::Registry;
+use spendgate_core::report::Entry;
 use spendgate_core::report::prometheus::{Families, Traffic};
-use spendgate_core::report::{Entry, EntryExt};
 
 use super::SessionBuilder;
 use crate::{Error, ErrorKind};

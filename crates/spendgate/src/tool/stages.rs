@@ -3,7 +3,7 @@
 use std::sync::Arc;
 
 use spendgate_core::chaos::corrupt_output;
-use spendgate_core::ledger::{FailureExt, FaultKind, FaultKindExt, Variant};
+use spendgate_core::ledger::{FaultKind, Variant};
 use spendgate_core::replay::Arrival;
 use spendgate_core::{
     Bill, Block, BlockKind, CalledTool, Callee, Failure, FailureKind, Ledger, Record, RecordKind, Reply,

@@ -6,7 +6,7 @@ use std::time::Duration;
 use futures_util::{StreamExt, TryStreamExt, stream};
 use spendgate_core::budget::Purpose;
 use spendgate_core::judge::{Judge, insist_on_a_fault, nothing_made, nothing_to_strike, only_counted};
-use spendgate_core::report::{RunReport, RunReportExt};
+use spendgate_core::report::RunReport;
 use spendgate_core::{Check, Ending, Run, Severity, Verdict};
 
 use super::focus::{focus, undisturbed};

@@ -5,8 +5,8 @@ use std::time::Duration;
 
 use spendgate_core::budget::{Scenario, is_shared};
 use spendgate_core::chaos::{FaultRule, Position, Profile, Times, corrupt, corrupt_output, draw};
-use spendgate_core::ledger::{FaultKind, FaultKindExt};
-use spendgate_core::report::{Cell, CellExt};
+use spendgate_core::ledger::FaultKind;
+use spendgate_core::report::Cell;
 use spendgate_core::{Block, BlockKind, Ledger, Record, RecordKind, Run};
 
 use super::priority;

@@ -18,7 +18,7 @@ pub use plan::ChaosJob;
 
 use spendgate_core::budget::Purpose;
 use spendgate_core::judge::Judge;
-use spendgate_core::report::{RunReport, SavingExt};
+use spendgate_core::report::RunReport;
 use spendgate_core::{Ending, Run, Verdict};
 pub use store::Storing;
 use store::{NOT_FIT, rescue, store};

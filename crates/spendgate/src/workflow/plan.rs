@@ -3,7 +3,7 @@
 use spendgate_core::Run;
 use spendgate_core::chaos::{Profile, Schedule};
 use spendgate_core::ledger::FaultKind;
-use spendgate_core::report::{Cell, LeftRun, LeftRunExt, Shard};
+use spendgate_core::report::{Cell, LeftRun, Shard};
 use tokio::time::Instant;
 
 use super::{explore, priority};

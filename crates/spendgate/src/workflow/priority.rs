@@ -3,7 +3,7 @@
 use std::cmp::Reverse;
 
 use spendgate_core::chaos::{FaultRule, Profile, Times};
-use spendgate_core::ledger::{FaultKind, FaultKindExt, Variant};
+use spendgate_core::ledger::{FaultKind, Variant};
 use spendgate_core::report::Cell;
 
 const ONCE: bool = false;

@@ -4,7 +4,7 @@ use std::collections::BTreeMap;
 
 use spendgate_core::chaos::Schedule;
 use spendgate_core::judge::{mark_flaky, may_be_chance};
-use spendgate_core::report::{Next, NextExt, RunReport, RunReportExt};
+use spendgate_core::report::{Next, RunReport};
 use spendgate_core::util::text;
 use spendgate_core::{Check, Severity};
 

@@ -7,7 +7,6 @@ use spendgate_core::util::text;
 use spendgate_core::{Run, Source, Usd};
 
 use crate::Error;
-use crate::error::ErrorExt;
 use crate::project::{LoadedScenario, Project};
 
 pub(super) const NOT_FIT: &str = "Nothing was stored: only a run that passes can become a baseline.";

@@ -3,7 +3,7 @@
 use std::sync::Arc;
 
 use spendgate_core::analysis::{Carrier, Load, Survey};
-use spendgate_core::budget::{FindingExt, Purpose, StressSettings};
+use spendgate_core::budget::{Purpose, StressSettings};
 use spendgate_core::judge::{Climb, Judge, not_run};
 use spendgate_core::report::RunReport;
 use spendgate_core::{Check, Finding, Severity};

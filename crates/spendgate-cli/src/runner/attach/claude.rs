@@ -7,7 +7,6 @@ use std::path::Path;
 
 use serde_json::{Value, json};
 use spendgate::Error;
-use spendgate::internal::ErrorExt;
 use spendgate::internal::read_text;
 
 use super::{CodingAgent, settings_folder, split_flag, with_flags};

@@ -3,7 +3,6 @@
 use std::path::Path;
 
 use spendgate::Error;
-use spendgate::internal::ErrorExt;
 use spendgate::internal::read_text;
 use toml::{Table, Value};
 

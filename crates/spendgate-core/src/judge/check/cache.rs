@@ -4,7 +4,7 @@ use std::collections::HashMap;
 use std::sync::Arc;
 
 use super::CheckContext;
-use crate::budget::{Check, Finding, FindingExt, Severity};
+use crate::budget::{Check, Finding, Severity};
 use crate::cost::CacheKind;
 use crate::ledger::{Block, BlockKind, Record, Request};
 use crate::replay::Masker;

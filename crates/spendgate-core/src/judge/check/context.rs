@@ -4,7 +4,7 @@ use std::collections::{HashMap, HashSet};
 
 use super::CheckContext;
 use crate::analysis::Link;
-use crate::budget::{Check, Ending, Finding, FindingExt, Severity};
+use crate::budget::{Check, Ending, Finding, Severity};
 use crate::ledger::{Block, BlockKind, FailureKind, Record, RecordKind};
 use crate::util::{Digest, text};
 

@@ -5,10 +5,10 @@ use std::panic::{AssertUnwindSafe, catch_unwind};
 use std::sync::Arc;
 
 use super::CheckContext;
-use crate::budget::{Check, Finding, FindingExt, Severity};
+use crate::budget::{Check, Finding, Severity};
 use crate::cost::Metrics;
 use crate::ledger::Block;
-use crate::report::{Entry, EntryExt};
+use crate::report::Entry;
 
 type Test = dyn Fn(&LedgerView<'_>) -> Result<(), String> + Send + Sync;
 

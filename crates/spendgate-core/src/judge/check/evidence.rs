@@ -3,8 +3,8 @@
 use std::collections::BTreeSet;
 
 use super::CheckContext;
-use crate::budget::{Check, Ending, Finding, FindingExt, Severity};
-use crate::cost::{Metric, MetricExt, PriceRow};
+use crate::budget::{Check, Ending, Finding, Severity};
+use crate::cost::{Metric, PriceRow};
 use crate::ledger::{Charge, Record, RecordKind};
 use crate::report::HOW_TO_ATTACH_TOOLS;
 use crate::util::{stats, text};

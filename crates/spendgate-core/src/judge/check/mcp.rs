@@ -1,7 +1,7 @@
 //! What went wrong with a run's MCP servers.
 
 use super::CheckContext;
-use crate::budget::{Check, Finding, FindingExt, Severity};
+use crate::budget::{Check, Finding, Severity};
 use crate::ledger::mcp::{Problem, ProblemKind};
 
 pub(super) fn problems(cx: &CheckContext<'_>) -> Vec<Finding> {

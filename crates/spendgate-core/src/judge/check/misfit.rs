@@ -1,7 +1,7 @@
 //! A recorded reply that breaks a schema which has changed since. What the model would write now is not known.
 
 use super::CheckContext;
-use crate::budget::{Check, Finding, FindingExt, Severity};
+use crate::budget::{Check, Finding, Severity};
 use crate::ledger::{Block, BlockKind, Record, Request, Stop};
 use crate::util::{ARGUMENT_KEYS, Schema};
 

@@ -5,11 +5,9 @@ use std::time::Duration;
 
 use super::CheckContext;
 use crate::analysis::Attempts;
-use crate::budget::{Check, Ending, Finding, FindingExt, Run, Severity};
+use crate::budget::{Check, Ending, Finding, Run, Severity};
 use crate::chaos::{Expect, Position, Times};
-use crate::ledger::{
-    Block, FailureKind, FaultKind, FaultKindExt, MAIN_AGENT, Record, RecordKind, Source, UNNAMED_AGENT,
-};
+use crate::ledger::{Block, FailureKind, FaultKind, MAIN_AGENT, Record, RecordKind, Source, UNNAMED_AGENT};
 use crate::util::REDACTED;
 
 pub(super) fn ending(cx: &CheckContext<'_>) -> Vec<Finding> {

@@ -5,7 +5,7 @@ use std::time::Duration;
 use super::CheckContext;
 use crate::analysis::Attempts;
 use crate::analysis::retrying::{lacks_backoff, obeys};
-use crate::budget::{Check, Finding, FindingExt, Harm, Severity};
+use crate::budget::{Check, Finding, Harm, Severity};
 use crate::chaos::FaultRule;
 use crate::ledger::{FailureKind, FaultKind, Record, RecordKind, Source};
 use crate::util::text;

@@ -3,7 +3,7 @@
 use std::collections::HashSet;
 
 use super::{CheckContext, Scope};
-use crate::budget::{Check, Ending, Finding, FindingExt, Severity};
+use crate::budget::{Check, Ending, Finding, Severity};
 use crate::cost::Metric;
 use crate::ledger::{Block, Fit, Record, RecordKind, Request, Source};
 use crate::replay::{Masker, Recording};

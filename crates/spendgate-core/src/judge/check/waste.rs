@@ -1,7 +1,7 @@
 //! Money that a recovery spends without need. These only warn, since the agent may have its reasons.
 
 use super::CheckContext;
-use crate::budget::{Check, Finding, FindingExt, Severity};
+use crate::budget::{Check, Finding, Severity};
 use crate::chaos::FaultRule;
 use crate::ledger::{Charge, FailureKind, FaultKind, Record, RecordKind, Source, Usd};
 use crate::util::text;

@@ -1,7 +1,7 @@
 //! What it means that cases have come, gone or been renamed.
 
 use super::Judged;
-use crate::budget::{Check, Finding, FindingExt, Mode, Run, Severity, StoredCase, fits_case};
+use crate::budget::{Check, Finding, Mode, Run, Severity, StoredCase, fits_case};
 use crate::judge::Judge;
 use crate::ledger::Ledger;
 use crate::report::CaseStatus;

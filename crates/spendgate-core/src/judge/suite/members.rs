@@ -3,8 +3,8 @@
 use std::collections::BTreeMap;
 
 use crate::budget::{
-    CaseRun, Check, Ending, FaultElsewhere, Finding, FindingExt, OUTSIDE, Outcome, Run, Severity, StoredCase,
-    SuiteRun, is_shared,
+    CaseRun, Check, Ending, FaultElsewhere, Finding, OUTSIDE, Outcome, Run, Severity, StoredCase, SuiteRun,
+    is_shared,
 };
 use crate::judge::Judge;
 use crate::ledger::{Fit, Record, Source};

@@ -6,7 +6,7 @@ use std::sync::Arc;
 use super::{MOST_CAUSES, Page, Table};
 use crate::budget::Baseline;
 use crate::cost::pairing::{Pairing, pair_requests};
-use crate::cost::{Explainer, Metric, MetricExt, Part, Pricing, cache, calls_and_retried};
+use crate::cost::{Explainer, Metric, Part, Pricing, cache, calls_and_retried};
 use crate::ledger::{Block, Ledger, Record, Request};
 use crate::replay::{Mask, Masker};
 use crate::util::{Digest, Scrubber, diff, text};

@@ -5,7 +5,7 @@ use std::collections::BTreeMap;
 use super::Page;
 use crate::budget::{Severity, Verdict};
 use crate::report::group::groups;
-use crate::report::{Group, LeftRun, LeftRunExt, Report, ReportExt, RunReport};
+use crate::report::{Group, LeftRun, Report, RunReport};
 use crate::util::text;
 
 /// This many causes get their run, their fix and their command.

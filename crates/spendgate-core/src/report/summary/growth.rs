@@ -4,7 +4,7 @@ use std::collections::HashMap;
 
 use super::{MOST_LINES, Page, Table};
 use crate::ledger::RecordKind;
-use crate::report::{Entry, RunReport, RunReportExt};
+use crate::report::{Entry, RunReport};
 use crate::util::text;
 
 fn context(turn: &Entry) -> u64 {

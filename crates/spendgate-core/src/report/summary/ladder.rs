@@ -1,7 +1,7 @@
 //! The stress ladder as a table.
 
 use super::{Page, Table};
-use crate::report::{Ladder, LadderExt, RungExt};
+use crate::report::Ladder;
 
 impl Page {
     pub(super) fn ladder(&mut self, ladder: &Ladder) {

@@ -14,12 +14,9 @@ pub use changes::Changes;
 pub use conversation::Conversation;
 pub use table::Table;
 
-use super::{
-    CaseReportExt, CaseStatus, ChaosReport, ComparisonExt, Group, Report, ReportExt, RunReport, RunReportExt,
-    Standing,
-};
+use super::{CaseStatus, ChaosReport, Group, Report, RunReport, Standing};
 use crate::budget::Finding;
-use crate::cost::{Metric, MetricExt, Metrics};
+use crate::cost::{Metric, Metrics};
 use crate::ledger::Source;
 use crate::util::text;
 use crate::util::text::printable;

@@ -1,7 +1,7 @@
 //! Where a run's money goes, how it could be less, and how it has moved over time.
 
 use super::{MOST_LINES, Page, Table};
-use crate::report::{History, HistoryExt, RunReport, RunReportExt, SavingExt, SiteTotalsExt};
+use crate::report::{History, RunReport};
 
 impl Page {
     pub(super) fn sites(&mut self, run: &RunReport) {

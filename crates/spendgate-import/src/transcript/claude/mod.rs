@@ -9,7 +9,6 @@ use std::sync::Arc;
 
 use serde::Deserialize;
 use serde::de::IgnoredAny;
-use spendgate_core::ledger::{FailureExt, FailureKindExt};
 use spendgate_core::util::text;
 use spendgate_core::{Basis, BlockKind, Failure, FailureKind, Stop, Usage};
 use spendgate_wire::{Json, without_lone_surrogates};

@@ -5,7 +5,6 @@ use http::{Request, Response};
 use http_body_util::BodyExt as _;
 use tower::{BoxError, Service};
 
-use crate::body::BodyFrom;
 use crate::intercept::{Answering, Intercept, Models};
 use crate::model::client::Sending;
 use crate::model::pipeline;

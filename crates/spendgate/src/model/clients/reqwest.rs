@@ -6,7 +6,6 @@ use http_body_util::BodyExt as _;
 use reqwest::ResponseBuilderExt;
 use tower::{BoxError, Service};
 
-use crate::body::BodyFrom;
 use crate::intercept::{Answering, Intercept, Models};
 use crate::model::client::Sending;
 use crate::model::pipeline;

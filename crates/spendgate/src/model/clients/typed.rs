@@ -8,7 +8,6 @@ use bytes::Bytes;
 use http::{Method, Request, Uri};
 use http_body_util::BodyExt;
 use spendgate_core::Failure;
-use spendgate_core::ledger::FailureExt;
 use spendgate_core::replay::Arrival;
 use spendgate_wire::{End, Json, ModelCall, Reader, Rendered, Route};
 use tokio::sync::oneshot;

@@ -2,7 +2,7 @@
 
 use super::worst_of_each_tool;
 use crate::analysis::{Step, wording};
-use crate::budget::{Check, Finding, FindingExt, Severity};
+use crate::budget::{Check, Finding, Severity};
 use crate::judge::check::CheckContext;
 use crate::ledger::{Block, BlockKind, Record};
 use crate::replay::got_usual_result;

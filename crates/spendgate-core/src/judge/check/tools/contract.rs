@@ -6,7 +6,7 @@ use std::rc::Rc;
 use serde_json::Value;
 
 use crate::analysis::{Outcome, Step};
-use crate::budget::{Check, Finding, FindingExt, Severity};
+use crate::budget::{Check, Finding, Severity};
 use crate::judge::check::CheckContext;
 use crate::judge::check::misfit;
 use crate::ledger::Block;

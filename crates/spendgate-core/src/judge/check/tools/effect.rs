@@ -4,7 +4,7 @@ use std::collections::{BTreeMap, BTreeSet};
 
 use super::worst_of_each_tool;
 use crate::analysis::{Step, Tool, wording};
-use crate::budget::{Check, Finding, FindingExt, Severity};
+use crate::budget::{Check, Finding, Severity};
 use crate::judge::check::CheckContext;
 use crate::ledger::FailureKind;
 use crate::replay::got_usual_result;

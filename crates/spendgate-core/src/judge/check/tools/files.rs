@@ -7,7 +7,7 @@ use serde_json::Value;
 use super::pattern::is_editor;
 use super::workflow::failure;
 use crate::analysis::Step;
-use crate::budget::{Check, FileFate, Finding, FindingExt, Severity};
+use crate::budget::{Check, FileFate, Finding, Severity};
 use crate::judge::check::CheckContext;
 
 pub(crate) fn asserted(cx: &CheckContext<'_>) -> Vec<Finding> {

@@ -4,7 +4,7 @@ use std::collections::{BTreeMap, BTreeSet, HashMap};
 
 use super::progress::{self, Move, Progress};
 use super::worst_of_each_tool;
-use crate::budget::{Check, Finding, FindingExt};
+use crate::budget::{Check, Finding};
 use crate::judge::check::CheckContext;
 use crate::util::text;
 

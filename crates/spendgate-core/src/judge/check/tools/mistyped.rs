@@ -2,7 +2,7 @@
 
 use std::collections::{BTreeSet, HashSet};
 
-use crate::budget::{CallPattern, Check, Finding, FindingExt, Severity, Target, fits_tool};
+use crate::budget::{CallPattern, Check, Finding, Severity, Target, fits_tool};
 use crate::judge::check::CheckContext;
 use crate::ledger::{Block, BlockKind};
 use crate::util::{argument_names, text};

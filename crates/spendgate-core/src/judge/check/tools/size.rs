@@ -4,7 +4,7 @@ use std::collections::{BTreeMap, HashMap};
 use std::sync::Arc;
 
 use crate::analysis::Outcome;
-use crate::budget::{Check, Finding, FindingExt, Severity, ToolRules};
+use crate::budget::{Check, Finding, Severity, ToolRules};
 use crate::judge::check::CheckContext;
 use crate::ledger::{Block, BlockKind, Record, RecordKind, Usd};
 use crate::util::{Digest, text};

@@ -4,7 +4,7 @@ use std::collections::HashSet;
 
 use super::pattern::matching;
 use crate::analysis::Step;
-use crate::budget::{CallPattern, Check, Count, Ending, Finding, FindingExt, Severity};
+use crate::budget::{CallPattern, Check, Count, Ending, Finding, Severity};
 use crate::judge::check::CheckContext;
 use crate::util::text;
 

@@ -1,22 +1,19 @@
 //! How a whole report is parsed, and cut into what people read.
 
-use easy_ext::ext;
 use serde::Deserialize;
 
 use super::grid::grids;
 use super::group::groups;
-use super::{Grid, Group, Report, RunReport, RunReportExt};
+use super::{Grid, Group, Report, RunReport};
 use crate::budget::{Finding, Severity, Verdict};
 use crate::util::{FileError, check_format, text};
 
 /// Of more runs than this, those with nothing to save are only counted.
 const MOST_ADVISED: usize = 10;
 
-/// What the formats and the commands need of a report.
-#[ext(ReportExt)]
-#[doc(hidden)]
-pub impl Report {
-    fn parse(text: &str) -> Result<Report, FileError> {
+impl Report {
+    #[doc(hidden)]
+    pub fn parse(text: &str) -> Result<Report, FileError> {
         #[derive(Deserialize)]
         struct Version {
             format: u32,
@@ -32,7 +29,8 @@ pub impl Report {
     }
 
     /// What people read: runs that were judged together count as one, and a sweep shows each cause once.
-    fn sections(&self) -> Vec<RunReport> {
+    #[doc(hidden)]
+    pub fn sections(&self) -> Vec<RunReport> {
         let together = |a: &RunReport, b: &RunReport| {
             a.name == b.name && b.sample.is_some_and(|sample| sample.number > 1)
         };
@@ -75,19 +73,22 @@ pub impl Report {
     }
 
     /// The warnings of the runs that spendgate chose itself.
-    fn explored_warnings(&self) -> Vec<Group<'_>> {
+    #[doc(hidden)]
+    pub fn explored_warnings(&self) -> Vec<Group<'_>> {
         let mut groups = groups(self.runs.iter().filter(|run| run.is_explored()));
         groups.retain(|group| group.finding.severity == Severity::Warn);
         groups
     }
 
     /// One for each scenario that was swept.
-    fn grids(&self) -> Vec<Grid<'_>> {
+    #[doc(hidden)]
+    pub fn grids(&self) -> Vec<Grid<'_>> {
         grids(self)
     }
 
     /// Its verdict or, where nothing was judged, what it holds.
-    fn heading(&self) -> String {
+    #[doc(hidden)]
+    pub fn heading(&self) -> String {
         match &self.runs[..] {
             [] if !self.history.is_empty() => "history".into(),
             [_, ..] if self.runs.iter().all(RunReport::is_advice) => "advice".into(),
@@ -96,7 +97,8 @@ pub impl Report {
     }
 
     /// One line on the whole report, such as `2 passed, 1 failed`.
-    fn tally(&self) -> String {
+    #[doc(hidden)]
+    pub fn tally(&self) -> String {
         match self.heading().as_str() {
             "history" => return text::count(self.history.len(), "scenario"),
             "advice" => {
