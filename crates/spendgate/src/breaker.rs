@@ -1,4 +1,3 @@
-use std::panic::AssertUnwindSafe;
 use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
 
 use spendgate_core::Usd;
@@ -12,8 +11,7 @@ use spendgate_core::budget::{self, Caps};
 #[derive(Clone, Debug)]
 pub struct Breaker {
     state: Arc<Mutex<budget::Breaker>>,
-    /// It guards no data, so a panic cannot leave it half changed.
-    pub(crate) queue: Arc<AssertUnwindSafe<Queue>>,
+    pub(crate) queue: Arc<Queue>,
     /// Its caps were asked for, and not derived from a baseline.
     is_explicit: bool,
 }

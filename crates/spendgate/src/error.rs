@@ -1,4 +1,3 @@
-use std::panic::AssertUnwindSafe;
 use std::path::Path;
 use std::sync::Arc;
 
@@ -20,8 +19,7 @@ use tower::BoxError;
 pub struct Error {
     kind: ErrorKind,
     message: String,
-    /// It is only ever read, so a panic cannot leave it half changed.
-    source: Option<Arc<AssertUnwindSafe<BoxError>>>,
+    source: Option<Arc<dyn std::error::Error + Send + Sync>>,
 }
 
 /// What sort of thing went wrong.
@@ -49,7 +47,7 @@ impl Error {
     }
 
     pub(crate) fn caused_by(self, source: impl Into<BoxError>) -> Self {
-        Self { source: Some(Arc::new(AssertUnwindSafe(source.into()))), ..self }
+        Self { source: Some(Arc::from(source.into())), ..self }
     }
 
     /// A set-up that cannot work.
@@ -98,7 +96,7 @@ impl std::fmt::Debug for Error {
 
 impl std::error::Error for Error {
     fn source(&self) -> Option<&(dyn std::error::Error + 'static)> {
-        Some(self.source.as_ref()?.0.as_ref())
+        Some(self.source.as_deref()?)
     }
 }
 
