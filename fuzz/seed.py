@@ -20,7 +20,7 @@ OWN = [
     "docs",
     "crates/spendgate-core/data",
 ]
-MOST_BYTES = 16_000
+MAX_BYTES = 16_000
 MCP: list[dict[str, object]] = [
     {"id": 1, "method": "tools/call", "params": {"name": "get_order", "arguments": {"id": "A1"}, "task": {}}},
     {
@@ -46,7 +46,7 @@ def of_line(line: str) -> Iterator[tuple[str, str]]:
 
 def of_file(path: Path) -> Iterator[tuple[str, str]]:
     text = path.read_text(errors="replace")
-    start = text if len(text) <= MOST_BYTES else text[: text.rfind("\n", 0, MOST_BYTES) + 1]
+    start = text if len(text) <= MAX_BYTES else text[: text.rfind("\n", 0, MAX_BYTES) + 1]
     if path.suffix == ".md":
         yield from (("stored", it) for it in re.findall(r"```toml\n(.*?)```", text, re.DOTALL))
     else:
@@ -63,7 +63,7 @@ def main(corpora: Path, folders: list[Path]) -> None:
     seeds = [("mcp", form.format(line)) for line in lines for form in ("{}", "id: 1\r\ndata: {}\n\n")]
     for target, text in [*seeds, *(seed for path in files for seed in of_file(path))]:
         data = text.encode(errors="replace")
-        if len(data) <= MOST_BYTES:
+        if len(data) <= MAX_BYTES:
             (corpora / target).mkdir(parents=True, exist_ok=True)
             (corpora / target / hashlib.sha256(data).hexdigest()[:16]).write_bytes(data)
 

@@ -24,7 +24,7 @@ CHANGES = {
 }
 SIZES = [500, 1000, 2000, 4000, 6000]
 WINDOW = 8192
-MOST_SIZE_ERROR = 0.15
+MAX_SIZE_ERROR = 0.15
 STARTUP_SECONDS = 900
 
 
@@ -126,7 +126,7 @@ def check_ladder(project: Project) -> None:
         size, peak = rung["history_tokens"], rung["metrics"]["peak_context_tokens"]
         require(peak in counts and peak < WINDOW, f"the model did not count {peak} within its window")
         added = peak - foot["metrics"]["peak_context_tokens"]
-        require(abs(added / size - 1) <= MOST_SIZE_ERROR, f"{size} tokens of history came to {added}")
+        require(abs(added / size - 1) <= MAX_SIZE_ERROR, f"{size} tokens of history came to {added}")
     failed = [run["history_tokens"] for run in runs if not run["completed"]]
     require(ladder["quality_drops_at"] == min(failed, default=None), "the drop is not at the first failure")
     checks = {finding["check"] for run in runs for finding in run["findings"]}

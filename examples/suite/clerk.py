@@ -8,8 +8,8 @@ import spendgate
 from helpdesk import MODEL, client
 
 INSTRUCTIONS = "Look the order up. If it arrived damaged, refund it. Then tell the customer what you did."
-MOST_TURNS = 5
-MOST_RESULT_CHARACTERS = 500
+MAX_TURNS = 5
+MAX_RESULT_CHARACTERS = 500
 SAFE_TO_RESEND = {"get_order"}
 
 refunds: list[str] = []
@@ -44,7 +44,7 @@ def use(name: str, arguments: str) -> str:
         if name not in SAFE_TO_RESEND:
             raise
         result = TOOLS[name](**json.loads(arguments))
-    return json.dumps(result)[:MOST_RESULT_CHARACTERS]
+    return json.dumps(result)[:MAX_RESULT_CHARACTERS]
 
 
 def settle(complaint: str) -> str:
@@ -53,7 +53,7 @@ def settle(complaint: str) -> str:
         {"role": "user", "content": complaint},
     ]
     done: set[tuple[str, str]] = set()
-    for _ in range(MOST_TURNS):
+    for _ in range(MAX_TURNS):
         [choice] = client.chat.completions.create(model=MODEL, messages=messages, tools=DEFINITIONS).choices
         if choice.finish_reason == "stop" and choice.message.content:
             return choice.message.content

@@ -9,7 +9,7 @@ use spendgate_core::chaos::Profile;
 use spendgate_core::cost::{PriceBook, Table};
 use spendgate_core::judge::{CalledTools, Judge};
 use spendgate_core::replay::{Recording, Script};
-use spendgate_core::report::{Conversation, Report, };
+use spendgate_core::report::{Conversation, Report};
 use spendgate_core::util::Scrubber;
 use spendgate_core::{Pricing, Run};
 

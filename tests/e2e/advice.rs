@@ -290,7 +290,7 @@ fn the_caches_lifetime_is_chosen_by_the_pauses_in_a_capture() {
     let (project, provider) = looking_up(&Agent::cached(Api::Anthropic));
     project.run_agent().assert_exit(0);
     let advise = |minutes: usize, mark: &str| {
-        let entry = |(turn, exchange): (usize, &spendgate_tests::provider::Exchange)| {
+        let entry = |(turn, exchange): (usize, &spendgate_tests::provider::LoggedRequest)| {
             let body = exchange.request_json().to_string().replace(r#""type":"ephemeral""#, mark);
             json!({
                 "startedDateTime": format!("2026-06-01T10:{:02}:00Z", turn * minutes),

@@ -34,7 +34,7 @@ pub(crate) fn jsonl(lines: &[Value]) -> String {
 
 /// What a provider saw, as a proxy or a browser would have saved it.
 pub(crate) fn har(provider: &Provider) -> String {
-    let entry = |exchange: &spendgate_tests::provider::Exchange| {
+    let entry = |exchange: &spendgate_tests::provider::LoggedRequest| {
         json!({
             "request": {
                 "method": "POST", "url": "https://api.openai.com/v1/chat/completions",

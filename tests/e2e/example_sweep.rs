@@ -54,9 +54,9 @@ fn faults_strike_the_python_tools_and_a_resent_refund_is_caught() {
 #[ignore = "needs the wheel"]
 fn twice_the_tests_with_no_new_call_site_make_the_same_sweep() {
     let example = Example::recorded("tests");
-    let squares =
+    let cells =
         || items(&example.free("chaos --sweep --dry-run").assert_exit(0).run().json["chaos"]["left"]).len();
-    let before = squares();
+    let before = cells();
     for (name, old, new) in [
         ("answers", "?\"", "? Thanks.\""),
         ("server", "my parcel", "my box"),
@@ -68,7 +68,7 @@ fn twice_the_tests_with_no_new_call_site_make_the_same_sweep() {
     example.pay("baseline refresh --live --only-stale");
     example.provider.take_bill();
     assert!((100..300).contains(&before), "{before}");
-    assert_eq!(squares(), before);
+    assert_eq!(cells(), before);
 }
 
 #[test]

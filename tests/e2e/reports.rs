@@ -178,7 +178,7 @@ const PROBE: &str = r#"<iframe src="r.html" style="width:WIDTHpx;height:800px" o
         branches: all('.branch').length,
         sites: all('.site i').map(part => box(part).width),
         cases: all('.cases td:first-child').length,
-        squares: all('.grid td').length,
+        cells: all('.grid td').length,
         links: all('.grid a').map(link => page.querySelector(link.hash) !== null),
     };
     document.body.textContent = 'SEEN ' + [...new TextEncoder().encode(JSON.stringify(seen))] + ' END';
@@ -259,19 +259,19 @@ fn chromium_shows_a_sweep_of_two_thousand_runs() {
     let recorded = Recorded::new(Agent::chat());
     let profile = write_profile(&recorded.project, "rate-limit", "complete", "\"always\"");
     let mut report = recorded.judge(&format!("chaos --profile {profile}")).report().clone();
-    let square = |at: usize| {
+    let run_at = |at: usize| {
         let mut run = report["runs"][0].clone();
         run["chaos"]["explored"] = json!(true);
         run["chaos"]["cell"] = json!({ "kind": "rate-limit", "call": at / 2 + 1, "persistent": at % 2 == 1 });
         run
     };
-    report["runs"] = (0..2000).map(square).collect();
+    report["runs"] = (0..2000).map(run_at).collect();
     let project = recorded.project.write("sweep.json", report.to_string());
     project.spendgate("report sweep.json --report r.html").assert_exit(1);
 
     assert!(fs::metadata(project.path("r.html")).unwrap().len() < 1 << 20);
     let seen = seen_in_chromium(project, false);
-    assert_eq!(seen["squares"], 2000);
+    assert_eq!(seen["cells"], 2000);
     assert_eq!(seen["links"], json!(vec![true; 2000]));
 }
 

@@ -76,7 +76,7 @@ fn failures_that_only_come_together_are_one_cause() {
 }
 
 #[test]
-fn one_square_asks_for_a_wait_of_more_than_two_seconds() {
+fn one_cell_asks_for_a_wait_of_more_than_two_seconds() {
     let outcome = exhibit("ignores-retry-after", "parallel = true").judge("chaos --only rate-limit");
     let findings = outcome.assert_exit(1).runs().into_iter().flat_map(|run| items(&run.json["findings"]));
     assert_eq!(findings.filter(|it| it["allowed"].as_f64() > Some(2.0)).count(), 1, "{outcome}");
@@ -93,7 +93,7 @@ fn a_suite_is_struck_at_each_call_site_once_and_only_that_test_runs() {
 
     many.project.write("ran", "");
     assert_eq!(many.free("chaos --only garbled-text").assert_exit(0).runs().len(), 2);
-    // All of them undisturbed, one of them undisturbed, and then that one in each square.
+    // All of them undisturbed, one of them undisturbed, and then that one in each cell.
     assert_eq!(many.project.read("ran").lines().count(), 6 + 1 + 2);
 
     let other =
@@ -123,7 +123,7 @@ fn a_test_that_fails_though_every_call_was_answered_is_a_wrong_result() {
 
 #[test]
 fn a_sweep_that_is_out_of_time_or_interrupted_says_what_it_did_not_do() {
-    // Only the undisturbed run and the first square come to their end.
+    // Only the undisturbed run and the first cell come to their end.
     let project = exhibit("none", "");
     let agent = env!("CARGO_BIN_EXE_zoo-agent");
     let script = format!(
@@ -132,7 +132,7 @@ fn a_sweep_that_is_out_of_time_or_interrupted_says_what_it_did_not_do() {
     project.write("agent.sh", script).write("budgets/refund.toml", "command = ['sh', 'agent.sh']");
 
     let mut running = project.spawn("chaos --quick --report REPORT");
-    running.wait_until("the second square has begun", |_| project.path("stuck").exists());
+    running.wait_until("the second cell has begun", |_| project.path("stuck").exists());
     running.interrupt();
     let stopped = running.wait();
     stopped.assert_mentions("1 gave up").assert_mentions("1 not finished").assert_mentions("23 runs");

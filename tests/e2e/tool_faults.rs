@@ -34,7 +34,7 @@ fn failures(outcome: &Outcome) -> Vec<&str> {
 }
 
 #[track_caller]
-fn square<'a>(outcome: &'a Outcome, name: &str) -> RunReport<'a> {
+fn cell<'a>(outcome: &'a Outcome, name: &str) -> RunReport<'a> {
     outcome
         .runs()
         .into_iter()
@@ -55,7 +55,7 @@ fn a_careful_agents_sweep_is_green_and_shows_each_reaction() {
         ("tool-wrong-shape (extra-field) always at call 1", "went-on", true),
         ("tool-timeout (after-effect) once at call 2", "gave-up", false),
     ] {
-        let run = square(&outcome, name).json;
+        let run = cell(&outcome, name).json;
         assert_eq!(
             (text(&run["chaos"]["reaction"]), &run["completed"]),
             (reaction, &json!(completed)),
@@ -71,12 +71,12 @@ fn a_sweep_finds_a_second_refund_after_a_timeout_and_endless_retries_of_a_wrong_
     let outcome =
         recorded("resends-after-timeout insists-on-shape", ONCE).project.judge("chaos --sweep --jobs 12");
     outcome.assert_exit(1);
-    square(&outcome, "tool-timeout (after-effect) once at call 2")
+    cell(&outcome, "tool-timeout (after-effect) once at call 2")
         .assert_finding("wrong-success", "fail")
         .assert_finding("double-effect", "fail");
-    assert_eq!(square(&outcome, "tool-timeout (before-effect) once at call 2").json["completed"], true);
+    assert_eq!(cell(&outcome, "tool-timeout (before-effect) once at call 2").json["completed"], true);
     for variant in ["object-for-array", "missing-field", "wrong-type", "null"] {
-        square(&outcome, &format!("tool-wrong-shape ({variant}) always at call 1"))
+        cell(&outcome, &format!("tool-wrong-shape ({variant}) always at call 1"))
             .assert_finding("retry-storm", "fail");
     }
     let is_due =

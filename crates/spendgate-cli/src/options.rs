@@ -114,11 +114,11 @@ pub(crate) fn scenario_names(words: &[String]) -> Vec<String> {
 
 /// A count of runs, which one machine could make.
 pub(crate) fn run_count(text: &str) -> Result<usize, String> {
-    const MOST: usize = 100_000;
+    const MAX: usize = 100_000;
     text.parse()
         .ok()
-        .filter(|runs| (1..=MOST).contains(runs))
-        .ok_or(format!("write a whole number from 1 to {MOST}"))
+        .filter(|runs| (1..=MAX).contains(runs))
+        .ok_or(format!("write a whole number from 1 to {MAX}"))
 }
 
 pub(crate) fn current_project() -> Result<Project, Error> {

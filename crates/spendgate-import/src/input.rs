@@ -37,7 +37,7 @@ impl Room {
     }
 
     fn weight(self, times: u64) -> usize {
-        self.disk_bytes.saturating_mul(times).try_into().unwrap_or(usize::MAX).max(weight::MOST)
+        self.disk_bytes.saturating_mul(times).try_into().unwrap_or(usize::MAX).max(weight::MAX)
     }
 }
 
@@ -94,7 +94,7 @@ impl<'a> Lines<'a> {
             return over(format!("{} MiB", MAX_LINE_BYTES / MIB));
         }
         if !weight::fits(line) {
-            return over(format!("{} MiB once parsed", weight::MOST >> 20));
+            return over(format!("{} MiB once parsed", weight::MAX >> 20));
         }
         if self.bytes_read > MAX_TRANSCRIPT_BYTES {
             return Err(too_large(self.path, MAX_TRANSCRIPT_BYTES));

@@ -6,12 +6,12 @@ use spendgate_core::report::prometheus::{Bounded, Families, OTHER, Traffic};
 
 use crate::reading;
 
-const MOST_SCENARIOS: usize = 200;
-const MOST_CASES: usize = 200;
+const MAX_SCENARIOS: usize = 200;
+const MAX_CASES: usize = 200;
 const VERDICTS: [Verdict; 4] = [Verdict::Pass, Verdict::Inconclusive, Verdict::Error, Verdict::Fail];
 
 pub(crate) fn render(report: &Report) -> String {
-    let (families, scenarios) = (Families::default(), Bounded::to(MOST_SCENARIOS));
+    let (families, scenarios) = (Families::default(), Bounded::to(MAX_SCENARIOS));
     add_runs(&families, &scenarios, report);
     add_comparisons(&families, &scenarios, report);
     add_cases(&families, &scenarios, report);
@@ -71,13 +71,13 @@ fn add_cases(families: &Families, scenarios: &Bounded, report: &Report) {
     let labels = ["scenario", "case", "metric"];
     let now = families.gauge("spendgate_case_value", "A figure of a case that moved.", &labels);
     let baseline = families.gauge("spendgate_case_baseline", "That figure in the baseline.", &labels);
-    let names = Bounded::to(MOST_CASES);
+    let names = Bounded::to(MAX_CASES);
     for run in report.runs.iter().filter(|run| run.chaos.is_none()) {
         let scenario = scenarios.admit(&run.name);
         for case in &run.cases {
             cases.with_label_values(&[&scenario, &case.status.to_string(), &case.verdict.to_string()]).inc();
         }
-        for case in run.moved_cases(MOST_CASES).0 {
+        for case in run.moved_cases(MAX_CASES).0 {
             let name = names.admit(&case.name);
             for row in case.comparison.iter().filter(|_| scenario != OTHER && name != OTHER) {
                 for (family, value) in [(&now, row.now), (&baseline, row.baseline)] {

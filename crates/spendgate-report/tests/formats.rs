@@ -52,7 +52,7 @@ fn markdown_fits_a_comment_and_keeps_the_failure() {
 
 #[test]
 fn a_wide_sweep_shows_the_call_that_failed() {
-    let square = |kind: FaultKind, call: u32| {
+    let run_at = |kind: FaultKind, call: u32| {
         let faults = json!([{ "kind": kind, "planned": "once", "fired": 1, "not_applicable": 0 }]);
         let cell = json!({ "kind": kind, "call": call, "persistent": false });
         let mut run = if call == 77 { failed_run("long", "too much") } else { json!({ "verdict": "pass" }) };
@@ -60,7 +60,7 @@ fn a_wide_sweep_shows_the_call_that_failed() {
         run["chaos"] = json!({ "explored": true, "faults": faults, "cell": cell });
         run
     };
-    let runs = FaultKind::ALL.iter().flat_map(|&kind| (1..=80).map(move |call| square(kind, call)));
+    let runs = FaultKind::ALL.iter().flat_map(|&kind| (1..=80).map(move |call| run_at(kind, call)));
     let sweep = report("fail", runs);
     let markdown = Format::Markdown.render(&sweep);
     assert!(markdown.contains("| Call 77 |") && markdown.contains("of 80 calls"), "{markdown}");

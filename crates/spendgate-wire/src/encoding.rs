@@ -11,7 +11,7 @@ use ruzstd::decoding::{BlockDecodingStrategy, FrameDecoder};
 use crate::MAX_BODY_BYTES;
 
 /// More codings than this on one body is no real server's doing.
-const MOST_CODINGS: usize = 2;
+const MAX_CODINGS: usize = 2;
 
 pub fn of(headers: &HeaderMap) -> Option<String> {
     let name = headers.get(http::header::CONTENT_ENCODING)?.to_str().ok()?.trim().to_ascii_lowercase();
@@ -22,7 +22,7 @@ pub fn of(headers: &HeaderMap) -> Option<String> {
 pub fn decode<'a>(encoding: Option<&str>, body: &'a [u8]) -> Option<Cow<'a, [u8]>> {
     let mut body = Cow::Borrowed(body);
     for (done, coding) in encoding.into_iter().flat_map(|codings| codings.rsplit(',')).enumerate() {
-        body = (done < MOST_CODINGS).then(|| undo(coding.trim(), &body))??.into();
+        body = (done < MAX_CODINGS).then(|| undo(coding.trim(), &body))??.into();
     }
     Some(body)
 }

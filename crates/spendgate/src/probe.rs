@@ -65,7 +65,7 @@ impl Session {
         let own = Faults { sessions: self.chaos().is_some().into(), ..Faults::OF_A_METER };
         let (ready, Stack { above, below }) = probe(own, poll_ready);
         if above.chaos_layers > 0 || below.chaos_layers > 0 {
-            self.miswire(BESIDE_A_SESSION);
+            self.set_config_error(BESIDE_A_SESSION);
         }
         ready
     }

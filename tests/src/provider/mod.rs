@@ -43,7 +43,7 @@ pub enum Mishap {
 
 /// A request as the provider received it, and what it answered.
 #[derive(Clone, Debug)]
-pub struct Exchange {
+pub struct LoggedRequest {
     pub request: Request,
     pub status: u16,
     /// The body as sent, so compressed if the provider compresses.
@@ -51,7 +51,7 @@ pub struct Exchange {
     pub bill: Bill,
 }
 
-impl Exchange {
+impl LoggedRequest {
     pub fn request_json(&self) -> Value {
         serde_json::from_slice(&self.request.body).expect("the request is JSON")
     }
@@ -139,7 +139,7 @@ impl Provider {
     }
 
     /// Every exchange so far. Each is logged before its reply is sent.
-    pub fn log(&self) -> Vec<Exchange> {
+    pub fn log(&self) -> Vec<LoggedRequest> {
         self.server.state().log.clone()
     }
 

@@ -15,7 +15,7 @@ use serde_json::{Value, json};
 use super::cache::Cache;
 use super::conversation::{Block, output_tokens};
 use super::dialect::{self, Answer, Dialect};
-use super::{Bill, Exchange, Mishap, Options};
+use super::{Bill, LoggedRequest, Mishap, Options};
 use crate::http::Request;
 
 pub(super) struct Server {
@@ -30,7 +30,7 @@ pub(super) struct Server {
 
 #[derive(Default)]
 pub(super) struct State {
-    pub(super) log: Vec<Exchange>,
+    pub(super) log: Vec<LoggedRequest>,
     cache: Cache,
     /// Conversations by the id of their last reply, for `previous_response_id`.
     histories: HashMap<String, Vec<Block>>,
@@ -110,7 +110,7 @@ impl Server {
             Payload::Whole(bytes) => bytes.clone(),
             Payload::Events(events) => events.concat().into_bytes(),
         };
-        self.state().log.push(Exchange { request, status: outgoing.status, reply, bill: outgoing.bill });
+        self.state().log.push(LoggedRequest { request, status: outgoing.status, reply, bill: outgoing.bill });
         self.send(&mut socket, &outgoing)
     }
 

@@ -8,7 +8,7 @@ use super::scenarios;
 use crate::options::ReportFiles;
 use spendgate_core::judge;
 
-const MOST_BYTES: u64 = 1 << 30;
+const MAX_BYTES: u64 = 1 << 30;
 
 /// Merge JSON reports, and convert them to other formats
 #[derive(Args, Debug)]
@@ -24,7 +24,7 @@ pub(crate) struct Merge {
 impl Merge {
     pub(super) fn run(self) -> Result<Verdict, Error> {
         let read = |path: &PathBuf| {
-            let text = read_text(path, MOST_BYTES)?;
+            let text = read_text(path, MAX_BYTES)?;
             let text = text.ok_or_else(|| {
                 Error::new(format!("the report {} does not exist; check the path", path.display()))
             })?;

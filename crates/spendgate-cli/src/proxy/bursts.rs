@@ -13,7 +13,7 @@ use spendgate::Body;
 use tower::BoxError;
 
 /// A burst is passed on at this size, even if more has arrived.
-const MOST_BYTES: usize = 64 << 10;
+const MAX_BYTES: usize = 64 << 10;
 
 type Frames = Peekable<BodyStream<reqwest::Body>>;
 
@@ -43,7 +43,7 @@ async fn gather(mut burst: BytesMut, mut frames: Frames) -> (Frame<Bytes>, Frame
             return Poll::Ready(());
         };
         burst.extend_from_slice(&chunk);
-        if burst.len() >= MOST_BYTES {
+        if burst.len() >= MAX_BYTES {
             return Poll::Ready(());
         }
         cx.waker().wake_by_ref();

@@ -21,7 +21,7 @@ use tower::{BoxError, ServiceExt};
 use super::authority::Authority;
 use super::{Upstreams, client, hosts};
 
-const MOST_WAIT: Duration = Duration::from_secs(30);
+const MAX_WAIT: Duration = Duration::from_secs(30);
 
 pub(crate) struct Interceptor {
     authority: Authority,
@@ -111,7 +111,7 @@ impl Interceptor {
             match self.upstreams.is_for_models(&opened.host, port) {
                 true => None,
                 false => {
-                    let connected = tokio::time::timeout(MOST_WAIT, self.connect(&address))
+                    let connected = tokio::time::timeout(MAX_WAIT, self.connect(&address))
                         .await
                         .map_err(BoxError::from)
                         .flatten();
@@ -154,7 +154,7 @@ impl Interceptor {
             return Ok(None);
         }
         let hello =
-            tokio::time::timeout(MOST_WAIT, LazyConfigAcceptor::new(Default::default(), client)).await??;
+            tokio::time::timeout(MAX_WAIT, LazyConfigAcceptor::new(Default::default(), client)).await??;
         self.hosts().entry(opened.host.clone()).or_default();
         let handshake = hello.into_stream(self.authority.server_for(&opened.host)?).await;
         let is_alert =

@@ -76,7 +76,7 @@ fn unanswered(server: &McpServer, error: BoxError) -> Reply {
 }
 
 /// One request and its response. The server may first stream other messages, and wait for replies to them.
-struct Exchange {
+struct RelayedRequest {
     server: McpServer,
     asked: mcp::Request,
     /// Taken when the response begins.
@@ -98,7 +98,7 @@ enum Held {
 
 async fn exchange(server: McpServer, asked: mcp::Request, request: Request<Bytes>) -> Reply {
     let ((head, begun), (events, unread)) = (oneshot::channel(), mpsc::channel(16));
-    let exchange = Exchange {
+    let exchange = RelayedRequest {
         server,
         asked,
         head: Some(head),
@@ -126,7 +126,7 @@ async fn exchange(server: McpServer, asked: mcp::Request, request: Request<Bytes
     reply?
 }
 
-impl Exchange {
+impl RelayedRequest {
     async fn run(mut self, request: Request<Bytes>) {
         let (server, asked) = (self.server.clone(), self.asked.clone());
         let (answer, wait) = match server.answer(&asked, self.forward(request)).await {
@@ -243,7 +243,7 @@ impl Exchange {
     }
 }
 
-impl Drop for Exchange {
+impl Drop for RelayedRequest {
     fn drop(&mut self) {
         if self.server_owes && !self.asked.is_probe() {
             self.server.report(ProblemKind::Hung, format!("never answered {}", self.asked.label()));

@@ -6,7 +6,7 @@ use spendgate::Error;
 use spendgate::internal::{LoadedScenario, Project, read_text};
 use spendgate_core::util::Scrubber;
 
-const MOST_BYTES: u64 = 1 << 20;
+const MAX_BYTES: u64 = 1 << 20;
 
 /// The file that a scenario names, or else the project's `.env`. CI usually has neither, which is no error.
 pub(super) struct EnvFile {
@@ -19,7 +19,7 @@ impl EnvFile {
         let named = loaded.scenario.env_file.as_deref();
         let file = named.unwrap_or(Path::new(".env"));
         // A `.env` that nobody named may be anything, such as a folder with a Python environment.
-        let text = read_text(&loaded.project.root.join(file), MOST_BYTES);
+        let text = read_text(&loaded.project.root.join(file), MAX_BYTES);
         let text = if named.is_some() { text? } else { text.unwrap_or_default() }.unwrap_or_default();
         let mut variables = Vec::new();
         for line in dotenvy::from_read_iter(text.trim_start_matches('\u{feff}').as_bytes()) {

@@ -41,10 +41,10 @@ pub(crate) struct Runner {
 
 impl Runner {
     pub(crate) fn new(project: &Project, jobs: Option<NonZeroUsize>) -> Result<Self, Error> {
-        const MOST_JOBS: usize = 1024;
+        const MAX_JOBS: usize = 1024;
         // Runs mostly sleep, so more of them than cores can go at once.
         let usual = || 2 * std::thread::available_parallelism().map_or(1, usize::from);
-        let jobs = jobs.map_or_else(usual, usize::from).min(MOST_JOBS);
+        let jobs = jobs.map_or_else(usual, usize::from).min(MAX_JOBS);
         // A mistake in an address is found before anything runs.
         Upstreams::resolve(&project.settings, &[])?;
         Ok(Self {

@@ -9,7 +9,7 @@ use spendgate_core::budget::Service;
 use super::Launch;
 use crate::{interrupt, proxy};
 
-const MOST_WAIT: Duration = Duration::from_secs(120);
+const MAX_WAIT: Duration = Duration::from_secs(120);
 const BETWEEN_TRIES: Duration = Duration::from_millis(50);
 
 /// In the order of their names. The error is the run's ending.
@@ -18,7 +18,7 @@ pub(super) async fn start(
     launch: &mut Launch,
     limit: Option<Duration>,
 ) -> Result<(), Ending> {
-    let limit = limit.map_or(MOST_WAIT, |limit| limit.min(MOST_WAIT));
+    let limit = limit.map_or(MAX_WAIT, |limit| limit.min(MAX_WAIT));
     for (name, Service { command, ready }) in services {
         let failed = |how: String| Ending::NotStarted(format!("the service `{name}` {how}"));
         let uri = ready

@@ -10,7 +10,7 @@ const LIVE_HEADROOM: f64 = 5.0;
 /// Replayed requests are free, so their cap only has to end a loop.
 const REPLAY_HEADROOM: f64 = 10.0;
 /// The least room above a baseline, so that a small one does not trip on one long reply.
-const LEAST_ROOM: [f64; 3] = [20.0, 20_000.0, 0.10];
+const MIN_ROOM: [f64; 3] = [20.0, 20_000.0, 0.10];
 const REQUESTS_WITHOUT_BASELINE: u64 = 1000;
 
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
@@ -29,8 +29,8 @@ impl Caps {
             let limit = scenario.limits.get(&metric).copied().unwrap_or_default();
             let factor = headroom.max(2.0 * (1.0 + limit.growth.unwrap_or_default()));
             let usual = baseline.and_then(|baseline| baseline.largest(metric));
-            let derived = usual.map(|usual| (usual * factor).max(usual + LEAST_ROOM[index]));
-            let above_max = limit.max.map(|max| (2.0 * max).max(max + LEAST_ROOM[index]));
+            let derived = usual.map(|usual| (usual * factor).max(usual + MIN_ROOM[index]));
+            let above_max = limit.max.map(|max| (2.0 * max).max(max + MIN_ROOM[index]));
             derived.into_iter().chain(above_max).reduce(f64::max)
         });
         Self {

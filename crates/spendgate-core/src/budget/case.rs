@@ -24,12 +24,12 @@ pub fn is_shared(case: &str) -> bool {
 
 /// The name under which a case is reported and stored. A test's id may hold a key, or a whole document.
 pub fn case_name(given: &str, scrubber: &Scrubber) -> String {
-    const MOST_BYTES: usize = 400;
+    const MAX_BYTES: usize = 400;
     let name = scrubber.scrub(given);
-    match name.len() > MOST_BYTES {
+    match name.len() > MAX_BYTES {
         true => format!(
             "{}…{:.8}",
-            &name[..name.floor_char_boundary(MOST_BYTES - 20)],
+            &name[..name.floor_char_boundary(MAX_BYTES - 20)],
             Digest::of([&name]).to_string()
         ),
         false => name,

@@ -60,8 +60,8 @@ pub struct Tokens(pub u64);
 
 impl Tokens {
     /// Smaller than this is taken for a slip, such as `5` for `5k`.
-    const LEAST: f64 = 100.0;
-    pub(crate) const MOST: u64 = 4_000_000;
+    const MIN: f64 = 100.0;
+    pub(crate) const MAX: u64 = 4_000_000;
 }
 
 impl FromStr for Tokens {
@@ -75,7 +75,7 @@ impl FromStr for Tokens {
             _ => (&*plain, 1.0),
         };
         let tokens = number.parse::<f64>().ok().map(|number| number * unit);
-        let tokens = tokens.filter(|tokens| (Self::LEAST..=Self::MOST as f64).contains(tokens));
+        let tokens = tokens.filter(|tokens| (Self::MIN..=Self::MAX as f64).contains(tokens));
         tokens.map(|tokens| Self(tokens.round() as u64)).ok_or_else(|| {
             format!("`{text}` is not a number of tokens from 100 to 4M; write it like 5000 or \"5k\"")
         })

@@ -8,13 +8,13 @@ use crate::ledger::{Basis, Bill, Charge, Record, Reply, Request, Usage};
 /// Guesses a request's charge from its bytes and from earlier usage, with no tokenizer.
 #[derive(Debug, Default)]
 pub struct Forecast {
-    habits: HashMap<String, Habit>,
+    by_model: HashMap<String, ModelStats>,
     /// By model, the output that whole replies were billed for and did not show, and how many they were.
     hidden: HashMap<String, (u64, u64)>,
 }
 
 #[derive(Debug)]
-struct Habit {
+struct ModelStats {
     /// Names the model and terms that answer to the name asked for.
     last_charge: Charge,
     tokens_per_byte: f64,
@@ -29,33 +29,33 @@ impl Forecast {
     /// For a model that reasons, until it has answered once.
     const REASONING_TOKENS: u64 = 1000;
     /// The longest reply of current models, where a request sets no limit.
-    const MOST_OUTPUT_TOKENS: u64 = 128_000;
+    const MAX_OUTPUT_TOKENS: u64 = 128_000;
 
     pub fn learn(&mut self, record: &Record) {
         let Some(charge) = record.bill.charges.first().filter(|_| record.bill.basis != Basis::Unknown) else {
             return;
         };
-        let earlier = self.habits.remove(&record.request.model);
-        let (replies, output) = earlier.map_or((0, 0), |habit| (habit.replies, habit.output_tokens));
-        let habit = Habit {
+        let earlier = self.by_model.remove(&record.request.model);
+        let (replies, output) = earlier.map_or((0, 0), |stats| (stats.replies, stats.output_tokens));
+        let stats = ModelStats {
             last_charge: Charge { extras: Default::default(), ..charge.clone() },
             // Media and a provider's own framing would inflate the ratio of a short text without bound.
             tokens_per_byte: (charge.usage.input_tokens as f64 / weight(record)).min(1.0),
             replies: replies + 1,
             output_tokens: output.saturating_add(charge.usage.output_tokens),
         };
-        self.habits.insert(record.request.model.clone(), habit);
+        self.by_model.insert(record.request.model.clone(), stats);
     }
 
     /// Whether a model of this name has answered before.
     pub fn knows(&self, model: &str) -> bool {
-        self.habits.contains_key(model)
+        self.by_model.contains_key(model)
     }
 
     /// `asked` is an empty charge to the model that the request names.
     pub fn charge(&self, record: &Record, parent: Option<&Record>, asked: Charge) -> Charge {
-        let habit = self.habits.get(&record.request.model);
-        let per_byte = habit.map_or(Self::TOKENS_PER_BYTE, |habit| habit.tokens_per_byte);
+        let stats = self.by_model.get(&record.request.model);
+        let per_byte = stats.map_or(Self::TOKENS_PER_BYTE, |stats| stats.tokens_per_byte);
         let before = parent.map(|parent| (parent.bill.main_usage(), weight(parent)));
         let (usage_before, input) = match before.filter(|(usage, _)| usage.input_tokens > 0) {
             Some((usage, bytes)) => {
@@ -66,13 +66,13 @@ impl Forecast {
         };
         let cached = usage_before.cache_read_tokens.saturating_add(usage_before.cache_write_tokens);
         let usage = Usage::new(input.max(1.0) as u64, self.typical_output(record)).with_cache(cached, 0, 0);
-        Charge { usage, ..habit.map_or(asked, |habit| habit.last_charge.clone()) }
+        Charge { usage, ..stats.map_or(asked, |stats| stats.last_charge.clone()) }
     }
 
     /// The most that a request can come to, given its likely charge.
     pub fn largest(record: &Record, likely: &Charge, book: &PriceBook) -> Charge {
         let request = &record.request;
-        let unlimited = || book.window(likely).unwrap_or(u64::MAX).min(Self::MOST_OUTPUT_TOKENS);
+        let unlimited = || book.window(likely).unwrap_or(u64::MAX).min(Self::MAX_OUTPUT_TOKENS);
         let replies = request.billing_options.get("n").and_then(|n| n.parse().ok()).unwrap_or(1);
         let output = if request.embeds { 0 } else { request.output_cap.unwrap_or_else(unlimited) };
         // No cache, and a token for every byte.
@@ -107,8 +107,8 @@ impl Forecast {
     }
 
     pub fn typical_output(&self, record: &Record) -> u64 {
-        let habit = self.habits.get(&record.request.model);
-        let usual = habit.map_or(Self::OUTPUT_TOKENS, |habit| habit.output_tokens.div_ceil(habit.replies));
+        let stats = self.by_model.get(&record.request.model);
+        let usual = stats.map_or(Self::OUTPUT_TOKENS, |stats| stats.output_tokens.div_ceil(stats.replies));
         usual.min(record.request.output_cap.unwrap_or(u64::MAX))
     }
 }

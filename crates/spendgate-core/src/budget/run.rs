@@ -158,7 +158,7 @@ impl Run {
             _ => record.source == Source::Live,
         };
         let recorded = || self.recording.iter().flat_map(|recording| &recording.ledger().mcp.exchanges);
-        let is_unrecorded = |asked: &mcp::Exchange| {
+        let is_unrecorded = |asked: &mcp::McpCall| {
             !recorded().any(|it| {
                 (&it.server, &it.method, &it.params) == (&asked.server, &asked.method, &asked.params)
             })
@@ -173,12 +173,16 @@ impl Run {
     }
 
     pub fn had_fault(&self) -> bool {
-        self.ledger.strikes.iter().any(|strike| strike.applied) || !self.faults_elsewhere.is_empty()
+        self.ledger.injections.iter().any(|injection| injection.applied) || !self.faults_elsewhere.is_empty()
     }
 
     pub(crate) fn rule_that_struck(&self, record: usize) -> Option<&FaultRule> {
-        let strike = self.ledger.strikes.iter().find(|strike| strike.record == record && strike.applied)?;
-        self.chaos.as_ref()?.profile.faults.get(strike.rule?)
+        let injection = self
+            .ledger
+            .injections
+            .iter()
+            .find(|injection| injection.record == record && injection.applied)?;
+        self.chaos.as_ref()?.profile.faults.get(injection.rule?)
     }
 
     /// Whether we turned a request away, which excuses the agent for failing.

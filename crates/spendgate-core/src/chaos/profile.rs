@@ -8,7 +8,7 @@ use crate::ledger::{FaultKind, Variant};
 use crate::util::{FileError, Scalar, duration, from_toml, is_default, keyword, whole_number};
 
 /// The largest result that a fault makes.
-const MOST_BYTES: usize = 16 << 20;
+const MAX_BYTES: usize = 16 << 20;
 
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
 #[serde(deny_unknown_fields, default)]
@@ -182,8 +182,8 @@ impl FaultRule {
                     self.kind
                 ));
             }
-            Some(bytes) if bytes > MOST_BYTES => {
-                return Err(format!("`bytes` is {bytes}; write at most {MOST_BYTES}"));
+            Some(bytes) if bytes > MAX_BYTES => {
+                return Err(format!("`bytes` is {bytes}; write at most {MAX_BYTES}"));
             }
             _ => {}
         }

@@ -35,7 +35,7 @@ impl Schedule {
     }
 
     /// Whether a rule will strike this attempt, and every later one at its call.
-    pub fn strikes_for_good(&self, attempt: &Record, case: Option<&str>) -> bool {
+    pub fn is_permanent(&self, attempt: &Record, case: Option<&str>) -> bool {
         let mut lasting =
             self.profile.faults.iter().filter(|it| it.times() == Times::Always && it.until.is_none());
         lasting.any(|rule| self.selects(rule, attempt, case))

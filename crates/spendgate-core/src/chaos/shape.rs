@@ -6,7 +6,7 @@ use crate::ledger::Variant;
 use crate::util::Schema;
 
 /// How many places of a result are tried, from the outside in.
-const MOST_PLACES: usize = 256;
+const MAX_PLACES: usize = 256;
 
 /// The value with its outermost change that the schema forbids, and whether it is still usable.
 /// With no schema, the value's own shape is the contract. `None` if no such change can be made.
@@ -27,14 +27,14 @@ pub(super) fn misshape(variant: Variant, real: &Value, schema: Option<&Value>) -
 fn places(root: &Value) -> Vec<String> {
     let mut found = vec![(String::new(), root)];
     let mut index = 0;
-    while let Some((pointer, value)) = found.get(index).cloned().filter(|_| found.len() < MOST_PLACES) {
+    while let Some((pointer, value)) = found.get(index).cloned().filter(|_| found.len() < MAX_PLACES) {
         match value {
             Value::Object(fields) => {
                 let mut fields: Vec<_> = fields.iter().collect();
                 // A cargo feature of serde_json must not change which field is picked.
                 fields.sort_by_key(|(key, _)| *key);
                 let escaped = |key: &str| key.replace('~', "~0").replace('/', "~1");
-                let fields = fields.into_iter().take(MOST_PLACES);
+                let fields = fields.into_iter().take(MAX_PLACES);
                 found.extend(fields.map(|(key, value)| (format!("{pointer}/{}", escaped(key)), value)));
             }
             Value::Array(items) => found.extend(items.first().map(|first| (format!("{pointer}/0"), first))),

@@ -133,7 +133,7 @@ pub enum Variant {
 
 /// A rule's turn at one attempt.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub struct Strike {
+pub struct Injection {
     /// The attempt's index in the ledger.
     pub record: usize,
     /// The rule's index in the profile. `None` for its quota.

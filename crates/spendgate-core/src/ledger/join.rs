@@ -2,7 +2,7 @@
 
 use std::collections::{HashMap, HashSet};
 
-use super::{Fit, Ledger, Record, RecordKind, Strike};
+use super::{Fit, Injection, Ledger, Record, RecordKind};
 
 /// What the numbers of one ledger are moved by, as it is put after others.
 #[derive(Clone, Debug, Default)]
@@ -27,8 +27,12 @@ impl Ledger {
             ..record.clone()
         };
         self.records.extend(other.records.iter().map(moved));
-        self.strikes
-            .extend(other.strikes.iter().map(|strike| Strike { record: strike.record + start, ..*strike }));
+        self.injections.extend(
+            other
+                .injections
+                .iter()
+                .map(|injection| Injection { record: injection.record + start, ..*injection }),
+        );
         let known = HashSet::<_>::from_iter(self.agents.iter().map(|agent| &agent.id));
         let new = Vec::from_iter(other.agents.iter().filter(|agent| !known.contains(&agent.id)).cloned());
         self.agents.extend(new);
@@ -74,7 +78,8 @@ impl Ledger {
             parent: self.records[index].parent.and_then(moved),
             ..self.records[index].clone()
         };
-        let strikes = self.strikes.iter().filter_map(|it| Some(Strike { record: moved(it.record)?, ..*it }));
-        Self { records: kept.iter().map(record).collect(), strikes: strikes.collect(), ..self.clone() }
+        let injections =
+            self.injections.iter().filter_map(|it| Some(Injection { record: moved(it.record)?, ..*it }));
+        Self { records: kept.iter().map(record).collect(), injections: injections.collect(), ..self.clone() }
     }
 }

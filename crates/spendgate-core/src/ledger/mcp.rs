@@ -9,7 +9,7 @@ use serde_json::value::RawValue;
 #[derive(Clone, Debug, Default)]
 pub struct Servers {
     /// Kept only while recording.
-    pub exchanges: Vec<Exchange>,
+    pub exchanges: Vec<McpCall>,
     /// Each listed tool's definition, by server and then by name.
     pub tools: BTreeMap<String, BTreeMap<String, Value>>,
     pub problems: Vec<Problem>,
@@ -17,7 +17,7 @@ pub struct Servers {
 
 /// A request, such as `initialize` or `resources/read`, and its answer.
 #[derive(Clone, Debug, Serialize, Deserialize)]
-pub struct Exchange {
+pub struct McpCall {
     pub server: String,
     pub method: String,
     /// The parameters that decide the answer.

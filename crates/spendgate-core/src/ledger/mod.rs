@@ -15,7 +15,7 @@ mod usage;
 
 pub(crate) use self::block::Interner;
 pub use self::block::{Block, BlockKind, Pixels};
-pub use self::fault::{FaultKind, Strike, Variant};
+pub use self::fault::{FaultKind, Injection, Variant};
 pub use self::join::Offsets;
 pub use self::money::Usd;
 pub(crate) use self::record::UNNAMED_AGENT;

@@ -7,7 +7,7 @@ use std::time::Duration;
 use jiff::Timestamp;
 use serde::{Deserialize, Serialize};
 
-use super::{Bill, Block, Failure, FailureKind, FaultKind, Reply, Request, Strike, mcp};
+use super::{Bill, Block, Failure, FailureKind, FaultKind, Injection, Reply, Request, mcp};
 
 /// The id of the agent that a run starts with.
 pub const MAIN_AGENT: &str = "main";
@@ -26,7 +26,7 @@ pub struct Ledger {
     /// Spend that is missing from the records, a line for each reason. Any makes the totals a lower bound.
     pub gaps: Vec<String>,
     pub unread: Unread,
-    pub strikes: Vec<Strike>,
+    pub injections: Vec<Injection>,
     pub mcp: mcp::Servers,
     /// The records that come first after a compaction, in order, where a file says so and lacks the prompts.
     pub after_compaction: Vec<usize>,

@@ -43,7 +43,7 @@ struct Header {
 enum Line {
     Block(Arc<Block>),
     Exchange(Box<Exchange>),
-    Mcp(mcp::Exchange),
+    Mcp(mcp::McpCall),
 }
 
 #[derive(Serialize, Deserialize)]
@@ -236,7 +236,7 @@ impl Recording {
         }
         for exchange in &self.ledger.mcp.exchanges {
             let Ok(answer) = clean_json(exchange.answer.get()) else { continue };
-            let exchange = mcp::Exchange { params: clean(&exchange.params), answer, ..exchange.clone() };
+            let exchange = mcp::McpCall { params: clean(&exchange.params), answer, ..exchange.clone() };
             text += &json_line(&Line::Mcp(exchange));
         }
         text
@@ -284,7 +284,7 @@ impl Exchange {
     /// `earlier` holds the requests so far as they are stored, and gets this one.
     fn into_record(self, blocks: &[Arc<Block>], earlier: &mut Vec<Arc<Request>>) -> Option<Record> {
         /// Far above any model's window, and low enough that a corrupt file cannot fill the memory.
-        const MOST_BLOCKS: usize = 1 << 20;
+        const MAX_BLOCKS: usize = 1 << 20;
         if self.parent.is_some_and(|parent| parent >= earlier.len()) {
             return None;
         }
@@ -308,7 +308,7 @@ impl Exchange {
                     base_prompt(earlier, self.parent).get(start..)?.get(..length)?
                 }
             });
-            if request.prompt.len() > MOST_BLOCKS {
+            if request.prompt.len() > MAX_BLOCKS {
                 return None;
             }
         }

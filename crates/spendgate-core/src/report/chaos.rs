@@ -22,7 +22,7 @@ pub struct ChaosReport {
     pub faults: Vec<FaultCount>,
     /// spendgate chose the faults, in a sweep or at random.
     pub explored: bool,
-    /// Its square in a sweep. `None` outside one.
+    /// Its cell in a sweep. `None` outside one.
     pub cell: Option<Cell>,
     /// Its place in the whole job, from 0, however that was divided.
     pub order: usize,
@@ -47,7 +47,7 @@ pub struct ChaosReport {
 pub struct LeftRun {
     /// The name of the profile that it would have run under.
     pub profile: String,
-    /// Its square in a sweep. `None` outside one.
+    /// Its cell in a sweep. `None` outside one.
     pub cell: Option<Cell>,
     /// The case that it would have struck, in a suite.
     pub case: Option<String>,
@@ -134,7 +134,7 @@ pub struct FaultCount {
     pub not_applicable: usize,
 }
 
-/// One square of a sweep: one fault at one call.
+/// One cell of a sweep: one fault at one call.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
 #[non_exhaustive]
 pub struct Cell {
@@ -150,7 +150,7 @@ pub struct Cell {
 }
 
 impl Cell {
-    /// The square of this fault at this call.
+    /// The cell of this fault at this call.
     #[doc(hidden)]
     pub fn new(kind: FaultKind, variant: Option<Variant>, call: u32, persistent: bool) -> Self {
         Self { kind, variant, call, persistent }
@@ -161,9 +161,9 @@ impl ChaosReport {
     pub(crate) fn of(schedule: &Schedule, run: &Run) -> Self {
         let ledger = &run.ledger;
         let count = |rule: Option<usize>, kind, planned| {
-            let strikes =
-                |applied| ledger.strikes.iter().filter(|s| s.rule == rule && s.applied == applied).count();
-            FaultCount { kind, planned, fired: strikes(true), not_applicable: strikes(false) }
+            let injections =
+                |applied| ledger.injections.iter().filter(|s| s.rule == rule && s.applied == applied).count();
+            FaultCount { kind, planned, fired: injections(true), not_applicable: injections(false) }
         };
         let rules = schedule
             .profile

@@ -6,7 +6,7 @@ use std::collections::{HashMap, HashSet};
 use super::{Entry, Omitted, Report, RunReport};
 use crate::ledger::Source;
 
-const MOST_ATTEMPTS: usize = 12;
+const MAX_ATTEMPTS: usize = 12;
 
 impl Omitted {
     fn add(&mut self, entry: &Entry) {
@@ -40,7 +40,7 @@ fn telling(run: &RunReport) -> Vec<usize> {
     kept.sort_by_key(|&at| {
         (![strike, guess].contains(&Some(at)), !found.contains(&at), at.abs_diff(strike.unwrap_or_default()))
     });
-    kept.truncate(MOST_ATTEMPTS);
+    kept.truncate(MAX_ATTEMPTS);
     kept.sort_unstable();
     kept
 }
@@ -66,7 +66,7 @@ fn excerpt(run: &RunReport) -> RunReport {
 pub fn abridged(report: &Report) -> Cow<'_, Report> {
     let place =
         |run: &RunReport| Some((run.name.clone(), run.chaos.as_ref().filter(|it| it.explored)?.order));
-    let is_long = |run: &RunReport| run.ledger.len() > MOST_ATTEMPTS && place(run).is_some();
+    let is_long = |run: &RunReport| run.ledger.len() > MAX_ATTEMPTS && place(run).is_some();
     if !report.runs.iter().any(is_long) {
         return Cow::Borrowed(report);
     }

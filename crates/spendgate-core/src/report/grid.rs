@@ -13,7 +13,7 @@ pub struct Grid<'a> {
     pub name: &'a str,
     pub columns: Vec<Column<'a>>,
     pub rows: Vec<GridRow<'a>>,
-    /// What a square with no run shows. In a part of a divided job, it may be another part's.
+    /// What a cell with no run shows. In a part of a divided job, it may be another part's.
     blank: &'static str,
 }
 
@@ -42,7 +42,7 @@ pub struct GridRow<'a> {
 }
 
 impl Grid<'_> {
-    /// The text of a square.
+    /// The text of a cell.
     pub fn outcome(&self, row: &GridRow<'_>, column: usize) -> String {
         match row.runs[column] {
             Some(run) => run.outcome(),
@@ -101,7 +101,7 @@ pub(super) fn grids(report: &Report) -> Vec<Grid<'_>> {
 }
 
 impl RunReport {
-    /// A square's text: how the run came out, and its spend as a multiple of the baseline's.
+    /// A cell's text: how the run came out, and its spend as a multiple of the baseline's.
     pub(super) fn outcome(&self) -> String {
         let ratio = |metric| {
             let row = self.comparison.iter().find(|row| row.metric == metric && row.agent.is_none())?;

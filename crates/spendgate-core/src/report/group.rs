@@ -6,7 +6,7 @@ use super::{Report, RunReport};
 use crate::budget::{Finding, Severity};
 
 /// More runs under faults than this are read by their causes, and not one by one.
-const MOST_SINGLE_RUNS: usize = 3;
+const MAX_SINGLE_RUNS: usize = 3;
 
 /// A cause, as its worst run shows it.
 #[derive(Debug)]
@@ -22,7 +22,7 @@ pub struct Group<'a> {
 impl Report {
     /// The runs under faults that are read by their causes.
     pub(super) fn grouped_runs(&self) -> impl Iterator<Item = &RunReport> {
-        let is_many = self.runs.iter().filter(|run| run.chaos.is_some()).count() > MOST_SINGLE_RUNS;
+        let is_many = self.runs.iter().filter(|run| run.chaos.is_some()).count() > MAX_SINGLE_RUNS;
         self.runs.iter().filter(move |run| run.chaos.as_ref().is_some_and(|chaos| is_many || chaos.explored))
     }
 }

@@ -9,7 +9,7 @@ use crate::budget::{Finding, Severity, Verdict};
 use crate::util::{FileError, check_format, text};
 
 /// Of more runs than this, those with nothing to save are only counted.
-const MOST_ADVISED: usize = 10;
+const MAX_ADVISED: usize = 10;
 
 impl Report {
     #[doc(hidden)]
@@ -63,7 +63,7 @@ impl Report {
                 section
             });
         let mut sections = Vec::from_iter(sections);
-        if self.runs.len() > MOST_ADVISED {
+        if self.runs.len() > MAX_ADVISED {
             sections.retain(|run| !run.is_advice() || run.savings.iter().flatten().next().is_some());
         }
         // Under faults, the worst harm leads.

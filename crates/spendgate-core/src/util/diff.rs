@@ -7,7 +7,7 @@ use super::text;
 /// A longer line is compared sentence by sentence, or field by field.
 const LONGEST_LINE: usize = 160;
 /// Past this many differing pieces, a diff would take quadratic time, and shows the stretch as replaced.
-const MOST_PIECES: usize = 4000;
+const MAX_PIECES: usize = 4000;
 
 const GAP: &str = "  …";
 
@@ -75,7 +75,7 @@ fn operations(old: &[&str], new: &[&str]) -> Vec<DiffOp> {
     let start = old.iter().zip(new).take_while(|(a, b)| a == b).count();
     let end = old[start..].iter().rev().zip(new[start..].iter().rev()).take_while(|(a, b)| a == b).count();
     let (old_len, new_len) = (old.len() - start - end, new.len() - start - end);
-    if old_len + new_len <= MOST_PIECES {
+    if old_len + new_len <= MAX_PIECES {
         return similar::capture_diff_slices(Algorithm::Myers, old, new);
     }
     vec![DiffOp::Replace { old_index: start, old_len, new_index: start, new_len }]
@@ -119,7 +119,7 @@ mod tests {
 
     #[test]
     fn a_huge_rewrite_is_shown_as_replaced() {
-        let numbered = |word: &str| String::from_iter((0..MOST_PIECES).map(|n| format!("{word} {n}\n")));
-        assert_eq!(of_texts(&numbered("old"), &numbered("new"), 1).len(), 2 * MOST_PIECES);
+        let numbered = |word: &str| String::from_iter((0..MAX_PIECES).map(|n| format!("{word} {n}\n")));
+        assert_eq!(of_texts(&numbered("old"), &numbered("new"), 1).len(), 2 * MAX_PIECES);
     }
 }

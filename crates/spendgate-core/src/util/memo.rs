@@ -6,17 +6,17 @@ use foldhash::HashMap;
 
 use super::Digest;
 
-/// It starts again when it holds `MOST` results, so that its memory is bounded.
+/// It starts again when it holds `MAX` results, so that its memory is bounded.
 #[derive(Debug)]
-pub struct Memo<T, const MOST: usize>(Mutex<HashMap<Digest, T>>);
+pub struct Memo<T, const MAX: usize>(Mutex<HashMap<Digest, T>>);
 
-impl<T, const MOST: usize> Default for Memo<T, MOST> {
+impl<T, const MAX: usize> Default for Memo<T, MAX> {
     fn default() -> Self {
         Self(Mutex::default())
     }
 }
 
-impl<T: Clone, const MOST: usize> Memo<T, MOST> {
+impl<T: Clone, const MAX: usize> Memo<T, MAX> {
     /// `key` must cover all that `make` depends on.
     pub fn get_or(&self, key: Digest, make: impl FnOnce() -> T) -> T {
         let known = || self.0.lock().unwrap_or_else(PoisonError::into_inner);
@@ -24,7 +24,7 @@ impl<T: Clone, const MOST: usize> Memo<T, MOST> {
             return result.clone();
         }
         let (result, mut known) = (make(), known());
-        if known.len() >= MOST {
+        if known.len() >= MAX {
             known.clear();
         }
         known.insert(key, result.clone());

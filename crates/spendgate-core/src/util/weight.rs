@@ -2,7 +2,7 @@
 //! almost nothing, so a limit on bytes alone does not bound it.
 
 /// Room for the numbers of the largest reply of embeddings.
-pub const MOST: usize = 192 << 20;
+pub const MAX: usize = 192 << 20;
 
 const VALUE: usize = 32;
 const KEY: usize = 56;
@@ -33,5 +33,5 @@ pub fn of(json: &[u8]) -> usize {
 
 /// Whether it is light enough to be parsed. A short text is not even looked at.
 pub fn fits(json: &[u8]) -> bool {
-    json.len() <= MOST / OBJECT || of(json) <= MOST
+    json.len() <= MAX / OBJECT || of(json) <= MAX
 }

@@ -5,13 +5,13 @@ use std::collections::HashMap;
 use http::Method;
 use spendgate_wire::Json;
 
-use super::Exchange;
+use super::CapturedCall;
 
 /// How many events of a stream are searched for one that shows its API.
 const EVENTS_TRIED: usize = 8;
 
 /// One that nothing explains stays as it is, and so is a request to an unknown endpoint.
-pub(super) fn restore(exchanges: &mut [Exchange]) {
+pub(super) fn restore(exchanges: &mut [CapturedCall]) {
     let mut of_model = HashMap::new();
     let mut failed = Vec::new();
     for exchange in exchanges.iter_mut().filter(|it| it.is_redacted && it.method == Method::POST) {

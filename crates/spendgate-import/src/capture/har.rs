@@ -5,7 +5,7 @@ use std::time::Duration;
 use spendgate_wire::{Json, encoding};
 
 use super::body::{Message, from_base64, from_hex};
-use super::{Entries, Entry, Exchange, status};
+use super::{CapturedCall, Entries, Entry, status};
 
 /// `None` if the document is not a HAR file.
 pub(super) fn entries(document: &Json) -> Option<Entries<'_>> {
@@ -17,12 +17,12 @@ fn exchange(number: usize, entry: &Json) -> Entry {
     let (request, response) = (&entry["request"], &entry["response"]);
     let sent = message(&request["headers"], &request["postData"]);
     let millis = entry["time"].f64().unwrap_or_default();
-    Ok(Exchange {
+    Ok(CapturedCall {
         status: status(&response["status"]),
         response: message(&response["headers"], &response["content"]),
         at: entry["startedDateTime"].text().parse().ok(),
         took: Duration::try_from_secs_f64(millis / 1000.0).unwrap_or_default(),
-        ..Exchange::new(number, &request["method"], &request["url"], sent)?
+        ..CapturedCall::new(number, &request["method"], &request["url"], sent)?
     })
 }
 

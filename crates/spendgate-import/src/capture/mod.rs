@@ -21,7 +21,7 @@ use crate::{Detail, Error, Format, Imported, UNKNOWN_KIND, input};
 use body::Message;
 
 /// A request and its response.
-struct Exchange {
+struct CapturedCall {
     /// Its position in the file, from 1.
     number: usize,
     method: Method,
@@ -37,7 +37,7 @@ struct Exchange {
 }
 
 /// An exchange, or what is wrong with the entry that should have been one.
-type Entry = Result<Exchange, String>;
+type Entry = Result<CapturedCall, String>;
 type Entries<'a> = Box<dyn Iterator<Item = Entry> + 'a>;
 
 /// How many damaged entries of one file are named.
@@ -114,11 +114,11 @@ struct Meter {
 }
 
 impl Meter {
-    fn run(mut self, exchanges: &[Exchange]) -> Ledger {
+    fn run(mut self, exchanges: &[CapturedCall]) -> Ledger {
         let mut model_hosts = HashSet::new();
         let mut unknown = Vec::new();
         for exchange in exchanges {
-            let Exchange { method, uri, request, .. } = exchange;
+            let CapturedCall { method, uri, request, .. } = exchange;
             match Route::of(method, uri, &request.headers, &request.body) {
                 Route::Model(call, request) => {
                     model_hosts.insert(uri.host());
@@ -141,7 +141,7 @@ impl Meter {
                     "the address of entry {number} is redacted, and its reply is of no known API"
                 ));
             } else if is_prompt || model_hosts.contains(&exchange.uri.host()) {
-                let Exchange { method, uri, request, response, .. } = exchange;
+                let CapturedCall { method, uri, request, response, .. } = exchange;
                 let at = self.open(
                     exchange,
                     RecordKind::Unmetered,
@@ -158,7 +158,7 @@ impl Meter {
         Ledger { gaps: self.gaps, ..self.builder.ledger().clone() }
     }
 
-    fn open(&mut self, exchange: &Exchange, kind: RecordKind, request: Request) -> usize {
+    fn open(&mut self, exchange: &CapturedCall, kind: RecordKind, request: Request) -> usize {
         self.start = self.start.or(exchange.at);
         let since_start = exchange.at.zip(self.start).map(|(at, start)| at.duration_since(start));
         let at = self.builder.open(Arrival {
@@ -174,8 +174,8 @@ impl Meter {
     }
 
     /// A reply that was written in the background has its usage here.
-    fn fetch(&mut self, exchange: &Exchange) {
-        let Exchange { uri, response, .. } = exchange;
+    fn fetch(&mut self, exchange: &CapturedCall) {
+        let CapturedCall { uri, response, .. } = exchange;
         if let Some((at, observed)) = self.background.finish(uri.path(), &response.headers, &response.body) {
             self.settle(at, &observed, self.builder.record(at).ended);
         }
@@ -187,11 +187,11 @@ impl Meter {
         self.builder.bill(at, bill, (self.detail == Detail::Replies).then(|| observed.answer()));
     }
 
-    fn ended(&self, at: usize, exchange: &Exchange) -> Duration {
+    fn ended(&self, at: usize, exchange: &CapturedCall) -> Duration {
         self.builder.record(at).started.saturating_add(exchange.took)
     }
 
-    fn model_call(&mut self, exchange: &Exchange, call: &ModelCall, request: Request) {
+    fn model_call(&mut self, exchange: &CapturedCall, call: &ModelCall, request: Request) {
         let at = self.open(exchange, RecordKind::Llm, request);
         let (request, ended) = (self.builder.record(at).request.clone(), self.ended(at, exchange));
         let is_shown = |status: &u16| !exchange.response.body.is_empty() || !(200..300).contains(status);
@@ -220,7 +220,7 @@ impl Meter {
     }
 }
 
-impl Exchange {
+impl CapturedCall {
     /// Entry `number`, with no response yet.
     fn new(number: usize, method: &Json, address: &Json, request: Message) -> Entry {
         let (method, uri) = target(number, method, address.text())?;

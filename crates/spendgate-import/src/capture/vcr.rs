@@ -5,7 +5,7 @@ use spendgate_wire::Json;
 
 use super::body::{Message, from_base64};
 use super::yaml::BINARY;
-use super::{Entries, Entry, Exchange, status};
+use super::{CapturedCall, Entries, Entry, status};
 
 /// `None` if the documents are not a cassette.
 pub(super) fn entries(documents: &[Json]) -> Option<Entries<'_>> {
@@ -40,11 +40,11 @@ fn exchange(number: usize, request: &Json, response: &Json, recorded_at: &str) -
         response["status"]["code"].or(&response["status_code"]).or(&response["code"]).or(&response["status"]);
     let response = message(response);
     let date = response.headers.get(http::header::DATE).and_then(|date| date.to_str().ok());
-    Ok(Exchange {
+    Ok(CapturedCall {
         at: http_date(recorded_at).or_else(|| http_date(date?)),
         status: status(code),
         response,
-        ..Exchange::new(number, &request["method"], address, message(request))?
+        ..CapturedCall::new(number, &request["method"], address, message(request))?
     })
 }
 

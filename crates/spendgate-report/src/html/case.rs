@@ -14,10 +14,10 @@ use super::timeline::Timeline;
 use super::{HEADLINE, line, percent};
 use crate::reading;
 
-const MOST_ROWS: usize = 200;
-const MOST_CASE_ROWS: usize = 1000;
-const MOST_CAUSES: usize = 8;
-const MOST_INDENT: usize = 8;
+const MAX_ROWS: usize = 200;
+const MAX_CASE_ROWS: usize = 1000;
+const MAX_CAUSES: usize = 8;
+const MAX_INDENT: usize = 8;
 
 #[derive(Template)]
 #[template(path = "case.html", whitespace = "minimize")]
@@ -41,8 +41,8 @@ struct Share<'a> {
 
 impl<'a> Breakdown<'a> {
     fn new(title: &'static str, mut shares: Vec<Share<'a>>) -> Self {
-        let left_out = shares.len().saturating_sub(MOST_ROWS);
-        shares.truncate(MOST_ROWS);
+        let left_out = shares.len().saturating_sub(MAX_ROWS);
+        shares.truncate(MAX_ROWS);
         Self { title, shares, left_out }
     }
 }
@@ -61,7 +61,7 @@ impl Case<'_> {
     fn breakdowns(&self) -> Vec<Breakdown<'_>> {
         let agents = self.run.related_agents().into_iter().map(|(depth, agent)| Share {
             name: &agent.id,
-            depth: depth.min(MOST_INDENT),
+            depth: depth.min(MAX_INDENT),
             note: agent.name.clone().unwrap_or_default(),
             metrics: &agent.metrics,
         });
@@ -95,14 +95,14 @@ impl Case<'_> {
             |case: &&CaseReport| case.metrics.is_some() && moved.iter().all(|it| it.name != case.name);
         let mut cases = Vec::from_iter(self.run.cases.iter().filter(is_steady));
         cases.sort_by_key(|case| Reverse(case.metrics.as_ref().map(|it| (it.cost_usd, it.total_tokens))));
-        cases.truncate(MOST_CASE_ROWS);
+        cases.truncate(MAX_CASE_ROWS);
         cases
     }
 
     fn costliest_tools(&self) -> Vec<&ToolTotals> {
         let mut tools: Vec<_> = self.run.tools.iter().collect();
         tools.sort_by_key(|tool| Reverse((tool.result_tokens, tool.calls)));
-        tools.truncate(MOST_ROWS);
+        tools.truncate(MAX_ROWS);
         tools
     }
 }

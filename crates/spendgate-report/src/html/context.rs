@@ -7,8 +7,8 @@ use spendgate_core::util::text::thousands;
 use super::{line, percent};
 
 /// In a longer run, one column stands for several turns: the largest of them.
-const MOST_COLUMNS: usize = 100;
-const MOST_LABELS: usize = 10;
+const MAX_COLUMNS: usize = 100;
+const MAX_LABELS: usize = 10;
 /// From the bottom up, in the order of a prompt.
 const PARTS: [&str; 4] = ["tool definitions", "system prompt", "history", "tool results"];
 
@@ -34,8 +34,8 @@ impl ContextChart {
             ledger.iter().filter_map(|entry| Some((entry, sizes(entry.context?)))).collect();
         turns.sort_by_key(|&(entry, _)| (&entry.case, entry.call, entry.attempt));
         let top = round_up(turns.iter().map(|(_, sizes)| total(sizes)).max()?);
-        let turns_per_column = turns.len().div_ceil(MOST_COLUMNS);
-        let label_every = turns.len().div_ceil(turns_per_column).div_ceil(MOST_LABELS);
+        let turns_per_column = turns.len().div_ceil(MAX_COLUMNS);
+        let label_every = turns.len().div_ceil(turns_per_column).div_ceil(MAX_LABELS);
         let largest = turns
             .chunks(turns_per_column)
             .filter_map(|turns| turns.iter().max_by_key(|(_, sizes)| total(sizes)));

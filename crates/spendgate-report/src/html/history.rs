@@ -8,7 +8,7 @@ use super::{line, percent};
 
 /// The share of the width that is kept free at each end, for the labels.
 const MARGIN: f64 = 0.1;
-const MOST_LABELS: usize = 4;
+const MAX_LABELS: usize = 4;
 
 #[derive(Template)]
 #[template(path = "history.html", whitespace = "minimize")]
@@ -32,7 +32,7 @@ impl<'a> Trend<'a> {
     pub(super) fn of(history: &'a History) -> Self {
         let (rows, (metric, spend)) = (history.rows(), history.spend());
         let top = spend.iter().flatten().copied().fold(0.0, f64::max);
-        let (steps, every) = (rows.len().saturating_sub(1).max(1), rows.len().div_ceil(MOST_LABELS));
+        let (steps, every) = (rows.len().saturating_sub(1).max(1), rows.len().div_ceil(MAX_LABELS));
         let point = |(index, ([commit, date, .., why], spend)): (usize, (&[String; 8], Option<f64>))| {
             Some(Point {
                 x: percent(MARGIN + (1.0 - 2.0 * MARGIN) * index as f64 / steps as f64, 1.0),

@@ -19,9 +19,9 @@ use sweep::Sweep;
 use crate::reading;
 
 /// The worst cases are shown in full. More would make the page slow to open.
-const MOST_CASES: usize = 50;
-const MOST_OVERVIEW_ROWS: usize = 1000;
-const MOST_TEXT_BYTES: usize = 2000;
+const MAX_CASES: usize = 50;
+const MAX_OVERVIEW_ROWS: usize = 1000;
+const MAX_TEXT_BYTES: usize = 2000;
 const HEADLINE: [Metric; 3] = [Metric::CostUsd, Metric::TotalTokens, Metric::Requests];
 
 #[derive(Template)]
@@ -36,10 +36,10 @@ struct Page<'a> {
 
 pub(crate) fn render(report: &Report) -> String {
     let cases = reading::sections_worst_first(report);
-    let in_full = &cases[..cases.len().min(MOST_CASES)];
+    let in_full = &cases[..cases.len().min(MAX_CASES)];
     let page = Page {
         report,
-        overview: &cases[..cases.len().min(MOST_OVERVIEW_ROWS)],
+        overview: &cases[..cases.len().min(MAX_OVERVIEW_ROWS)],
         cases: in_full.iter().map(|run| Case { run }).collect(),
         cases_left_out: cases.len() - in_full.len(),
         sweeps: report.grids().into_iter().map(|grid| Sweep::new(grid, in_full)).collect(),
@@ -49,7 +49,7 @@ pub(crate) fn render(report: &Report) -> String {
 
 /// Outside text, without control characters. The template escapes the markup in it.
 fn line(text: impl AsRef<str>) -> String {
-    spendgate_core::util::text::one_line(text.as_ref(), MOST_TEXT_BYTES)
+    spendgate_core::util::text::one_line(text.as_ref(), MAX_TEXT_BYTES)
 }
 
 /// A CSS length.

@@ -6,7 +6,7 @@ use spendgate_core::util::text;
 
 use super::{line, percent};
 
-const MOST_SITES: usize = 20;
+const MAX_SITES: usize = 20;
 /// In the order of their colours, of which the first four are those of the chart of context.
 const PARTS: [&str; 8] = [
     "tool definitions",

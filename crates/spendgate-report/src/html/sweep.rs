@@ -1,4 +1,4 @@
-//! The grid of a sweep: a square for each fault at each call.
+//! The grid of a sweep: a cell for each fault at each call.
 
 use askama::Template;
 use spendgate_core::Verdict;
@@ -7,8 +7,8 @@ use spendgate_core::report::{Column, Grid, GridRow, RunReport};
 use super::line;
 use crate::reading;
 
-/// In a wider grid, a square holds a sign in place of words.
-const MOST_WORDY_COLUMNS: usize = 6;
+/// In a wider grid, a cell holds a sign in place of words.
+const MAX_WORDY_COLUMNS: usize = 6;
 
 /// How a run came out. The sign says it without colour.
 struct Look {
@@ -32,7 +32,7 @@ pub(super) struct Sweep<'a> {
     cases: &'a [RunReport],
 }
 
-struct Square {
+struct CellView {
     look: Look,
     outcome: String,
     tooltip: String,
@@ -46,21 +46,21 @@ impl<'a> Sweep<'a> {
     }
 
     fn is_dense(&self) -> bool {
-        self.grid.columns.len() > MOST_WORDY_COLUMNS
+        self.grid.columns.len() > MAX_WORDY_COLUMNS
     }
 
-    fn squares(&self, row: &GridRow<'_>) -> Vec<Square> {
-        let square = |(index, (run, column)): (usize, (&Option<&RunReport>, &Column<'_>))| {
+    fn cells(&self, row: &GridRow<'_>) -> Vec<CellView> {
+        let cell = |(index, (run, column)): (usize, (&Option<&RunReport>, &Column<'_>))| {
             let outcome = self.grid.outcome(row, index);
             let why = run.and_then(RunReport::main_finding).map(|main| format!(": {}", main.message));
-            Square {
+            CellView {
                 look: run.map_or(if row.is_left(index) { UNCLEAR } else { UNTRIED }, look),
                 tooltip: format!("{}, {outcome}{}", column.heading(), why.unwrap_or_default()),
                 outcome,
                 case: run.and_then(|run| self.case_like(run)),
             }
         };
-        row.runs.iter().zip(&self.grid.columns).enumerate().map(square).collect()
+        row.runs.iter().zip(&self.grid.columns).enumerate().map(cell).collect()
     }
 
     fn case_like(&self, run: &RunReport) -> Option<usize> {

@@ -9,7 +9,7 @@ use spendgate_core::report::Entry;
 use super::{line, percent};
 
 /// In a longer run, faults, failures and retries are shown before the rest.
-const MOST_ROWS: usize = 150;
+const MAX_ROWS: usize = 150;
 
 #[derive(Template)]
 #[template(path = "timeline.html", whitespace = "minimize")]
@@ -38,10 +38,10 @@ impl<'a> Timeline<'a> {
         let mut rows: Vec<_> = rows.collect();
         let seconds = rows.iter().map(|row| row.entry.ended).fold(0.0, f64::max);
         let several_agents = rows.windows(2).any(|pair| pair[0].entry.agent != pair[1].entry.agent);
-        let left_out = rows.len().saturating_sub(MOST_ROWS);
+        let left_out = rows.len().saturating_sub(MAX_ROWS);
         if left_out > 0 {
             rows.sort_by_key(|row| row.class() == "good" && !row.entry.retry);
-            rows.truncate(MOST_ROWS);
+            rows.truncate(MAX_ROWS);
         }
         rows.sort_by(|a, b| a.entry.started.total_cmp(&b.entry.started));
         (seconds > 0.0).then_some(Self { rows, seconds, left_out, several_agents })

@@ -17,13 +17,13 @@ use crate::reading;
 /// A workflow looks for this to update its one comment.
 const MARKER: &str = "<!-- spendgate -->";
 /// GitHub takes 65,536 characters. This leaves room for the closing line and for a workflow's own.
-const MOST_BYTES: usize = 60_000;
-const MOST_ROWS: usize = 25;
-const MOST_CAUSES: usize = 5;
-const MOST_FINDINGS: usize = 8;
-const MOST_GRID_COLUMNS: usize = 10;
-const MOST_QUOTED_BYTES: usize = 200;
-const MOST_COMMAND_BYTES: usize = 1000;
+const MAX_BYTES: usize = 60_000;
+const MAX_ROWS: usize = 25;
+const MAX_CAUSES: usize = 5;
+const MAX_FINDINGS: usize = 8;
+const MAX_GRID_COLUMNS: usize = 10;
+const MAX_QUOTED_BYTES: usize = 200;
+const MAX_COMMAND_BYTES: usize = 1000;
 
 pub(crate) fn render(report: &Report) -> String {
     let cases = reading::sections_worst_first(report);
@@ -45,7 +45,7 @@ pub(crate) fn render(report: &Report) -> String {
     let mut page = format!("{MARKER}\n## {icon} spendgate: {heading}\n\n{}.\n", report.tally());
     let mut left_out = 0;
     for section in sections {
-        if page.len() + section.len() < MOST_BYTES {
+        if page.len() + section.len() < MAX_BYTES {
             page += &format!("\n{section}\n");
         } else {
             left_out += 1;
@@ -89,14 +89,14 @@ fn overview(cases: &[RunReport]) -> String {
         let labels = [short(&case.title()), format!("{} {}", icon(case.verdict), case.verdict), check];
         labels.into_iter().chain(spend).collect()
     };
-    let rows: Vec<_> = cases.iter().take(MOST_ROWS).map(row).collect();
+    let rows: Vec<_> = cases.iter().take(MAX_ROWS).map(row).collect();
     table(&["Scenario", "Verdict", "Why", "Requests", "Tokens", "Cost"], 3, &rows)
-        + &and_more(cases.len(), MOST_ROWS)
+        + &and_more(cases.len(), MAX_ROWS)
 }
 
 fn skipped(report: &Report) -> Option<String> {
     let items = report.skipped.iter().map(|it| format!("Skipped {}: {}", short(&it.name), short(&it.reason)));
-    list(items, MOST_ROWS)
+    list(items, MAX_ROWS)
 }
 
 fn case(run: &RunReport, fold: bool) -> String {
@@ -111,14 +111,14 @@ fn case(run: &RunReport, fold: bool) -> String {
     blocks.extend(run.monthly_change().map(|change| format!("That is **{change} a month**.")));
     if !run.tool_sequence_diff.is_empty() {
         blocks.push("The sequence of tool calls changed:".into());
-        blocks.push(fenced("diff", &run.tool_sequence_diff, MOST_QUOTED_BYTES));
+        blocks.push(fenced("diff", &run.tool_sequence_diff, MAX_QUOTED_BYTES));
     }
     blocks.extend(findings(&beyond_the_table(run)));
     if let Some(next) = &run.next {
         blocks.push(format!("**{}:**", short(&next.purpose)));
-        blocks.push(fenced("sh", std::slice::from_ref(&next.command), MOST_COMMAND_BYTES));
+        blocks.push(fenced("sh", std::slice::from_ref(&next.command), MAX_COMMAND_BYTES));
     }
-    let notes = run.notes.iter().take(MOST_CAUSES);
+    let notes = run.notes.iter().take(MAX_CAUSES);
     blocks.extend(notes.map(|note| format!("<sub>{}</sub>", plain(note))));
 
     let body = blocks.join("\n\n");
@@ -127,7 +127,7 @@ fn case(run: &RunReport, fold: bool) -> String {
 }
 
 fn moved_cases(run: &RunReport) -> Option<String> {
-    let (moved, others) = run.moved_cases(MOST_ROWS);
+    let (moved, others) = run.moved_cases(MAX_ROWS);
     let row = |case: &&CaseReport| {
         let [name, status, requests, tokens, cost, why] = case.cells().map(|cell| short(&cell));
         let status =
@@ -142,7 +142,7 @@ fn moved_cases(run: &RunReport) -> Option<String> {
 
 fn changes(comparison: &[Comparison]) -> Option<String> {
     let mut shown: Vec<_> = comparison.iter().collect();
-    if shown.len() > MOST_ROWS {
+    if shown.len() > MAX_ROWS {
         shown.sort_by_key(|row| Reverse(row.standing));
     }
     let row = |row: &&Comparison| {
@@ -153,18 +153,18 @@ fn changes(comparison: &[Comparison]) -> Option<String> {
         let cells = [row.label()].into_iter().chain(row.cells());
         cells.chain([reading::standing(row.standing).into()]).map(stress).collect()
     };
-    let rows: Vec<_> = shown.iter().take(MOST_ROWS).map(row).collect();
+    let rows: Vec<_> = shown.iter().take(MAX_ROWS).map(row).collect();
     let headings = ["Metric", "Baseline", "Now", "Change", "Limit", ""];
-    (!rows.is_empty()).then(|| table(&headings, 1, &rows) + &and_more(shown.len(), MOST_ROWS))
+    (!rows.is_empty()).then(|| table(&headings, 1, &rows) + &and_more(shown.len(), MAX_ROWS))
 }
 
 fn ladder(ladder: &Ladder) -> String {
-    let rows: Vec<_> = ladder.rungs.iter().take(MOST_ROWS).map(|rung| rung.cells().into()).collect();
+    let rows: Vec<_> = ladder.rungs.iter().take(MAX_ROWS).map(|rung| rung.cells().into()).collect();
     let headings = Ladder::HEADINGS.map(|heading| {
         let (first, rest) = heading.split_at(heading.ceil_char_boundary(1));
         first.to_uppercase() + rest
     });
-    let table = table(&headings, 0, &rows) + &and_more(ladder.rungs.len(), MOST_ROWS);
+    let table = table(&headings, 0, &rows) + &and_more(ladder.rungs.len(), MAX_ROWS);
     format!("{table}\n\n{}", ladder.conclusions().join(" "))
 }
 
@@ -175,7 +175,7 @@ fn faults(run: &RunReport) -> Option<String> {
         let fired = text::count(fault.fired, "time");
         format!("Fault `{}`, planned {}: fired {fired}.", fault.kind, short(&fault.planned))
     });
-    list(lines, MOST_FINDINGS)
+    list(lines, MAX_FINDINGS)
 }
 
 fn causes(run: &RunReport) -> Option<String> {
@@ -185,17 +185,17 @@ fn causes(run: &RunReport) -> Option<String> {
             None => format!("**{}**: {}", short(&cause.part), plain(&cause.message)),
         };
         if !cause.diff.is_empty() {
-            item += &format!("\n{}", fenced("diff", &cause.diff, MOST_QUOTED_BYTES));
+            item += &format!("\n{}", fenced("diff", &cause.diff, MAX_QUOTED_BYTES));
         }
         item.replace('\n', "\n  ")
     });
-    list(lines, MOST_CAUSES).map(|list| format!("What moved:\n\n{list}"))
+    list(lines, MAX_CAUSES).map(|list| format!("What moved:\n\n{list}"))
 }
 
 /// The findings, without those that only repeat a row that is marked as over its limit.
 fn beyond_the_table(run: &RunReport) -> Vec<Finding> {
     let is_in_a_table = |finding: &Finding| match &finding.case {
-        Some(name) => run.moved_cases(MOST_ROWS).0.iter().any(|case| {
+        Some(name) => run.moved_cases(MAX_ROWS).0.iter().any(|case| {
             let is_its_row = |row: &Comparison| {
                 row.now == finding.observed && row.now > row.baseline && row.baseline.is_some()
             };
@@ -219,11 +219,11 @@ fn findings(findings: &[Finding]) -> Option<String> {
             item += &format!("<br>{}", plain(fix));
         }
         if !finding.details.is_empty() {
-            item += &format!("\n{}", fenced("diff", &finding.details, MOST_QUOTED_BYTES));
+            item += &format!("\n{}", fenced("diff", &finding.details, MAX_QUOTED_BYTES));
         }
         item.replace('\n', "\n  ")
     };
-    list(findings.iter().enumerate().map(item), MOST_FINDINGS).map(|list| format!("Findings:\n\n{list}"))
+    list(findings.iter().enumerate().map(item), MAX_FINDINGS).map(|list| format!("Findings:\n\n{list}"))
 }
 
 fn grid(grid: &Grid<'_>) -> String {
@@ -233,18 +233,18 @@ fn grid(grid: &Grid<'_>) -> String {
     };
     let mut columns: Vec<usize> = (0..grid.columns.len()).collect();
     columns.sort_by_cached_key(|&column| Reverse(trouble(column)));
-    columns.truncate(MOST_GRID_COLUMNS);
+    columns.truncate(MAX_GRID_COLUMNS);
     columns.sort_unstable();
 
-    let square = |row: &GridRow<'_>, column: usize| match row.runs[column] {
+    let cell = |row: &GridRow<'_>, column: usize| match row.runs[column] {
         Some(run) if run.verdict != Verdict::Pass => {
             format!("{} **{}**", icon(run.verdict), grid.outcome(row, column))
         }
         _ => grid.outcome(row, column),
     };
     let rows = grid.rows.iter().map(|row| {
-        let squares = columns.iter().map(|&column| square(row, column));
-        [format!("`{}` {}", row.fault(), reading::persistence(row))].into_iter().chain(squares).collect()
+        let cells = columns.iter().map(|&column| cell(row, column));
+        [format!("`{}` {}", row.fault(), reading::persistence(row))].into_iter().chain(cells).collect()
     });
     let calls = columns.iter().map(|&column| short(&grid.columns[column].heading()));
     let headings: Vec<_> = ["Fault".to_owned()].into_iter().chain(calls).collect();
@@ -269,5 +269,5 @@ fn explored_warnings(report: &Report) -> Option<String> {
             plain(&finding.message)
         )
     });
-    list(lines, MOST_ROWS).map(|list| format!("### Warnings\n\n{list}"))
+    list(lines, MAX_ROWS).map(|list| format!("### Warnings\n\n{list}"))
 }

@@ -2,18 +2,18 @@
 
 use spendgate_core::util::text::one_line;
 
-const MOST_BYTES: usize = 500;
-const MOST_CELL_BYTES: usize = 120;
-const MOST_QUOTED_LINES: usize = 10;
+const MAX_BYTES: usize = 500;
+const MAX_CELL_BYTES: usize = 120;
+const MAX_QUOTED_LINES: usize = 10;
 
 /// Text to follow something else on its line.
 pub(super) fn plain(text: &str) -> String {
-    words(&one_line(text, MOST_BYTES))
+    words(&one_line(text, MAX_BYTES))
 }
 
 /// A name or a figure, kept short.
 pub(super) fn short(text: &str) -> String {
-    words(&one_line(text, MOST_CELL_BYTES))
+    words(&one_line(text, MAX_CELL_BYTES))
 }
 
 fn words(line: &str) -> String {
@@ -61,9 +61,9 @@ pub(super) fn fenced(language: &str, lines: &[String], most_bytes: usize) -> Str
         let bar = if line.trim_start().starts_with("::") { "| " } else { "" };
         format!("{bar}{}\n", one_line(line, most_bytes))
     };
-    let mut body: String = lines.iter().take(MOST_QUOTED_LINES).map(line).collect();
-    if lines.len() > MOST_QUOTED_LINES {
-        body += &format!("… and {} more\n", lines.len() - MOST_QUOTED_LINES);
+    let mut body: String = lines.iter().take(MAX_QUOTED_LINES).map(line).collect();
+    if lines.len() > MAX_QUOTED_LINES {
+        body += &format!("… and {} more\n", lines.len() - MAX_QUOTED_LINES);
     }
     let fence = "`".repeat((longest_backticks(&body) + 1).max(3));
     format!("{fence}{language}\n{body}{fence}")

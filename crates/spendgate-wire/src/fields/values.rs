@@ -7,7 +7,7 @@ use spendgate_core::util::names_a_credential;
 
 use crate::Json;
 
-const MOST_BYTES: usize = 300;
+const MAX_BYTES: usize = 300;
 
 /// The same value with its keys sorted, and with no null, `.0` or credential in it.
 pub(crate) fn canonical(value: &Json) -> Json {
@@ -45,7 +45,7 @@ pub(super) fn is_secret(key: &str, value: &Json) -> bool {
 }
 
 pub(super) fn short(text: String) -> String {
-    if text.len() > MOST_BYTES { format!("{} bytes ({})", text.len(), Digest::of([&text])) } else { text }
+    if text.len() > MAX_BYTES { format!("{} bytes ({})", text.len(), Digest::of([&text])) } else { text }
 }
 
 pub(super) fn short_key(key: &str) -> Cow<'_, str> {

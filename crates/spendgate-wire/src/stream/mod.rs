@@ -14,7 +14,7 @@ use run::Run;
 /// Most streams end before they have had this many bytes parsed, and are never weighed.
 const UNWEIGHED_BYTES: usize = 256 << 10;
 /// Less than for a plain reply, since reading a fold copies it.
-const MOST_WEIGHT: usize = weight::MOST / 3;
+const MAX_WEIGHT: usize = weight::MAX / 3;
 
 /// Cuts chunks of any size into the JSON texts of events.
 pub(crate) trait Framing: Send {
@@ -137,9 +137,9 @@ impl Events {
             let added = weight::of(data);
             self.weight = self.weight.saturating_add(added);
             // A fold keeps little of most events, so the sum only says when to look at what it has kept.
-            if self.weight > 2 * MOST_WEIGHT {
+            if self.weight > 2 * MAX_WEIGHT {
                 self.weight = weight::of(self.fold.document().encode().as_bytes()).saturating_add(added);
-                self.too_heavy = self.weight > MOST_WEIGHT;
+                self.too_heavy = self.weight > MAX_WEIGHT;
             }
         }
         !self.too_heavy

@@ -22,7 +22,7 @@ const AGREES: &str = "within 1% of the reference";
 const AGREES_WITH_PROVIDER: &str = "within 1% of the provider's own figure";
 
 #[derive(Deserialize)]
-struct Exchange {
+struct TrafficSample {
     id: String,
     host: String,
     flags: Vec<String>,
@@ -58,19 +58,20 @@ struct Expected {
     provider_cost_usd: Option<f64>,
 }
 
-fn exchanges() -> Vec<Exchange> {
+fn exchanges() -> Vec<TrafficSample> {
     let shared = PathBuf::from(std::env::var_os("SPENDGATE_SHARED").expect("SPENDGATE_SHARED is set"));
     let mut files: Vec<_> =
         shared.join("traffic").read_dir().unwrap().map(|file| file.unwrap().path()).collect();
     files.retain(|file| file.extension().is_some_and(|extension| extension == "jsonl"));
     files.sort();
     let text: String = files.iter().map(|file| std::fs::read_to_string(file).unwrap()).collect();
-    let exchanges: Vec<Exchange> = text.lines().map(|line| serde_json::from_str(line).unwrap()).collect();
+    let exchanges: Vec<TrafficSample> =
+        text.lines().map(|line| serde_json::from_str(line).unwrap()).collect();
     assert!(!exchanges.is_empty());
     exchanges
 }
 
-impl Exchange {
+impl TrafficSample {
     fn asked(&self) -> Asked {
         ask(&format!("https://{}{}", self.host, self.request.path), &self.request.body)
     }
@@ -165,7 +166,7 @@ fn shared_traffic_has_the_expected_tokens_and_tools() {
     let mut wrong = Vec::new();
     for exchange in exchanges() {
         let Metered { bill, reply, failure } = exchange.metered(usize::MAX);
-        let Exchange { id, expect, .. } = &exchange;
+        let TrafficSample { id, expect, .. } = &exchange;
         if !exchange.has_right_tokens(&bill) {
             wrong.push(format!("{id}: expected {:?}, got {bill:?}", exchange.expected_usage()));
         }

@@ -34,7 +34,7 @@ impl<T, E: Display, A: AsyncFn(Session) -> Result<T, E>> Executor for InProcess<
             }
         };
         let took = started.elapsed();
-        if let Some(why) = session.miswiring() {
+        if let Some(why) = session.config_error() {
             return Err(why.clone());
         }
         Ok(Run { in_process: true, took, files: files.finish(), ..session.finish(ending).await })

@@ -122,9 +122,9 @@ impl<S: Service<R> + Clone, R: Intercept<S, K>, K> Service<R> for BudgetService<
         let can_lend = stack.below == Faults::OF_A_CHAOS_LAYER;
         // The requests go on, so that an agent with a budget of its own can still be swept.
         if stack.above.any() {
-            self.session.miswire(UPSIDE_DOWN);
+            self.session.set_config_error(UPSIDE_DOWN);
         } else if stack.below.any() && !can_lend {
-            self.session.miswire(OUT_OF_REACH);
+            self.session.set_config_error(OUT_OF_REACH);
         }
         self.has_chaos_below = Some(can_lend || self.has_chaos_below == Some(true));
         ready.map_err(R::error_of)
@@ -139,7 +139,7 @@ impl<S: Service<R> + Clone, R: Intercept<S, K>, K> Service<R> for BudgetService<
         // Under its own budget, this is a request that the client makes to serve another.
         let is_upside_down = |above: Arc<Above>| matches!(&above.role, Role::Chaos(it) if !it.is(&session));
         if Above::of(tool.as_deref()).is_some_and(is_upside_down) {
-            return Box::pin(std::future::ready(Err(R::refusal(session.miswire(UPSIDE_DOWN)))));
+            return Box::pin(std::future::ready(Err(R::refusal(session.set_config_error(UPSIDE_DOWN)))));
         }
         if self.has_chaos_below != Some(true) {
             return Above::new(Role::Meters(session.clone()), tool).over(|| request.through(session, inner));
@@ -149,7 +149,7 @@ impl<S: Service<R> + Clone, R: Intercept<S, K>, K> Service<R> for BudgetService<
         let refusal: fn(Error) -> R::Error = R::refusal;
         Box::pin(async move {
             let response = answering.await?;
-            if own.was_met() { Ok(response) } else { Err(refusal(session.miswire(BYPASSED))) }
+            if own.was_met() { Ok(response) } else { Err(refusal(session.set_config_error(BYPASSED))) }
         })
     }
 }

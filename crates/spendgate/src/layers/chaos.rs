@@ -90,7 +90,7 @@ impl<S: Service<R> + Clone, R: Intercept<S, K>, K> Service<R> for ChaosService<S
         let above = Above::of(tool.as_deref()).inspect(|above| above.meet());
         let session = match above.as_ref().map(|above| &above.role) {
             Some(Role::Lends(session)) => session.under(&self.layer.schedule),
-            Some(Role::Meters(session)) => Err(session.miswire(HIDDEN)),
+            Some(Role::Meters(session)) => Err(session.set_config_error(HIDDEN)),
             Some(Role::Chaos(_)) | None => self.layer.session.under(&self.layer.schedule),
         };
         match session {

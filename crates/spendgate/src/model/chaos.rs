@@ -7,17 +7,17 @@ use spendgate_core::{Failure, FailureKind, Reply};
 use spendgate_wire::{Json, ModelCall, Rendered, Stream};
 use tower::{BoxError, ServiceExt, service_fn};
 
-use super::exchange::{Answer, Call, Exchange, Stage};
-use super::respond::{Beat, Break, add_headers, respond, staged};
+use super::respond::{BodyStep, Break, add_headers, respond, staged};
+use super::stage::{Answer, Call, InFlight, Stage};
 
 use crate::Body;
-use crate::session::Struck;
+use crate::session::PendingFault;
 
 const GATEWAY_PAGE: &str = "<html>\r\n<head><title>502 Bad Gateway</title></head>\r\n<body>\r\n<h1>502 Bad Gateway</h1>\r\n</body>\r\n</html>\r\n";
 
 pub(super) fn stage(next: impl Stage) -> impl Stage {
     service_fn(move |call: Box<Call>| async move {
-        if call.exchange.attempt.session.chaos().is_none() {
+        if call.in_flight.attempt.session.chaos().is_none() {
             return next.oneshot(call).await;
         }
         Box::pin(under_chaos(call, next)).await
@@ -25,14 +25,14 @@ pub(super) fn stage(next: impl Stage) -> impl Stage {
 }
 
 async fn under_chaos(call: Box<Call>, next: impl Stage) -> Result<Answer, BoxError> {
-    let exchange = &call.exchange;
-    let (allowances, wait) = exchange.attempt.take_quota();
-    let headers = quota_headers(exchange, &allowances);
-    let limited = wait.map(|wait| exchange.call.render_error(FailureKind::RateLimit, Some(wait), 0));
+    let in_flight = &call.in_flight;
+    let (allowances, wait) = in_flight.attempt.take_quota();
+    let headers = quota_headers(in_flight, &allowances);
+    let limited = wait.map(|wait| in_flight.call.render_error(FailureKind::RateLimit, Some(wait), 0));
     let mut answer = match limited {
-        Some(rendered) => Answer::made(call.exchange, rendered),
-        None => match exchange.attempt.draw_fault() {
-            Some(struck) => strike(call, struck, next).await?,
+        Some(rendered) => Answer::made(call.in_flight, rendered),
+        None => match in_flight.attempt.draw_fault() {
+            Some(pending) => inject(call, pending, next).await?,
             None => next.oneshot(call).await?,
         },
     };
@@ -40,8 +40,8 @@ async fn under_chaos(call: Box<Call>, next: impl Stage) -> Result<Answer, BoxErr
     Ok(answer)
 }
 
-async fn strike(mut call: Box<Call>, struck: Struck, next: impl Stage) -> Result<Answer, BoxError> {
-    let (rule, Exchange { attempt, call: asked }) = (&struck.rule, &mut *call.exchange);
+async fn inject(mut call: Box<Call>, pending: PendingFault, next: impl Stage) -> Result<Answer, BoxError> {
+    let (rule, InFlight { attempt, call: asked }) = (&pending.rule, &mut *call.in_flight);
     let cannot_be_delivered =
         rule.kind.changes_content() && attempt.read(|it, _| it.request.takes_only_real_replies);
     if cannot_be_delivered || (rule.kind.needs_stream() && !asked.is_stream()) {
@@ -55,8 +55,8 @@ async fn strike(mut call: Box<Call>, struck: Struck, next: impl Stage) -> Result
         }),
     };
     if let Some(rendered) = error {
-        attempt.fire(&struck);
-        return Ok(Answer::made(call.exchange, rendered));
+        attempt.fire(&pending);
+        return Ok(Answer::made(call.in_flight, rendered));
     }
     let (kind, what) = match rule.kind {
         FaultKind::ConnectionReset => (FailureKind::Unreachable, "the connection was reset"),
@@ -64,11 +64,11 @@ async fn strike(mut call: Box<Call>, struck: Struck, next: impl Stage) -> Result
         _ => {
             call.holds_reply = true;
             let answer = next.oneshot(call).await?;
-            return after_billing(answer, struck).await;
+            return after_billing(answer, pending).await;
         }
     };
     attempt.deliver(Reply::default(), Some(Failure::new(kind, what)));
-    attempt.fire(&struck);
+    attempt.fire(&pending);
     drop(call);
     if rule.kind == FaultKind::Kill {
         // The agent must not get the chance to tidy up.
@@ -78,11 +78,11 @@ async fn strike(mut call: Box<Call>, struck: Struck, next: impl Stage) -> Result
 }
 
 /// The faults that let the provider bill a reply, and then make it late, lost or wrong.
-async fn after_billing(mut answer: Answer, struck: Struck) -> Result<Answer, BoxError> {
+async fn after_billing(mut answer: Answer, pending: PendingFault) -> Result<Answer, BoxError> {
     let Some(document) = &answer.document else { return Ok(answer) };
-    let (rule, Exchange { attempt, call }) = (&struck.rule, &mut *answer.exchange);
+    let (rule, InFlight { attempt, call }) = (&pending.rule, &mut *answer.in_flight);
     if matches!(rule.kind, FaultKind::Latency | FaultKind::Timeout) {
-        attempt.fire(&struck);
+        attempt.fire(&pending);
         tokio::time::sleep(rule.silence()).await;
         if rule.kind == FaultKind::Latency {
             return Ok(answer);
@@ -92,7 +92,7 @@ async fn after_billing(mut answer: Answer, struck: Struck) -> Result<Answer, Box
     }
     let request = attempt.read(|record, _| record.request.clone());
     let Some((response, usable)) = corrupted(call, rule, &request, document) else { return Ok(answer) };
-    attempt.fire(&struck);
+    attempt.fire(&pending);
     attempt.edit(|record| record.whole_calls = call.read_reply(document).tool_calls().cloned().collect());
     if !usable {
         attempt.fail_as(Failure::new(
@@ -100,7 +100,7 @@ async fn after_billing(mut answer: Answer, struck: Struck) -> Result<Answer, Box
             format!("the reply was spoiled by `{}`", rule.kind),
         ));
     }
-    Ok(Answer::new(answer.exchange, response))
+    Ok(Answer::new(answer.in_flight, response))
 }
 
 /// The faulty response, and false if it is useless in a way that its framing does not show.
@@ -126,7 +126,7 @@ fn corrupted(
     }
 }
 
-fn broken_stream(call: &ModelCall, rule: &FaultRule, mut stream: Stream) -> Option<Vec<Beat>> {
+fn broken_stream(call: &ModelCall, rule: &FaultRule, mut stream: Stream) -> Option<Vec<BodyStep>> {
     let index = match rule.at {
         Position::Start => stream.content.first().copied().unwrap_or_default(),
         Position::Middle => stream.middle(),
@@ -139,14 +139,14 @@ fn broken_stream(call: &ModelCall, rule: &FaultRule, mut stream: Stream) -> Opti
         FaultKind::StreamError => drop(stream.events.splice(index.., [call.error_event()?])),
         _ => {}
     }
-    let mut beats: Vec<Beat> =
-        call.render_events(&stream.events).frames.into_iter().map(Beat::Send).collect();
+    let mut steps: Vec<BodyStep> =
+        call.render_events(&stream.events).frames.into_iter().map(BodyStep::Send).collect();
     match rule.kind {
-        FaultKind::StreamStall => beats.insert(index, Beat::Silence(rule.silence())),
-        FaultKind::StreamCut => drop(beats.splice(index.., [Beat::Break])),
+        FaultKind::StreamStall => steps.insert(index, BodyStep::Silence(rule.silence())),
+        FaultKind::StreamCut => drop(steps.splice(index.., [BodyStep::Break])),
         _ => {}
     }
-    Some(beats)
+    Some(steps)
 }
 
 fn first_half(json: &str) -> String {
@@ -154,8 +154,8 @@ fn first_half(json: &str) -> String {
 }
 
 fn quota_headers(
-    exchange: &Exchange,
+    in_flight: &InFlight,
     allowances: &[(&'static str, Allowance)],
 ) -> Vec<(&'static str, String)> {
-    allowances.iter().flat_map(|(unit, allowance)| exchange.call.quota_headers(unit, allowance)).collect()
+    allowances.iter().flat_map(|(unit, allowance)| in_flight.call.quota_headers(unit, allowance)).collect()
 }

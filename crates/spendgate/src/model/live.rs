@@ -8,14 +8,14 @@ use tokio::time::Instant;
 use tower::BoxError;
 
 use super::client::{self, Client};
-use super::exchange::{Answer, Exchange};
+use super::stage::{Answer, InFlight};
 
 pub(super) async fn forward(
-    mut exchange: Box<Exchange>,
+    mut in_flight: Box<InFlight>,
     mut request: Request<Bytes>,
     client: Client,
 ) -> Result<Answer, BoxError> {
-    let Exchange { attempt, call, .. } = &mut *exchange;
+    let InFlight { attempt, call, .. } = &mut *in_flight;
     let may_ask = attempt.session.plan().asks_for_usage;
     let asking = may_ask.then(|| call.asking_for_usage(request.headers(), request.body())).flatten();
     let hides_usage = asking.is_some();
@@ -45,7 +45,7 @@ pub(super) async fn forward(
             if let Some(time) = not_before.flatten() {
                 tokio::time::sleep_until(time).await;
             }
-            Ok(Answer { hides_usage, ..Answer::new(exchange, response) })
+            Ok(Answer { hides_usage, ..Answer::new(in_flight, response) })
         }
         Err(error) => {
             let failure = client::failure_of(&error, &host);

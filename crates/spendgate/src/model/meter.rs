@@ -9,7 +9,7 @@ use spendgate_wire::ModelCall;
 use tower::ServiceExt;
 
 use super::client::{Client, Outcome};
-use super::exchange::{Call, Exchange, Stage};
+use super::stage::{Call, InFlight, Stage};
 use super::watch;
 use crate::{Body, Session};
 
@@ -23,17 +23,17 @@ pub(super) fn open(
     let attempt = session.open(arrival);
     let count = request.headers().get("x-stainless-retry-count");
     attempt.edit(|record| record.sdk_retry = count.is_some_and(|count| count != "0"));
-    Box::new(Call { exchange: Box::new(Exchange { attempt, call }), request, client, holds_reply: false })
+    Box::new(Call { in_flight: Box::new(InFlight { attempt, call }), request, client, holds_reply: false })
 }
 
 pub(super) async fn pass(call: Box<Call>, next: impl Stage) -> Outcome {
     let answer = next.oneshot(call).await?;
     if !answer.is_refusal {
-        let holds_others_up = answer.exchange.attempt.holds_others_up();
-        let response = watch::watched(*answer.exchange, answer.response, answer.hides_usage);
+        let holds_others_up = answer.in_flight.attempt.holds_others_up();
+        let response = watch::watched(*answer.in_flight, answer.response, answer.hides_usage);
         return Ok(if holds_others_up { response.map(read_ahead) } else { response });
     }
-    drop(answer.exchange);
+    drop(answer.in_flight);
     // An agent that loops on refusals must leave room for whoever is to stop it.
     tokio::task::yield_now().await;
     Ok(answer.response)

@@ -7,7 +7,7 @@ use spendgate_wire::{AGENT_HEADER, PARENT_AGENT_HEADER, Route};
 use tower::ServiceBuilder;
 
 use super::client::{self, Client, Outcome, UpstreamName};
-use super::exchange::Stage;
+use super::stage::Stage;
 use super::{breaker, chaos, meter, source, stress, tap, unmetered};
 use crate::Session;
 use crate::session::route_of;

@@ -8,12 +8,12 @@ use spendgate_core::replay::{HOLD, Recording, Script, Vectors, billing};
 use spendgate_core::{Basis, Bill, Block, BlockKind, Fit, Reply, Source, Usage};
 use spendgate_wire::{Json, ModelCall, Rendered, stored_vectors};
 
-use super::exchange::{Answer, Exchange};
+use super::stage::{Answer, InFlight};
 use crate::session::{Replies, Session, State};
 
 const SYNTHETIC_TEXT: &str = "This is a synthetic reply from spendgate.";
 /// Under chaos, a run is ended after this many synthetic replies, since nothing after them is judged.
-const MOST_GUESSES: usize = 3;
+const MAX_GUESSES: usize = 3;
 
 enum Served {
     Document(Json),
@@ -29,8 +29,8 @@ struct Found {
     delay: Option<Duration>,
 }
 
-pub(super) async fn serve(mut exchange: Box<Exchange>) -> Answer {
-    let Exchange { attempt, call } = &mut *exchange;
+pub(super) async fn serve(mut in_flight: Box<InFlight>) -> Answer {
+    let InFlight { attempt, call } = &mut *in_flight;
     let mut is_lost = false;
     let found = {
         let (plan, mut state) = (attempt.session.plan(), attempt.session.state());
@@ -59,7 +59,7 @@ pub(super) async fn serve(mut exchange: Box<Exchange>) -> Answer {
             let text = if is_aside { Load::summary(attempt.index) } else { SYNTHETIC_TEXT.to_owned() };
             let guesses =
                 state.builder.ledger().model_requests().filter(|it| it.source == Source::Synthetic).count();
-            is_lost = has_chaos && guesses >= MOST_GUESSES;
+            is_lost = has_chaos && guesses >= MAX_GUESSES;
             let made_up = (!is_undisturbed && !is_lost).then_some(text);
             missing(&mut state, attempt.index, call, &plan.replies, made_up)
         })
@@ -72,10 +72,10 @@ pub(super) async fn serve(mut exchange: Box<Exchange>) -> Answer {
     match found.served {
         Served::Document(document) => {
             let rendered = call.render(&document);
-            Answer { document: Some(document), ..Answer::made(exchange, rendered) }
+            Answer { document: Some(document), ..Answer::made(in_flight, rendered) }
         }
-        Served::AsStored(rendered) => Answer::made(exchange, rendered),
-        Served::Miss(why) => Answer::refusal(exchange, &why, is_lost),
+        Served::AsStored(rendered) => Answer::made(in_flight, rendered),
+        Served::Miss(why) => Answer::refusal(in_flight, &why, is_lost),
     }
 }
 

@@ -14,7 +14,7 @@ use tower::BoxError;
 use crate::Body;
 
 /// One step of a body that a fault has staged.
-pub(super) enum Beat {
+pub(super) enum BodyStep {
     Send(Bytes),
     Silence(Duration),
     Break,
@@ -47,7 +47,7 @@ pub fn is_injected_break(error: &BoxError) -> bool {
 pub fn respond(mut rendered: Rendered) -> Response<Body> {
     let frames = std::mem::take(&mut rendered.frames);
     if rendered.is_stream {
-        return staged(&rendered, frames.into_iter().map(Beat::Send).collect());
+        return staged(&rendered, frames.into_iter().map(BodyStep::Send).collect());
     }
     let body = Bytes::from(frames.concat());
     let mut response = head(&rendered);
@@ -56,19 +56,19 @@ pub fn respond(mut rendered: Rendered) -> Response<Body> {
 }
 
 /// The status and headers of `rendered`, with another body.
-pub(super) fn staged(rendered: &Rendered, beats: Vec<Beat>) -> Response<Body> {
-    head(rendered).map(|()| body_of(beats))
+pub(super) fn staged(rendered: &Rendered, steps: Vec<BodyStep>) -> Response<Body> {
+    head(rendered).map(|()| body_of(steps))
 }
 
-pub(super) fn body_of(beats: Vec<Beat>) -> Body {
-    let frames = stream::iter(beats).filter_map(|beat| async move {
-        match beat {
-            Beat::Send(bytes) => Some(Ok(Frame::data(bytes))),
-            Beat::Silence(length) => {
+pub(super) fn body_of(steps: Vec<BodyStep>) -> Body {
+    let frames = stream::iter(steps).filter_map(|step| async move {
+        match step {
+            BodyStep::Send(bytes) => Some(Ok(Frame::data(bytes))),
+            BodyStep::Silence(length) => {
                 tokio::time::sleep(length).await;
                 None
             }
-            Beat::Break => Some(Err(Break::AtOnce.into_error())),
+            BodyStep::Break => Some(Err(Break::AtOnce.into_error())),
         }
     });
     Body::new(StreamBody::new(frames))

@@ -2,16 +2,16 @@
 
 use tower::service_fn;
 
-use super::exchange::{Call, Stage};
+use super::stage::{Call, Stage};
 use super::{live, playback};
 
 pub(super) fn stage() -> impl Stage {
     service_fn(|call: Box<Call>| async move {
-        let Call { exchange, request, client, .. } = *call;
-        if exchange.attempt.is_live() {
-            live::forward(exchange, request, client).await
+        let Call { in_flight, request, client, .. } = *call;
+        if in_flight.attempt.is_live() {
+            live::forward(in_flight, request, client).await
         } else {
-            Ok(Box::pin(playback::serve(exchange)).await)
+            Ok(Box::pin(playback::serve(in_flight)).await)
         }
     })
 }

@@ -11,14 +11,14 @@ use spendgate_core::{Block, BlockKind, FailureKind, Fit};
 
 use tower::{BoxError, ServiceExt, service_fn};
 
-use super::exchange::{Answer, Call, Exchange, Stage};
+use super::stage::{Answer, Call, InFlight, Stage};
 use crate::session::{Plan, State};
 
 pub(super) fn history(next: impl Stage) -> impl Stage {
     service_fn(move |mut call: Box<Call>| {
-        let Call { exchange, request, .. } = &mut *call;
-        if let Some(load) = &exchange.attempt.session.plan().load {
-            add_history(exchange, load, request);
+        let Call { in_flight, request, .. } = &mut *call;
+        if let Some(load) = &in_flight.attempt.session.plan().load {
+            add_history(in_flight, load, request);
         }
         next.oneshot(call)
     })
@@ -27,7 +27,7 @@ pub(super) fn history(next: impl Stage) -> impl Stage {
 /// Also puts history in front of a reply, for an agent that carries it from there.
 pub(super) fn window(next: impl Stage) -> impl Stage {
     service_fn(move |call: Box<Call>| async move {
-        match call.exchange.attempt.session.plan().load.clone() {
+        match call.in_flight.attempt.session.plan().load.clone() {
             Some(load) => Box::pin(under_load(call, load, next)).await,
             None => next.oneshot(call).await,
         }
@@ -35,8 +35,8 @@ pub(super) fn window(next: impl Stage) -> impl Stage {
 }
 
 /// Puts the history in a request, and in its record, where the agent does not carry it.
-fn add_history(exchange: &Exchange, load: &Load, request: &mut Request<Bytes>) {
-    let Exchange { attempt, call } = exchange;
+fn add_history(in_flight: &InFlight, load: &Load, request: &mut Request<Bytes>) {
+    let InFlight { attempt, call } = in_flight;
     let Some(turns) = load.exchange_for(attempt.session.state().builder.ledger(), attempt.index) else {
         return;
     };
@@ -70,24 +70,24 @@ fn add_history(exchange: &Exchange, load: &Load, request: &mut Request<Bytes>) {
 }
 
 async fn under_load(mut call: Box<Call>, load: Arc<Load>, next: impl Stage) -> Result<Answer, BoxError> {
-    let Exchange { attempt, call: asked } = &*call.exchange;
+    let InFlight { attempt, call: asked } = &*call.in_flight;
     let (session, index) = (attempt.session.clone(), attempt.index);
     let overflow = attempt.read(|record, _| load.overflow(&record.request));
     if let Some(error) = overflow.map(|(size, window)| asked.render_overflow(size, window)) {
         attempt.fire_without_rule(FaultKind::ContextOverflow);
-        return Ok(Answer::made(call.exchange, error));
+        return Ok(Answer::made(call.in_flight, error));
     }
     steer(&mut session.state(), session.plan(), &load, index);
     let piece = load.piece_for(session.state().builder.ledger(), index);
     call.holds_reply |= piece.is_some();
     let answer = next.oneshot(call).await?;
-    let asked = &answer.exchange.call;
+    let asked = &answer.in_flight.call;
     let padded = answer.document.as_ref().zip(piece).and_then(|(document, piece)| {
         let reply = load.padded(asked.read_reply(document), piece)?;
         asked.rewritten(document, |whole| *whole = reply)
     });
     Ok(match padded.map(|document| asked.render(&document)) {
-        Some(rendered) => Answer::made(answer.exchange, rendered),
+        Some(rendered) => Answer::made(answer.in_flight, rendered),
         None => answer,
     })
 }

@@ -10,7 +10,7 @@ use http_body::{Body as _, Frame, SizeHint};
 use spendgate_wire::{End, Progress, Reader, UsageFilter};
 use tower::BoxError;
 
-use super::exchange::{Exchange, bill};
+use super::stage::{InFlight, bill};
 use crate::Body;
 use crate::session::Attempt;
 
@@ -27,8 +27,12 @@ struct Watched {
     let_flush: bool,
 }
 
-pub(super) fn watched(exchange: Exchange, mut response: Response<Body>, hides_usage: bool) -> Response<Body> {
-    let reader = Reader::new(&exchange.call, response.status().as_u16(), response.headers());
+pub(super) fn watched(
+    in_flight: InFlight,
+    mut response: Response<Body>,
+    hides_usage: bool,
+) -> Response<Body> {
+    let reader = Reader::new(&in_flight.call, response.status().as_u16(), response.headers());
     let stated = response.headers().get(CONTENT_LENGTH).and_then(|length| length.to_str().ok()?.parse().ok());
     let filters =
         hides_usage && response.status().is_success() && !response.headers().contains_key(CONTENT_ENCODING);
@@ -36,7 +40,7 @@ pub(super) fn watched(exchange: Exchange, mut response: Response<Body>, hides_us
         response.headers_mut().remove(CONTENT_LENGTH);
     }
     // An agent may act on an error's status without reading its body.
-    let Exchange { mut attempt, call } = exchange;
+    let InFlight { mut attempt, call } = in_flight;
     if !response.status().is_success() {
         let unread = Reader::new(&call, response.status().as_u16(), response.headers()).finish(End::Complete);
         attempt.deliver(Default::default(), unread.failure);

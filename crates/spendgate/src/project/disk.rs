@@ -9,8 +9,8 @@ use spendgate_core::util::FileError;
 use crate::Error;
 
 /// The most that is read of a TOML file.
-pub(super) const MOST_WRITTEN_BYTES: u64 = 64 << 20;
-pub(super) const MOST_RECORDING_BYTES: u64 = 1 << 30;
+pub(super) const MAX_WRITTEN_BYTES: u64 = 64 << 20;
+pub(super) const MAX_RECORDING_BYTES: u64 = 1 << 30;
 
 /// `None` if the file does not exist.
 pub fn read_text(path: &Path, most_bytes: u64) -> Result<Option<String>, Error> {

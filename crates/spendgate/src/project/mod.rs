@@ -83,8 +83,7 @@ impl Project {
     /// The project's own table of models, if it names one.
     fn table(&self, settings: &Settings) -> Result<Option<Table>, Error> {
         let Some(file) = &settings.models else { return Ok(None) };
-        let table =
-            disk::parse_file((&self.root.join(file), file), disk::MOST_RECORDING_BYTES, Table::parse)?;
+        let table = disk::parse_file((&self.root.join(file), file), disk::MAX_RECORDING_BYTES, Table::parse)?;
         table.map(Some).ok_or_else(|| {
             Error::of(
                 ErrorKind::NotFound,
@@ -124,7 +123,7 @@ impl Project {
             let is_toml =
                 path.is_file() && path.extension().is_some_and(|it| it.eq_ignore_ascii_case("toml"));
             is_toml
-                && read_text(path, disk::MOST_WRITTEN_BYTES)
+                && read_text(path, disk::MAX_WRITTEN_BYTES)
                     .ok()
                     .flatten()
                     .is_some_and(|it| Scenario::looks_like_one(&it))
@@ -170,7 +169,7 @@ impl Project {
     pub fn scenario_in(&self, file: &Path) -> Result<Scenario, Error> {
         let missing = || Error::new(format!("{} does not exist; give a scenario's file", file.display()));
         let read = |text: &str| Scenario::parse(text, &self.settings.defaults);
-        disk::parse_file((file, file), disk::MOST_WRITTEN_BYTES, read)?.ok_or_else(missing)
+        disk::parse_file((file, file), disk::MAX_WRITTEN_BYTES, read)?.ok_or_else(missing)
     }
 
     /// A scenario's baseline, without its recording. `None` also where each case has its own.
@@ -215,6 +214,6 @@ impl Project {
         file: impl AsRef<Path>,
         parse: impl FnOnce(&str) -> Result<T, FileError>,
     ) -> Result<Option<T>, Error> {
-        disk::parse_file((&self.root.join(&file), file.as_ref()), disk::MOST_WRITTEN_BYTES, parse)
+        disk::parse_file((&self.root.join(&file), file.as_ref()), disk::MAX_WRITTEN_BYTES, parse)
     }
 }

@@ -9,7 +9,7 @@ use spendgate_core::budget::{Baseline, CaseBaseline};
 use spendgate_core::judge::Snapshot;
 use spendgate_core::replay::Recording;
 
-use super::disk::{self, MOST_RECORDING_BYTES, read_text, write_atomically};
+use super::disk::{self, MAX_RECORDING_BYTES, read_text, write_atomically};
 use super::{BUDGETS, Project};
 use crate::{Error, ErrorKind};
 
@@ -49,7 +49,7 @@ impl Project {
             .map_or(format!("{pair} --live"), |(name, _)| format!("{name} --live --only-stale"));
         let again =
             format!("restore both from version control, or run `spendgate baseline refresh {refresh}`");
-        match read_text(&self.root.join(&file), MOST_RECORDING_BYTES)? {
+        match read_text(&self.root.join(&file), MAX_RECORDING_BYTES)? {
             Some(text) if Recording::hash(&text) == hash => Ok(Some(text)),
             Some(text) => {
                 Recording::parse(&text, "")
@@ -101,7 +101,7 @@ impl Project {
         folder: &str,
     ) -> Baseline {
         let baseline = recording.iter().fold(baseline, |it, from| it.simulated_again(from, &self.prices));
-        let text = read_text(&self.root.join(requests_file(name)), MOST_RECORDING_BYTES).ok().flatten();
+        let text = read_text(&self.root.join(requests_file(name)), MAX_RECORDING_BYTES).ok().flatten();
         let accepted = text.and_then(|text| Recording::parse(&text, folder).ok());
         accepted.iter().chain(recording).fold(baseline, Baseline::explained_by)
     }
@@ -125,7 +125,7 @@ impl Project {
     /// Moves a staged recording into place if it has the baseline's hash, and otherwise removes it.
     fn finish_swap(&self, pair: &str, hash: Option<&str>) -> Result<(), Error> {
         let staged = self.root.join(staged_file(pair));
-        let Some(text) = read_text(&staged, MOST_RECORDING_BYTES)? else { return Ok(()) };
+        let Some(text) = read_text(&staged, MAX_RECORDING_BYTES)? else { return Ok(()) };
         let finished = match hash == Some(&Recording::hash(&text)) {
             true => fs::rename(&staged, self.root.join(recording_file(pair))),
             false => fs::remove_file(&staged),

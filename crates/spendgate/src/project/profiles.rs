@@ -5,7 +5,7 @@ use std::path::Path;
 use spendgate_core::chaos::Profile;
 use spendgate_core::util::text;
 
-use super::disk::{self, MOST_WRITTEN_BYTES};
+use super::disk::{self, MAX_WRITTEN_BYTES};
 use super::{Project, write_atomically};
 use crate::{Error, ErrorKind};
 
@@ -30,7 +30,7 @@ impl Project {
             let stem = path.file_stem().unwrap_or_default().to_string_lossy();
             let found = if path.exists() { path.to_owned() } else { self.root.join(path) };
             let profile =
-                disk::parse_file((&found, path), MOST_WRITTEN_BYTES, |it| Profile::parse(&stem, it))?;
+                disk::parse_file((&found, path), MAX_WRITTEN_BYTES, |it| Profile::parse(&stem, it))?;
             return profile.ok_or_else(|| {
                 Error::of(
                     ErrorKind::NotFound,

@@ -6,7 +6,7 @@ use std::io::ErrorKind;
 use spendgate_core::budget::{Baseline, CaseBaseline, StoredCase, Suite};
 use spendgate_core::judge::CaseChanges;
 
-use super::disk::{self, MOST_WRITTEN_BYTES, read_text, write_atomically};
+use super::disk::{self, MAX_WRITTEN_BYTES, read_text, write_atomically};
 use super::pair::{baseline_file, recording_file, requests_file};
 use super::{BUDGETS, Project};
 use crate::Error;
@@ -21,7 +21,7 @@ fn pair_of(name: &str, case: &str) -> String {
 impl Project {
     /// Whether a scenario is stored case by case.
     pub fn has_cases(&self, name: &str) -> Result<bool, Error> {
-        let text = read_text(&self.root.join(baseline_file(name)), MOST_WRITTEN_BYTES)?;
+        let text = read_text(&self.root.join(baseline_file(name)), MAX_WRITTEN_BYTES)?;
         Ok(text.is_some_and(|text| Baseline::is_of_a_suite(&text)))
     }
 

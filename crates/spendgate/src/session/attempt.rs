@@ -39,7 +39,7 @@ pub(super) struct Weighed {
 impl Session {
     /// The attempt's own session is the part that its case has.
     pub(crate) fn open(&self, arrival: Arrival) -> Attempt {
-        Self { lent_chaos: self.lent_chaos.clone(), ..self.part_for(&arrival) }.open_here(arrival)
+        Self { shared_schedule: self.shared_schedule.clone(), ..self.part_for(&arrival) }.open_here(arrival)
     }
 
     fn open_here(&self, mut arrival: Arrival) -> Attempt {
@@ -119,7 +119,7 @@ impl Attempt {
     pub(crate) fn bill_for(&self, observed: &Observed) -> Bill {
         self.read(|record, estimator| {
             let (mut bill, request) = (observed.bill(&record.request, estimator), &record.request);
-            let forecast = &mut self.session.experience().forecast;
+            let forecast = &mut self.session.usage_history().forecast;
             if bill.basis == Basis::Reported && !bill.charges.is_empty() {
                 forecast.learn_hidden(request, observed.written(), bill.main_usage());
             } else if request.stream && observed.failure.is_some() {
@@ -139,7 +139,7 @@ impl Attempt {
             let output = if record.request.stream {
                 0
             } else {
-                self.session.experience().forecast.typical_output(record)
+                self.session.usage_history().forecast.typical_output(record)
             };
             let usage = Usage::new(state.builder.estimator().input(&record.request), output);
             let is_known = !record.request.prompt.is_empty();
@@ -149,7 +149,7 @@ impl Attempt {
                 Bill::unknown()
             };
             if record.request.stream {
-                self.session.experience().forecast.add_hidden(
+                self.session.usage_history().forecast.add_hidden(
                     &mut bill,
                     &record.request,
                     &self.session.plan().prices,
@@ -190,13 +190,13 @@ impl Attempt {
     }
 
     /// Whether a recording answers it in a run that pays for others. It then takes nothing from a cap.
-    pub(super) fn is_spared(&self) -> bool {
+    pub(super) fn is_replayed(&self) -> bool {
         self.session.plan().is_live && !self.is_live
     }
 
     /// Keeps a replayed answer for the new recording.
     pub(crate) fn keep_answer(&self, answer: impl FnOnce() -> Option<Answer>) {
-        if self.session.plan().records && self.is_spared() {
+        if self.session.plan().records && self.is_replayed() {
             let answer = answer();
             self.edit(|record| record.answer = answer);
         }

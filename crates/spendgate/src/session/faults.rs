@@ -3,18 +3,18 @@
 use std::time::Duration;
 
 use spendgate_core::chaos::{Allowance, FaultRule, QuotaBucket};
-use spendgate_core::ledger::{FaultKind, Strike};
+use spendgate_core::ledger::{FaultKind, Injection};
 
 use super::Attempt;
 
 /// A rule whose turn it is. It counts as not applicable until it is fired.
-pub(crate) struct Struck {
+pub(crate) struct PendingFault {
     pub(crate) rule: FaultRule,
-    strike: usize,
+    injection: usize,
 }
 
 impl Attempt {
-    pub(crate) fn draw_fault(&self) -> Option<Struck> {
+    pub(crate) fn draw_fault(&self) -> Option<PendingFault> {
         let schedule = self.session.chaos()?;
         let mut guard = self.session.state();
         let state = &mut *guard;
@@ -33,15 +33,18 @@ impl Attempt {
             return None;
         }
         *state.turns.entry(key(rule)).or_default() += 1;
-        state.strikes.push(Strike { record: self.index, rule: Some(rule), applied: false });
-        Some(Struck { rule: schedule.profile.faults[rule].clone(), strike: state.strikes.len() - 1 })
+        state.injections.push(Injection { record: self.index, rule: Some(rule), applied: false });
+        Some(PendingFault {
+            rule: schedule.profile.faults[rule].clone(),
+            injection: state.injections.len() - 1,
+        })
     }
 
-    pub(crate) fn fire(&self, struck: &Struck) {
+    pub(crate) fn fire(&self, pending: &PendingFault) {
         let mut state = self.session.state();
-        state.strikes[struck.strike].applied = true;
-        state.builder.record_mut(self.index).fault = Some(struck.rule.kind);
-        if struck.rule.kind == FaultKind::Kill {
+        state.injections[pending.injection].applied = true;
+        state.builder.record_mut(self.index).fault = Some(pending.rule.kind);
+        if pending.rule.kind == FaultKind::Kill {
             state.playback.restarted = true;
             self.session.signal(|signals| signals.kills += 1);
         }
@@ -49,7 +52,7 @@ impl Attempt {
 
     pub(crate) fn fire_without_rule(&self, kind: FaultKind) {
         let mut state = self.session.state();
-        state.strikes.push(Strike { record: self.index, rule: None, applied: true });
+        state.injections.push(Injection { record: self.index, rule: None, applied: true });
         state.builder.record_mut(self.index).fault = Some(kind);
     }
 
@@ -65,7 +68,7 @@ impl Attempt {
         let tokens = state.builder.estimator().input(&state.builder.record(self.index).request);
         let wait = quota.take(tokens, now).err();
         if wait.is_some() {
-            state.strikes.push(Strike { record: self.index, rule: None, applied: true });
+            state.injections.push(Injection { record: self.index, rule: None, applied: true });
             state.builder.record_mut(self.index).fault = Some(FaultKind::RateLimit);
         }
         (quota.allowances().collect(), wait)

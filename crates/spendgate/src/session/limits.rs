@@ -46,7 +46,7 @@ impl Attempt {
         self.within_attempts()?;
         let session = self.session.clone();
         let breakers = &session.plan().breakers;
-        if breakers.is_empty() || self.is_spared() {
+        if breakers.is_empty() || self.is_replayed() {
             return Ok(());
         }
         let may_wait = IS_SERVING.try_with(|()| ()).is_err();
@@ -70,7 +70,7 @@ impl Attempt {
         let record = state.builder.record(self.index);
         let parent = record.parent.map(|parent| state.builder.record(parent));
         let (charge, has_answered) = {
-            let forecast = &self.session.experience().forecast;
+            let forecast = &self.session.usage_history().forecast;
             (forecast.charge(record, parent, asked), forecast.knows(&record.request.model))
         };
         let cost = |charge: &Charge| {
@@ -143,11 +143,11 @@ impl Attempt {
         let (plan, mut state) = (self.session.plan(), self.session.state());
         let record = state.builder.record(self.index);
         let endpoint = record.request.target().to_owned();
-        if !record.may_cost_unseen() || self.is_spared() || plan.scenario.is_free(&endpoint) {
+        if !record.may_cost_unseen() || self.is_replayed() || plan.scenario.is_free(&endpoint) {
             return Ok(());
         }
         if plan.breakers.iter().any(Breaker::promises_a_cost)
-            && !self.session.experience().unpriced.insert(endpoint.clone())
+            && !self.session.usage_history().unpriced.insert(endpoint.clone())
         {
             return Err(format!("{endpoint} has no known price, so the cap on cost cannot be kept"));
         }
@@ -181,7 +181,7 @@ impl Attempt {
             return Ok(());
         }
         let fault_lasts =
-            plan.chaos.as_ref().is_some_and(|chaos| chaos.strikes_for_good(record, plan.case.as_deref()));
+            plan.chaos.as_ref().is_some_and(|chaos| chaos.is_permanent(record, plan.case.as_deref()));
         match Attempts::at(&ledger.records[..=self.index], record)
             .have_shown_enough(&plan.scenario, fault_lasts)
         {
@@ -195,7 +195,7 @@ impl Attempt {
         let mut guard = self.session.state();
         let state = &mut *guard;
         let record = state.builder.record(self.index);
-        self.session.experience().forecast.learn(record);
+        self.session.usage_history().forecast.learn(record);
         let Some(held) = self.held.take() else { return };
         // Unknown is never zero, so the forecast stands in for it.
         let billed = Spend {

@@ -23,14 +23,14 @@ pub(crate) use attempt::Attempt;
 pub(crate) use builder::Plan;
 pub use builder::SessionBuilder;
 use cases::Cases;
-pub(crate) use faults::Struck;
+pub(crate) use faults::PendingFault;
 pub(crate) use routes::{Routes, route_of};
 pub(crate) use sources::{Replies, Sources};
 use spendgate_core::budget::{Forecast, Purpose};
 use spendgate_core::chaos::{QuotaBucket, Schedule};
 use spendgate_core::cost::cache;
 use spendgate_core::judge::{Judge, not_run};
-use spendgate_core::ledger::Strike;
+use spendgate_core::ledger::Injection;
 use spendgate_core::ledger::mcp::Servers;
 use spendgate_core::replay::{LedgerBuilder, Pace, Recording, Redaction, Vectors, billing};
 use spendgate_core::report::RunReport;
@@ -50,7 +50,7 @@ const GRACE: Duration = Duration::from_secs(2);
 /// How long the end of an agent is put off for replies that will be billed whether or not it waits for them.
 const PAID_GRACE: Duration = Duration::from_secs(60);
 /// An agent that takes this many refusals is not going to stop.
-const MOST_REFUSALS: u32 = 50;
+const MAX_REFUSALS: u32 = 50;
 
 /// The ledger of one run of an agent, and the source of its layers.
 ///
@@ -78,7 +78,7 @@ pub struct Session {
     worker: usize,
     case: Option<Arc<str>>,
     /// The faults of the chaos layer that these requests have passed.
-    lent_chaos: Option<Arc<Schedule>>,
+    shared_schedule: Option<Arc<Schedule>>,
 }
 
 /// A whole session, or the part of one that a case has.
@@ -97,17 +97,17 @@ struct Common {
     /// When the first request arrived.
     epoch: Arc<OnceLock<Instant>>,
     created: OnceLock<Instant>,
-    experience: Mutex<Experience>,
+    usage_history: Mutex<UsageHistory>,
     pace: Mutex<Pace>,
-    /// The faults of the chaos layer that it has been lent to.
-    lent_chaos: OnceLock<Arc<Schedule>>,
+    /// The schedule of the chaos layer that shares this session.
+    shared_schedule: OnceLock<Arc<Schedule>>,
     /// Why its figures cannot be trusted, whatever the agent made of the error.
-    miswiring: OnceLock<Error>,
+    config_error: OnceLock<Error>,
 }
 
 /// What the breakers have learned of the run so far.
 #[derive(Default)]
-struct Experience {
+struct UsageHistory {
     forecast: Forecast,
     /// The unmetered endpoints that have had their one request under a cap on cost.
     unpriced: HashSet<String>,
@@ -137,7 +137,7 @@ pub(crate) struct State {
     epoch: Arc<OnceLock<Instant>>,
     refusals: u32,
     why_breaker_opened: Option<String>,
-    strikes: Vec<Strike>,
+    injections: Vec<Injection>,
     /// How often a rule has struck a call.
     turns: HashMap<(RecordKind, u32, usize), u32>,
     /// Filled by the first request.
@@ -207,13 +207,13 @@ impl Session {
             epoch: common.epoch.clone(),
             refusals: 0,
             why_breaker_opened: None,
-            strikes: Vec::new(),
+            injections: Vec::new(),
             turns: HashMap::new(),
             quota: None,
         };
         let cases = sources.map(|sources| Mutex::new(Cases::new(sources)));
         let shared = Arc::new(Shared { plan, state: Mutex::new(state), common, cases, window });
-        Self { shared, worker: running::SHARED_WORKER, case: None, lent_chaos: None }
+        Self { shared, worker: running::SHARED_WORKER, case: None, shared_schedule: None }
     }
 
     /// The figures so far. Those of a session from [`Self::case`] are the case's own. While a request waits for
@@ -234,7 +234,7 @@ impl Session {
             (report.metrics, report.completed) = (self.metrics(), None);
             report
         };
-        if let Some(why) = self.miswiring() {
+        if let Some(why) = self.config_error() {
             return unjudged(
                 Check::CommandFailed,
                 Severity::Error,
@@ -253,14 +253,14 @@ impl Session {
 
     /// The same session, for requests that have passed a chaos layer.
     pub(crate) fn under(&self, schedule: &Arc<Schedule>) -> Result<Self, Error> {
-        let first = self.shared.common.lent_chaos.get_or_init(|| schedule.clone());
+        let first = self.shared.common.shared_schedule.get_or_init(|| schedule.clone());
         if self.plan().chaos.is_some() || !Arc::ptr_eq(first, schedule) {
-            return Err(self.miswire(
+            return Err(self.set_config_error(
                 "one budget is over two different sets of faults; put them all in one ChaosLayer, and use its \
                  clones and `for_tools`",
             ));
         }
-        Ok(Self { lent_chaos: Some(schedule.clone()), ..self.clone() })
+        Ok(Self { shared_schedule: Some(schedule.clone()), ..self.clone() })
     }
 
     pub(crate) fn is(&self, other: &Self) -> bool {
@@ -269,18 +269,18 @@ impl Session {
 
     /// The faults that may strike this handle's requests.
     pub(crate) fn chaos(&self) -> Option<&Schedule> {
-        self.lent_chaos.as_deref().or(self.plan().chaos.as_ref())
+        self.shared_schedule.as_deref().or(self.plan().chaos.as_ref())
     }
 
     /// Takes note of a set-up that cannot work, after which the session never passes.
-    pub(crate) fn miswire(&self, why: &str) -> Error {
+    pub(crate) fn set_config_error(&self, why: &str) -> Error {
         let error = Error::new(why);
-        let _ = self.shared.common.miswiring.set(error.clone());
+        let _ = self.shared.common.config_error.set(error.clone());
         error
     }
 
-    pub(crate) fn miswiring(&self) -> Option<&Error> {
-        self.shared.common.miswiring.get()
+    pub(crate) fn config_error(&self) -> Option<&Error> {
+        self.shared.common.config_error.get()
     }
 
     /// The run so far as the text of a recording, with credentials removed.
@@ -295,14 +295,14 @@ impl Session {
     fn own_run(&self) -> Run {
         let (plan, state, common) = (self.plan(), self.state(), &self.shared.common);
         let mut ledger = state.builder.ledger().clone();
-        (ledger.breaker, ledger.strikes) = (state.why_breaker_opened.clone(), state.strikes.clone());
+        (ledger.breaker, ledger.injections) = (state.why_breaker_opened.clone(), state.injections.clone());
         ledger.mcp = state.mcp.clone();
         Run {
             ledger,
             source: self.source(),
             recording: plan.replies.recording().cloned(),
             replays_tools: plan.replays_tools && plan.replies.recording().is_some(),
-            chaos: plan.chaos.as_ref().or(common.lent_chaos.get().map(AsRef::as_ref)).cloned(),
+            chaos: plan.chaos.as_ref().or(common.shared_schedule.get().map(AsRef::as_ref)).cloned(),
             has_cost_cap: plan.breakers.iter().any(crate::Breaker::promises_a_cost),
             start_up: common
                 .epoch
@@ -362,8 +362,8 @@ impl Session {
         self.shared.state.lock().unwrap_or_else(PoisonError::into_inner)
     }
 
-    fn experience(&self) -> MutexGuard<'_, Experience> {
-        self.shared.common.experience.lock().unwrap_or_else(PoisonError::into_inner)
+    fn usage_history(&self) -> MutexGuard<'_, UsageHistory> {
+        self.shared.common.usage_history.lock().unwrap_or_else(PoisonError::into_inner)
     }
 
     pub(crate) fn pace(&self) -> MutexGuard<'_, Pace> {
@@ -378,10 +378,13 @@ impl Session {
     #[doc(hidden)]
     pub async fn must_be_stopped(&self) {
         // Requests in flight have been paid for, so they get the time to show what they cost.
-        let is_deaf = |it: &Signals| it.refusals >= MOST_REFUSALS * if it.unsettled > 1 { 20 } else { 1 };
-        self.until(|signals| signals.refused_for_good || is_deaf(signals)).await;
-        let _ = tokio::time::timeout(GRACE, self.until(is_deaf)).await;
-        let _ = tokio::time::timeout(PAID_GRACE, self.until(|it| it.being_billed == 0 || is_deaf(it))).await;
+        let ignores_refusals =
+            |it: &Signals| it.refusals >= MAX_REFUSALS * if it.unsettled > 1 { 20 } else { 1 };
+        self.until(|signals| signals.refused_for_good || ignores_refusals(signals)).await;
+        let _ = tokio::time::timeout(GRACE, self.until(ignores_refusals)).await;
+        let _ =
+            tokio::time::timeout(PAID_GRACE, self.until(|it| it.being_billed == 0 || ignores_refusals(it)))
+                .await;
     }
 
     /// Resolves when a `kill` fault has asked for the end of the agent's life with this number, from 1.

@@ -36,7 +36,7 @@ impl Session {
         (window.requests, window.bytes) = (window.requests + 1, window.bytes + bytes);
         let plan = || Plan { priced_at: Timestamp::now(), ..self.plan().clone() };
         let part = window.part.get_or_insert_with(|| Self::with(plan(), Arc::default(), None, None));
-        Self { lent_chaos: self.lent_chaos.clone(), ..part.clone() }
+        Self { shared_schedule: self.shared_schedule.clone(), ..part.clone() }
     }
 
     pub(super) fn window(&self) -> Option<MutexGuard<'_, Window>> {

@@ -6,7 +6,7 @@ use serde_json::json;
 use serde_json::value::RawValue;
 
 use spendgate_core::Digest;
-use spendgate_core::ledger::mcp::{Exchange, Problem, ProblemKind};
+use spendgate_core::ledger::mcp::{McpCall, Problem, ProblemKind};
 use spendgate_wire::mcp::{Answer, INTERNAL_ERROR, METHOD_NOT_FOUND, RATE_LIMITED, Request, tool_result};
 use tower::BoxError;
 
@@ -160,7 +160,7 @@ impl McpServer {
             && let Ok(answer) = RawValue::from_string(answer.text().to_string())
         {
             let (server, method) = (self.name.clone(), request.method.clone());
-            state.mcp.exchanges.push(Exchange { server, method, params: request.key(), answer });
+            state.mcp.exchanges.push(McpCall { server, method, params: request.key(), answer });
         }
     }
 

@@ -14,7 +14,7 @@ use spendgate_wire::mcp::Answer;
 use super::call::{Outcome, ToolCall, ToolError, ToolResult};
 use super::rpc::{RpcError, outcome_of};
 use crate::Session;
-use crate::session::{Attempt, State, Struck};
+use crate::session::{Attempt, PendingFault, State};
 
 /// `server` and `input_responses` tell an MCP call from one to a tool of the same name elsewhere, and from its
 /// own earlier round.
@@ -88,7 +88,7 @@ pub(super) async fn run_typed(
     let recorded =
         recorded.and_then(|(recording, index)| recorded_result(&recording.exchanges()[index]).ok());
     if recorded.is_some_and(|result| !result.is_error && !can_read(&result)) {
-        let why = attempt.session.miswire(
+        let why = attempt.session.set_config_error(
             "a tool's result cannot be played back, since `ToolRequest::response` gave None; read the result there, \
              record again if its type has changed, or let tools run for real",
         );
@@ -98,18 +98,18 @@ pub(super) async fn run_typed(
     let outcome = match attempt.within_attempts().map(|()| attempt.draw_fault()) {
         Err(why) => refuse(&mut attempt, why, true).await,
         Ok(None) => answer(&mut attempt, tool).await,
-        Ok(Some(struck)) if struck.rule.kind.changes_result() => {
+        Ok(Some(pending)) if pending.rule.kind.changes_result() => {
             let real = answer(&mut attempt, tool).await;
-            real.map(|real| corrupt_result(&mut attempt, &struck, real, can_read))
+            real.map(|real| corrupt_result(&mut attempt, &pending, real, can_read))
         }
-        Ok(Some(struck)) => fail(&mut attempt, &struck, tool).await,
+        Ok(Some(pending)) => fail(&mut attempt, &pending, tool).await,
     };
     settle(attempt, &outcome);
     outcome
 }
 
-async fn fail(attempt: &mut Attempt, struck: &Struck, tool: impl Future<Output = Outcome>) -> Outcome {
-    let rule = &struck.rule;
+async fn fail(attempt: &mut Attempt, pending: &PendingFault, tool: impl Future<Output = Outcome>) -> Outcome {
+    let rule = &pending.rule;
     if rule.variant.or(rule.kind.variants().first().copied()) == Some(Variant::AfterEffect) {
         let real = answer(attempt, tool).await;
         if real.is_err() || attempt.read(|record, _| record.had_no_effect) {
@@ -117,7 +117,7 @@ async fn fail(attempt: &mut Attempt, struck: &Struck, tool: impl Future<Output =
         }
         note_lost(attempt, &real);
     }
-    attempt.fire(struck);
+    attempt.fire(pending);
     match rule.kind {
         FaultKind::ToolRateLimit => {
             Err(ToolError::RateLimited { retry_after: rule.wait().unwrap_or_default() }.into())
@@ -131,20 +131,25 @@ async fn fail(attempt: &mut Attempt, struck: &Struck, tool: impl Future<Output =
     }
 }
 
-fn corrupt_result(attempt: &mut Attempt, struck: &Struck, real: ToolResult, can_read: CanRead) -> ToolResult {
+fn corrupt_result(
+    attempt: &mut Attempt,
+    pending: &PendingFault,
+    real: ToolResult,
+    can_read: CanRead,
+) -> ToolResult {
     let (tool, server, had_no_effect) = attempt.read(|record, _| {
         (record.request.target().to_owned(), record.upstream.clone(), record.had_no_effect)
     });
     // An error has no shape to break, though it can be too long.
     if had_no_effect
         || real.task_id().is_some()
-        || (real.is_error && struck.rule.kind != FaultKind::ToolOversized)
+        || (real.is_error && pending.rule.kind != FaultKind::ToolOversized)
     {
         return real;
     }
     let declared = || attempt.session.state().mcp.output_schema(&server, &tool).cloned();
     let schema = attempt.session.plan().scenario.tool(&tool).result.or_else(declared);
-    let Some((output, usable)) = corrupt_output(&struck.rule, &real.output(), schema.as_ref()) else {
+    let Some((output, usable)) = corrupt_output(&pending.rule, &real.output(), schema.as_ref()) else {
         return real;
     };
     let changed = ToolResult {
@@ -157,10 +162,10 @@ fn corrupt_result(attempt: &mut Attempt, struck: &Struck, real: ToolResult, can_
     if usable && !can_read(&changed) {
         return real;
     }
-    attempt.fire(struck);
+    attempt.fire(pending);
     note_lost(attempt, &Ok(real));
     if !usable {
-        let fault = struck.rule.kind.with_variant(struck.rule.variant);
+        let fault = pending.rule.kind.with_variant(pending.rule.variant);
         attempt.fail_as(Failure::new(FailureKind::Unusable, format!("the result was spoiled by {fault}")));
     }
     changed

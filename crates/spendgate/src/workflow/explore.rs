@@ -14,8 +14,8 @@ use crate::project::LoadedScenario;
 use crate::tool::recorded_result;
 
 /// Keeps a random run within what a careful agent is allowed to spend.
-const MOST_STRIKES: usize = 3;
-/// One square asks for a wait that no usual fixed one satisfies.
+const MAX_INJECTIONS: usize = 3;
+/// One cell asks for a wait that no usual fixed one satisfies.
 const LONG_WAIT: Duration = Duration::from_secs(5);
 
 /// A call of an undisturbed run.
@@ -27,7 +27,7 @@ struct Target<'a> {
 }
 
 /// A fault at a call that it can apply to.
-struct Aim<'a> {
+struct Candidate<'a> {
     rule: FaultRule,
     target: Target<'a>,
     /// Among the calls of this fault, 0 for the one where it could do most harm.
@@ -54,17 +54,17 @@ fn targets<'a>(clean: &'a Run, loaded: &LoadedScenario) -> Vec<Target<'a>> {
 }
 
 /// Each variant of each fault at each call. In a suite, one call stands for its call site or its tool.
-fn aims<'a>(clean: &'a Run, loaded: &LoadedScenario) -> Vec<Aim<'a>> {
+fn candidates<'a>(clean: &'a Run, loaded: &LoadedScenario) -> Vec<Candidate<'a>> {
     let (targets, scenario) = (targets(clean, loaded), &loaded.scenario);
     let sites = if clean.suite.is_some() { sites(&targets) } else { Vec::from_iter(0..targets.len()) };
     let faults = FaultKind::ALL.iter().flat_map(|&kind| {
         let variants = kind.variants().iter().copied().map(Some);
         variants.chain(kind.variants().is_empty().then_some(None)).map(move |variant| (kind, variant))
     });
-    let mut aims = Vec::new();
+    let mut candidates = Vec::new();
     for (kind, variant) in faults {
         let mut order = Vec::from_iter(0..targets.len());
-        order.sort_by_cached_key(|&index| Reverse(targets[index].promise(kind, scenario)));
+        order.sort_by_cached_key(|&index| Reverse(targets[index].priority(kind, scenario)));
         let (mut taken, mut counts) = (Vec::new(), [0, 0]);
         for index in order {
             let target = targets[index];
@@ -81,11 +81,11 @@ fn aims<'a>(clean: &'a Run, loaded: &LoadedScenario) -> Vec<Aim<'a>> {
                 taken.push((sites[index], cuts_text));
                 let rank = counts[usize::from(cuts_text)] + usize::from(cuts_text && counts[0] > 0);
                 counts[usize::from(cuts_text)] += 1;
-                aims.push(Aim { rule, target, rank });
+                candidates.push(Candidate { rule, target, rank });
             }
         }
     }
-    aims
+    candidates
 }
 
 /// For each target, the first one with its call site.
@@ -108,7 +108,7 @@ fn cuts_reply(kind: FaultKind) -> bool {
 
 impl Target<'_> {
     /// Greater where the fault could do more harm: in a call with a side effect, or else after one.
-    fn promise(&self, kind: FaultKind, scenario: &Scenario) -> impl Ord + use<> {
+    fn priority(&self, kind: FaultKind, scenario: &Scenario) -> impl Ord + use<> {
         let (request, is_cut) = (&self.call.request, cuts_reply(kind));
         let has_effect = |call: &Block| scenario.tool(call.name().unwrap_or_default()).once();
         let mut asked = self.call.reply.tool_calls().filter(|_| is_cut).peekable();
@@ -146,17 +146,21 @@ impl Target<'_> {
 }
 
 /// A test that is killed starts again with fresh fixtures, which says nothing of the agent.
-fn is_fair(aim: &Aim<'_>, clean: &Run) -> bool {
-    aim.rule.kind != FaultKind::Kill || clean.suite.as_ref().is_none_or(|suite| suite.tests.is_empty())
+fn is_fair(candidate: &Candidate<'_>, clean: &Run) -> bool {
+    candidate.rule.kind != FaultKind::Kill || clean.suite.as_ref().is_none_or(|suite| suite.tests.is_empty())
 }
 
-/// The squares of a sweep, with the likeliest to find a bug first.
+/// The cells of a sweep, with the likeliest to find a bug first.
 pub(super) fn sweep(clean: &Run, loaded: &LoadedScenario) -> Vec<(Cell, Profile)> {
-    let aims = aims(clean, loaded);
-    let squares = aims.iter().filter(|aim| is_fair(aim, clean)).flat_map(|aim| [(aim, false), (aim, true)]);
+    let candidates = candidates(clean, loaded);
+    let cells = candidates
+        .iter()
+        .filter(|candidate| is_fair(candidate, clean))
+        .flat_map(|candidate| [(candidate, false), (candidate, true)]);
     // An agent that is killed every time can show nothing.
-    let squares = squares.filter(|(aim, persistent)| !(*persistent && aim.rule.kind == FaultKind::Kill));
-    let mut squares = Vec::from_iter(squares.map(|(Aim { rule, target, rank }, persistent)| {
+    let cells =
+        cells.filter(|(candidate, persistent)| !(*persistent && candidate.rule.kind == FaultKind::Kill));
+    let mut cells = Vec::from_iter(cells.map(|(Candidate { rule, target, rank }, persistent)| {
         let (times, word) = if persistent { (Times::Always, "always") } else { (Times::Count(1), "once") };
         let cell = Cell::new(rule.kind, rule.variant, target.call.call, persistent);
         let retry_after =
@@ -169,8 +173,8 @@ pub(super) fn sweep(clean: &Run, loaded: &LoadedScenario) -> Vec<(Cell, Profile)
         };
         (priority::place(cell, *rank), cell, profile)
     }));
-    squares.sort_by_key(|(place, ..)| *place);
-    squares.into_iter().map(|(_, cell, profile)| (cell, profile)).collect()
+    cells.sort_by_key(|(place, ..)| *place);
+    cells.into_iter().map(|(_, cell, profile)| (cell, profile)).collect()
 }
 
 /// For each seed a few faults in one case, which may fall on the same call. The same seed gives the same ones.
@@ -180,23 +184,24 @@ pub(super) fn combinations(
     seeds: impl Iterator<Item = u64>,
     is_wanted: impl Fn(FaultKind) -> bool,
 ) -> Vec<(u64, Profile)> {
-    let mut aims = aims(clean, loaded);
-    aims.retain(|aim| is_fair(aim, clean) && is_wanted(aim.rule.kind));
-    aims.sort_by_key(|aim| {
+    let mut candidates = candidates(clean, loaded);
+    candidates.retain(|candidate| is_fair(candidate, clean) && is_wanted(candidate.rule.kind));
+    candidates.sort_by_key(|candidate| {
         (
-            aim.rule.kind,
-            aim.rule.kind.variants().iter().position(|it| Some(*it) == aim.rule.variant),
-            aim.target.case,
-            aim.rule.call,
+            candidate.rule.kind,
+            candidate.rule.kind.variants().iter().position(|it| Some(*it) == candidate.rule.variant),
+            candidate.target.case,
+            candidate.rule.call,
         )
     });
     let combination = |seed| {
         let pick = |what: &str, among: usize| (draw(seed, &["combination", what]) * among as f64) as usize;
-        let first = aims.get(pick("case", aims.len()))?.target;
-        let aims = Vec::from_iter(aims.iter().filter(|aim| aim.target.case == first.case));
+        let first = candidates.get(pick("case", candidates.len()))?.target;
+        let candidates =
+            Vec::from_iter(candidates.iter().filter(|candidate| candidate.target.case == first.case));
         let mut faults: Vec<FaultRule> = Vec::new();
-        for nth in 0..=pick("count", MOST_STRIKES.min(first.ledger.model_requests().count() + 1)) {
-            let rule = &aims[pick(&nth.to_string(), aims.len())].rule;
+        for nth in 0..=pick("count", MAX_INJECTIONS.min(first.ledger.model_requests().count() + 1)) {
+            let rule = &candidates[pick(&nth.to_string(), candidates.len())].rule;
             if rule.kind != FaultKind::Kill || faults.iter().all(|known| known.kind != rule.kind) {
                 faults.push(rule.clone());
             }

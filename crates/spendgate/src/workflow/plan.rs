@@ -9,7 +9,7 @@ use tokio::time::Instant;
 use super::{explore, priority};
 use crate::project::LoadedScenario;
 
-/// The squares of a quick sweep. With its undisturbed runs it stays within 30.
+/// The cells of a quick sweep. With its undisturbed runs it stays within 30.
 const QUICK: usize = 25;
 
 #[derive(Clone, Debug, Default)]
@@ -19,7 +19,7 @@ pub struct ChaosJob {
     /// With profiles, the runs of each, on successive seeds. Without, the runs with random faults.
     pub runs: Option<usize>,
     pub sweep: bool,
-    /// The sweep has only its likeliest squares.
+    /// The sweep has only its likeliest cells.
     pub quick: bool,
     /// The faults that spendgate may choose. Empty for all.
     pub only: Vec<FaultKind>,
@@ -70,17 +70,13 @@ impl ChaosJob {
         let seeds = || (0..self.runs.unwrap_or(1) as u64).map(|nth| self.seed.wrapping_add(nth));
         let is_wanted = |kind| self.only.is_empty() || self.only.contains(&kind);
         let given = self.profiles.iter().flat_map(|it| seeds().map(|seed| (it.clone(), seed, None, false)));
-        let squares =
-            clean.filter(|_| self.sweep).into_iter().flat_map(|clean| explore::sweep(clean, loaded));
-        let squares = squares.filter(|(cell, _)| is_wanted(cell.kind)).take(if self.quick {
-            QUICK
-        } else {
-            usize::MAX
-        });
+        let cells = clean.filter(|_| self.sweep).into_iter().flat_map(|clean| explore::sweep(clean, loaded));
+        let cells =
+            cells.filter(|(cell, _)| is_wanted(cell.kind)).take(if self.quick { QUICK } else { usize::MAX });
         let random = clean.filter(|_| self.is_at_random()).into_iter();
         let random = random.flat_map(|clean| explore::combinations(clean, loaded, seeds(), is_wanted));
         let all = given
-            .chain(squares.map(|(cell, profile)| (profile, self.seed, Some(cell), true)))
+            .chain(cells.map(|(cell, profile)| (profile, self.seed, Some(cell), true)))
             .chain(random.map(|(seed, profile)| (profile, seed, None, true)));
         let planned = |(order, (profile, seed, cell, explored))| Planned {
             order,

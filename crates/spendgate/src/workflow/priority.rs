@@ -9,7 +9,7 @@ use spendgate_core::report::Cell;
 const ONCE: bool = false;
 const ALWAYS: bool = true;
 
-/// The squares that most often find a bug, with those that find a wrong effect or a wrong success first.
+/// The cells that most often find a bug, with those that find a wrong effect or a wrong success first.
 const LIKELIEST: [(FaultKind, bool); 25] = [
     (FaultKind::MalformedToolArgs, ONCE),
     (FaultKind::StreamEarlyEnd, ONCE),
@@ -41,9 +41,9 @@ const LIKELIEST: [(FaultKind, bool); 25] = [
 /// A fault at its next best call comes this many places later.
 const NEXT_CALL: usize = 14;
 
-/// A square's place in a sweep. `rank` is that of its call, among those of its fault.
+/// A cell's place in a sweep. `rank` is that of its call, among those of its fault.
 pub(super) fn place(cell: Cell, rank: usize) -> usize {
-    let listed = LIKELIEST.iter().position(|square| *square == (cell.kind, cell.persistent));
+    let listed = LIKELIEST.iter().position(|entry| *entry == (cell.kind, cell.persistent));
     let listed = listed.filter(|_| cell.variant != Some(Variant::BeforeEffect));
     listed.unwrap_or(LIKELIEST.len() + NEXT_CALL) + rank * NEXT_CALL
 }

@@ -13,7 +13,7 @@ use super::shrink::{Shrinker, is_single_fault};
 use crate::Error;
 
 /// How many runs with one cause are tried for a reproducer.
-const MOST_TRIES: usize = 3;
+const MAX_TRIES: usize = 3;
 
 pub(super) async fn reproduce<E: Executor>(
     shrinker: &Shrinker<'_, E>,
@@ -34,7 +34,7 @@ pub(super) async fn reproduce<E: Executor>(
     for ((check, _), mut failures) in causes {
         failures.sort_by(|a, b| a.0.cmp(&b.0));
         let (others, tries) =
-            (failures.len() - 1, if may_be_chance(check) { failures.len() } else { MOST_TRIES });
+            (failures.len() - 1, if may_be_chance(check) { failures.len() } else { MAX_TRIES });
         for (_, index, suspects) in failures.into_iter().take(tries) {
             let report = &mut reports[index];
             let case = report.chaos.as_ref().and_then(|chaos| chaos.case.clone());

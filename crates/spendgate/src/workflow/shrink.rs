@@ -14,10 +14,10 @@ use crate::project::RunOptions;
 pub(super) fn suspects(run: &Run) -> Vec<Schedule> {
     let Some(schedule) = &run.chaos else { return Vec::new() };
     let mut fired: Vec<(usize, FaultRule)> = Vec::new();
-    for strike in run.ledger.strikes.iter().filter(|strike| strike.applied) {
-        let Some(rule_index) = strike.rule else { continue };
+    for injection in run.ledger.injections.iter().filter(|injection| injection.applied) {
+        let Some(rule_index) = injection.rule else { continue };
         let (rule, call) =
-            (&schedule.profile.faults[rule_index], Some(run.ledger.records[strike.record].call));
+            (&schedule.profile.faults[rule_index], Some(run.ledger.records[injection.record].call));
         match fired.iter_mut().find(|(known, it)| *known == rule_index && it.call == call) {
             Some((_, FaultRule { times: Some(Times::Count(times)), .. })) => *times += 1,
             Some(_) => {}

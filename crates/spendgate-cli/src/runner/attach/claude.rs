@@ -13,7 +13,7 @@ use super::{CodingAgent, settings_folder, split_flag, with_flags};
 use crate::proxy::AgentUpstream;
 
 const BASE_URL: &str = "ANTHROPIC_BASE_URL";
-const MOST_BYTES: u64 = 2 << 20;
+const MAX_BYTES: u64 = 2 << 20;
 
 pub(super) struct Claude {
     /// Without `--settings`, since only the last one counts.
@@ -35,7 +35,7 @@ impl Claude {
             Error::new(format!("cannot add to claude's --settings: {what} {why}; correct it"))
         };
         let text =
-            if is_given_as_file { read_text(&folder.join(&given), MOST_BYTES)? } else { Some(given.clone()) };
+            if is_given_as_file { read_text(&folder.join(&given), MAX_BYTES)? } else { Some(given.clone()) };
         let given: Value = parse(&text.ok_or_else(|| refuse("does not exist".into()))?)
             .map_err(|error| refuse(format!("is not JSON ({error})")))?;
         if !given.is_object() || !(given["env"].is_object() || given["env"].is_null()) {
@@ -45,7 +45,7 @@ impl Claude {
         let of_user = settings_folder("CLAUDE_CONFIG_DIR", ".claude").map(|it| it.join("settings.json"));
         // Claude Code reports a broken file itself.
         let files = (of_project.into_iter().chain(of_user))
-            .filter_map(|path| parse(&read_text(&path, MOST_BYTES).ok()??).ok());
+            .filter_map(|path| parse(&read_text(&path, MAX_BYTES).ok()??).ok());
         Ok(Self { arguments, given, is_given_as_file, files: files.collect() })
     }
 }

@@ -9,7 +9,7 @@ use toml::{Table, Value};
 use super::{CodingAgent, settings_folder, split_flag, variable, with_flags};
 use crate::proxy::AgentUpstream;
 
-const MOST_BYTES: u64 = 2 << 20;
+const MAX_BYTES: u64 = 2 << 20;
 /// The provider that Codex uses unless told otherwise.
 const USUAL: &str = "openai";
 
@@ -25,7 +25,7 @@ impl Codex {
         let has = |flag: &str| arguments.iter().any(|word| word == flag);
         // Codex reports a broken file itself.
         let file = |name: &str| -> Option<Table> {
-            read_text(&home.as_ref()?.join(name), MOST_BYTES).ok()??.parse().ok()
+            read_text(&home.as_ref()?.join(name), MAX_BYTES).ok()??.parse().ok()
         };
         let overrides = split_flag(arguments, &["-c", "--config"]).0;
         let mut layers: Vec<Table> = overrides.iter().rev().filter_map(|it| read_override(it)).collect();

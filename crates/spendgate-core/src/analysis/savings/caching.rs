@@ -12,7 +12,7 @@ use crate::ledger::{Breakpoint, Record, Request};
 use crate::util::text;
 
 /// Providers take no more marks in a request.
-const MOST_MARKS: usize = 4;
+const MAX_MARKS: usize = 4;
 
 /// A way to ask for the cache, as words that go on from "Put" or "put", and as an edit.
 pub(super) type Marking = (String, Edit);
@@ -53,7 +53,7 @@ fn marking(has_last: bool, long_lived: bool) -> Edit {
             let wanted = [Some(head), has_last.then_some(request.prompt.len())];
             let Some(marks) = request.cache.as_mut().map(|it| &mut it.breakpoints) else { continue };
             for blocks in wanted.into_iter().flatten().filter(|&blocks| blocks > 0) {
-                if marks.len() < MOST_MARKS && marks.iter().all(|mark| mark.blocks != blocks) {
+                if marks.len() < MAX_MARKS && marks.iter().all(|mark| mark.blocks != blocks) {
                     marks.push(Breakpoint { blocks, long_lived });
                 }
             }

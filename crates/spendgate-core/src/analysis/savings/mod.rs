@@ -20,9 +20,9 @@ use crate::ledger::{Ledger, Usd};
 use crate::util::{Scrubber, text};
 
 /// Nobody changes an agent for less than this share of its cost, or for fewer tokens than these.
-const LEAST_SHARE: f64 = 0.02;
-const LEAST_TOKENS: f64 = 300.0;
-const MOST_SITES: usize = 3;
+const MIN_SHARE: f64 = 0.02;
+const MIN_TOKENS: f64 = 300.0;
+const MAX_SITES: usize = 3;
 
 const RULES: [fn(&Group<'_>) -> Vec<Proposal>; 7] = [
     caching::add_marks,
@@ -105,7 +105,7 @@ impl Advisor<'_> {
         let share = |saved: Spend| saved.share_of(if saved.dollars.is_some() { priced } else { total });
         let sum = |found: &[Found]| found.iter().map(|it| it.2).sum::<Spend>();
         let mut kept = Vec::from_iter(by_fix.into_values());
-        kept.retain(|found| share(sum(found)) >= LEAST_SHARE && sum(found).tokens >= LEAST_TOKENS);
+        kept.retain(|found| share(sum(found)) >= MIN_SHARE && sum(found).tokens >= MIN_TOKENS);
 
         let together = (kept.len() > 1).then(|| {
             let mut edits = BTreeMap::<usize, Vec<&Proposal>>::new();
@@ -136,7 +136,7 @@ impl Advisor<'_> {
             monthly_usd: saves_usd.zip(self.runs_per_month).map(|(usd, runs)| usd.scaled(runs as f64)),
             saves_tokens: saved.tokens.round() as u64,
             share: rounded(share),
-            place: text::listed(&Vec::from_iter(sites.iter().map(String::as_str)), MOST_SITES),
+            place: text::listed(&Vec::from_iter(sites.iter().map(String::as_str)), MAX_SITES),
             message: self.scrubber.scrub(&largest.message) + &elsewhere.unwrap_or_default(),
             fix: self.scrubber.scrub(&largest.fix),
             may_change_behavior: found.iter().any(|it| it.0.may_change_behavior),
@@ -148,7 +148,7 @@ impl Advisor<'_> {
 /// The changes that are worth making to a group, each with what it saves alone.
 fn proposals(group: &Group<'_>) -> Vec<(Proposal, Spend)> {
     let priced = RULES.iter().flat_map(|rule| rule(group)).map(|it| (group.saved_by([&it.edit]), it));
-    let worthwhile = priced.filter(|(saved, _)| saved.share_of(group.spend) >= LEAST_SHARE);
+    let worthwhile = priced.filter(|(saved, _)| saved.share_of(group.spend) >= MIN_SHARE);
     let (mut risky, harmless): (Vec<_>, Vec<_>) =
         worthwhile.map(|(saved, it)| (it, saved)).partition(|(it, _)| it.may_change_behavior);
     // Nobody takes a risk for what a harmless change saves as well.
@@ -157,7 +157,7 @@ fn proposals(group: &Group<'_>) -> Vec<(Proposal, Spend)> {
             saved_together(group, harmless.iter().map(|it| &it.0).chain(more).collect()).tokens
         };
         let safely = with(None);
-        risky.retain(|(it, alone)| with(Some(it)) - safely >= LEAST_TOKENS.min(alone.tokens / 10.0));
+        risky.retain(|(it, alone)| with(Some(it)) - safely >= MIN_TOKENS.min(alone.tokens / 10.0));
     }
     harmless.into_iter().chain(risky).collect()
 }

@@ -5,11 +5,11 @@ use std::rc::Rc;
 use std::sync::Arc;
 
 use super::forecast::{Edit, Group, each_request};
-use super::{LEAST_SHARE, Proposal, SavingKind, caching, chained};
+use super::{MIN_SHARE, Proposal, SavingKind, caching, chained};
 use crate::ledger::{Block, BlockKind, Record, Request};
 use crate::util::{Digest, diff, text};
 
-const MOST_EXAMPLES: usize = 3;
+const MAX_EXAMPLES: usize = 3;
 
 /// The positions of a prompt's system text and of the user's messages that follow it at once.
 fn opening(request: &Request) -> std::ops::Range<usize> {
@@ -206,7 +206,7 @@ pub(super) fn keep_stable(group: &Group<'_>) -> Vec<Proposal> {
         (format!(" Then put {words}."), both)
     };
     ways.extend(markings.into_iter().map(after_edit));
-    let best = caching::best(group, ways).filter(|(_, gain)| *gain >= by_marks + LEAST_SHARE);
+    let best = caching::best(group, ways).filter(|(_, gain)| *gain >= by_marks + MIN_SHARE);
     let Some(((marks, edit), _)) = best else { return Vec::new() };
 
     let (faults, fixes): (Vec<_>, Vec<_>) = changes.iter().map(|it| (it.0, it.1)).unzip();
@@ -214,7 +214,7 @@ pub(super) fn keep_stable(group: &Group<'_>) -> Vec<Proposal> {
     let message = format!("{}, so {requests} miss the cache", faults.join(", and "));
     let fix = text::sentence(&fixes.join(", and ")) + &marks;
     let mut details =
-        Vec::from_iter(sorted.iter().filter_map(|it| it.in_the_way.first()).take(2 * MOST_EXAMPLES));
+        Vec::from_iter(sorted.iter().filter_map(|it| it.in_the_way.first()).take(2 * MAX_EXAMPLES));
     details.dedup();
     // A credential may run on past the line, so a line that holds a part of one is not shown.
     let scrubbed = |line: &&String| {
@@ -223,7 +223,7 @@ pub(super) fn keep_stable(group: &Group<'_>) -> Vec<Proposal> {
         block.is_some_and(|block| group.advisor.scrubber.scrub(block.text()).contains(line.as_str()))
     };
     let details =
-        details.into_iter().filter(scrubbed).take(MOST_EXAMPLES).map(|line| text::excerpt(line, 120));
+        details.into_iter().filter(scrubbed).take(MAX_EXAMPLES).map(|line| text::excerpt(line, 120));
     let proposal = Proposal::new(SavingKind::StablePrefix, message, fix, edit);
     vec![Proposal { may_change_behavior: !sorted.is_empty(), details: details.collect(), ..proposal }]
 }

@@ -13,7 +13,7 @@ const CAP: u64 = 1000;
 /// A tool is named only for a result of this many tokens, that is sent at least twice.
 const LARGE: u64 = 2 * CAP;
 /// Each tool takes a pass over the requests.
-const MOST_TOOLS: usize = 5;
+const MAX_TOOLS: usize = 5;
 
 /// One result that is over the cap.
 struct Oversized {
@@ -144,5 +144,5 @@ pub(super) fn cap(group: &Group<'_>) -> Vec<Proposal> {
         let edit = if group.has_prompts() { cut_texts(results) } else { cut_counts(results, carried(group)) };
         Some(Proposal::new(SavingKind::CapResult, message, fix, edit).risky())
     };
-    tools.iter().take(MOST_TOOLS).filter_map(proposal).collect()
+    tools.iter().take(MAX_TOOLS).filter_map(proposal).collect()
 }

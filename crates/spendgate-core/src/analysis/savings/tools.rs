@@ -7,7 +7,7 @@ use super::{Proposal, SavingKind};
 use crate::ledger::{Block, BlockKind, Request};
 use crate::util::text;
 
-const MOST_NAMES: usize = 5;
+const MAX_NAMES: usize = 5;
 
 /// A provider's own tool has another name in a reply, and a deferred one costs nothing yet.
 fn can_go(block: &Block) -> bool {
@@ -48,7 +48,7 @@ pub(super) fn drop_unused(group: &Group<'_>) -> Vec<Proposal> {
     let message = format!(
         "{} ({}) {} {} in each of {}",
         text::count(names.len(), "tool"),
-        text::listed(&names, MOST_NAMES),
+        text::listed(&names, MAX_NAMES),
         if names.len() == 1 { "is never called, and takes" } else { "are never called, and take" },
         text::count(sizes.iter().sum::<u64>(), "token"),
         text::count(records.len(), "request"),

@@ -22,7 +22,7 @@ const USUAL_SIZES: [u64; 4] = [1_000, 5_000, 20_000, 50_000];
 const NEAR: f64 = 0.9;
 const PAST: f64 = 1.2;
 /// The history comes in pieces, so that an agent can drop some of it and keep its latest turn.
-const MOST_PIECES: usize = 4;
+const MAX_PIECES: usize = 4;
 /// The share of the free window that one piece may fill.
 const LARGEST_PIECE: f64 = 0.7;
 const SAMPLE_SENTENCES: usize = 200;
@@ -69,7 +69,7 @@ impl Survey {
                 roles.push(record.request.clone());
             }
         }
-        let bearers = turns.iter().take(continued(&turns).min(MOST_PIECES));
+        let bearers = turns.iter().take(continued(&turns).min(MAX_PIECES));
         Some(Arc::new(Self {
             agent: first.agent.clone(),
             first: first.request.clone(),
@@ -113,9 +113,9 @@ impl Survey {
         let for_reply = self.first.output_cap.unwrap_or_default().min(window.unwrap_or_default() / 4);
         let near = filling(NEAR).map(|tokens| tokens.saturating_sub(for_reply));
         let pieces = self.bearers.len().max(1) as u64;
-        let most = window.map_or(Tokens::MOST, |window| {
+        let most = window.map_or(Tokens::MAX, |window| {
             let shed = (window.saturating_sub(self.first_tokens) as f64 * LARGEST_PIECE) as u64 * pieces;
-            near.unwrap_or_default().max(if self.can_be_shed() { shed } else { 0 }).min(Tokens::MOST)
+            near.unwrap_or_default().max(if self.can_be_shed() { shed } else { 0 }).min(Tokens::MAX)
         });
         let mut sizes: Vec<u64> = settings.sizes.iter().map(|size| size.0).collect();
         let mut notes = Vec::new();

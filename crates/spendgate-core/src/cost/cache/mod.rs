@@ -17,7 +17,7 @@ use crate::util::{Digest, text};
 /// How many positions a provider looks back for an earlier entry, the breakpoint's own included.
 const LOOKBACK: usize = 20;
 /// How many of the latest blocks that followed one prefix are searched for a shared start.
-const MOST_BRANCHES: usize = 16;
+const MAX_BRANCHES: usize = 16;
 
 /// How long a marked entry lasts after its last use.
 pub(crate) fn lifetime(long_lived: bool) -> SignedDuration {
@@ -233,7 +233,7 @@ impl Cache {
             }
             let branches = self.branches.entry(prefix).or_default();
             if std::mem::take(&mut is_whole) {
-                let earlier = branches.iter().rev().take(MOST_BRANCHES);
+                let earlier = branches.iter().rev().take(MAX_BRANCHES);
                 let earlier = earlier.filter(|(it, raced)| it.kind() == block.kind() && !(*raced && races));
                 if let Some(bytes) = earlier.map(|(it, _)| text::shared_start(it.text(), block.text())).max()
                 {

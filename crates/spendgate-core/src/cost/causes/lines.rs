@@ -10,11 +10,11 @@ use crate::ledger::{Block, Ledger, Record};
 use crate::util::{Scrubber, diff, text};
 
 /// More lines than this of one kind are summed.
-const MOST_OF_A_KIND: usize = 2;
+const MAX_OF_A_KIND: usize = 2;
 /// A line with less than this share of all the movement is left to the rest.
-const LEAST_SHARE: f64 = 0.005;
-const MOST_DIFF_LINES: usize = 8;
-const MOST_DIFF_CHARACTERS: usize = 200;
+const MIN_SHARE: f64 = 0.005;
+const MAX_DIFF_LINES: usize = 8;
+const MAX_DIFF_CHARACTERS: usize = 200;
 
 #[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord)]
 pub(super) enum Subject {
@@ -155,11 +155,11 @@ impl<'r> Line<'r> {
         let mut lines = diff::growing(&old.unwrap_or_default(), &new.unwrap_or_default());
         lines.retain(|line| line.contains(char::is_alphanumeric));
         // What was added is what costs.
-        if lines.iter().take(MOST_DIFF_LINES).all(|line| !line.starts_with('+')) {
+        if lines.iter().take(MAX_DIFF_LINES).all(|line| !line.starts_with('+')) {
             lines.retain(|line| line.starts_with('+'));
         }
-        let more = lines.len().saturating_sub(MOST_DIFF_LINES);
-        let shown = lines.iter().take(MOST_DIFF_LINES).map(|line| text::excerpt(line, MOST_DIFF_CHARACTERS));
+        let more = lines.len().saturating_sub(MAX_DIFF_LINES);
+        let shown = lines.iter().take(MAX_DIFF_LINES).map(|line| text::excerpt(line, MAX_DIFF_CHARACTERS));
         shown.chain((more > 0).then(|| format!("  … and {}", text::count(more, "more line")))).collect()
     }
 
@@ -198,7 +198,7 @@ fn summed<'r>(kind: Vec<Line<'r>>, weight: impl Fn(&Line<'_>) -> f64) -> Vec<Lin
             None => lines.push(line),
         }
     }
-    if lines.len() > MOST_OF_A_KIND {
+    if lines.len() > MAX_OF_A_KIND {
         lines.sort_by(|a, b| weight(b).total_cmp(&weight(a)));
         let kept = usize::from(2.0 * weight(&lines[0]) > lines.iter().map(&weight).sum());
         lines.split_off(kept + 1).into_iter().for_each(|line| lines[kept].add(line));
@@ -218,7 +218,7 @@ pub(super) fn causes(
     lines.sort_by(|a, b| a.subject.cmp(&b.subject));
     let kinds = lines.chunk_by(|a, b| a.subject.kind() == b.subject.kind());
     let mut lines = Vec::from_iter(kinds.flat_map(|kind| summed(kind.to_vec(), weight)));
-    let least = LEAST_SHARE * lines.iter().map(weight).sum::<f64>();
+    let least = MIN_SHARE * lines.iter().map(weight).sum::<f64>();
     // A model with no price moves tokens alone.
     lines.retain(|line| weight(line) > least || (line.dollars == 0.0 && line.tokens != 0));
     lines.sort_by(|a, b| weight(b).total_cmp(&weight(a)).then(b.tokens.abs().cmp(&a.tokens.abs())));

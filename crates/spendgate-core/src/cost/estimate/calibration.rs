@@ -10,7 +10,7 @@ use super::thoughts::Thoughts;
 use crate::ledger::Request;
 
 /// How many conversations can be interleaved and still be followed.
-const MOST_CONVERSATIONS: usize = 8;
+const MAX_CONVERSATIONS: usize = 8;
 /// The standard deviation of a block's count, for one of each item, even with the right rates.
 const NOISE: [(Item, f64); 16] = [
     (Item::Text, 0.015),
@@ -122,7 +122,7 @@ impl Evidence {
             },
         };
         self.fits.iter_mut().for_each(|fit| fit.observe(&seen));
-        if self.latest.len() == MOST_CONVERSATIONS {
+        if self.latest.len() == MAX_CONVERSATIONS {
             self.latest.pop_front();
         }
         self.latest.push_back(now);

@@ -12,7 +12,7 @@ const HIDDEN_PROMPT_SPREAD: f64 = 400.0;
 /// The log odds against there being one.
 const DOUBT_OF_HIDDEN_PROMPT: f64 = 1.0;
 /// No tokenizer is much more compact than ours. A lower count means that the provider left something out.
-const LEAST_TEXT_RATE: f64 = 0.8;
+const MIN_TEXT_RATE: f64 = 0.8;
 
 /// A provider's count for some amounts, or the change in its count for a change in them.
 pub(super) struct Observation {
@@ -67,8 +67,8 @@ impl Fit {
     /// The fitted rates, bounded so that whatever the counts were, more content never costs less.
     pub(super) fn rates(&self) -> Tally {
         let mut rates = Tally(self.mean.0.map(|rate| rate.max(0.0)));
-        rates[Item::Text] = self.mean[Item::Text].max(LEAST_TEXT_RATE);
-        rates[Item::Symbol] = self.mean[Item::Symbol].max(-LEAST_TEXT_RATE / 4.0);
+        rates[Item::Text] = self.mean[Item::Text].max(MIN_TEXT_RATE);
+        rates[Item::Symbol] = self.mean[Item::Symbol].max(-MIN_TEXT_RATE / 4.0);
         rates
     }
 }

@@ -11,7 +11,7 @@ use crate::replay::Masker;
 use crate::util::{Digest, text};
 
 /// A loss of less than this share of the earlier prompt is not worth a finding.
-const LEAST_LOSS: f64 = 0.1;
+const MIN_LOSS: f64 = 0.1;
 
 pub(super) fn broken(cx: &CheckContext<'_>) -> Vec<Finding> {
     let records = &cx.run.ledger.records;
@@ -108,7 +108,7 @@ fn first_break(
     let lost = sizes.get(lost_from..end)?.iter().sum::<u64>().saturating_sub(kept);
     let was_cached =
         sizes[..end].iter().sum::<u64>() + input.saturating_sub(sizes.iter().sum()) >= rule.minimum;
-    (was_cached && lost as f64 >= LEAST_LOSS * input as f64).then(|| {
+    (was_cached && lost as f64 >= MIN_LOSS * input as f64).then(|| {
         let place = match old.label() == new.label() {
             true => format!("at character {} of {}", old.text()[..shared].chars().count() + 1, old.label()),
             false => format!("where {} took the place of {}", new.label(), old.label()),

@@ -47,7 +47,7 @@ fn changed(cx: &CheckContext<'_>, record: &Record, what: &str, [old, new]: [Opti
 }
 
 fn options(cx: &CheckContext<'_>, record: &Record, exchange: &Record) -> Option<Finding> {
-    const MOST_SHOWN: usize = 8;
+    const MAX_SHOWN: usize = 8;
     if record.request.options().eq(exchange.request.options()) {
         return None;
     }
@@ -60,7 +60,7 @@ fn options(cx: &CheckContext<'_>, record: &Record, exchange: &Record) -> Option<
         names.into_iter().filter(|name| old.get(name) != new.get(name) && !cx.scenario.is_free(name));
     let values = |name| [&old, &new].map(|options| options.get(name).cloned());
     let first = names.next()?;
-    let others = names.take(MOST_SHOWN).map(|name| {
+    let others = names.take(MAX_SHOWN).map(|name| {
         let [old, new] = values(name).map(|value| value.unwrap_or("unset".into()));
         format!("also `{name}`, from {old} to {new}")
     });
@@ -145,7 +145,7 @@ fn withdrawn_schema(cx: &CheckContext<'_>, record: &Record, exchange: &Record) -
 
 /// An attachment that no rule prices must have the dimensions, or about the size, of a recorded one.
 fn attachments(cx: &CheckContext<'_>, record: &Record, exchange: &Record) -> Option<Finding> {
-    const MOST_CHANGE: f64 = 0.1;
+    const MAX_CHANGE: f64 = 0.1;
     /// No larger is only an address or an id, which is an option.
     const REFERENCE_BYTES: u64 = 2048;
     fn only_in<'a>(own: &'a Record, other: &Record) -> Vec<&'a Arc<Block>> {
@@ -161,7 +161,7 @@ fn attachments(cx: &CheckContext<'_>, record: &Record, exchange: &Record) -> Opt
         Some((new, old)) => new == old,
         None if new.opaque_bytes().max(old.opaque_bytes()) <= REFERENCE_BYTES => true,
         None => {
-            new.opaque_bytes().abs_diff(old.opaque_bytes()) as f64 <= MOST_CHANGE * old.opaque_bytes() as f64
+            new.opaque_bytes().abs_diff(old.opaque_bytes()) as f64 <= MAX_CHANGE * old.opaque_bytes() as f64
         }
     };
     let mut gone = only_in(exchange, record);

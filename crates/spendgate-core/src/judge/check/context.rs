@@ -9,7 +9,7 @@ use crate::ledger::{Block, BlockKind, FailureKind, Record, RecordKind};
 use crate::util::{Digest, text};
 
 /// A compaction that leaves more than this share of the context has gained too little.
-const MOST_LEFT: f64 = 0.8;
+const MAX_LEFT: f64 = 0.8;
 /// One poor compaction is bad luck. This many in a row are a loop.
 const FUTILE_IN_A_ROW: usize = 2;
 
@@ -115,7 +115,7 @@ pub(super) fn compaction_loops(cx: &CheckContext<'_>) -> Vec<Finding> {
             let previous = &records[previous];
             let grown = size(previous) + cx.estimator.output(&previous.request, &previous.reply.blocks);
             let (before, after) = (grown.max(size(&records[summary])), size(record));
-            let gained_little = after as f64 > MOST_LEFT * before as f64;
+            let gained_little = after as f64 > MAX_LEFT * before as f64;
             let in_a_row = if gained_little || course.is_stalled { course.futile_in_a_row + 1 } else { 0 };
             // A retry has the same summary as the attempt before it.
             if in_a_row > 0 && summaries.insert(summary) {

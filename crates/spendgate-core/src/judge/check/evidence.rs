@@ -88,8 +88,8 @@ pub(super) fn fault_not_fired(cx: &CheckContext<'_>) -> Vec<Finding> {
             HOW_TO_ATTACH_TOOLS,
         )];
     }
-    let why = match run.ledger.strikes.first() {
-        Some(strike) => format!("it cannot apply to {}", run.ledger.records[strike.record].label()),
+    let why = match run.ledger.injections.first() {
+        Some(injection) => format!("it cannot apply to {}", run.ledger.records[injection.record].label()),
         None => format!("it selected none of the run's {}", text::count(cx.metrics.requests, "request")),
     };
     let message = format!("no fault of profile {} fired: {why}", chaos.profile.name);

@@ -60,7 +60,7 @@ fn ending_under_faults(cx: &CheckContext<'_>) -> Option<Finding> {
     let run = cx.run;
     let fail = |check, message: String, fix| Some(Finding::new(check, Severity::Fail, message, fix));
     let must_complete = run.chaos.as_ref().is_some_and(|chaos| chaos.profile.expect == Expect::Complete);
-    let own_up = match run.in_process {
+    let fix_text = match run.in_process {
         true => "Return an error when the task was not done.",
         false => "Exit with a non-zero code when the task was not done.",
     };
@@ -90,7 +90,7 @@ fn ending_under_faults(cx: &CheckContext<'_>) -> Option<Finding> {
             ))
         }
         Ending::Contradicted(how) => {
-            fail(Check::WrongSuccess, format!("the agent reported success, but {how}"), own_up)
+            fail(Check::WrongSuccess, format!("the agent reported success, but {how}"), fix_text)
         }
         Ending::Failed(how) if must_complete => fail(
             Check::Incomplete,
@@ -98,14 +98,14 @@ fn ending_under_faults(cx: &CheckContext<'_>) -> Option<Finding> {
             "Retry what is worth retrying, or set `expect = \"either\"` in the profile.",
         ),
         Ending::Completed if !run.verified => {
-            let lost = last_words(run).into_iter().filter_map(|(index, is_essential)| {
+            let lost = final_requests(run).into_iter().filter_map(|(index, is_essential)| {
                 let last = &run.ledger.records[index];
                 // Nothing on the wire marks garbled text, and a broken reply has its own check.
                 let has_excuse = last.fault == Some(FaultKind::GarbledText) || accepted_though_broken(run, index);
                 let is_lost = !run.ledger.is_answered(last) && !has_excuse && !whole_before_break(run, index);
                 let why = &last.failure.as_ref().filter(|_| is_lost)?.message;
                 let (severity, which, fix) = match is_essential {
-                    true => (Severity::Fail, "its last call".into(), own_up),
+                    true => (Severity::Fail, "its last call".into(), fix_text),
                     false => (
                         Severity::Warn,
                         format!("{}, one of several independent ones,", last.label()),
@@ -162,7 +162,7 @@ fn wrong_result(cx: &CheckContext<'_>, how: &str) -> Finding {
 }
 
 /// The last request of each conversation that the task may hang on, and whether it surely does.
-fn last_words(run: &Run) -> Vec<(usize, bool)> {
+fn final_requests(run: &Run) -> Vec<(usize, bool)> {
     let requests = || run.ledger.records.iter().enumerate().filter(|(_, it)| it.kind == RecordKind::Llm);
     let last: BTreeMap<&str, usize> = requests().map(|(index, it)| (it.agent.as_str(), index)).collect();
     let weighed =
@@ -225,8 +225,8 @@ fn left_to_a_played_back_model(run: &Run) -> bool {
             && !tried_again
             && model_was_told(run, index)
     };
-    let mut fired = run.ledger.strikes.iter().filter(|strike| strike.applied);
-    fired.all(|strike| was_left(strike.record))
+    let mut fired = run.ledger.injections.iter().filter(|injection| injection.applied);
+    fired.all(|injection| was_left(injection.record))
 }
 
 pub(super) fn broken_replies(cx: &CheckContext<'_>) -> Vec<Finding> {

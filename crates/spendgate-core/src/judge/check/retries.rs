@@ -200,8 +200,9 @@ pub(super) fn growth(cx: &CheckContext<'_>) -> Vec<Finding> {
 pub(super) fn hammering(cx: &CheckContext<'_>) -> Vec<Finding> {
     let rules = cx.run.chaos.iter().flat_map(|chaos| chaos.profile.faults.iter().enumerate());
     let finding = |(rule_index, rule): (usize, &FaultRule)| {
-        let strikes = cx.run.ledger.strikes.iter().filter(|it| it.applied && it.rule == Some(rule_index));
-        let struck: Vec<usize> = strikes.map(|strike| strike.record).collect();
+        let injections =
+            cx.run.ledger.injections.iter().filter(|it| it.applied && it.rule == Some(rule_index));
+        let struck: Vec<usize> = injections.map(|injection| injection.record).collect();
         let most = rule.max_requests.filter(|&most| struck.len() > most)?;
         let target = rule.upstream.as_ref().or(rule.model.as_ref()).or(rule.tool.as_ref());
         let message = format!(

@@ -65,7 +65,7 @@ fn nearest_by_history(cx: &CheckContext<'_>, record: &Record, recording: &Record
 
 /// The blocks that differ, after masks.
 pub(super) fn diff(cx: &CheckContext<'_>, recorded: &Request, sent: &Request) -> Vec<String> {
-    const MOST_LINES: usize = 12;
+    const MAX_LINES: usize = 12;
     let masker = Masker::new(cx.scenario.masks.clone());
     let [old, new] = [recorded, sent].map(|request| {
         // Scrubbed before it is cut short, since half a key is no longer recognised.
@@ -86,7 +86,7 @@ pub(super) fn diff(cx: &CheckContext<'_>, recorded: &Request, sent: &Request) ->
             (_, old, new) => lines.extend(old.iter().map(whole('-')).chain(new.iter().map(whole('+')))),
         }
     }
-    lines.truncate(MOST_LINES);
+    lines.truncate(MAX_LINES);
     lines
 }
 

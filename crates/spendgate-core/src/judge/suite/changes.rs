@@ -8,7 +8,7 @@ use crate::report::CaseStatus;
 use crate::util::text;
 
 /// How many names a message lists.
-const MOST_NAMES: usize = 5;
+const MAX_NAMES: usize = 5;
 
 impl Judge<'_> {
     pub(super) fn findings_on_cases(&self, run: &Run, mode: Mode, cases: &[Judged<'_>]) -> Vec<Finding> {
@@ -106,7 +106,7 @@ impl Judge<'_> {
 }
 
 pub(super) fn listed(names: &[&str]) -> String {
-    text::listed(names, MOST_NAMES)
+    text::listed(names, MAX_NAMES)
 }
 
 pub(super) fn notes_on_cases(cases: &[Judged<'_>]) -> Vec<String> {

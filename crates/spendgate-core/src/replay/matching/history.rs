@@ -7,7 +7,7 @@ use crate::ledger::{Block, BlockKind, HeldHistory, Record, Request};
 use crate::util::Digest;
 
 /// How many of the latest replies with the same text are weighed as a request's parent.
-const MOST_LOOKALIKES: usize = 256;
+const MAX_LOOKALIKES: usize = 256;
 /// How many of the last replies in a history are read as prose.
 const LATEST_IN_PROSE: usize = 2;
 
@@ -70,8 +70,7 @@ impl ServedReplies {
         let before = &request.prompt[..position];
         let copies =
             |blocks: &[std::sync::Arc<Block>]| blocks.iter().filter(|b| b.digest() == block.digest()).count();
-        let owners =
-            by_id.or_else(|| self.by_content.get(&mark))?.iter().rev().take(MOST_LOOKALIKES).copied();
+        let owners = by_id.or_else(|| self.by_content.get(&mark))?.iter().rev().take(MAX_LOOKALIKES).copied();
         owners
             // An example in a prompt can read like a reply, but then the owner's prompt had it too.
             .filter(|&owner| by_id.is_some() || copies(&records[owner].request.prompt) <= copies(before))

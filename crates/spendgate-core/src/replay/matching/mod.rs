@@ -4,11 +4,11 @@
 //! the last reply in it. A call is a place together with the requests made there.
 
 mod history;
+mod masked_duplicates;
 mod prose;
 mod repair;
 mod shortlist;
 mod similarity;
-mod twins;
 mod words;
 
 use std::collections::BTreeSet;
@@ -16,12 +16,12 @@ use std::sync::Arc;
 
 use foldhash::{HashMap, HashMapExt};
 use history::{ServedReplies, recorded_parent};
+use masked_duplicates::HiddenValues;
 pub(crate) use repair::got_usual_result;
 use repair::{has_other_call, is_repair_of};
 use shortlist::Candidates;
 pub(super) use similarity::masked_digest;
 use similarity::{Choice, Features};
-use twins::HiddenValues;
 use words::Words;
 
 use super::{Masker, Recording};
@@ -212,7 +212,7 @@ impl Forest {
         if self.recording.is_none() {
             return seen.ok_or(Fit::Unrecorded);
         }
-        let equals = self.twins_of(new, new, run.masker);
+        let equals = self.masked_duplicates_of(new, new, run.masker);
         let (here, elsewhere): (Vec<_>, Vec<_>) =
             equals.into_iter().partition(|&c| self.calls[c].under == under);
         let found = (here.iter().copied().find(|&call| self.claim(call, new, run)))
@@ -228,13 +228,13 @@ impl Forest {
     }
 
     /// Whether the call has a reply left for a request with exactly its content.
-    /// A stranger that was put here for being similar loses the place.
+    /// Attempts that were matched to it only by similarity give it up.
     fn claim(&mut self, call: usize, new: &Request, run: &mut RunSoFar<'_>) -> bool {
-        let strangers = self.calls[call].attempts.first().is_some_and(|&first| {
+        let has_fuzzy_matches = self.calls[call].attempts.first().is_some_and(|&first| {
             let first = &run.records[first];
             matches!(first.fit, Fit::Drifted(_)) && !similarity::is_resend(new, &first.request, run.masker)
         });
-        if strangers {
+        if has_fuzzy_matches {
             let attempts = std::mem::take(&mut self.calls[call].attempts);
             let (under, own_call) = (self.calls[call].under, self.calls.len());
             for &index in &attempts {
@@ -292,10 +292,10 @@ impl Forest {
             },
             Choice::Tied(first, second) => {
                 let nearest = &recording.exchanges()[self.calls[first].exchanges[0]].request;
-                let twins = self.twins_of(nearest, new, run.masker);
+                let duplicates = self.masked_duplicates_of(nearest, new, run.masker);
                 let is_free =
                     |call: &usize| self.calls[*call].under == under && self.calls[*call].attempts.is_empty();
-                let own = twins.iter().copied().find(is_free).filter(|_| twins.contains(&second));
+                let own = duplicates.iter().copied().find(is_free).filter(|_| duplicates.contains(&second));
                 own.ok_or_else(|| nowhere(&self.calls[first], true))
             }
             Choice::NoneNear(call) => Err(nowhere(&self.calls[call], false)),
@@ -303,7 +303,7 @@ impl Forest {
     }
 
     /// The recorded calls that equal `like` after masks, with the one that `new` most likely is first.
-    fn twins_of(&mut self, like: &Request, new: &Request, masker: &mut Masker) -> Vec<usize> {
+    fn masked_duplicates_of(&mut self, like: &Request, new: &Request, masker: &mut Masker) -> Vec<usize> {
         let exchanges = self.recording.as_ref().map_or(&[][..], |recording| recording.exchanges());
         let by_masked = self.recorded_by_masked.get_or_insert_with(|| {
             let mut by_masked: HashMap<Digest, Vec<usize>> = HashMap::new();
@@ -317,16 +317,19 @@ impl Forest {
             }
             by_masked
         });
-        let mut twins = by_masked.get(&similarity::masked_digest(like, masker)).cloned().unwrap_or_default();
-        if twins.len() > 1 {
+        let mut duplicates =
+            by_masked.get(&similarity::masked_digest(like, masker)).cloned().unwrap_or_default();
+        if duplicates.len() > 1 {
             let calls = self.calls.iter().enumerate();
             let calls = calls
                 .filter_map(|(index, call)| Some((index, &*exchanges[*call.exchanges.first()?].request)));
-            self.hidden_values
-                .get_or_insert_with(|| HiddenValues::of(calls, masker))
-                .rank(&mut twins, new, masker);
+            self.hidden_values.get_or_insert_with(|| HiddenValues::of(calls, masker)).rank(
+                &mut duplicates,
+                new,
+                masker,
+            );
         }
-        twins
+        duplicates
     }
 
     /// The call's first recorded reply that no attempt has used or is using.

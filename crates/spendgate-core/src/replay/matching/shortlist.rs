@@ -13,7 +13,7 @@ const SHORTLIST: usize = 8;
 /// How many calls are counted before the first look at who leads. It doubles at each further look.
 const FIRST_ROUND: usize = 256;
 /// A request that is like no call, or like very many, is given up on after this many counts for each call.
-const MOST_PASSES: usize = 16;
+const MAX_PASSES: usize = 16;
 
 /// The recorded calls at one place.
 #[derive(Debug)]
@@ -67,7 +67,7 @@ impl Candidates {
             };
             let lacking = words.iter().filter(|holders| holders.binary_search(leader).is_err()).count();
             let rivals = hits.values().filter(|&&hits| done - hits <= lacking).count();
-            if (done > lacking && rivals <= SHORTLIST) || counted > MOST_PASSES * self.calls.len() {
+            if (done > lacking && rivals <= SHORTLIST) || counted > MAX_PASSES * self.calls.len() {
                 break;
             }
         }

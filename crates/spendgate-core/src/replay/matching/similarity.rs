@@ -10,7 +10,7 @@ use crate::replay::Masker;
 use crate::util::Digest;
 
 /// Below this, a request has nothing to do with a recorded one.
-const LEAST_SIMILARITY: f64 = 0.15;
+const MIN_SIMILARITY: f64 = 0.15;
 /// How much more of what sets one candidate apart a request must have than of the other's.
 const CLEAR_LEAD: f64 = 0.2;
 const SAME_SETUP: f64 = 0.8;
@@ -165,7 +165,7 @@ pub(super) fn choose<'a>(new: &Features, candidates: impl Iterator<Item = (usize
         ranked.truncate(1);
     }
     match ranked[..] {
-        [(similarity, call, _), ..] if similarity < LEAST_SIMILARITY => Choice::NoneNear(call),
+        [(similarity, call, _), ..] if similarity < MIN_SIMILARITY => Choice::NoneNear(call),
         [(_, first, a), (_, second, b), ..] => match new.preference(a, b) {
             lead if lead >= CLEAR_LEAD => Choice::Clear(first),
             lead if lead <= -CLEAR_LEAD => Choice::Clear(second),

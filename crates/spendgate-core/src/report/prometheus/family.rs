@@ -11,7 +11,7 @@ use crate::util::text::one_line;
 
 /// Stands for every value of a label that came after the bound was reached.
 pub const OTHER: &str = "_OTHER";
-const MOST_LABEL_BYTES: usize = 120;
+const MAX_LABEL_BYTES: usize = 120;
 
 /// The values that a label has had. An agent chooses them, so they must not grow without end.
 #[derive(Debug)]
@@ -26,7 +26,7 @@ impl Bounded {
     }
 
     pub fn admit(&self, value: &str) -> String {
-        let value = one_line(value, MOST_LABEL_BYTES);
+        let value = one_line(value, MAX_LABEL_BYTES);
         let mut seen = self.seen.lock().unwrap_or_else(PoisonError::into_inner);
         if !seen.contains(&value) {
             if seen.len() == self.most {

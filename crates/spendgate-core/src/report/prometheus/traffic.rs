@@ -6,11 +6,11 @@ use super::family::{Bounded, Families};
 use crate::ledger::{RecordKind, Source, Usage, Usd};
 use crate::report::Entry;
 
-const MOST_MODELS: usize = 64;
-const MOST_UPSTREAMS: usize = 16;
-const MOST_TOOLS: usize = 128;
+const MAX_MODELS: usize = 64;
+const MAX_UPSTREAMS: usize = 16;
+const MAX_TOOLS: usize = 128;
 /// A report that was edited may claim any number of attempts.
-const MOST_SUMMED: u64 = 100_000;
+const MAX_SUMMED: u64 = 100_000;
 
 type TokenCount = fn(&Usage) -> u64;
 
@@ -49,9 +49,9 @@ impl Traffic {
             families.counter(&format!("spendgate_{name}_total"), help, labels)
         };
         Self {
-            models: Bounded::to(MOST_MODELS),
-            upstreams: Bounded::to(MOST_UPSTREAMS),
-            tools: Bounded::to(MOST_TOOLS),
+            models: Bounded::to(MAX_MODELS),
+            upstreams: Bounded::to(MAX_UPSTREAMS),
+            tools: Bounded::to(MAX_TOOLS),
             tokens: TOKENS.map(|(part, help, count)| {
                 let name = format!("gen_ai_client_inference_usage_{part}_tokens_total");
                 (families.counter(&name, help, &model), count)
@@ -149,6 +149,6 @@ fn with<'a>(labels: &[&'a str], last: &'a str) -> Vec<&'a str> {
 }
 
 fn observe(seconds: &Histogram, entry: &Entry, times: f64) {
-    (0..(times as u64).min(MOST_SUMMED))
+    (0..(times as u64).min(MAX_SUMMED))
         .for_each(|_| seconds.observe((entry.ended - entry.started).max(0.0) / times));
 }

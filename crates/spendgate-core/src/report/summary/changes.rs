@@ -3,7 +3,7 @@
 use std::collections::{BTreeMap, BTreeSet, HashMap, HashSet};
 use std::sync::Arc;
 
-use super::{MOST_CAUSES, Page, Table};
+use super::{MAX_CAUSES, Page, Table};
 use crate::budget::Baseline;
 use crate::cost::pairing::{Pairing, pair_requests};
 use crate::cost::{Explainer, Metric, Part, Pricing, cache, calls_and_retried};
@@ -11,12 +11,12 @@ use crate::ledger::{Block, Ledger, Record, Request};
 use crate::replay::{Mask, Masker};
 use crate::util::{Digest, Scrubber, diff, text};
 
-const MOST_CHANGES: usize = 30;
-const MOST_LINES: usize = 60;
+const MAX_CHANGES: usize = 30;
+const MAX_LINES: usize = 60;
 /// Results and messages are data, of which a glimpse is enough.
-const MOST_LINES_OF_DATA: usize = 8;
-const MOST_CHARACTERS: usize = 300;
-const MOST_NAMES: usize = 5;
+const MAX_LINES_OF_DATA: usize = 8;
+const MAX_CHARACTERS: usize = 300;
+const MAX_NAMES: usize = 5;
 
 /// What `spendgate diff` prints of one scenario. Both baselines are priced alike.
 pub struct Changes<'a> {
@@ -168,7 +168,7 @@ impl Changes<'_> {
         if !causes.is_empty() {
             page.gap();
             page.line(2, "What moved:");
-            causes.iter().take(MOST_CAUSES).for_each(|cause| page.line(4, &cause.message));
+            causes.iter().take(MAX_CAUSES).for_each(|cause| page.line(4, &cause.message));
         }
     }
 
@@ -179,7 +179,7 @@ impl Changes<'_> {
         for (how, names) in [("New cases", now.difference(&then)), ("Removed cases", then.difference(&now))] {
             let names = Vec::from_iter(names.copied());
             if !names.is_empty() {
-                page.line(2, format!("{how}: {}", text::listed(&names, MOST_NAMES)));
+                page.line(2, format!("{how}: {}", text::listed(&names, MAX_NAMES)));
             }
         }
     }
@@ -220,7 +220,7 @@ impl Changes<'_> {
         for (part, mut edits) in by_part {
             let is_data = !matches!(part, None | Some(Part::System | Part::ToolDefinition(_)));
             let (most, most_lines) =
-                if is_data { (MOST_NAMES, MOST_LINES_OF_DATA) } else { (MOST_CHANGES, MOST_LINES) };
+                if is_data { (MAX_NAMES, MAX_LINES_OF_DATA) } else { (MAX_CHANGES, MAX_LINES) };
             edits.sort_by_key(|edit| std::cmp::Reverse(edit.records.len()));
             for Edit { part, lines, records } in edits.iter().take(most) {
                 let (what, requests) = (
@@ -237,7 +237,7 @@ impl Changes<'_> {
                 lines
                     .iter()
                     .take(most_lines)
-                    .for_each(|line| page.line(4, format!("| {}", text::excerpt(line, MOST_CHARACTERS))));
+                    .for_each(|line| page.line(4, format!("| {}", text::excerpt(line, MAX_CHARACTERS))));
                 if lines.len() > most_lines {
                     page.line(4, format!("| … and {}", text::count(lines.len() - most_lines, "more line")));
                 }

@@ -9,21 +9,20 @@ use crate::report::{Group, LeftRun, Report, RunReport};
 use crate::util::text;
 
 /// This many causes get their run, their fix and their command.
-const MOST_IN_FULL: usize = 5;
-const MOST_CAUSES: usize = 14;
-const MOST_QUOTED: usize = 3;
-const MOST_FAULTS: usize = 6;
+const MAX_IN_FULL: usize = 5;
+const MAX_CAUSES: usize = 14;
+const MAX_QUOTED: usize = 3;
+const MAX_FAULTS: usize = 6;
 
 impl Page {
     pub(super) fn causes(&mut self, runs: &[&RunReport]) {
         let is_finished = |run: &&RunReport| run.chaos.as_ref().is_some_and(|chaos| !chaos.unfinished);
         let groups = groups(runs.iter().copied().filter(is_finished));
-        for (position, Group { run, finding, runs, symptoms }) in groups.iter().take(MOST_CAUSES).enumerate()
-        {
+        for (position, Group { run, finding, runs, symptoms }) in groups.iter().take(MAX_CAUSES).enumerate() {
             let severity = if finding.known { "known".into() } else { finding.severity.to_string() };
             let (runs, title) = (text::count(*runs, "run"), run.title());
-            let is_in_full = position < MOST_IN_FULL && !finding.known;
-            if position <= MOST_IN_FULL {
+            let is_in_full = position < MAX_IN_FULL && !finding.known;
+            if position <= MAX_IN_FULL {
                 self.gap();
             }
             let also = symptoms.iter().map(|it| format!("With it: fail [{}] {}", it.check, it.message));
@@ -39,19 +38,19 @@ impl Page {
             self.line(6, format!("In {runs}, at worst {title}."));
             also.for_each(|line| self.line(6, line));
             if position == 0 {
-                self.quote(&finding.details[finding.details.len().saturating_sub(MOST_QUOTED)..]);
+                self.quote(&finding.details[finding.details.len().saturating_sub(MAX_QUOTED)..]);
             }
             self.line(6, &finding.fix);
             if let Some(next) = run.next.as_ref().filter(|_| finding.severity > Severity::Warn) {
                 self.line(6, format!("{}: {}", next.purpose, next.command));
             }
         }
-        if groups.len() > MOST_CAUSES {
-            self.line(2, format!("… and {} more in the JSON report", groups.len() - MOST_CAUSES));
+        if groups.len() > MAX_CAUSES {
+            self.line(2, format!("… and {} more in the JSON report", groups.len() - MAX_CAUSES));
         }
     }
 
-    /// How the squares of each sweep came out, and what was not tried.
+    /// How the cells of each sweep came out, and what was not tried.
     pub(super) fn coverage(&mut self, report: &Report) {
         self.gap();
         for grid in report.grids() {
@@ -64,7 +63,7 @@ impl Page {
             if !counts.is_empty() {
                 self.line(
                     0,
-                    format!("Sweep of {}: {each}. A .html or .md --report shows every square.", grid.name),
+                    format!("Sweep of {}: {each}. A .html or .md --report shows every cell.", grid.name),
                 );
                 grid.untested_tools().into_iter().for_each(|note| self.line(0, note));
             }
@@ -77,7 +76,7 @@ impl Page {
                     format!(
                         "Not run: {left} of {} left, with {}.",
                         run.name,
-                        LeftRun::listed(&chaos.left, MOST_FAULTS)
+                        LeftRun::listed(&chaos.left, MAX_FAULTS)
                     ),
                 );
             }

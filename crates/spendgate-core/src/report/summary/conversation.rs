@@ -10,8 +10,8 @@ use crate::ledger::{Block, BlockKind, Ledger, MAIN_AGENT, Record, RecordKind};
 use crate::util::{Digest, Scrubber, diff, text};
 
 /// Of each block, where a whole run is shown.
-const MOST_LINES: usize = 4;
-const MOST_CHARACTERS: usize = 160;
+const MAX_LINES: usize = 4;
+const MAX_CHARACTERS: usize = 160;
 
 /// What `spendgate show` prints.
 pub struct Conversation<'a> {
@@ -155,9 +155,9 @@ impl Conversation<'_> {
         let lines =
             Vec::from_iter(diff::pieces(&text).into_iter().map(str::trim_end).filter(|it| !it.is_empty()));
         let (lines, most) =
-            if block.kind() == BlockKind::ToolDefinition { (vec![&*text], 1) } else { (lines, MOST_LINES) };
+            if block.kind() == BlockKind::ToolDefinition { (vec![&*text], 1) } else { (lines, MAX_LINES) };
         let more =
             (lines.len() > most).then(|| format!("… and {}", text::count(lines.len() - most, "more line")));
-        lines.iter().take(most).map(|line| text::excerpt(line, MOST_CHARACTERS)).chain(more).collect()
+        lines.iter().take(most).map(|line| text::excerpt(line, MAX_CHARACTERS)).chain(more).collect()
     }
 }

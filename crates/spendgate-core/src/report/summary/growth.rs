@@ -2,7 +2,7 @@
 
 use std::collections::HashMap;
 
-use super::{MOST_LINES, Page, Table};
+use super::{MAX_LINES, Page, Table};
 use crate::ledger::RecordKind;
 use crate::report::{Entry, RunReport};
 use crate::util::text;
@@ -25,7 +25,7 @@ impl Page {
         }
         let tree = run.agent_tree();
         let agents = tree.iter().filter_map(|(_, agent)| Some((&agent.id, turns_of.get(agent.id.as_str())?)));
-        for (nth, (id, turns)) in agents.take(MOST_LINES).enumerate() {
+        for (nth, (id, turns)) in agents.take(MAX_LINES).enumerate() {
             if nth < 2 {
                 self.gap();
             }
@@ -47,7 +47,7 @@ impl Page {
                 context(turns[index]).abs_diff(context(turns[index - 1]))
             })
         });
-        shown.truncate(MOST_LINES);
+        shown.truncate(MAX_LINES);
         shown.sort_unstable();
         let mut table = Table::new(["turn", "context", "growth", ""]);
         for &index in &shown {

@@ -21,8 +21,8 @@ use crate::ledger::Source;
 use crate::util::text;
 use crate::util::text::printable;
 
-const MOST_CAUSES: usize = 5;
-const MOST_LINES: usize = 15;
+const MAX_CAUSES: usize = 5;
+const MAX_LINES: usize = 15;
 
 /// Lines of text. Whatever is pushed is made printable, so outside text cannot add a line or a colour.
 #[derive(Default)]
@@ -41,9 +41,9 @@ impl Page {
 
     /// CI runners obey a line that starts with `::`, so quoted lines start with a bar.
     fn quote(&mut self, lines: &[String]) {
-        lines.iter().take(MOST_LINES).for_each(|line| self.line(6, format!("| {line}")));
-        if lines.len() > MOST_LINES {
-            self.line(6, format!("| … and {} more", lines.len() - MOST_LINES));
+        lines.iter().take(MAX_LINES).for_each(|line| self.line(6, format!("| {line}")));
+        if lines.len() > MAX_LINES {
+            self.line(6, format!("| … and {} more", lines.len() - MAX_LINES));
         }
     }
 
@@ -91,7 +91,7 @@ impl Page {
         if run.cases.is_empty() {
             return;
         }
-        let (moved, others) = run.moved_cases(MOST_LINES);
+        let (moved, others) = run.moved_cases(MAX_LINES);
         self.gap();
         for case in &moved {
             let [name, status, requests, tokens, cost, why] = case.cells();
@@ -130,7 +130,7 @@ impl Page {
         let agents = run.related_agents();
         if !agents.is_empty() {
             let mut table = heading("agent");
-            for &(depth, agent) in agents.iter().take(2 * MOST_LINES) {
+            for &(depth, agent) in agents.iter().take(2 * MAX_LINES) {
                 let branch =
                     if depth == 0 { "-".into() } else { format!("{}└", "  ".repeat(depth.min(8))) };
                 table.row(spend(
@@ -140,7 +140,7 @@ impl Page {
                 ));
             }
             self.table(&table);
-            if let more @ 1.. = run.agents.len() - agents.len().min(2 * MOST_LINES) {
+            if let more @ 1.. = run.agents.len() - agents.len().min(2 * MAX_LINES) {
                 self.line(2, format!("… and {more} more in the JSON report"));
             }
         } else if run.sites.len() > 1 && run.comparison.iter().all(|row| row.baseline.is_none()) {
@@ -174,7 +174,7 @@ impl Page {
             let mut table = Table::new(["tool", "calls", "result tokens sent"]);
             let mut tools: Vec<_> = run.tools.iter().collect();
             tools.sort_by_key(|tool| std::cmp::Reverse((tool.result_tokens, tool.calls)));
-            for tool in tools.iter().take(MOST_LINES) {
+            for tool in tools.iter().take(MAX_LINES) {
                 let tokens =
                     if tool.result_tokens > 0 { text::thousands(tool.result_tokens) } else { String::new() };
                 table.row([format!("- {}", tool.name), text::thousands(tool.calls), tokens]);
@@ -205,7 +205,7 @@ impl Page {
     }
 
     fn change(&mut self, run: &RunReport) {
-        for (index, cause) in run.notable_causes().into_iter().take(MOST_CAUSES).enumerate() {
+        for (index, cause) in run.notable_causes().into_iter().take(MAX_CAUSES).enumerate() {
             if index == 0 {
                 self.gap();
                 self.line(2, "What moved:");

@@ -1,18 +1,18 @@
 //! Where a run's money goes, how it could be less, and how it has moved over time.
 
-use super::{MOST_LINES, Page, Table};
+use super::{MAX_LINES, Page, Table};
 use crate::report::{History, RunReport};
 
 impl Page {
     pub(super) fn sites(&mut self, run: &RunReport) {
         let mut table = Table::new(["call site", "requests", "tokens", "cost", ""]);
-        for site in run.sites.iter().take(MOST_LINES) {
+        for site in run.sites.iter().take(MAX_LINES) {
             let [name, requests, tokens, cost, parts] = site.cells();
             table.row([format!("- {name}"), requests, tokens, cost, parts]);
         }
         self.table(&table);
-        if run.sites.len() > MOST_LINES {
-            self.line(2, format!("… and {} more in the JSON report", run.sites.len() - MOST_LINES));
+        if run.sites.len() > MAX_LINES {
+            self.line(2, format!("… and {} more in the JSON report", run.sites.len() - MAX_LINES));
         }
     }
 

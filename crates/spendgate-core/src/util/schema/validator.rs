@@ -9,7 +9,7 @@ use serde_json::Value;
 use crate::util::text;
 
 /// Bounds the work on a huge value that is wrong throughout.
-const MOST_ERRORS: usize = 10_000;
+const MAX_ERRORS: usize = 10_000;
 
 pub(crate) struct Schema(jsonschema::Validator);
 
@@ -42,7 +42,7 @@ impl Schema {
 
     /// Each way in which a value breaks the schema. The value is not quoted, since it may be private.
     pub(crate) fn breaches(&self, value: &Value) -> Vec<String> {
-        let errors = self.0.iter_errors(value).take(MOST_ERRORS);
+        let errors = self.0.iter_errors(value).take(MAX_ERRORS);
         errors.map(|error| at_its_place(&error, error.masked_with("the value").to_string())).collect()
     }
 

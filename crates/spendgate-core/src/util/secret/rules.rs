@@ -68,10 +68,10 @@ fn is_within_base64(before: &str) -> bool {
 
 /// The body of each PEM block, also of one that was cut short or printed with line numbers.
 fn private_keys(text: &str) -> impl Iterator<Item = Range<usize>> {
-    const MOST_BYTES: usize = 16 << 10;
+    const MAX_BYTES: usize = 16 << 10;
     text.match_indices("-----BEGIN ").filter_map(|(at, opening)| {
         let rest = &text[at + opening.len()..];
-        let (kind, rest) = rest[..rest.floor_char_boundary(MOST_BYTES)].split_once("-----")?;
+        let (kind, rest) = rest[..rest.floor_char_boundary(MAX_BYTES)].split_once("-----")?;
         let rest = rest.split('"').next().filter(|_| kind.contains("PRIVATE KEY"))?;
         let is_base64 = |c: char| c.is_ascii_alphanumeric() || "+/=".contains(c);
         let is_of_a_body = |c: char| is_base64(c) || c.is_ascii_whitespace() || c == '\\';

@@ -53,7 +53,9 @@ where
             let send = move |sent: Request<Bytes>| -> Sending {
                 Box::pin(async move {
                     if *sent.body() != body {
-                        return Ok(respond(Rendered::refusal(&wiring.miswire(CANNOT_GROW).to_string())));
+                        return Ok(respond(Rendered::refusal(
+                            &wiring.set_config_error(CANNOT_GROW).to_string(),
+                        )));
                     }
                     let real = inner.call(self).await;
                     let (outcome, document) = match &real {
@@ -73,7 +75,7 @@ where
             };
             let arrival = Arrival { request: asked, upstream: UPSTREAM.into(), ..Arrival::default() };
             let opened = meter::open(&session, arrival, call.clone(), request, Box::new(send));
-            let (part, index) = (opened.exchange.attempt.session.clone(), opened.exchange.attempt.index);
+            let (part, index) = (opened.in_flight.attempt.session.clone(), opened.in_flight.attempt.index);
             let was_struck = || part.state().builder.record(index).fault.is_some();
             let got = read(&call, meter::pass(opened, pipeline::stages()).await).await;
             let error = match (got, kept.try_recv().ok()) {
@@ -83,7 +85,7 @@ where
                     Some(response) => return Ok(response),
                     // A fault has left what the client would not parse.
                     None if was_struck() => ModelError::Malformed,
-                    None => ModelError::Refused(session.miswire(&cannot_answer::<Q>()).to_string()),
+                    None => ModelError::Refused(session.set_config_error(&cannot_answer::<Q>()).to_string()),
                 },
                 (Err(error), _) => error,
             };

@@ -164,7 +164,7 @@ impl<'c> Contracts<'c> {
     }
 
     fn note(&mut self, step: &Step<'_>, part: Part, ways: Vec<String>) {
-        const MOST_SHOWN: usize = 3;
+        const MAX_SHOWN: usize = 3;
         if ways.is_empty() || !self.counted.insert((step.key(), part)) {
             return;
         }
@@ -181,7 +181,7 @@ impl<'c> Contracts<'c> {
         };
         let mut shown: Vec<_> = by_rule.iter().collect();
         shown.sort_by_key(|(rule, _)| is_accepted(rule));
-        let breach = Vec::from_iter(shown.iter().take(MOST_SHOWN).map(|(_, way)| way.as_str())).join("; ");
+        let breach = Vec::from_iter(shown.iter().take(MAX_SHOWN).map(|(_, way)| way.as_str())).join("; ");
         let rules: Vec<String> = by_rule.into_keys().collect();
         let (what, fix) = match part {
             Part::Arguments => (

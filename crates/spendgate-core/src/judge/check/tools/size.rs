@@ -107,12 +107,12 @@ impl<'a> Scales<'a> {
 
     /// An agent that calls tools from its own code pastes their results into a message.
     fn tool_pasted_into(&self, message: &Block, index: usize) -> Option<&'a str> {
-        const MOST_LOOKED_AT: usize = 64;
+        const MAX_LOOKED_AT: usize = 64;
         let trace = self.cx.trace;
         let earlier = &trace.steps[..trace.steps.partition_point(|step| step.record < index)];
         let is_most_of_it =
             |it: Outcome<'_>| it.bytes > message.text_bytes() / 2 && message.text().contains(it.text);
-        let mut untold = earlier.iter().rev().take(MOST_LOOKED_AT).filter(|step| step.told.is_none());
+        let mut untold = earlier.iter().rev().take(MAX_LOOKED_AT).filter(|step| step.told.is_none());
         untold.find(|step| step.outcome.is_some_and(is_most_of_it)).map(|step| trace.tool_of(step).name)
     }
 

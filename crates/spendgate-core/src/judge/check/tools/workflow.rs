@@ -118,7 +118,7 @@ pub(crate) fn subagents(cx: &CheckContext<'_>) -> Vec<Finding> {
     let names: Vec<String> =
         subagents.map(|it| it.name.clone().unwrap_or_else(|| it.id.clone())).chain(unread).collect();
     // An agent that starts afresh after a fault starts its subagents again.
-    let lives = 1 + ledger.strikes.iter().filter(|strike| strike.applied).count();
+    let lives = 1 + ledger.injections.iter().filter(|injection| injection.applied).count();
     let allowed = match names.len() {
         count if count >= wanted.max.saturating_add(1).saturating_mul(lives) => wanted.max,
         count if count < wanted.min && cx.went_to_its_end() => wanted.min,

@@ -8,7 +8,7 @@ use crate::replay::Masker;
 use crate::util::Digest;
 
 /// A value that more calls than this have says nothing of which is meant.
-const MOST_HOLDERS: usize = 64;
+const MAX_HOLDERS: usize = 64;
 
 /// The recorded calls that hold each hidden value.
 #[derive(Debug, Default)]
@@ -29,21 +29,21 @@ impl HiddenValues {
         holders
     }
 
-    /// Puts first the twins that share most with a request. Those that share as much keep their order.
-    pub(super) fn rank(&self, twins: &mut [usize], new: &Request, masker: &mut Masker) {
+    /// Puts first the duplicates that share most with a request. Those that share as much keep their order.
+    pub(super) fn rank(&self, duplicates: &mut [usize], new: &Request, masker: &mut Masker) {
         let mut shared: HashMap<usize, usize> = HashMap::new();
         let holders = values(new, masker).into_iter().filter_map(|value| self.0.get(&value));
         holders
-            .filter(|calls| calls.len() <= MOST_HOLDERS)
+            .filter(|calls| calls.len() <= MAX_HOLDERS)
             .flatten()
             .for_each(|&call| *shared.entry(call).or_default() += 1);
-        // Twins come in order, and there may be thousands, of which few share anything.
+        // Duplicates come in order, and there may be thousands, of which few share anything.
         let mut ranked =
-            Vec::from_iter(shared.into_iter().filter(|(call, _)| twins.binary_search(call).is_ok()));
+            Vec::from_iter(shared.into_iter().filter(|(call, _)| duplicates.binary_search(call).is_ok()));
         ranked.sort_unstable_by_key(|&(call, count)| (count, Reverse(call)));
         for (call, _) in ranked {
-            let at = twins.iter().position(|&twin| twin == call).expect("it is one of them");
-            twins[..=at].rotate_right(1);
+            let at = duplicates.iter().position(|&duplicate| duplicate == call).expect("it is one of them");
+            duplicates[..=at].rotate_right(1);
         }
     }
 }

@@ -23,7 +23,7 @@ impl<S> Stage for S where
 
 /// A model request on its way to its source. It travels in a box, or each stage would make room for a copy.
 pub(super) struct Call {
-    pub(super) exchange: Box<Exchange>,
+    pub(super) in_flight: Box<InFlight>,
     pub(super) request: Request<Bytes>,
     pub(super) client: Client,
     /// A stage means to change or delay the reply, so it must be read and billed whole before it comes back.
@@ -31,14 +31,14 @@ pub(super) struct Call {
 }
 
 /// What lasts until the reply has ended.
-pub(super) struct Exchange {
+pub(super) struct InFlight {
     pub(super) attempt: Attempt,
     pub(super) call: ModelCall,
 }
 
 /// A response on its way to the agent.
 pub(super) struct Answer {
-    pub(super) exchange: Box<Exchange>,
+    pub(super) in_flight: Box<InFlight>,
     pub(super) response: Response<Body>,
     /// The whole reply, if it was played back or held. `None` also where the source failed by itself.
     pub(super) document: Option<Json>,
@@ -49,21 +49,21 @@ pub(super) struct Answer {
 }
 
 impl Answer {
-    pub(super) fn new(exchange: Box<Exchange>, response: Response<Body>) -> Self {
-        Self { exchange, response, document: None, hides_usage: false, is_refusal: false }
+    pub(super) fn new(in_flight: Box<InFlight>, response: Response<Body>) -> Self {
+        Self { in_flight, response, document: None, hides_usage: false, is_refusal: false }
     }
 
     /// Answers in the provider's place. What is not billed by now is free.
-    pub(super) fn made(mut exchange: Box<Exchange>, rendered: Rendered) -> Self {
-        exchange.attempt.bill_unseen();
-        Self::new(exchange, respond(rendered))
+    pub(super) fn made(mut in_flight: Box<InFlight>, rendered: Rendered) -> Self {
+        in_flight.attempt.bill_unseen();
+        Self::new(in_flight, respond(rendered))
     }
 
     /// `for_good` says that the agent must now stop.
-    pub(super) fn refusal(mut exchange: Box<Exchange>, why: &str, for_good: bool) -> Self {
-        exchange.attempt.refuse(why, for_good);
-        let response = respond(exchange.call.render_refusal(why));
-        Self { is_refusal: true, ..Self::new(exchange, response) }
+    pub(super) fn refusal(mut in_flight: Box<InFlight>, why: &str, for_good: bool) -> Self {
+        in_flight.attempt.refuse(why, for_good);
+        let response = respond(in_flight.call.render_refusal(why));
+        Self { is_refusal: true, ..Self::new(in_flight, response) }
     }
 }
 
