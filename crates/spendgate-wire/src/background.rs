@@ -17,17 +17,18 @@ impl Background {
         }
     }
 
-    /// Whether a request to this path may bring one of them.
+    /// Returns whether a request to this path may bring one of the unfinished replies.
     pub fn awaits(&self, path: &str) -> bool {
         path.split('/').any(|id| self.0.contains_key(id))
     }
 
-    /// The record and its reply, if this response is the finished one.
+    /// Returns the index of a record and its reply, if this response holds that reply, finished.
     pub fn finish(&mut self, path: &str, headers: &HeaderMap, body: &[u8]) -> Option<(usize, Observed)> {
         let (id, (index, call)) = path.split('/').find_map(|id| Some((id, self.0.get(id)?)))?;
         let mut reader = Reader::new(call, 200, headers);
         reader.push(body);
-        let finished = Some((*index, reader.finish(End::Complete))).filter(|(_, it)| it.completes(id))?;
+        let finished =
+            Some((*index, reader.finish(End::Complete))).filter(|(_, observed)| observed.completes(id))?;
         self.0.remove(id);
         Some(finished)
     }

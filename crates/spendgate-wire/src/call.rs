@@ -28,12 +28,12 @@ pub struct ModelCall {
     pub(crate) dialect: &'static dyn Dialect,
     pub(crate) model: String,
     pub(crate) stream: bool,
-    /// A stream that is a JSON array, and not server-sent events.
+    /// Whether the stream is a JSON array, and not server-sent events.
     pub(crate) streams_an_array: bool,
-    /// A stream that will carry no usage, because the client did not ask for it.
+    /// Whether the stream will carry no usage, because the client did not ask for it.
     pub(crate) omits_usage: bool,
     pub(crate) provider_url: Option<String>,
-    /// `None` unless it asks for embeddings.
+    /// How the request wants its vectors. It is `None` unless the request asks for embeddings.
     pub(crate) wanted: Option<Wanted>,
     has_stream_options: bool,
     readable: bool,
@@ -43,10 +43,11 @@ impl Route {
     pub fn of(method: &Method, uri: &Uri, headers: &HeaderMap, body: &[u8]) -> Self {
         let path = percent_encoding::percent_decode_str(uri.path()).decode_utf8_lossy();
         let path = path.trim_end_matches('/');
-        let found = dialect::ALL.iter().find_map(|&dialect| Some((dialect, dialect.endpoint(path)?)));
-        let Some((dialect, endpoint)) = found.filter(|_| method == Method::POST) else {
+        if method != Method::POST {
             return Self::Unknown;
-        };
+        }
+        let found = dialect::ALL.iter().find_map(|&dialect| Some((dialect, dialect.endpoint(path)?)));
+        let Some((dialect, endpoint)) = found else { return Self::Unknown };
         let parsed = encoding::decode(encoding::of(headers).as_deref(), body)
             .filter(|body| body.len() <= MAX_BODY_BYTES)
             .and_then(Json::parse);
@@ -79,7 +80,7 @@ impl Route {
 }
 
 impl ModelCall {
-    /// Whether the body could be decoded and parsed. If not, nothing is known of its prompt.
+    /// Returns whether the body could be decoded and parsed. If not, nothing is known of its prompt.
     pub fn is_readable(&self) -> bool {
         self.readable
     }
@@ -88,12 +89,12 @@ impl ModelCall {
         self.stream
     }
 
-    /// Whether the reply is vectors. It has no blocks, and can be replayed but not made up.
+    /// Returns whether the reply is vectors. It has no blocks, and can be replayed but not made up.
     pub fn is_embedding(&self) -> bool {
         self.wanted.is_some()
     }
 
-    /// A charge to the model that was asked for.
+    /// Returns a charge to the model that was asked for.
     pub fn charge(&self, usage: Usage) -> Charge {
         Charge {
             model: self.model.clone(),
@@ -103,9 +104,9 @@ impl ModelCall {
         }
     }
 
-    /// The body with a request for usage added, if its stream would otherwise have none.
+    /// Returns the body with a request for usage added, if its stream would otherwise have none.
     pub fn asking_for_usage(&self, headers: &HeaderMap, body: &[u8]) -> Option<Vec<u8>> {
-        // These always send usage, and not all of them accept being asked.
+        // These providers always send usage, and not all of them accept being asked.
         const UNASKED: [&str; 4] = ["api.mistral.ai", "api.groq.com", "api.perplexity.ai", "openrouter.ai"];
         let sends_it =
             self.provider_url.as_ref().is_some_and(|url| UNASKED.iter().any(|host| url.contains(host)));
@@ -121,13 +122,16 @@ impl ModelCall {
     }
 }
 
-/// The keys of a request that its dialect's tables do not name.
+/// Returns the keys of a request that its dialect's tables do not name.
 pub fn unclassed_fields(path: &str, body: &Json) -> Vec<String> {
     let dialect = dialect::ALL.iter().find(|dialect| dialect.endpoint(path).is_some());
-    dialect.iter().flat_map(|it| Options::of(it.shape(body), &HeaderMap::new(), body).unclassed).collect()
+    dialect
+        .iter()
+        .flat_map(|dialect| Options::of(dialect.shape(body), &HeaderMap::new(), body).unclassed)
+        .collect()
 }
 
-/// Whether a request is signed with AWS Signature Version 4. The signature covers the host.
+/// Returns whether a request is signed with AWS Signature Version 4. The signature covers the host.
 pub fn is_sigv4(headers: &HeaderMap) -> bool {
     headers.get_all(http::header::AUTHORIZATION).iter().any(|value| value.as_bytes().starts_with(b"AWS4-"))
 }
@@ -140,7 +144,7 @@ fn with_usage_in_options(body: &[u8]) -> Option<Vec<u8>> {
     Some([&body[..start], asking.as_bytes(), &body[start + options.len()..]].concat())
 }
 
-/// The host and the first path segment, which between them name a provider. A local server has neither.
+/// Returns the host and the first path segment, which between them name a provider. A local server has neither.
 fn provider_url(uri: &Uri) -> Option<String> {
     let host = uri.host().filter(|host| host.contains('.') && host.parse::<IpAddr>().is_err())?;
     Some(format!("https://{host}/{}", uri.path().split('/').nth(1).unwrap_or_default()))

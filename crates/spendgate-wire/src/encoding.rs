@@ -10,7 +10,7 @@ use ruzstd::decoding::{BlockDecodingStrategy, FrameDecoder};
 
 use crate::MAX_BODY_BYTES;
 
-/// More codings than this on one body is no real server's doing.
+/// A body with more codings than this is not decoded, since no real server sends one.
 const MAX_CODINGS: usize = 2;
 
 pub fn of(headers: &HeaderMap) -> Option<String> {
@@ -18,7 +18,8 @@ pub fn of(headers: &HeaderMap) -> Option<String> {
     (!name.is_empty() && name != "identity").then_some(name)
 }
 
-/// As much as decodes, so that a cut body still gives its start. `None` for an unknown encoding, or past the cap.
+/// Decodes as much of a body as it can, so that a cut body still gives its start. Returns `None` for an unknown
+/// encoding, or past the cap.
 pub fn decode<'a>(encoding: Option<&str>, body: &'a [u8]) -> Option<Cow<'a, [u8]>> {
     let mut body = Cow::Borrowed(body);
     for (done, coding) in encoding.into_iter().flat_map(|codings| codings.rsplit(',')).enumerate() {
@@ -27,7 +28,7 @@ pub fn decode<'a>(encoding: Option<&str>, body: &'a [u8]) -> Option<Cow<'a, [u8]
     Some(body)
 }
 
-/// The coding that bytes show by how they start. Only gzip and zstd do.
+/// Returns the coding that bytes show by how they start. Only gzip and zstd do.
 pub fn shown_by(start: &[u8]) -> Option<&'static str> {
     match start {
         [0x1f, 0x8b, ..] => Some("gzip"),
@@ -36,7 +37,7 @@ pub fn shown_by(start: &[u8]) -> Option<&'static str> {
     }
 }
 
-/// Decodes as it is read, with no cap. `None` for an unknown coding.
+/// Returns a reader that decodes as it is read, with no cap. The result is `None` for an unknown coding.
 pub fn decoder<'a>(coding: &str, mut source: impl BufRead + 'a) -> Option<Box<dyn Read + 'a>> {
     let start = source.fill_buf().ok()?;
     Some(match coding {
@@ -58,7 +59,7 @@ fn undo(coding: &str, body: &[u8]) -> Option<Vec<u8>> {
     (decoded.len() <= MAX_BODY_BYTES && (outcome.is_ok() || !decoded.is_empty())).then_some(decoded)
 }
 
-/// The library's own reader stops after one frame.
+/// Reads all the frames of a zstd stream. The library's own reader stops after one frame.
 struct ZstdFrames<R> {
     source: R,
     frame: FrameDecoder,
@@ -87,12 +88,13 @@ impl<R: BufRead> Read for ZstdFrames<R> {
     }
 }
 
-/// An extension that HTTP does not allow. The decoder would fill a window of up to 1 GiB before it gave a byte.
+/// Returns whether a Brotli body asks for a large window, an extension that HTTP does not allow. The decoder would
+/// fill a window of up to 1 GiB before it gave a byte.
 fn has_large_window(body: &[u8]) -> bool {
     body.first().is_some_and(|first| first & 0x7f == 0x11)
 }
 
-/// Servers send `deflate` both with and without it.
+/// Returns whether a body starts with a zlib header. Servers send `deflate` both with and without one.
 fn has_zlib_header(body: &[u8]) -> bool {
     body.first_chunk().is_some_and(|&header| header[0] & 0x0f == 8 && u16::from_be_bytes(header) % 31 == 0)
 }

@@ -28,15 +28,18 @@ const QUOTA_SIGNS: [&str; 7] = [
     "servicequotaexceeded",
 ];
 
-/// `status` is 200 for an error that arrived inside a reply.
+/// Turns a provider's error into a failure. `status` is 200 for an error that arrived inside a reply.
 pub(crate) fn classify(status: u16, retry_after: Option<Duration>, error: &Json) -> Failure {
     let said = error.to_text().to_lowercase();
     let says = |signs: &[&str]| signs.iter().any(|sign| said.contains(sign));
     let own_status = error["status_code"].or(&error["code"]).u64().filter(|code| (400..600).contains(code));
-    let shown = own_status.filter(|_| status < 300).map_or(status, |code| code as u16);
+    let shown = match own_status {
+        Some(code) if status < 300 => code as u16,
+        _ => status,
+    };
     let kind = match (shown, FailureKind::of_status(shown)) {
         _ if says(&QUOTA_SIGNS) => FailureKind::Quota,
-        // The id of a Gemini quota that lasts until tomorrow.
+        // This is part of the id of a Gemini quota that lasts until tomorrow.
         (429, _) if says(&["perday"]) => FailureKind::Quota,
         (_, kind @ (FailureKind::Quota | FailureKind::RateLimit)) => kind,
         _ if says(&OVERFLOW_SIGNS) => FailureKind::ContextOverflow,
@@ -62,7 +65,7 @@ pub(crate) fn retry_after(headers: &HeaderMap) -> Option<Duration> {
     Duration::try_from_secs_f64(seconds).ok()
 }
 
-/// Google's `RetryInfo`.
+/// Reads the wait from the `RetryInfo` that Google puts in an error's body.
 fn wait_in_body(error: &Json) -> Option<Duration> {
     let delay = error["details"].items().iter().find_map(|detail| detail["retryDelay"].str())?;
     Duration::try_from_secs_f64(delay.strip_suffix('s')?.parse().ok()?).ok()

@@ -6,8 +6,8 @@ use crate::json::object;
 use crate::{Json, ModelCall, encoding};
 
 impl ModelCall {
-    /// The body, uncompressed, with a question and its answer before its messages.
-    /// `None` for an embedding.
+    /// Returns the body, uncompressed, with a question and its answer before its messages.
+    /// Returns `None` for an embedding.
     pub fn with_earlier_turns(
         &self,
         headers: &HeaderMap,
@@ -27,6 +27,6 @@ pub(crate) fn add_messages(list: &mut Json, [question, answer]: &[String; 2]) {
         *list = vec![message("user", text)].into();
     }
     let list = list.items_mut();
-    let at = list.iter().take_while(|it| matches!(it["role"].text(), "system" | "developer")).count();
+    let at = list.iter().take_while(|entry| matches!(entry["role"].text(), "system" | "developer")).count();
     list.splice(at..at, [message("user", question), message("assistant", answer)]);
 }

@@ -5,10 +5,11 @@ use spendgate_core::Pixels;
 
 use crate::Json;
 
-/// Most formats have their dimensions at the start. A JPEG has them after its thumbnail and its colour profile.
+/// How many bytes of an image are searched, in turn. Most formats have their dimensions at the start, and a JPEG
+/// has them after its thumbnail and its colour profile.
 const SEARCHED: [usize; 2] = [512, 256 << 10];
 
-/// `None` for an attachment that is no image, or is sent by reference.
+/// Returns an image's dimensions, or `None` for an attachment that is not an image or is sent by reference.
 pub(crate) fn pixels(part: &Json, low_detail: bool) -> Option<Pixels> {
     let text = longest_string(part);
     let data = text.strip_prefix("data:").and_then(|url| url.split_once(',')).map_or(text, |(_, data)| data);

@@ -12,7 +12,7 @@ use spendgate_core::util::weight;
 
 use crate::object::Object;
 
-/// Reading is lenient: a missing key, or a value of another type, reads as null.
+/// A JSON value. Reading is lenient: a missing key, or a value of another type, reads as null.
 #[derive(Clone, Debug, Default, PartialEq)]
 pub enum Json {
     #[default]
@@ -33,25 +33,25 @@ macro_rules! object {
 pub(crate) use object;
 
 impl Json {
-    /// `None` if it is not JSON, nests more than 127 deep, or would take too much memory.
+    /// Parses JSON. Returns `None` if the bytes are not JSON, nest more than 127 deep, or would take too much memory.
     pub fn parse(bytes: impl AsRef<[u8]>) -> Option<Self> {
         let text = std::str::from_utf8(bytes.as_ref()).ok()?;
         weight::fits(text.as_bytes()).then(|| Self::parse_any_size(text).ok())?
     }
 
-    /// For a caller with a limit of its own.
+    /// Parses JSON with no limit on memory, for a caller that has a limit of its own.
     pub fn parse_any_size(text: &str) -> serde_json::Result<Self> {
         let text = text.trim_start_matches('\u{feff}');
         serde_json::from_str(text)
             .or_else(|error| serde_json::from_str(&without_lone_surrogates(text).ok_or(error)?))
     }
 
-    /// As compact JSON.
+    /// Encodes the value as compact JSON.
     pub(crate) fn encode(&self) -> String {
         serde_json::to_string(self).expect("every key is a string")
     }
 
-    /// An object as compact JSON, without some keys.
+    /// Encodes an object as compact JSON, without some keys.
     pub(crate) fn encode_without(&self, keys: &[&str]) -> String {
         let kept = self.fields().iter().filter(|(key, _)| !keys.contains(&key.as_str()));
         let mut encoder = serde_json::Serializer::new(Vec::new());
@@ -71,12 +71,12 @@ impl Json {
         matches!(self, Self::Object(_))
     }
 
-    /// `None` for null.
+    /// Returns this value, or `None` if it is null.
     pub fn present(&self) -> Option<&Self> {
         (!self.is_null()).then_some(self)
     }
 
-    /// This value, or `other` if it is null.
+    /// Returns this value, or `other` if it is null.
     pub fn or<'a>(&'a self, other: &'a Self) -> &'a Self {
         self.present().unwrap_or(other)
     }
@@ -85,12 +85,12 @@ impl Json {
         if let Self::String(text) = self { Some(text) } else { None }
     }
 
-    /// The string, or an empty one.
+    /// Returns the string, or an empty one.
     pub fn text(&self) -> &str {
         self.str().unwrap_or_default()
     }
 
-    /// A string as it is, and anything else but null as JSON.
+    /// Returns a string as it is, and anything else but null as JSON.
     pub fn to_text(&self) -> String {
         match self {
             Self::Null => String::new(),
@@ -107,12 +107,13 @@ impl Json {
         }
     }
 
-    /// A count. No real one is near the cap, which keeps sums of counts from overflowing.
+    /// Reads the value as a count, up to a cap. No real count is near the cap, which keeps sums of counts from
+    /// overflowing.
     pub fn u64(&self) -> Option<u64> {
         self.f64().filter(|&number| number >= 0.0).map(|number| number.min(1e15) as u64)
     }
 
-    /// The count, or zero.
+    /// Returns the count, or zero.
     pub fn count(&self) -> u64 {
         self.u64().unwrap_or_default()
     }
@@ -125,7 +126,7 @@ impl Json {
         if let Self::Object(fields) = self { fields } else { &[] }
     }
 
-    /// The items, after making this an array if it is not one.
+    /// Returns the items, after making this an array if it is not one.
     pub fn items_mut(&mut self) -> &mut Vec<Self> {
         if !matches!(self, Self::Array(_)) {
             *self = Self::Array(Vec::new());
@@ -142,7 +143,7 @@ impl Json {
         std::mem::take(self)
     }
 
-    /// A copy of an object without some keys.
+    /// Returns a copy of an object without some keys.
     pub fn without(&self, keys: &[&str]) -> Self {
         Self::Object(self.fields().iter().filter(|(key, _)| !keys.contains(&key.as_str())).cloned().collect())
     }
@@ -159,7 +160,7 @@ impl Json {
         }
     }
 
-    /// Adds to a string, after making this one if it is not.
+    /// Appends to a string. Any other value is replaced by `more`.
     pub fn append(&mut self, more: &str) {
         match self {
             Self::String(text) => text.push_str(more),
@@ -178,7 +179,8 @@ impl Json {
     }
 }
 
-/// Python and JavaScript write half a surrogate pair where a string was cut inside an emoji. `None` if there is none.
+/// Replaces each half of a surrogate pair that stands alone, or returns `None` if there is none. Python and
+/// JavaScript write one where a string was cut inside an emoji.
 pub fn without_lone_surrogates(text: &str) -> Option<String> {
     let unit_at = |at: usize| u16::from_str_radix(text.get(at..at + 6)?.strip_prefix("\\u")?, 16).ok();
     let (mut mended, mut at) = (None, 0);

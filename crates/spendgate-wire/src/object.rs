@@ -8,7 +8,7 @@ use crate::Json;
 /// Up to this many keys, a search is quicker than a hash. Nearly every object has fewer.
 const FEW: usize = 64;
 
-/// Of two fields with one key, the first is the one that is found.
+/// A JSON object. Of two fields with one key, the first is the one that is found.
 #[derive(Clone, Debug, Default, PartialEq)]
 pub struct Object {
     fields: Vec<(String, Json)>,
@@ -39,7 +39,7 @@ impl Object {
         Some(&self.fields[self.place(key)?].1)
     }
 
-    /// A missing key is added, with null.
+    /// Returns the value under a key. A missing key is first added, with null.
     pub(crate) fn value_mut(&mut self, key: &str) -> &mut Json {
         let at = self.place(key).unwrap_or_else(|| {
             let at = self.fields.len();

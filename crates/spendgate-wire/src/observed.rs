@@ -22,10 +22,10 @@ pub struct Observed {
 /// How much of the reply the document is.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub(crate) enum Extent {
-    /// All of it, so its usage is final.
+    /// The document is the whole reply, so its usage is final.
     Whole,
     Part,
-    /// The agent may well have got all of it, but our copy is of no use.
+    /// The agent may well have got the whole reply, but our copy is of no use.
     Unreadable,
 }
 
@@ -41,12 +41,13 @@ impl Observed {
         Self { call, status, document, extent, written, failure }
     }
 
-    /// False if the reply passed a size limit or could not be decompressed. It cannot be replayed then.
+    /// Returns whether the reply could be read. It cannot be if it passed a size limit or could not be
+    /// decompressed, and then it cannot be replayed either.
     pub fn is_readable(&self) -> bool {
         self.extent != Extent::Unreadable
     }
 
-    /// The reply as the agent could use it: a tool call that was cut short is no call.
+    /// Returns the reply as the agent could use it: a tool call that was cut short is no call.
     pub fn reply(&self) -> Reply {
         let mut reply = self.written.clone();
         if self.extent != Extent::Whole {
@@ -57,7 +58,7 @@ impl Observed {
         reply
     }
 
-    /// All that the model wrote.
+    /// Returns all that the model wrote.
     pub fn written(&self) -> &Reply {
         &self.written
     }
@@ -66,7 +67,7 @@ impl Observed {
         &self.document
     }
 
-    /// What to store, for a replay to serve.
+    /// Returns the answer to store, for a replay to serve.
     pub fn answer(&self) -> Answer {
         let compact = self.call.is_embedding().then(|| vectors::compact(self.status, self.document.clone()));
         compact.flatten().unwrap_or_else(|| {
@@ -75,12 +76,12 @@ impl Observed {
         })
     }
 
-    /// The id of a reply that is still being written in the background. Its usage comes when that is fetched.
+    /// Returns the id of a reply that is still being written in the background. Its usage comes when that is fetched.
     pub(crate) fn pending_id(&self) -> Option<&str> {
-        self.written.id.as_deref().filter(|_| self.call.dialect.is_still_running(&self.document))
+        if self.call.dialect.is_still_running(&self.document) { self.written.id.as_deref() } else { None }
     }
 
-    /// Whether this is the finished reply with that id.
+    /// Returns whether this is the finished reply with that id.
     pub(crate) fn completes(&self, id: &str) -> bool {
         self.written.id.as_deref() == Some(id) && self.pending_id().is_none() && self.extent == Extent::Whole
     }
@@ -89,7 +90,8 @@ impl Observed {
         &self.call
     }
 
-    /// The provider's counts where they arrived, and an estimate where they did not. Absent is never zero.
+    /// Returns the bill, with the provider's counts where they arrived and an estimate where they did not. An
+    /// absent count is never taken as zero.
     pub fn bill(&self, request: &Request, estimator: &Estimator) -> Bill {
         let counted = |bill: &Bill| bill.main_usage().input_tokens > 0;
         let written = || match self.document.str() {
@@ -124,7 +126,7 @@ impl Observed {
         bill
     }
 
-    /// Says whose charge it is: the provider's, and that of the model that answered unless it names another.
+    /// Fills in a charge's provider and, unless the charge names a model, the model that answered.
     fn address(&self, charge: &mut Charge) {
         let asked = &self.call.model;
         if charge.model.is_empty() {

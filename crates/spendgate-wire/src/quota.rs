@@ -15,7 +15,7 @@ macro_rules! names {
 }
 
 impl ModelCall {
-    /// `unit` is `requests` or `tokens`.
+    /// Returns the headers for one limit. `unit` is `requests` or `tokens`.
     pub fn quota_headers(&self, unit: &str, allowance: &Allowance) -> Vec<(&'static str, String)> {
         let until_full = allowance.until_full();
         let names = match (self.dialect.name(), unit) {

@@ -48,9 +48,9 @@ enum Form {
         held: Vec<u8>,
     },
     Document(Vec<u8>),
-    /// Looking at a stream folds the events that it has put off.
+    /// The stream is in a cell because looking at it folds the events that it has put off.
     Stream(RefCell<StreamReader>),
-    /// Past a limit, or in an encoding that does not decode.
+    /// The body is past a limit, or in an encoding that does not decode.
     Unreadable,
 }
 
@@ -71,7 +71,8 @@ impl Reader {
         if let Form::Undecided = self.form {
             chunk = chunk.trim_ascii_start();
             let Some(&first) = chunk.first() else { return };
-            self.form = match stream::framing(first, self.call.stream).filter(|_| self.is_success()) {
+            let framing = if self.is_success() { stream::framing(first, self.call.stream) } else { None };
+            self.form = match framing {
                 Some(framing) => Form::Stream(StreamReader::new(framing, self.call.dialect.fold()).into()),
                 None => Form::Document(Vec::new()),
             };
@@ -94,7 +95,7 @@ impl Reader {
         }
     }
 
-    /// What a stream has said so far.
+    /// Returns what a stream has said so far.
     pub fn reply_so_far(&self) -> Reply {
         match &self.form {
             Form::Stream(stream) => self.call.dialect.read_reply(&stream.borrow_mut().document()),
@@ -143,7 +144,7 @@ impl Reader {
 }
 
 impl Form {
-    /// The document, how much of the reply it is, and whether an event had to be skipped.
+    /// Returns the document, how much of the reply it is, and whether an event had to be skipped.
     fn finish(self) -> (Json, Extent, bool) {
         match self {
             Self::Undecided => ("".into(), Extent::Part, false),

@@ -37,18 +37,18 @@ impl Rendered {
         self
     }
 
-    /// An error of our own, in a shape from which the clients of every dialect can read the message.
+    /// Makes an error of our own, in a shape from which the clients of every dialect can read the message.
     pub fn own_error(status: u16, code: &str, message: &str) -> Self {
         let error = object! { "message": format!("spendgate: {message}"), "type": code, "param": Json::Null, "code": code };
         Self::json(status, &object! { "type": "error", "error": error })
     }
 
-    /// The one reply that is known to stop every client after a single request.
+    /// Returns the one reply that is known to stop every client after a single request.
     pub fn refusal(message: &str) -> Self {
         Self::own_error(429, "insufficient_quota", message).with_header("x-should-retry", false)
     }
 
-    /// A stored answer, as it was.
+    /// Renders a stored answer as it was.
     pub fn stored(answer: &Answer) -> Self {
         let (usual_type, body) = match Json::parse(&*answer.document) {
             Some(Json::String(text)) if text.is_empty() => {
@@ -70,7 +70,7 @@ pub struct Stream {
     pub events: Vec<Event>,
     /// The indexes of the events that carry a piece of text or of a tool call's arguments.
     pub content: Vec<usize>,
-    /// Where events follow the content that close its last block, the index after them.
+    /// If events that close the last block follow the content, this is the index after them.
     closed: Option<usize>,
 }
 
@@ -94,19 +94,19 @@ impl Stream {
         self.closed = Some(self.events.len());
     }
 
-    /// The index of the first event after the content, and before the reply says how it stopped.
+    /// Returns the index of the first event after the content, and before the reply says how it stopped.
     pub fn end(&self) -> usize {
         self.closed.or(self.content.last().map(|last| last + 1)).unwrap_or(self.events.len())
     }
 
-    /// The index of an event in the middle of the content.
+    /// Returns the index of an event in the middle of the content.
     pub fn middle(&self) -> usize {
         self.content.get(self.content.len() / 2).copied().unwrap_or(self.events.len() / 2)
     }
 }
 
 impl ModelCall {
-    /// The document of a reply that no provider wrote. `None` for an embedding.
+    /// Returns the document of a reply that no provider wrote. The result is `None` for an embedding.
     pub fn document(&self, reply: &Reply, usage: &Usage) -> Option<Json> {
         let model = reply.model.clone().unwrap_or_else(|| self.model.clone());
         let mut document =
@@ -115,9 +115,10 @@ impl ModelCall {
         Some(document)
     }
 
-    /// A recorded reply with new usage. With a `tag`, its ids are made new, for a reply that is served again.
+    /// Returns a recorded reply with new usage. With a `tag`, its ids are made new, for a reply that is served again.
     pub fn replayed(&self, exchange: &Record, usage: &Usage, tag: Option<&str>) -> Option<Json> {
-        let stored = exchange.answer.as_ref().filter(|_| exchange.request.dialect == self.dialect.name());
+        let is_same_dialect = exchange.request.dialect == self.dialect.name();
+        let stored = if is_same_dialect { exchange.answer.as_ref() } else { None };
         let mut document =
             match stored.and_then(|answer| Json::parse(&*answer.document)).filter(Json::is_object) {
                 Some(document) => document,
@@ -152,7 +153,7 @@ impl ModelCall {
         self.dialect.read_usage(document).map(|bill| bill.main_usage())
     }
 
-    /// The document with other content, and the same id and usage.
+    /// Returns the document with other content, and the same id and usage.
     pub fn rewritten(&self, document: &Json, edit: impl FnOnce(&mut Reply)) -> Option<Json> {
         let mut reply = self.dialect.read_reply(document);
         edit(&mut reply);
@@ -169,12 +170,15 @@ impl ModelCall {
         }
     }
 
-    /// The document as events, if the request asked for a stream.
+    /// Returns the document as events, if the request asked for a stream.
     pub fn stream_of(&self, document: &Json) -> Option<Stream> {
-        self.dialect.composer().filter(|_| self.stream).map(|composer| composer.write_stream(document, self))
+        if !self.stream {
+            return None;
+        }
+        Some(self.dialect.composer()?.write_stream(document, self))
     }
 
-    /// A stream of these events that ends properly as far as its framing goes.
+    /// Returns a stream of these events that ends properly as far as its framing goes.
     pub fn render_events(&self, events: &[Event]) -> Rendered {
         let (content_type, frames) = match self.dialect.composer() {
             Some(composer) if !self.streams_an_array => composer.write_frames(events),
@@ -184,12 +188,12 @@ impl ModelCall {
         Rendered { status: 200, headers, frames, is_stream: true }
     }
 
-    /// The event with which this provider reports an error in the middle of a stream.
+    /// Returns the event with which this provider reports an error in the middle of a stream.
     pub fn error_event(&self) -> Option<Event> {
         self.dialect.composer().map(|composer| composer.write_stream_error())
     }
 
-    /// The provider's own form of an error. `input_tokens` is the size of the request, for an overflow.
+    /// Returns the provider's own form of an error. `input_tokens` is the size of the request, for an overflow.
     pub fn render_error(
         &self,
         kind: FailureKind,
@@ -200,12 +204,12 @@ impl ModelCall {
         self.dialect.write_error(&Problem { kind, retry_after, input_tokens, window })
     }
 
-    /// Our own refusal, in a form that this provider's clients do not retry.
+    /// Renders our own refusal, in a form that this provider's clients do not retry.
     pub fn render_refusal(&self, why: &str) -> Rendered {
         self.dialect.write_refusal(why)
     }
 
-    /// The provider's error for a request that does not fit this window.
+    /// Returns the provider's error for a request that does not fit this window.
     pub fn render_overflow(&self, input_tokens: u64, window: u64) -> Rendered {
         let kind = FailureKind::ContextOverflow;
         self.dialect.write_error(&Problem { kind, retry_after: None, input_tokens, window })
@@ -235,9 +239,9 @@ pub(crate) struct Problem {
 }
 
 impl Problem {
-    /// No provider names a wait for money that has run out.
+    /// Returns the wait to name in the error. No provider names a wait for money that has run out.
     pub(crate) fn wait(&self) -> Option<Duration> {
-        self.retry_after.filter(|_| self.kind != FailureKind::Quota)
+        if self.kind == FailureKind::Quota { None } else { self.retry_after }
     }
 
     /// Adds the wait in whole seconds, and exactly for the clients that read milliseconds.
@@ -248,7 +252,7 @@ impl Problem {
     }
 }
 
-/// The id of a made-up reply, in the provider's style.
+/// Returns the id of a made-up reply, in the provider's style.
 pub(crate) fn reply_id(prefix: &str, reply: &Reply) -> String {
     match reply.id.as_deref().unwrap_or("spendgate") {
         id if id.starts_with(prefix) => id.to_owned(),
@@ -256,7 +260,7 @@ pub(crate) fn reply_id(prefix: &str, reply: &Reply) -> String {
     }
 }
 
-/// A tool call's id, made up if its own dialect had none.
+/// Returns a tool call's id, made up if its own dialect had none.
 pub(crate) fn call_id(reply: &Reply, call: &Arc<spendgate_core::Block>) -> String {
     let position = reply.blocks.iter().position(|block| Arc::ptr_eq(block, call)).unwrap_or_default();
     call.id().map_or_else(|| format!("{}_{position}", reply_id("call_", reply)), str::to_owned)

@@ -12,7 +12,8 @@ use crate::{Json, encoding, fields};
 /// A longer string with no space in it is data.
 const LONGEST_WORD: usize = 1024;
 
-/// The endpoint, with the query and the body as its prompt. Of the data in a body, only the size is kept.
+/// Describes a request by its endpoint, with the query and the body as its prompt. Of the data in a body, only the
+/// size is kept.
 pub fn request(method: &Method, uri: &Uri, headers: &HeaderMap, body: &[u8]) -> Request {
     let mut texts = Vec::from_iter(uri.query().map(|query| fields::unsigned(&format!("?{query}"))));
     let mut found = Found::default();
@@ -40,11 +41,11 @@ const DATA: &str = "data";
 #[derive(Default)]
 struct Found {
     sizes: Vec<usize>,
-    /// The ids of the files that it names, which masks would hide in its text.
+    /// The ids of the files that the request names, which masks would hide in its text.
     files: BTreeMap<String, String>,
 }
 
-/// Whether it is known that no provider charges for the request.
+/// Returns whether it is known that no provider charges for the request.
 pub fn is_free(method: &Method, uri: &Uri) -> bool {
     const ENDINGS: [&str; 7] = [
         "/traces/ingest",
@@ -64,7 +65,7 @@ fn boundary(headers: &HeaderMap) -> Option<&str> {
 }
 
 impl Found {
-    /// A form by its fields, since its boundary and the names of its files are new on every run.
+    /// Describes a form by its fields, since its boundary and the names of its files are new on every run.
     fn form(&mut self, body: &[u8], boundary: &str) -> String {
         let delimiter = format!("--{boundary}");
         let starts = Vec::from_iter(memchr::memmem::find_iter(body, &delimiter));
@@ -99,7 +100,7 @@ impl Found {
     }
 }
 
-/// Text is kept as text, so that credentials can be removed from it.
+/// Turns a response into an answer to store. Text is kept as text, so that credentials can be removed from it.
 pub fn answer(status: u16, headers: &HeaderMap, body: &[u8]) -> Answer {
     let decoded = encoding::decode(encoding::of(headers).as_deref(), body);
     let kept = [CONTENT_TYPE].into_iter().chain(decoded.is_none().then_some(CONTENT_ENCODING));

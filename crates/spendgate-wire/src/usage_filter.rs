@@ -27,7 +27,7 @@ impl UsageFilter {
         passed.into()
     }
 
-    /// What is left when the stream ends.
+    /// Returns what is left when the stream ends.
     pub fn rest(&mut self) -> Bytes {
         self.0.rest().into()
     }

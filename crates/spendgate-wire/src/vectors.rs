@@ -13,7 +13,7 @@ use crate::{Json, ModelCall};
 /// How a request wants its vectors.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub(crate) struct Wanted {
-    /// The key of the reply that holds them.
+    /// The key of the reply that holds the vectors.
     list: &'static str,
     count: usize,
     base64: bool,
@@ -35,7 +35,7 @@ impl Wanted {
         Self { list, count, base64: body["encoding_format"] == "base64" }
     }
 
-    /// What stands under `list` in a reply that has no vectors yet.
+    /// Returns what stands under `list` in a reply that has no vectors yet.
     fn empty(self, usage: &Usage) -> Json {
         let entry = |index: usize| match self.list {
             "data" => object! { "object": "embedding", "index": index },
@@ -49,7 +49,7 @@ impl Wanted {
     }
 }
 
-/// Where a reply has its vectors, in the order of the inputs.
+/// Returns where a reply has its vectors, in the order of the inputs.
 fn places(document: &mut Json) -> Vec<&mut Json> {
     let Some(list) = LISTS.into_iter().find(|list| !document[*list].is_null()) else { return Vec::new() };
     let entries = match &mut document[list] {
@@ -69,11 +69,13 @@ fn places(document: &mut Json) -> Vec<&mut Json> {
     places.collect()
 }
 
-/// `None` unless the vectors are all floats, and all of one length.
+/// Takes the vectors out of a reply. Returns `None` unless they are all floats, and all of one length.
 fn take(document: &mut Json) -> Option<Vec<Vec<u8>>> {
     let bytes = |vector: Json| match vector {
         Json::String(text) => BASE64_STANDARD.decode(text).ok(),
-        Json::Array(numbers) if numbers.iter().any(|it| matches!(it, Json::Number(it) if it.is_f64())) => {
+        Json::Array(numbers)
+            if numbers.iter().any(|item| matches!(item, Json::Number(number) if number.is_f64())) =>
+        {
             let floats = numbers.iter().map(|number| Some((number.f64()? as f32).to_le_bytes()));
             floats.collect::<Option<Vec<_>>>().map(Vec::into_flattened)
         }
@@ -85,13 +87,13 @@ fn take(document: &mut Json) -> Option<Vec<Vec<u8>>> {
     (length > 0 && length % 4 == 0 && vectors.iter().all(|vector| vector.len() == length)).then_some(vectors)
 }
 
-/// An answer with its vectors as bytes, beside a document that has null in their places.
+/// Returns an answer with its vectors as bytes, beside a document that has null in their places.
 pub(crate) fn compact(status: u16, mut document: Json) -> Option<Answer> {
     let bytes = take(&mut document)?.concat().into();
     Some(Answer { bytes, ..Answer::new(status, document.encode()) })
 }
 
-/// The vectors of a recorded exchange. Format 1 has them in the document.
+/// Returns the vectors of a recorded exchange. Format 1 has them in the document.
 pub fn stored_vectors(exchange: &Record) -> Vec<Arc<[u8]>> {
     let Some(answer) = &exchange.answer else { return Vec::new() };
     let mut document = Json::parse(&*answer.document).unwrap_or_default();
@@ -102,12 +104,12 @@ pub fn stored_vectors(exchange: &Record) -> Vec<Arc<[u8]>> {
 }
 
 impl ModelCall {
-    /// How many vectors the request asks for.
+    /// Returns how many vectors the request asks for.
     pub fn inputs(&self) -> usize {
         self.wanted.map_or(0, |wanted| wanted.count)
     }
 
-    /// A reply with these vectors, and otherwise like that of a recorded exchange.
+    /// Returns a reply with these vectors, and otherwise like that of a recorded exchange.
     pub fn embedded(&self, exchange: &Record, vectors: &[Arc<[u8]>], usage: &Usage) -> Option<Json> {
         let wanted = self.wanted.filter(|wanted| wanted.count == vectors.len())?;
         let mut document = Json::parse(&*exchange.answer.as_ref()?.document)?;
@@ -124,7 +126,8 @@ impl ModelCall {
     }
 }
 
-/// Each number goes by way of its shortest spelling, so that 0.1 does not come back as 0.10000000149.
+/// Writes a vector as a list of numbers. Each number goes by way of its shortest spelling, so that 0.1 does not
+/// come back as 0.10000000149.
 fn floats(vector: &[u8]) -> Json {
     let number = |bytes: &[u8; 4]| {
         let shortest = f32::from_le_bytes(*bytes).to_string().parse().ok();

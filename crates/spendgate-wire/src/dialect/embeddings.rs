@@ -35,7 +35,7 @@ impl Dialect for OpenAiEmbeddings {
         Request {
             model: openai::asked_model(path, body).to_owned(),
             prompt: prompt.blocks,
-            // The recorded vectors are no answer to a request for another length.
+            // The recorded vectors cannot answer a request for another length.
             billing_options: settings([("dimensions", body["dimensions"].or(&body["output_dimension"]))]),
             ..Request::default()
         }

@@ -23,7 +23,7 @@ use crate::fields::Shape;
 use crate::render::Problem;
 use crate::{Event, Json, ModelCall, Progress, Rendered, Stream};
 
-/// The first that knows a path gets the request.
+/// All the dialects. The first that knows a path gets the request.
 pub(crate) const ALL: &[&dyn Dialect] = &[
     &chat::Chat,
     &responses::Responses,
@@ -43,51 +43,52 @@ pub(crate) enum Endpoint {
 }
 
 pub(crate) trait Dialect: Writer + std::fmt::Debug + Sync {
-    /// Stored in recordings.
+    /// Returns the dialect's name, which is stored in recordings.
     fn name(&self) -> &'static str;
 
-    /// Providers put the same API under many prefixes, so only the end of a path counts.
+    /// Returns what a path is for, if this dialect knows it. Providers put the same API under many prefixes, so
+    /// only the end of a path counts.
     fn endpoint(&self, path: &str) -> Option<Endpoint>;
 
     fn read_request(&self, path: &str, body: &Json) -> Request;
 
-    /// What is known of each key of this request.
+    /// Returns what is known of each key of this request.
     fn shape(&self, body: &Json) -> &'static Shape;
 
-    /// The default is for a dialect that has no streams.
+    /// Returns a new fold for a stream. The default is for a dialect that has no streams.
     fn fold(&self) -> Box<dyn Fold> {
         Box::<LastEvent>::default()
     }
 
     fn read_reply(&self, document: &Json) -> Reply;
 
-    /// A charge with no model goes to the reply's model.
+    /// Reads the bill from a reply. A charge with no model goes to the reply's model.
     fn read_usage(&self, document: &Json) -> Option<Bill>;
 
     /// Adds to a bill what only the request says.
     fn complete_bill(&self, _request: &Request, _bill: &mut Bill) {}
 
-    /// The variant that reads and writes this request, where one path serves several formats.
+    /// Returns the variant that reads and writes this request, where one path serves several formats.
     fn variant(&self, _endpoint: Endpoint, _body: &Json) -> Option<&'static dyn Dialect> {
         None
     }
 
-    /// `None` for a dialect whose replies cannot be made up.
+    /// Returns what writes this dialect's replies, or `None` if they cannot be made up.
     fn composer(&self) -> Option<&dyn Composer> {
         None
     }
 
-    /// What a reply's headers say, as fields to add to its document.
+    /// Returns what a reply's headers say, as fields to add to its document.
     fn read_headers(&self, _headers: &HeaderMap) -> Json {
         Json::Null
     }
 
-    /// The URL that picks the prices, for a dialect that only one provider speaks.
+    /// Returns the URL that picks the prices, for a dialect that only one provider speaks.
     fn price_list(&self) -> Option<&'static str> {
         None
     }
 
-    /// Whether a stream for a request with this query is a JSON array, and not server-sent events.
+    /// Returns whether a stream for a request with this query is a JSON array, and not server-sent events.
     fn streams_an_array(&self, _query: &str) -> bool {
         false
     }
@@ -96,17 +97,17 @@ pub(crate) trait Dialect: Writer + std::fmt::Debug + Sync {
         document["error"].present()
     }
 
-    /// Whether a stream for this request will have no usage.
+    /// Returns whether a stream for this request will have no usage.
     fn omits_usage(&self, _body: &Json) -> bool {
         false
     }
 
-    /// Whether the work goes on in the background, at a cost that this document cannot show.
+    /// Returns whether the work goes on in the background, at a cost that this document cannot show.
     fn is_still_running(&self, _document: &Json) -> bool {
         false
     }
 
-    /// The document without what it repeats from the request, if it repeats anything.
+    /// Returns the document without what it repeats from the request, if it repeats anything.
     fn without_echoes(&self, _document: &Json) -> Option<Json> {
         None
     }
@@ -116,18 +117,18 @@ pub(crate) trait Dialect: Writer + std::fmt::Debug + Sync {
 pub(crate) trait Fold: Send {
     fn event(&mut self, event: Json);
 
-    /// The key of the one string that this event adds, if the rest of it would change nothing when repeated.
+    /// Returns the key of the one string that this event adds, if the rest of it would change nothing when repeated.
     /// Such events are folded a run at a time.
     fn piece_key(&self, _event: &Json) -> Option<&'static str> {
         None
     }
 
-    /// `data: [DONE]` arrived.
+    /// Notes that `data: [DONE]` has arrived.
     fn end_marker(&mut self) {}
 
     fn progress(&self) -> Progress;
 
-    /// The document so far. An error in the stream shows in it as in a plain reply.
+    /// Returns the document so far. An error in the stream shows in it as in a plain reply.
     fn document(&self) -> Json;
 }
 
@@ -161,7 +162,7 @@ pub(crate) trait Composer {
 
     fn write_stream_error(&self) -> Event;
 
-    /// The content type of a stream, and the bytes of each of its events.
+    /// Returns the content type of a stream, and the bytes of each of its events.
     fn write_frames(&self, events: &[Event]) -> (&'static str, Vec<Bytes>) {
         ("text/event-stream", events.iter().map(Event::to_sse).collect())
     }

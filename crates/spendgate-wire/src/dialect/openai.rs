@@ -7,13 +7,14 @@ use crate::json::object;
 use crate::render::Problem;
 use crate::{Json, Rendered};
 
-/// Azure names a deployment in the path, and may leave the model out of the body.
+/// Returns the model that a request asks for. Azure names a deployment in the path, and may leave the model out of
+/// the body.
 pub(super) fn asked_model<'a>(path: &'a str, body: &'a Json) -> &'a str {
     let deployment = path.split_once("/deployments/").and_then(|(_, rest)| rest.split('/').next());
     body["model"].str().or(deployment).unwrap_or_default()
 }
 
-/// An empty prompt, whose marks have the lifetime that the request asks for unless they name their own.
+/// Returns an empty prompt, whose marks have the lifetime that the request asks for unless they name their own.
 pub(super) fn prompt(body: &Json) -> Prompt {
     Prompt::with_long_lived_marks(body["prompt_cache_options"]["ttl"] == "12h")
 }
@@ -64,14 +65,17 @@ pub(super) fn read_usage(document: &Json, input: &str, output: &str) -> Option<B
     Some(Bill { disputed_total, ..Bill::new(Basis::Reported, charge) })
 }
 
-/// The price that the provider itself puts on a call.
+/// Returns the price that the provider itself puts on a call.
 pub(super) fn quote(counts: &Json, usage: Usage) -> Option<Quote> {
     const TICKS_PER_DOLLAR: f64 = 1e10;
     let cost = counts["cost"]["total_cost"].or(&counts["cost"]).f64();
     let dollars = cost.or_else(|| Some(counts["cost_in_usd_ticks"].f64()? / TICKS_PER_DOLLAR))?;
     // With the user's own key, a router's figure is only its fee.
-    let upstream =
-        counts["cost_details"]["upstream_inference_cost"].f64().filter(|_| counts["is_byok"].is_true());
+    let upstream = if counts["is_byok"].is_true() {
+        counts["cost_details"]["upstream_inference_cost"].f64()
+    } else {
+        None
+    };
     Some(Quote { cost_usd: Usd::from_dollars(dollars + upstream.unwrap_or_default())?, usage })
 }
 
@@ -81,7 +85,7 @@ pub(super) fn set_service_tier(charge: &mut Charge, tier: &Json) {
     }
 }
 
-/// `None` for the standard tier, under any of its names.
+/// Returns a service tier's name, or `None` for the standard tier under any of its names.
 pub(super) fn special_tier(tier: &Json) -> Option<String> {
     let standard = ["", "auto", "default", "standard", "standard_only", "on_demand", "unspecified"];
     Some(tier.text().to_lowercase()).filter(|tier| !standard.contains(&tier.as_str()))
@@ -107,7 +111,8 @@ pub(super) fn write_usage(usage: &Usage, input: &str, output: &str) -> Json {
         .with(&format!("{output}_details"), object! { "reasoning_tokens": usage.reasoning_tokens })
 }
 
-/// Agents spot an overflow by its wording, which differs between the two APIs.
+/// Writes an error in OpenAI's form. The caller gives the wording of an overflow, since agents spot one by it and
+/// it differs between the two APIs.
 pub(super) fn write_error(problem: &Problem, overflow: String) -> Rendered {
     let (status, kind, code, message) = match problem.kind {
         FailureKind::RateLimit => (

@@ -49,7 +49,7 @@ impl Prompt {
         self.mark(definition);
     }
 
-    /// The schema that a reply must follow is sent, and billed, like a tool's.
+    /// Adds the schema that a reply must follow. It is sent, and billed, like a tool's definition.
     pub(super) fn output_schema(&mut self, schema: &Json) {
         if !schema.is_null() {
             self.push(
@@ -63,7 +63,7 @@ impl Prompt {
         self.push(Block::new(BlockKind::ToolCall, arguments.to_text()).named(name.str()).with_id(id.str()));
     }
 
-    /// One block for the result's text, then one for each attachment in it.
+    /// Adds one block for the result's text, then one for each attachment in it.
     pub(super) fn tool_result(&mut self, result: Block, content: &Json) {
         let (media, parts): (Vec<&Json>, Vec<&Json>) =
             content.items().iter().partition(|part| has_media(part));
@@ -84,13 +84,13 @@ impl Prompt {
         }
     }
 
-    /// Reasoning that the provider knows by `id`, and bills in full however little of it is shown.
+    /// Adds reasoning that the provider knows by `id`, and bills in full however little of it is shown.
     pub(super) fn held_reasoning(&mut self, id: &str, text: &str, opaque: &Json) {
         let block = Block::new(BlockKind::Reasoning, text).with_id(Some(id));
         self.push(block.with_opaque_bytes(opaque.text().len()));
     }
 
-    /// A tool that the provider runs, or anything else of its own that comes back in a history.
+    /// Adds a tool that the provider runs, or anything else of its own that comes back in a history.
     pub(super) fn server_item(&mut self, item: &Json) {
         let mut shown =
             item.without(&["id", "tool_use_id", "call_id", "status", CACHE_MARKS[0], CACHE_MARKS[1]]);
@@ -107,10 +107,11 @@ impl Prompt {
         self.push(block.with_opaque_bytes(opaque_bytes));
     }
 
-    /// Labelled by its type and a hash, since its bytes are not text and would swamp a recording.
+    /// Adds an attachment. It is labelled by its type and a hash, since its bytes are not text and would swamp a
+    /// recording.
     pub(super) fn media(&mut self, part: &Json) {
         let detail = part["image_url"]["detail"].or(&part["detail"]);
-        if let Some(level) = detail.str().filter(|it| *it != "auto") {
+        if let Some(level) = detail.str().filter(|level| *level != "auto") {
             *self.details.entry(level.to_owned()).or_default() += 1;
         }
         let data = unmarked(part);
@@ -119,13 +120,13 @@ impl Prompt {
         self.push(Block::new(BlockKind::Media, label).with_opaque_bytes(data.len()).with_pixels(pixels));
     }
 
-    /// As a setting, such as `2 high, 1 low`.
+    /// Returns the images' levels of detail as a setting, such as `2 high, 1 low`.
     pub(super) fn image_detail(&self) -> Json {
         let levels = Vec::from_iter(self.details.iter().map(|(level, images)| format!("{images} {level}")));
         if levels.is_empty() { Json::Null } else { levels.join(", ").into() }
     }
 
-    /// Content that is a string, or a list of typed parts.
+    /// Adds content that is a string, or a list of typed parts.
     pub(super) fn content(&mut self, kind: BlockKind, content: &Json) {
         self.text(kind, content.text());
         for part in content.items() {
@@ -154,7 +155,7 @@ fn is_media(part: &Json) -> bool {
     !is_plain_text && words.iter().any(|word| part["type"].text().contains(word))
 }
 
-/// Also true of a document that is made of parts, some of them media.
+/// Returns whether a part is media, or is a document that has media among its parts.
 fn has_media(part: &Json) -> bool {
     is_media(part) || part["source"]["content"].items().iter().any(is_media)
 }
@@ -175,23 +176,23 @@ pub(super) fn kind_of_role(role: &Json) -> BlockKind {
     }
 }
 
-/// The tool that a request demands, or else its mode.
+/// Returns the tool that a request demands, or else its mode.
 pub(super) fn tool_choice(choice: &Json) -> &Json {
     choice["function"]["name"].or(&choice["name"]).or(&choice["mode"]).or(&choice["type"]).or(choice)
 }
 
-/// Whether the first of these settings that is given turns reasoning on or off.
+/// Returns whether the first of these settings that is given turns reasoning on or off.
 pub(super) fn reasons(settings: &[&Json]) -> Option<bool> {
     let setting = settings.iter().find_map(|setting| setting.present())?.to_text();
     Some(!matches!(setting.as_str(), "none" | "disabled" | "false" | "0"))
 }
 
-/// Stands for a setting whose value is too long to show.
+/// Returns `"set"` for a setting that is given, to stand for a value that is too long to show.
 pub(super) fn presence(value: &Json) -> Json {
     value.present().map_or(Json::Null, |_| "set".into())
 }
 
-/// The settings that are given, by the name that a person would know them under.
+/// Returns the settings that are given, by the name that a person would know them under.
 pub(super) fn settings<const N: usize>(named: [(&str, &Json); N]) -> BTreeMap<String, String> {
     let is_default = |name: &str, value: &Json| match name {
         "n" => value.u64() == Some(1),

@@ -58,7 +58,7 @@ static OUTPUT: Shape = Shape {
     ..NO_KEYS
 };
 
-/// A completion or an embedding, in any vendor's words.
+/// The keys of a request for a completion or an embedding, in any vendor's format.
 pub(crate) static PLAIN: Shape = Shape {
     read: "prompt inputText message texts max_tokens maxTokens max_gen_len max_tokens_to_sample",
     free: "temperature top_p top_k topP p k",

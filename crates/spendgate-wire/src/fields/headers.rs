@@ -12,7 +12,7 @@ const COSTLY: [&str; 4] = [
     "x-amzn-bedrock-performanceconfig-latency",
 ];
 
-/// These only name the client, or let it send a field that is judged by itself. SDKs add them unasked.
+/// These betas only name the client, or let it send a field that is judged by itself. SDKs add them unasked.
 const FREE_BETAS: &str = "oauth-* claude-code-* files-api-* structured-outputs-* prompt-caching-* pdfs-* \
                           fine-grained-tool-streaming-* extended-cache-ttl-* token-counting-* tools-*";
 
@@ -20,10 +20,12 @@ pub(super) fn options(headers: &HeaderMap, body: &Json) -> Vec<(String, String)>
     let values = |name| headers.get_all(name).into_iter().filter_map(|value| value.to_str().ok());
     let in_body = body["anthropic_beta"].or(&body["betas"]).items().iter().map(Json::text);
     let betas = values("anthropic-beta").flat_map(|list| list.split(',')).chain(in_body).map(str::trim);
-    let betas =
-        std::collections::BTreeSet::from_iter(betas.filter(|it| !it.is_empty() && !has(FREE_BETAS, it)));
-    let tiers =
-        COSTLY.into_iter().flat_map(|name| values(name).map(move |it| (name.to_owned(), it.to_lowercase())));
+    let betas = std::collections::BTreeSet::from_iter(
+        betas.filter(|beta| !beta.is_empty() && !has(FREE_BETAS, beta)),
+    );
+    let tiers = COSTLY
+        .into_iter()
+        .flat_map(|name| values(name).map(move |value| (name.to_owned(), value.to_lowercase())));
     let special = tiers.filter(|(_, value)| !has("default standard", value));
     betas.into_iter().map(|beta| (format!("anthropic-beta.{beta}"), "set".into())).chain(special).collect()
 }

@@ -21,14 +21,15 @@ use crate::Json;
 
 /// The keys of one kind of object. Each list holds names with spaces between them. A name may start or end in `*`.
 pub(crate) struct Shape {
-    /// The values of `type` that it is for, where `-` is none. Empty for any.
+    /// The values of `type` that this shape is for, where `-` stands for no type. An empty list means any type.
     types: &'static str,
-    /// Read into the prompt or into a named setting, with all that they hold.
+    /// These keys are read into the prompt or into a named setting, with all that they hold.
     read: &'static str,
     free: &'static str,
-    /// Known to change the bill in a way that a replay cannot price. `*` makes the whole object such an option.
+    /// These keys are known to change the bill in a way that a replay cannot price. `*` makes the whole object such
+    /// an option.
     costly: &'static str,
-    /// Name an attachment that the provider fetches, unless they hold its data.
+    /// These keys name an attachment that the provider fetches, unless they hold its data.
     references: &'static str,
     /// Each `key=value` is a default, or a value that is read. Other values of the key are options.
     defaults: &'static str,
@@ -53,13 +54,14 @@ const NO_KEYS: Shape = Shape {
 };
 
 impl Shape {
-    /// A request in a batch has the options that it would have by itself.
+    /// Returns whether a key holds objects of this same shape, as a batch does. A request in a batch has the
+    /// options that it would have by itself.
     fn holds_itself_under(&self, key: &str) -> bool {
         self.inner.iter().any(|(keys, shapes)| std::ptr::eq(shapes[0], self) && has(keys, key))
     }
 }
 
-/// An object that is an option as a whole, such as a tool of the provider's own.
+/// Returns the shape of an object that is an option as a whole, such as a tool of the provider's own.
 const fn option(types: &'static str) -> Shape {
     let free = "id eager_input_streaming";
     Shape {
@@ -104,7 +106,8 @@ impl Options {
         self.found.entry(path).or_default().push(value);
     }
 
-    /// Without `counts`, a value that is there several times is the same as one that is there once.
+    /// Returns each option's value as text. Without `counts`, a value that is there several times is the same as
+    /// one that is there once.
     pub(crate) fn into_values(self, counts: bool) -> BTreeMap<String, String> {
         let shown = |run: &[String]| match run.len() {
             times @ 2.. if counts => format!("{} ({times} times)", run[0]),
@@ -153,7 +156,9 @@ impl<'a> Walk<'a> {
                 _ => self.object(shapes, value),
             }
         } else if has(shape.read, key) || has(shape.free, key) || is_default(shape, key, value) {
-        } else if let Some(address) = value.str().filter(|_| has(shape.references, key)) {
+        } else if has(shape.references, key)
+            && let Some(address) = value.str()
+        {
             if !address.starts_with("data:") {
                 self.note(values::unsigned(address), true);
             }
@@ -165,7 +170,8 @@ impl<'a> Walk<'a> {
     fn object(&mut self, shapes: &[&Shape], object: &'a Json) {
         static UNKNOWN: Shape = Shape { costly: "", ..option("*") };
         let kind = object["type"].str();
-        let known = shapes.iter().find(|it| it.types.is_empty() || has(it.types, kind.unwrap_or("-")));
+        let known =
+            shapes.iter().find(|shape| shape.types.is_empty() || has(shape.types, kind.unwrap_or("-")));
         match known {
             Some(shape) if shape.costly != "*" => self.fields(shape, object),
             _ if object.fields().is_empty() => {}

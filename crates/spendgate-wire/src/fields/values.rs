@@ -9,10 +9,11 @@ use crate::Json;
 
 const MAX_BYTES: usize = 300;
 
-/// The same value with its keys sorted, and with no null, `.0` or credential in it.
+/// Returns a value with its keys sorted, and with no null, `.0` or credential in it.
 pub(crate) fn canonical(value: &Json) -> Json {
     match value {
-        Json::Number(number) => match number.as_f64().filter(|it| number.is_f64() && it.fract() == 0.0) {
+        Json::Number(number) => match number.as_f64().filter(|float| number.is_f64() && float.fract() == 0.0)
+        {
             Some(whole) if whole.abs() < 1e15 => Json::Number((whole as i64).into()),
             _ => value.clone(),
         },
@@ -29,7 +30,8 @@ pub(crate) fn canonical(value: &Json) -> Json {
     }
 }
 
-/// A list of words, such as stop sequences or domains, has no order, and a list of one is that word.
+/// Returns a value in one spelling. A list of words, such as stop sequences or domains, has no order, and a list of
+/// one is that word.
 pub(super) fn as_set(value: &Json) -> Json {
     let mut words = value.items().to_vec();
     if words.is_empty() || words.iter().any(|word| word.str().is_none()) {
@@ -39,7 +41,7 @@ pub(super) fn as_set(value: &Json) -> Json {
     if words.len() == 1 { words.remove(0) } else { words.into() }
 }
 
-/// `key` alone is an ordinary word in a body, as in a search filter.
+/// Returns whether a field holds a credential. `key` alone is an ordinary word in a body, as in a search filter.
 pub(super) fn is_secret(key: &str, value: &Json) -> bool {
     key == "headers" || (key != "key" && value.str().is_some() && names_a_credential(key))
 }
@@ -52,7 +54,7 @@ pub(super) fn short_key(key: &str) -> Cow<'_, str> {
     if key.len() > 64 { Digest::of([key]).to_string().into() } else { key.into() }
 }
 
-/// An address without the signature that makes it new on every run.
+/// Returns an address without the signature that makes it new on every run.
 pub(crate) fn unsigned(address: &str) -> String {
     const SIGNING: &str = "x-amz-* x-goog-* awsaccesskeyid googleaccessid key-pair-id policy expires signature \
                            sig se st sp spr sr sv skoid sktid skt ske sks skv";

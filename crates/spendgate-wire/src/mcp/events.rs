@@ -14,7 +14,7 @@ pub struct Events(Framer);
 pub struct Frame(pub Bytes);
 
 impl Events {
-    /// The events that this chunk completes.
+    /// Returns the events that this chunk completes.
     pub fn push(&mut self, chunk: &[u8]) -> Vec<Frame> {
         let mut frames = Vec::new();
         self.0.frames(chunk, |frame| frames.push(Frame(Bytes::copy_from_slice(frame))));
@@ -25,7 +25,7 @@ impl Events {
         self.0.pending_bytes()
     }
 
-    /// What has come since the last whole event.
+    /// Returns what has come since the last whole event.
     pub fn rest(&mut self) -> Frame {
         Frame(self.0.rest().into())
     }
@@ -36,7 +36,7 @@ impl Frame {
         data_of(&self.0).map(|data| Message::read(&data))
     }
 
-    /// The value of a field other than `data`, such as `id` or `retry`.
+    /// Returns the value of a field other than `data`, such as `id` or `retry`.
     pub fn field(&self, name: &str) -> Option<&str> {
         let mut lines = str::from_utf8(&self.0).ok()?.lines();
         lines.find_map(|line| line.strip_prefix(name)?.strip_prefix(':')).map(str::trim)

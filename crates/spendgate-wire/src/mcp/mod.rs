@@ -13,7 +13,7 @@ use serde_json::{Value, json};
 
 pub const METHOD_NOT_FOUND: i64 = -32601;
 pub const INTERNAL_ERROR: i64 = -32603;
-/// MCP has no code for this. HTTP's lies outside every range that it reserves.
+/// The code of a rate limit. MCP has none, and HTTP's 429 lies outside every range that MCP reserves.
 pub const RATE_LIMITED: i64 = 429;
 
 const CALL_TOOL: &str = "tools/call";
@@ -32,7 +32,7 @@ pub enum Message {
     Batch {
         calls_tools: bool,
     },
-    /// Not JSON-RPC.
+    /// The bytes are not JSON-RPC.
     Stray,
 }
 
@@ -76,7 +76,7 @@ impl Message {
         if bytes.trim_ascii_start().starts_with(b"[") {
             return match serde_json::from_slice::<Vec<Value>>(bytes) {
                 Ok(all) if all.first().is_some_and(|first| first.get("jsonrpc").is_some()) => {
-                    Self::Batch { calls_tools: all.iter().any(|it| it["method"] == CALL_TOOL) }
+                    Self::Batch { calls_tools: all.iter().any(|message| message["method"] == CALL_TOOL) }
                 }
                 _ => Self::Stray,
             };
@@ -105,23 +105,33 @@ impl Message {
 }
 
 impl Request {
-    /// The tool's name and arguments, if it calls one.
+    /// Returns the tool's name and arguments, if the request calls one.
     pub fn tool(&self) -> Option<(&str, Value)> {
-        let name = self.params["name"].as_str().filter(|_| self.method == CALL_TOOL)?;
-        Some((name, self.params.get("arguments").filter(|it| !it.is_null()).cloned().unwrap_or(json!({}))))
+        if self.method != CALL_TOOL {
+            return None;
+        }
+        let name = self.params["name"].as_str()?;
+        Some((
+            name,
+            self.params
+                .get("arguments")
+                .filter(|arguments| !arguments.is_null())
+                .cloned()
+                .unwrap_or(json!({})),
+        ))
     }
 
-    /// The task that it asks about.
+    /// Returns the task that the request asks about.
     pub fn task_id(&self) -> Option<&str> {
         self.params["taskId"].as_str()
     }
 
-    /// What the client adds when it repeats a request for which the server wanted input.
+    /// Returns what the client adds when it repeats a request for which the server wanted input.
     pub fn input_responses(&self) -> Option<String> {
         self.params.get("inputResponses").cloned().map(sorted_text)
     }
 
-    /// The parameters that decide the answer, with none that differ from run to run.
+    /// Returns the parameters that decide the answer, with none that differ from run to run.
     pub fn key(&self) -> String {
         let mut params = self.params.as_object().cloned().unwrap_or_default();
         params.retain(|key, _| match self.method.as_str() {
@@ -131,12 +141,12 @@ impl Request {
         sorted_text(params.into())
     }
 
-    /// Whether a client sends it just in case, and can do without an answer.
+    /// Returns whether a client sends this request just in case, and can do without an answer.
     pub fn is_probe(&self) -> bool {
         matches!(self.method.as_str(), "server/discover" | "subscriptions/listen")
     }
 
-    /// The request, in words.
+    /// Describes the request in words.
     pub fn label(&self) -> String {
         match self.params["name"].as_str().or(self.params["uri"].as_str()) {
             Some(subject) => format!("{} {subject}", self.method),
@@ -144,7 +154,8 @@ impl Request {
         }
     }
 
-    /// A result in the request's era. From 2026-07-28 on, a request names its revision and a result its type.
+    /// Makes a result in the form of the request's revision. From 2026-07-28 on, a request names its revision and a
+    /// result its type.
     pub fn result(&self, mut result: Value) -> Answer {
         if self.params["_meta"].get("io.modelcontextprotocol/protocolVersion").is_some()
             && let Some(fields) = result.as_object_mut()
@@ -178,12 +189,12 @@ impl Answer {
         &self.0
     }
 
-    /// The whole response, under the id of the request that it now answers.
+    /// Returns the whole response, under the id of the request that it now answers.
     pub fn to(&self, id: &Id) -> String {
         format!("{{\"jsonrpc\":\"2.0\",\"id\":{},{}", id.0, self.0.strip_prefix('{').unwrap_or_default())
     }
 
-    /// The definitions in an answer to `tools/list`, by name.
+    /// Returns the definitions in an answer to `tools/list`, by name.
     pub fn tools(&self) -> Vec<(String, Value)> {
         let listed = self.part("result")["tools"].as_array().cloned().unwrap_or_default();
         listed.into_iter().filter_map(|tool| Some((tool["name"].as_str()?.to_owned(), tool))).collect()

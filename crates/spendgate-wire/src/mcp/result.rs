@@ -20,13 +20,13 @@ pub enum ToolReply {
     },
 }
 
-/// The text of a content block, if it has one that a model reads.
+/// Returns the text of a content block, if it has one that a model reads.
 fn text_of(block: &Value) -> Option<&str> {
     block["text"].as_str().or(block["resource"]["text"].as_str())
 }
 
 impl Answer {
-    /// The id of the task that will have the result, if the answer is only that.
+    /// Returns the id of the task that will have the result, if the answer is only that.
     pub fn task_id(&self) -> Option<String> {
         let result = self.part("result");
         let task = if result["resultType"] == "task" {
@@ -37,7 +37,7 @@ impl Answer {
         task["taskId"].as_str().map(str::to_owned)
     }
 
-    /// The tool's own answer, if this answer to a request about its task holds it.
+    /// Returns the tool's own answer, if this answer to a request about its task holds it.
     pub fn of_finished_task(&self, request: &Request) -> Option<Self> {
         let task = self.part("result");
         let answer = |key: &str, value: &Value| Self(json!({ key: value }).to_string().into());
@@ -66,7 +66,7 @@ impl Answer {
         if result["resultType"] == "input_required" {
             return ToolReply::InputRequired;
         }
-        let structured = result.get("structuredContent").filter(|it| !it.is_null()).cloned();
+        let structured = result.get("structuredContent").filter(|content| !content.is_null()).cloned();
         let texts: Vec<_> = result["content"].as_array().into_iter().flatten().filter_map(text_of).collect();
         let text = match &structured {
             Some(value) if texts.is_empty() => value.to_string(),
@@ -76,10 +76,11 @@ impl Answer {
     }
 }
 
-/// A result that says `output`. Whatever else the `original` has, such as images, is kept.
+/// Returns a result that says `output`. Whatever else the `original` has, such as images, is kept.
 pub fn tool_result(original: Option<&Answer>, output: Output, is_error: bool) -> Value {
-    let mut fields = original.and_then(|it| it.part("result").as_object().cloned()).unwrap_or_default();
-    let old = fields.remove("content").and_then(|it| it.as_array().cloned()).unwrap_or_default();
+    let mut fields =
+        original.and_then(|answer| answer.part("result").as_object().cloned()).unwrap_or_default();
+    let old = fields.remove("content").and_then(|content| content.as_array().cloned()).unwrap_or_default();
     let text = (!output.text.is_empty()).then(|| json!({ "type": "text", "text": output.text }));
     let content = text.into_iter().chain(old.into_iter().filter(|block| text_of(block).is_none()));
     fields.insert("content".into(), content.collect());

@@ -30,7 +30,8 @@ impl Framing for Framer {
     }
 }
 
-/// A `chunk` holds the model's own event. Any other payload goes under its type, and an exception under `error`.
+/// Turns a message into a JSON event. A `chunk` holds the model's own event. Any other payload goes under its type,
+/// and an exception under `error`.
 fn event_of(frame: BytesMut) -> Option<Vec<u8>> {
     let message = read_message_from(frame.freeze()).ok()?;
     let header = |name: &str| {
@@ -51,7 +52,7 @@ fn event_of(frame: BytesMut) -> Option<Vec<u8>> {
 
 pub(crate) const CONTENT_TYPE: &str = "application/vnd.amazon.eventstream";
 
-/// A `kind` that ends in `Exception` makes it an error.
+/// Encodes one message. A `kind` that ends in `Exception` makes it an error.
 pub(crate) fn frame(kind: &str, payload: &str) -> Bytes {
     let class = if kind.ends_with("Exception") { "exception" } else { "event" };
     let headers = [
@@ -62,7 +63,7 @@ pub(crate) fn frame(kind: &str, payload: &str) -> Bytes {
     let headers =
         headers.map(|(name, value)| Header::new(name, HeaderValue::String(value.to_owned().into())));
     let mut frame = Vec::new();
-    // It fails only past 4 GiB, and a reader then finds a torn stream.
+    // Writing fails only past 4 GiB, and a reader then finds a torn stream.
     let _ = write_message_to(&Message::new_from_parts(headers.into(), payload.to_owned()), &mut frame);
     frame.into()
 }

@@ -13,7 +13,7 @@ use run::Run;
 
 /// Most streams end before they have had this many bytes parsed, and are never weighed.
 const UNWEIGHED_BYTES: usize = 256 << 10;
-/// Less than for a plain reply, since reading a fold copies it.
+/// The most memory that a fold may take. It is less than for a plain reply, since reading a fold copies it.
 const MAX_WEIGHT: usize = weight::MAX / 3;
 
 /// Cuts chunks of any size into the JSON texts of events.
@@ -21,7 +21,7 @@ pub(crate) trait Framing: Send {
     /// Calls `event` for each event that the chunk completes. An error means that no more can be read.
     fn push(&mut self, chunk: &[u8], event: &mut dyn FnMut(&[u8])) -> Result<(), Corrupt>;
 
-    /// The size of the event that is still arriving.
+    /// Returns the size of the event that is still arriving.
     fn pending_bytes(&self) -> usize;
 
     /// Offers what is left at the end of the body, if that could be a whole event.
@@ -30,16 +30,16 @@ pub(crate) trait Framing: Send {
 
 pub(crate) struct Corrupt;
 
-/// The framing of a body that starts with this byte, or `None` for a plain document.
+/// Returns the framing of a body that starts with this byte, or `None` for a plain document.
 ///
-/// Content types are missing or wrong too often to be asked.
+/// Content types are missing or wrong too often to be relied on.
 pub(crate) fn framing(first_byte: u8, asked_for_stream: bool) -> Option<Box<dyn Framing>> {
     const BYTE_ORDER_MARK: u8 = 0xef;
     match first_byte {
         b'd' | b'e' | b'i' | b'r' | b':' => Some(Box::<sse::Framer>::default()),
         BYTE_ORDER_MARK if asked_for_stream => Some(Box::<sse::Framer>::default()),
         b'[' if asked_for_stream => Some(Box::<array::Framer>::default()),
-        // The top byte of a frame's length.
+        // This is the top byte of a frame's length.
         0..=4 if asked_for_stream => Some(Box::<eventstream::Framer>::default()),
         _ => None,
     }
@@ -71,7 +71,7 @@ impl StreamReader {
     }
 
     pub(crate) fn push(&mut self, chunk: &[u8]) {
-        // In slices, so that a limit also holds for a body that arrives all at once.
+        // The chunk is read in slices, so that a limit also holds for a body that arrives all at once.
         for slice in chunk.chunks(1 << 20) {
             if self.corrupt || self.is_too_large() {
                 return;
@@ -83,7 +83,8 @@ impl StreamReader {
         }
     }
 
-    /// A last event may lack its ending, but a torn one is no fault in the stream's content.
+    /// Reads what is left at the end of the body. A last event may lack its ending, but a torn one is no fault in
+    /// the stream's content.
     pub(crate) fn finish(&mut self) {
         if !self.too_large {
             let malformed = self.events.malformed;

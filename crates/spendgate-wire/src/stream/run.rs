@@ -38,7 +38,8 @@ enum Gap {
 }
 
 impl Run {
-    /// `event` is valid JSON. `None` unless it has exactly one string under `piece_key`.
+    /// Starts a run with `event`, which must be valid JSON. Returns `None` unless it has exactly one string under
+    /// `piece_key`.
     pub(super) fn after(event: &[u8], piece_key: &str) -> Option<Self> {
         let (mut gaps, mut at) = (Vec::new(), 0);
         while let Some(quote) = memchr::memchr(b'"', &event[at..]) {
@@ -79,7 +80,7 @@ impl Run {
         true
     }
 
-    /// The one event that stands for all those absorbed.
+    /// Returns the one event that stands for all those absorbed.
     pub(super) fn into_event(self) -> Option<Json> {
         let Range { start, end } = self.latest_piece;
         (end > 0).then(|| Json::parse([&self.latest[..start], &self.joined, &self.latest[end..]].concat()))?
@@ -100,7 +101,7 @@ impl Run {
 }
 
 impl Gap {
-    /// The length of the valid value of this kind at the start of `bytes`.
+    /// Returns the length of the valid value of this kind at the start of `bytes`.
     fn length_in(self, bytes: &[u8]) -> Option<usize> {
         if self == Self::Number {
             let digits = bytes.iter().take_while(|byte| byte.is_ascii_digit()).count();
@@ -111,7 +112,7 @@ impl Gap {
     }
 }
 
-/// The length of the string at the start of `bytes` with its quotes, and whether it is all printable ASCII.
+/// Returns the length of the string at the start of `bytes` with its quotes, and whether it is all printable ASCII.
 fn string_length(bytes: &[u8]) -> Option<(usize, bool)> {
     let (mut at, mut is_plain) = (1, true);
     bytes.first().filter(|&&quote| quote == b'"')?;

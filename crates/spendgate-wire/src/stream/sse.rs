@@ -18,7 +18,7 @@ impl Event {
         Self { name: None, data: data.to_string() }
     }
 
-    /// An event named after its `type` field.
+    /// Makes an event named after its `type` field.
     pub(crate) fn typed(data: crate::Json) -> Self {
         Self { name: data["type"].str().map(str::to_owned), data: data.to_string() }
     }
@@ -54,12 +54,12 @@ impl Framer {
         self.pending.extend_from_slice(chunk);
     }
 
-    /// The bytes after the last whole frame.
+    /// Returns the bytes after the last whole frame.
     pub(crate) fn rest(&mut self) -> Vec<u8> {
         std::mem::take(&mut self.pending)
     }
 
-    /// Where in the chunk the first blank line ends.
+    /// Returns where in the chunk the first blank line ends.
     fn end_of_frame(&self, chunk: &[u8]) -> Option<usize> {
         memchr::memchr_iter(b'\n', chunk).find(|&end| {
             let mut before = chunk[..end].iter().rev().chain(self.pending.iter().rev());
@@ -86,7 +86,7 @@ impl Framing for Framer {
     }
 }
 
-/// A frame's `data` lines, joined. `None` for a frame without any, such as a comment.
+/// Returns a frame's `data` lines, joined. The result is `None` for a frame without any, such as a comment.
 pub(crate) fn data_of(frame: &[u8]) -> Option<Cow<'_, [u8]>> {
     let mut rest = frame.strip_prefix("\u{feff}".as_bytes()).unwrap_or(frame).trim_ascii_end();
     let mut data: Option<Cow<[u8]>> = None;

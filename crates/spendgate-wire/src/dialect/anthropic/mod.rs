@@ -99,7 +99,7 @@ impl Dialect for Anthropic {
             main.terms.insert("inference_geo".into(), "us".into());
         }
         let further = further_charges(&mut main, counts["iterations"].items());
-        main.quote = openai::quote(counts, main.usage).filter(|_| further.is_empty());
+        main.quote = if further.is_empty() { openai::quote(counts, main.usage) } else { None };
         if is_free_refusal(document) {
             main.quote = Some(Quote { cost_usd: Usd::default(), usage: main.usage });
         }
@@ -118,7 +118,8 @@ impl Dialect for Anthropic {
     }
 }
 
-/// A refusal that comes before any output is billed in only three categories.
+/// Returns whether a reply is a refusal that costs nothing. A refusal that comes before any output is billed in
+/// only three categories.
 fn is_free_refusal(document: &Json) -> bool {
     document["stop_reason"] == "refusal"
         && document["content"].items().is_empty()
@@ -129,7 +130,7 @@ fn is_free_refusal(document: &Json) -> bool {
         )
 }
 
-/// The iterations that are billed beside `main`, some at another model's price.
+/// Returns the iterations that are billed beside `main`, some at another model's price.
 fn further_charges(main: &mut Charge, steps: &[Json]) -> Vec<Charge> {
     let charge =
         |step: &Json| Charge { model: step["model"].text().into(), usage: tokens(step), ..main.clone() };
@@ -145,7 +146,7 @@ fn further_charges(main: &mut Charge, steps: &[Json]) -> Vec<Charge> {
     }
 }
 
-/// Anthropic's `input_tokens` leaves the cache out.
+/// Reads the token counts. Anthropic's `input_tokens` leaves the cache out.
 fn tokens(counts: &Json) -> Usage {
     let (read, write) =
         (counts["cache_read_input_tokens"].count(), counts["cache_creation_input_tokens"].count());

@@ -78,7 +78,7 @@ impl Composer for Anthropic {
             "stop_sequence": Json::Null,
         };
         if reply.stop == Stop::Refusal {
-            // One of the categories that are billed even with no output.
+            // This is one of the categories that are billed even with no output.
             document["stop_details"] =
                 object! { "type": "refusal", "category": "bio", "explanation": Json::Null };
         }

@@ -83,7 +83,7 @@ impl Dialect for Converse {
         Reply { blocks: prompt.blocks, stop, ..Reply::default() }
     }
 
-    /// `inputTokens` leaves the cache out.
+    /// Reads the bill from a reply. `inputTokens` leaves the cache out.
     fn read_usage(&self, document: &Json) -> Option<Bill> {
         let counts = &document["usage"];
         let read = counts["cacheReadInputTokens"].or(&counts["cacheReadInputTokenCount"]).count();
@@ -114,7 +114,7 @@ fn read_parts(prompt: &mut Prompt, kind: BlockKind, parts: &Json) {
     parts.items().iter().for_each(|part| read_part(prompt, kind, part));
 }
 
-/// A part is an object with one key, which names its type.
+/// Adds a part to a prompt. A part is an object with one key, which names its type.
 fn read_part(prompt: &mut Prompt, kind: BlockKind, part: &Json) {
     for (name, value) in part.fields().iter().filter(|(_, value)| !value.is_null()) {
         match name.as_str() {

@@ -22,7 +22,7 @@ impl Fold for ConverseFold {
                     }
                 }
                 "messageStop" | "metadata" => {
-                    // `p` is padding.
+                    // The field `p` is only padding.
                     self.head.update(payload.without(&["p"]));
                     let reached = if kind == "metadata" { Progress::Ended } else { Progress::ContentDone };
                     self.progress = self.progress.max(reached);

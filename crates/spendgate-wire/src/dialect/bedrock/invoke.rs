@@ -14,12 +14,13 @@ use crate::fields::{self, Shape};
 use crate::json::object;
 use crate::{Json, Progress};
 
-/// Where the last event of a stream has Bedrock's counts. Those from a plain reply's headers are put there too.
+/// The key under which the last event of a stream has Bedrock's counts. The counts from a plain reply's headers are
+/// put there too.
 pub(super) const METRICS: &str = "amazon-bedrock-invocationMetrics";
 
 #[derive(Debug)]
 pub(in crate::dialect) struct Invoke {
-    /// The model's own format. `None` for a plain completion or an embedding.
+    /// The model's own format. It is `None` for a plain completion or an embedding.
     pub(super) format: Option<&'static dyn Dialect>,
     embeds: bool,
 }
@@ -66,7 +67,7 @@ impl Dialect for Invoke {
         Box::<InvokeFold>::default()
     }
 
-    /// The reply's own name for its model is left out: the id in the path is the one that has a price.
+    /// Returns the reply's own name for its model is left out: the id in the path is the one that has a price.
     fn read_reply(&self, document: &Json) -> Reply {
         if let Some(format) = format_of(document) {
             return Reply { model: None, ..format.read_reply(document) };
@@ -118,7 +119,7 @@ fn variant_for(request: &Json) -> &'static Invoke {
     }
 }
 
-/// The dialect of a reply, or of the first event of its stream. `None` for a plain completion.
+/// Returns the dialect of a reply, or of the first event of its stream. The result is `None` for a plain completion.
 fn format_of(reply: &Json) -> Option<&'static dyn Dialect> {
     let is_chat = |choice: &Json| choice["message"].or(&choice["delta"]).is_object();
     if matches!(reply["type"].text(), "message" | "message_start") {
@@ -137,7 +138,7 @@ fn read_metrics(metrics: &Json) -> Option<Usage> {
     Some(Usage::new(input, metrics["outputTokenCount"].count()).with_cache(read, write, 0))
 }
 
-/// A completion or an embedding, in any vendor's words.
+/// Reads a request for a completion or an embedding, in any vendor's format.
 fn read_plain_request(body: &Json) -> Request {
     let mut prompt = Prompt::default();
     let nova_text = &body["singleEmbeddingParams"]["text"]["value"];

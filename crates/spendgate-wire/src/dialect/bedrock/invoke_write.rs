@@ -53,7 +53,7 @@ impl Writer for Invoke {
     }
 }
 
-/// A plain completion, or a piece of one, in the words of the model's vendor.
+/// Returns a plain completion, or a piece of one, in the words of the model's vendor.
 fn completion(model: &str, text: &str, is_last: bool, is_piece: bool) -> Json {
     let stop = |reason: &str| Json::from(is_last.then_some(reason));
     let is_from = |vendor: &str| model.contains(vendor);
@@ -102,8 +102,10 @@ impl Composer for Invoke {
         let last = stream.events.len().saturating_sub(1);
         for (index, event) in stream.events.iter_mut().enumerate() {
             let mut data = Json::parse(&event.data).unwrap_or_default();
-            // A chunk has no name, so an event that does not say its type goes under it.
-            if let Some(name) = event.name.take().filter(|_| data["type"].is_null()) {
+            // A chunk has no name, so an event that does not say its type is nested under its name.
+            if let Some(name) = event.name.take()
+                && data["type"].is_null()
+            {
                 data = object! {}.with(&name, data);
             }
             if index == last {

@@ -16,15 +16,15 @@ use crate::json::object;
 use crate::render::Problem;
 use crate::{Event, Json, Rendered};
 
-/// Prices for a request that reached Bedrock through a gateway. A model's id means nothing in another list.
+/// The price list for a request that reached Bedrock through a gateway. A model's id means nothing in another list.
 const PRICE_LIST: &str = "https://bedrock-runtime.us-east-1.amazonaws.com/model";
 
-/// The two ends of `/model/{id}/{operation}`. The id may be an ARN, with slashes of its own.
+/// Returns the id and the operation in `/model/{id}/{operation}`. The id may be an ARN, with slashes of its own.
 fn model_and_operation(path: &str) -> Option<(&str, &str)> {
     path.split_once("/model/")?.1.rsplit_once('/')
 }
 
-/// An error's body has only a message. Its kind is in a header.
+/// Reads an error's kind from its header, since the body has only a message.
 fn error_type(headers: &HeaderMap) -> Json {
     object! { "errorType": headers.get("x-amzn-errortype").and_then(|name| name.to_str().ok()) }
 }
@@ -45,7 +45,8 @@ fn write_error(problem: &Problem) -> Rendered {
     problem.with_wait(rendered.with_header("x-amzn-errortype", format!("{kind}Exception")))
 }
 
-/// Bedrock's SDKs retry any 429, and read the message from another place.
+/// Writes our own refusal as a 400, since Bedrock's SDKs retry any 429. They also read the message from another
+/// place than other SDKs do.
 fn write_refusal(why: &str) -> Rendered {
     Rendered::json(400, &object! { "message": format!("spendgate: {why}") })
         .with_header("x-amzn-errortype", "ServiceQuotaExceededException")

@@ -40,8 +40,10 @@ impl Fold for ChatFold {
             _ => return None,
         };
         let mut keys = growing(holder);
-        let key =
-            keys.next().filter(|_| is_alone && keys.next().is_none() && choice["logprobs"].is_null())?;
+        let key = keys.next()?;
+        if !is_alone || keys.next().is_some() || !choice["logprobs"].is_null() {
+            return None;
+        }
         PIECEWISE.into_iter().find(|known| *known == key && holder[key].str().is_some())
     }
 
@@ -86,7 +88,7 @@ impl ChatFold {
     }
 }
 
-/// The keys of a delta that would add something each time that it was merged.
+/// Returns the keys of a delta that would add something each time that it was merged.
 fn growing(delta: &Json) -> impl Iterator<Item = &str> {
     let grows = |(key, value): &&(String, Json)| match value {
         Json::String(text) => !text.is_empty() && PIECEWISE.contains(&key.as_str()),

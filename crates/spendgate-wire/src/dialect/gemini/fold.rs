@@ -3,7 +3,8 @@ use crate::dialect::{Fold, Slots};
 use crate::json::object;
 use crate::{Json, Progress};
 
-/// Each chunk is a whole response: its parts add to those before, and the rest replaces what was there.
+/// Folds a Gemini stream. Each chunk is a whole response: its parts add to those before, and the rest replaces what
+/// was there.
 #[derive(Default)]
 pub(super) struct GeminiFold {
     head: Json,
@@ -31,7 +32,7 @@ impl Fold for GeminiFold {
         matches!(candidate["content"]["parts"].items(), [part] if is_bare_text(part)).then_some("text")
     }
 
-    /// There is no end marker.
+    /// Never returns `Ended`, since Gemini's streams have no end marker.
     fn progress(&self) -> Progress {
         let finished = self.candidates.values().all(|candidate| !candidate["finishReason"].is_null());
         if is_blocked(&self.head) || (finished && !self.candidates.is_empty()) {

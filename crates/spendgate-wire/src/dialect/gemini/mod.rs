@@ -59,7 +59,7 @@ impl Dialect for Gemini {
             ]),
             service_tier: openai::special_tier(field(body, "serviceTier")),
             reasons: reasons(&[field(thinking, "thinkingLevel"), field(thinking, "thinkingBudget")]),
-            // What is read from a cache that the request names is no matter of prefixes.
+            // If the request names a cache, what is read from it does not depend on the prompt's prefix.
             cache: field(body, "cachedContent").is_null().then_some(caching),
             wraps_tool_results: true,
             ..Request::default()
@@ -111,14 +111,14 @@ impl Dialect for Gemini {
     }
 }
 
-/// The two ends of `…/models/{model}:{method}`.
+/// Returns the model and the method in a path that ends in `/models/{model}:{method}`.
 pub(super) fn model_and_method(path: &str) -> Option<(&str, &str)> {
     let (collection, last) = path.rsplit_once('/')?;
     let is_model = ["/models", "/tunedModels", "/endpoints"].iter().any(|name| collection.ends_with(name));
-    last.rsplit_once(':').filter(|_| is_model)
+    if is_model { last.rsplit_once(':') } else { None }
 }
 
-/// Requests may spell any name in camel case or in snake case.
+/// Looks up a field by its name in camel case. Requests may spell any name in camel case or in snake case.
 pub(super) fn field<'a>(object: &'a Json, camel_case: &str) -> &'a Json {
     let is_named = |key: &str| {
         let letters = key.bytes().filter(|&byte| byte != b'_').map(|byte| byte.to_ascii_lowercase());
@@ -128,7 +128,7 @@ pub(super) fn field<'a>(object: &'a Json, camel_case: &str) -> &'a Json {
     found.map_or(&Json::Null, |(_, value)| value)
 }
 
-/// A list of one may be sent bare.
+/// Returns the items of a list, where a list of one may be sent as the bare item.
 pub(super) fn one_or_many(value: &Json) -> &[Json] {
     match value {
         Json::Null | Json::Array(_) => value.items(),

@@ -7,7 +7,7 @@ use crate::Json;
 use crate::dialect::prompt::{Prompt, kind_of_role};
 use crate::json::object;
 
-/// Without a `kind`, each content's role gives it.
+/// Adds the parts of `contents` to a prompt. Without a `kind`, each content's role gives it.
 pub(super) fn read(prompt: &mut Prompt, contents: &[Json], kind: Option<BlockKind>) {
     let mut parts = Parts { prompt, open_text: None };
     for content in contents {
@@ -20,7 +20,8 @@ pub(super) fn read(prompt: &mut Prompt, contents: &[Json], kind: Option<BlockKin
 
 struct Parts<'a> {
     prompt: &'a mut Prompt,
-    /// Google's SDKs keep each chunk of a streamed reply apart in the history. Joined, they are the reply again.
+    /// The text that is still being joined. Google's SDKs keep each chunk of a streamed reply apart in the history.
+    /// Joined, they are the reply again.
     open_text: Option<(BlockKind, String)>,
 }
 
@@ -58,7 +59,8 @@ impl Parts<'_> {
     }
 }
 
-/// Google's Python SDK sends a signature back in the URL-safe alphabet of base64.
+/// Returns an id for a signature that is the same in both alphabets of base64, since Google's Python SDK sends it
+/// back in the URL-safe one.
 fn signature_id(signature: &str) -> String {
     Digest::of(signature.trim_end_matches('=').split(['+', '/', '-', '_'])).to_string()
 }

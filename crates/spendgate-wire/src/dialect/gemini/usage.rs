@@ -48,12 +48,13 @@ fn add_modalities(charge: &mut Charge, counts: &Json) {
     }
 }
 
-/// Grounding is billed by the query since Gemini 3, and by the prompt before it.
+/// Counts the searches that are billed. Grounding is billed by the query since Gemini 3, and by the prompt before it.
 fn searches(document: &Json) -> u64 {
     let candidates = document["candidates"].items().iter();
     let grounded = candidates.map(|candidate| &candidate["groundingMetadata"]);
-    let queries =
-        grounded.flat_map(|it| it["webSearchQueries"].items().iter().chain(it["imageSearchQueries"].items()));
+    let queries = grounded.flat_map(|grounding| {
+        grounding["webSearchQueries"].items().iter().chain(grounding["imageSearchQueries"].items())
+    });
     let queries = queries.filter(|query| !query.text().is_empty()).count() as u64;
     let by_prompt =
         ["gemini-1", "gemini-2"].iter().any(|family| document["modelVersion"].text().contains(family));

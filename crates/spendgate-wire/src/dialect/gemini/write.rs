@@ -146,7 +146,7 @@ impl Composer for Gemini {
     }
 }
 
-/// Text comes in pieces, with its signature last. Any other part comes whole.
+/// Writes one part as events. Text comes in pieces, with its signature last. Any other part comes whole.
 fn write_part(stream: &mut Stream, part: &Json, chunk: impl Fn(Json) -> Event) {
     let Some(text) = part["text"].str() else {
         stream.content.push(stream.events.len());

@@ -5,7 +5,8 @@ use crate::{Json, Progress};
 #[derive(Default)]
 pub(super) struct ResponsesFold {
     response: Json,
-    /// Needed for a stream that is cut, and for providers whose last event leaves the output out.
+    /// The output items so far. They are needed for a stream that is cut, and for providers whose last event leaves
+    /// the output out.
     items: Slots,
     progress: Progress,
 }

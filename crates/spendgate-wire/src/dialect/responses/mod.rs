@@ -98,7 +98,9 @@ impl Dialect for Responses {
     }
 
     fn complete_bill(&self, request: &Request, bill: &mut Bill) {
-        let tool = request.blocks(BlockKind::ToolDefinition).find(|it| it.name() == Some("image_generation"));
+        let tool = request
+            .blocks(BlockKind::ToolDefinition)
+            .find(|definition| definition.name() == Some("image_generation"));
         let charge = bill.charges.iter_mut().find(|charge| charge.model == USUAL_IMAGE_MODEL);
         if let Some((charge, model)) = charge.zip(tool.and_then(|tool| tool.model_of_tool())) {
             charge.model = model;
@@ -122,7 +124,7 @@ impl Dialect for Responses {
 
 const USUAL_IMAGE_MODEL: &str = "gpt-image-1";
 
-/// Images are drawn by a model of their own, at its price.
+/// Returns the charge for generated images, which are drawn by a model of their own, at its price.
 fn images(counts: &Json) -> Option<Charge> {
     let usage = Usage::new(counts["input_tokens"].count(), counts["output_tokens"].count());
     let mut charge = Charge { model: USUAL_IMAGE_MODEL.into(), usage, ..Charge::default() };
