@@ -4,7 +4,7 @@ use std::path::{Path, PathBuf};
 
 use spendgate_core::util::text::printable;
 
-/// Names the file, what is wrong with it and what to do next. It never quotes a body or a header.
+/// An error in a file. Names the file, what is wrong with it and what to do next. It never quotes a body or a header.
 #[derive(Debug, thiserror::Error)]
 #[error("{}: {}", printable(&path.to_string_lossy()), printable(message))]
 pub struct Error {

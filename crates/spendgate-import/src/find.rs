@@ -13,7 +13,7 @@ use crate::{Error, input};
 #[derive(Clone, Debug, Default)]
 pub(crate) struct File {
     pub(crate) path: PathBuf,
-    /// The same for every spelling of the path.
+    /// The canonical path, which is the same for every spelling of `path`.
     pub(crate) identity: PathBuf,
     /// The index of the named path that led here.
     pub(crate) origin: usize,
@@ -31,7 +31,7 @@ impl File {
     }
 }
 
-/// Each file once, however many of the paths lead to it.
+/// Returns each file once, however many of the paths lead to it.
 pub(crate) fn files(paths: &[PathBuf]) -> Result<Vec<File>, Error> {
     let mut files: Vec<File> = Vec::new();
     let mut seen: HashMap<PathBuf, usize> = HashMap::new();
@@ -55,7 +55,7 @@ pub(crate) fn files(paths: &[PathBuf]) -> Result<Vec<File>, Error> {
     Ok(files)
 }
 
-/// The files in a folder, down to `depth`, in the order of their names.
+/// Returns the files in a folder, down to `depth`, in the order of their names.
 pub(crate) fn walk(folder: &Path, depth: usize) -> Result<Vec<PathBuf>, Error> {
     let mut files = Vec::new();
     for entry in WalkDir::new(folder).max_depth(depth).follow_links(true).sort_by_file_name() {
@@ -65,7 +65,7 @@ pub(crate) fn walk(folder: &Path, depth: usize) -> Result<Vec<PathBuf>, Error> {
             Err(error) => {
                 let path = error.path().unwrap_or(folder);
                 let leads_nowhere = path.is_symlink() && !path.exists() && !is_transcript(path);
-                if let Some(cause) = error.io_error().filter(|_| !leads_nowhere) {
+                if !leads_nowhere && let Some(cause) = error.io_error() {
                     return Err(Error::unreadable(path, cause));
                 }
             }
@@ -82,7 +82,7 @@ fn identity(path: &Path) -> PathBuf {
     path.canonicalize().unwrap_or_else(|_| path.to_owned())
 }
 
-/// Whether the files under `path` may have been reached through an earlier path.
+/// Returns whether the files under `path` may have been reached through an earlier path.
 pub(crate) fn overlaps_earlier(path: &Path, earlier: &[PathBuf]) -> bool {
     let path = identity(path);
     earlier
@@ -96,14 +96,15 @@ pub(crate) fn stem(path: &Path) -> String {
     path.file_stem().unwrap_or(path.as_os_str()).to_string_lossy().into_owned()
 }
 
-/// The path without the ending of a compressed file.
+/// Returns the path without the ending of a compressed file.
 pub(crate) fn unpacked(path: &Path) -> Cow<'_, Path> {
-    let is_packed =
-        path.extension().is_some_and(|it| ["gz", "zst"].iter().any(|end| it.eq_ignore_ascii_case(end)));
+    let is_packed = path
+        .extension()
+        .is_some_and(|extension| ["gz", "zst"].iter().any(|end| extension.eq_ignore_ascii_case(end)));
     if is_packed { path.with_extension("").into() } else { path.into() }
 }
 
-/// The file's name, for a message about a run that may have several files.
+/// Returns the file's name, for a message about a run that may have several files.
 pub(crate) fn name(path: &Path) -> String {
     path.file_name().unwrap_or(path.as_os_str()).to_string_lossy().into_owned()
 }
@@ -113,7 +114,8 @@ pub(crate) fn has_ending(path: &Path, endings: &[&str]) -> bool {
     endings.iter().any(|ending| name.ends_with(ending))
 }
 
-/// Folders hold all sorts of YAML and JSON, so there only a telling first key makes a file worth parsing.
+/// Returns whether a file in a folder is worth parsing as a capture. Folders hold all sorts of YAML and JSON, so
+/// only a telling first key counts.
 fn looks_like_capture(path: &Path) -> Result<bool, Error> {
     if !has_ending(path, &[".yaml", ".yml", ".json"]) || has_ending(path, &[".meta.json"]) {
         return Ok(has_ending(path, &[".har"]));

@@ -22,7 +22,7 @@ pub(crate) struct Room {
 }
 
 impl Room {
-    /// For the text of a compressed document, and again for the compressed bodies in it.
+    /// Returns the limit on the text of a compressed document. The compressed bodies in it have the same limit again.
     pub(crate) fn unpacked_bytes(self) -> u64 {
         self.disk_bytes.saturating_mul(32).max(64 * MIB)
     }
@@ -31,7 +31,7 @@ impl Room {
         self.weight(12)
     }
 
-    /// Little of a transcript's lines is kept.
+    /// Returns the limit on the weight of a transcript's lines. It is generous, since little of them is kept.
     fn transcript_weight(self) -> usize {
         self.weight(256)
     }
@@ -57,7 +57,7 @@ pub(crate) struct Lines<'a> {
     number: usize,
     bytes_read: u64,
     room: Room,
-    /// That of the lines so far, if the file is compressed.
+    /// The memory that the lines so far would take once parsed. It is only counted if the file is compressed.
     weight: Option<usize>,
 }
 
@@ -68,7 +68,7 @@ impl<'a> Lines<'a> {
         Ok(Self { path, reader, lent: 0, line: Vec::new(), number: 0, bytes_read: 0, room, weight })
     }
 
-    /// The next line, with its number and its line ending.
+    /// Returns the next line, with its number and its line ending.
     pub(crate) fn next(&mut self) -> Result<Option<(usize, &[u8])>, Error> {
         self.reader.consume(std::mem::take(&mut self.lent));
         self.number += 1;
@@ -109,7 +109,7 @@ impl<'a> Lines<'a> {
         Ok((!line.is_empty()).then_some((self.number, line)))
     }
 
-    /// The line that was last given, and all that follows it, as one document.
+    /// Returns the line that was last given, and all that follows it, as one document.
     pub(crate) fn into_document(self) -> Result<String, Error> {
         // A line that was lent is still in the reader.
         let line = if self.lent > 0 { Vec::new() } else { self.line };
@@ -132,7 +132,7 @@ fn whole(path: &Path, text: impl Read, packed: Option<Room>) -> Result<String, E
         .map_err(|error| Error::new(path, format!("is not text ({}); save it as UTF-8", error.utf8_error())))
 }
 
-/// The first few lines of a file of any size.
+/// Returns the first few lines of a file of any size.
 pub(crate) fn opening(path: &Path) -> Result<String, Error> {
     Ok(String::from_utf8_lossy(&start(path, open(path, u64::MAX)?.text, 4096)?).into_owned())
 }

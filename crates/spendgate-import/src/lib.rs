@@ -30,13 +30,13 @@ pub struct Imported {
     /// The file's stem.
     pub name: String,
     pub path: PathBuf,
-    /// `None` if nothing in the file shows what wrote it.
+    /// The file's format. It is `None` if nothing in the file shows what wrote it.
     pub format: Option<Format>,
-    /// Spend that the files cannot show is listed in its `gaps`.
+    /// The run's records. Spend that the files cannot show is listed in its `gaps`.
     pub ledger: Ledger,
     /// What else a reader of the figures should know.
     pub notes: Vec<String>,
-    /// Knows the credentials that the file's requests carried.
+    /// A scrubber that knows the credentials that the file's requests carried.
     pub scrubber: Scrubber,
 }
 
@@ -54,12 +54,12 @@ pub enum Format {
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 #[non_exhaustive]
 pub enum Detail {
-    /// Enough to meter and to spot repeats: a transcript's long tool arguments and results become a hash and
+    /// Keeps enough to meter and to spot repeats: a transcript's long tool arguments and results become a hash and
     /// a size.
     Figures,
-    /// Tool arguments whole as well, for checks that look inside them.
+    /// Keeps tool arguments whole as well, for checks that look inside them.
     Arguments,
-    /// The replies whole as well, for a recording or a script.
+    /// Keeps the replies whole as well, for a recording or a script.
     Replies,
 }
 
@@ -109,7 +109,7 @@ impl Imported {
         }
     }
 
-    /// Whether there was anything to meter.
+    /// Returns whether there was anything to meter.
     pub fn has_spend(&self) -> bool {
         use spendgate_core::RecordKind::{Llm, Unattributed};
         self.ledger.records.iter().any(|record| matches!(record.kind, Llm | Unattributed))

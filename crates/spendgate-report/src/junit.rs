@@ -24,7 +24,9 @@ pub(crate) fn render(report: &Report) -> String {
     let explored = report.runs.iter().filter(|run| is_explored(run));
     for run in cases.iter().filter(|case| !is_explored(case)).chain(explored) {
         add(&run.name, test_case(run));
-        run.cases.iter().filter(|_| run.chaos.is_none()).for_each(|case| add(&run.name, of_case(case)));
+        if run.chaos.is_none() {
+            run.cases.iter().for_each(|case| add(&run.name, of_case(case)));
+        }
     }
     for skipped in &report.skipped {
         add(&skipped.name, TestCase::new(printable(&skipped.name), skip(&skipped.reason)));
@@ -80,7 +82,8 @@ fn status(run: &RunReport) -> TestCaseStatus {
     }
 }
 
-/// JUnit has no word for inconclusive, and viewers show a skipped test as harmless, so it is an error.
+/// Returns the status of a run that did not pass. JUnit has no word for inconclusive, and viewers show a skipped
+/// test as harmless, so it is an error.
 fn not_passed(verdict: Verdict, message: &str) -> TestCaseStatus {
     let kind = if verdict == Verdict::Fail { NonSuccessKind::Failure } else { NonSuccessKind::Error };
     let mut status = TestCaseStatus::non_success(kind);

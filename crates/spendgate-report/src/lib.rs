@@ -32,7 +32,7 @@ const EXTENSIONS: [(&str, Format); 5] = [
 ];
 
 impl Format {
-    /// The format that a file's extension names, in any letter case.
+    /// Returns the format that a file's extension names, in any letter case.
     pub fn of_path(path: &Path) -> Result<Self, String> {
         let extension = path.extension().unwrap_or_default();
         let known = EXTENSIONS.iter().find(|(name, _)| extension.eq_ignore_ascii_case(name));

@@ -37,7 +37,9 @@ fn add_runs(families: &Families, scenarios: &Bounded, report: &Report) {
             findings.with_label_values(&[scenario, &check, &severity]).inc();
         }
         run.ledger.iter().for_each(|entry| traffic.add(&[scenario], entry));
-        run.ledger_omitted.iter().for_each(|it| traffic.add_sum(&[scenario], &it.sum, it.attempts));
+        run.ledger_omitted
+            .iter()
+            .for_each(|omitted| traffic.add_sum(&[scenario], &omitted.sum, omitted.attempts));
     }
     for skipped in &report.skipped {
         runs.with_label_values(&[&scenarios.admit(&skipped.name), "skipped"]).inc();
@@ -61,7 +63,8 @@ fn add_comparisons(families: &Families, scenarios: &Bounded, report: &Report) {
     }
 }
 
-/// A series for every case of a large suite would swamp a server, so only those that moved have one.
+/// Adds the figures of cases. A series for every case of a large suite would swamp a server, so only those that
+/// moved have one.
 fn add_cases(families: &Families, scenarios: &Bounded, report: &Report) {
     let cases = families.counter(
         "spendgate_cases_total",
@@ -79,7 +82,10 @@ fn add_cases(families: &Families, scenarios: &Bounded, report: &Report) {
         }
         for case in run.moved_cases(MAX_CASES).0 {
             let name = names.admit(&case.name);
-            for row in case.comparison.iter().filter(|_| scenario != OTHER && name != OTHER) {
+            if scenario == OTHER || name == OTHER {
+                continue;
+            }
+            for row in &case.comparison {
                 for (family, value) in [(&now, row.now), (&baseline, row.baseline)] {
                     if let Some(value) = value {
                         family.with_label_values(&[&scenario, &name, &row.metric.to_string()]).set(value);

@@ -17,14 +17,14 @@ pub(crate) fn figure(metrics: &Metrics, metric: Metric) -> String {
     metrics.get(metric).map_or("unknown".into(), |value| metric.format(value))
 }
 
-/// A figure of the whole run as its limit saw it, and its change. Both are empty if nothing was measured.
+/// Returns a figure of the whole run as its limit saw it, and its change. Both are empty if nothing was measured.
 pub(crate) fn figure_and_change(run: &RunReport, metric: Metric) -> (String, String) {
     match run.comparison.iter().find(|row| row.metric == metric && row.agent.is_none()) {
         Some(row) => {
             let [_, now, change, _] = row.cells();
             (now, change)
         }
-        None if run.ledger.is_empty() => Default::default(),
+        None if run.ledger.is_empty() => (String::new(), String::new()),
         None => (figure(&run.metrics, metric), String::new()),
     }
 }
@@ -41,14 +41,15 @@ pub(crate) fn severity(finding: &Finding) -> String {
     if finding.known { "known".into() } else { finding.severity.to_string() }
 }
 
-/// Findings in a row that have the same fix show it once, after the last of them.
+/// Returns the fix to show after a finding, if any. Findings in a row that have the same fix show it once, after
+/// the last of them.
 pub(crate) fn fix_to_show(findings: &[Finding], at: usize) -> Option<&str> {
     let finding = &findings[at];
     let follows = findings.get(at + 1).is_some_and(|next| next.fix == finding.fix && !next.known);
     (!follows && !finding.known && !finding.fix.is_empty()).then_some(&finding.fix)
 }
 
-/// A run that spendgate chose itself, in a sweep, at random or on a ladder.
+/// Returns whether spendgate chose a run itself, in a sweep, at random or on a ladder.
 pub(crate) fn is_explored(run: &RunReport) -> bool {
     run.is_explored()
 }

@@ -10,11 +10,14 @@ use super::CapturedCall;
 /// How many events of a stream are searched for one that shows its API.
 const EVENTS_TRIED: usize = 8;
 
-/// One that nothing explains stays as it is, and so is a request to an unknown endpoint.
+/// Restores each redacted address. One that nothing explains stays as it is, and so is a request to an unknown
+/// endpoint.
 pub(super) fn restore(exchanges: &mut [CapturedCall]) {
     let mut of_model = HashMap::new();
     let mut failed = Vec::new();
-    for exchange in exchanges.iter_mut().filter(|it| it.is_redacted && it.method == Method::POST) {
+    for exchange in
+        exchanges.iter_mut().filter(|exchange| exchange.is_redacted && exchange.method == Method::POST)
+    {
         let request = Json::parse(&exchange.request.body).unwrap_or_default();
         let model = request["model"].text().to_owned();
         match path_of(&exchange.response.body).and_then(|path| path.parse().ok()) {
@@ -54,7 +57,9 @@ fn path_shown_by(reply: &Json, is_stream: bool) -> Option<String> {
         ("response.input_tokens", _) => "/v1/responses/input_tokens",
         ("text_completion", _) => "/v1/completions",
         _ if has("choices") => "/v1/chat/completions",
-        _ if reply["data"].items().first().is_some_and(|it| !it["embedding"].is_null()) => "/v1/embeddings",
+        _ if reply["data"].items().first().is_some_and(|first| !first["embedding"].is_null()) => {
+            "/v1/embeddings"
+        }
         _ if has("input_tokens") && !has("usage") => "/v1/messages/count_tokens",
         _ if has("usageMetadata") && has("modelVersion") => {
             let method = if is_stream { "streamGenerateContent" } else { "generateContent" };

@@ -1,4 +1,4 @@
-//! From a body as a recorder stored it to the text that the client read.
+//! Turns a body as a recorder stored it into the text that the client read.
 
 use std::borrow::Cow;
 use std::io::Read;
@@ -12,7 +12,7 @@ use spendgate_wire::{MAX_BODY_BYTES, encoding};
 #[derive(Default)]
 pub(super) struct Message {
     pub(super) headers: HeaderMap,
-    /// Empty if the capture left it out.
+    /// The body, which is empty if the capture left it out.
     pub(super) body: Vec<u8>,
 }
 

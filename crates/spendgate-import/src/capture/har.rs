@@ -7,7 +7,7 @@ use spendgate_wire::{Json, encoding};
 use super::body::{Message, from_base64, from_hex};
 use super::{CapturedCall, Entries, Entry, status};
 
-/// `None` if the document is not a HAR file.
+/// Returns the entries of a HAR file, or `None` if the document is not one.
 pub(super) fn entries(document: &Json) -> Option<Entries<'_>> {
     let entries = document["log"]["entries"].present()?.items();
     Some(Box::new((1..).zip(entries).map(|(number, entry)| exchange(number, entry))))
@@ -43,11 +43,12 @@ fn message(headers: &Json, content: &Json) -> Message {
     Message { body: body.unwrap_or_default(), ..message }
 }
 
-/// Polly.js stores a compressed body as a JSON list of its chunks, each encoded by itself.
+/// Decodes a body. Polly.js stores a compressed body as a JSON list of its chunks, each encoded by itself.
 fn decode(text: &str, chunk: fn(&str) -> Option<Vec<u8>>) -> Option<Vec<u8>> {
     if !text.starts_with('[') {
         return chunk(text);
     }
-    let chunks: Option<Vec<_>> = Json::parse(text)?.items().iter().map(|it| chunk(it.str()?)).collect();
+    let chunks: Option<Vec<_>> =
+        Json::parse(text)?.items().iter().map(|encoded| chunk(encoded.str()?)).collect();
     Some(chunks?.concat())
 }

@@ -22,14 +22,14 @@ use body::Message;
 
 /// A request and its response.
 struct CapturedCall {
-    /// Its position in the file, from 1.
+    /// The call's position in the file, from 1.
     number: usize,
     method: Method,
     uri: Uri,
     /// The recorder put a placeholder where the address was.
     is_redacted: bool,
     request: Message,
-    /// `None` if no response came.
+    /// The response's status. It is `None` if no response came.
     status: Option<u16>,
     response: Message,
     at: Option<Timestamp>,
@@ -54,7 +54,7 @@ pub(crate) fn read(file: &File, detail: Detail) -> Result<Imported, Error> {
         return Err(input::grows_too_large(path, room.document_weight() as u64));
     } else {
         Json::parse_any_size(&text)
-            .map(|it| vec![it])
+            .map(|document| vec![document])
             .map_err(|error| format!("is not JSON ({error}); capture it again"))
     };
     drop(text);
@@ -148,7 +148,7 @@ impl Meter {
                     unmetered::request(method, uri, &request.headers, &request.body),
                 );
                 self.builder.record_mut(at).had_no_effect = unmetered::is_free(method, uri);
-                let status = exchange.status.filter(|_| self.detail == Detail::Replies);
+                let status = if self.detail == Detail::Replies { exchange.status } else { None };
                 let answer =
                     status.map(|status| unmetered::answer(status, &response.headers, &response.body));
                 self.builder.bill(at, Bill::default(), answer);
@@ -173,7 +173,7 @@ impl Meter {
         at
     }
 
-    /// A reply that was written in the background has its usage here.
+    /// Settles a reply that was written in the background, from the exchange that fetched it and has its usage.
     fn fetch(&mut self, exchange: &CapturedCall) {
         let CapturedCall { uri, response, .. } = exchange;
         if let Some((at, observed)) = self.background.finish(uri.path(), &response.headers, &response.body) {
@@ -221,7 +221,7 @@ impl Meter {
 }
 
 impl CapturedCall {
-    /// Entry `number`, with no response yet.
+    /// Makes entry `number`, with no response yet.
     fn new(number: usize, method: &Json, address: &Json, request: Message) -> Entry {
         let (method, uri) = target(number, method, address.text())?;
         Ok(Self {
@@ -256,15 +256,17 @@ impl CapturedCall {
             scrubber.add_if_credential(name.as_str(), &value);
         }
         let query = self.uri.query().unwrap_or_default().split('&');
-        query.filter_map(|pair| pair.split_once('=')).for_each(|(k, v)| scrubber.add_if_credential(k, v));
+        query
+            .filter_map(|pair| pair.split_once('='))
+            .for_each(|(name, value)| scrubber.add_if_credential(name, value));
     }
 }
 
-/// The method and address of entry `number`. A word in the place of the address gives `None`.
+/// Returns the method and address of entry `number`. A word in the place of the address gives `None`.
 fn target(number: usize, method: &Json, address: &str) -> Result<(Method, Option<Uri>), String> {
     let method = method.text().to_uppercase();
     let is_word = method.bytes().all(|c| c.is_ascii_uppercase());
-    let method = method.parse::<Method>().ok().filter(|_| is_word);
+    let method = if is_word { method.parse::<Method>().ok() } else { None };
     let method = method.ok_or_else(|| format!("entry {number} has no readable method and was skipped"))?;
     if !address.is_empty() && !address.contains(['/', ':']) {
         return Ok((method, None));

@@ -7,7 +7,7 @@ use super::body::{Message, from_base64};
 use super::yaml::BINARY;
 use super::{CapturedCall, Entries, Entry, status};
 
-/// `None` if the documents are not a cassette.
+/// Returns the entries of a cassette, or `None` if the documents are not one.
 pub(super) fn entries(documents: &[Json]) -> Option<Entries<'_>> {
     let first = documents.first()?;
     if let (Json::Array(requests), Json::Array(responses)) = (&first["requests"], &first["responses"]) {
@@ -23,12 +23,12 @@ pub(super) fn entries(documents: &[Json]) -> Option<Entries<'_>> {
         Some(interactions) => interactions.items(),
         None => first["when"].present().map(|_| documents)?,
     };
-    let entries = (1..).zip(interactions).map(|(number, it)| {
+    let entries = (1..).zip(interactions).map(|(number, interaction)| {
         exchange(
             number,
-            it["request"].or(&it["when"]),
-            it["response"].or(&it["then"]),
-            it["recorded_at"].text(),
+            interaction["request"].or(&interaction["when"]),
+            interaction["response"].or(&interaction["then"]),
+            interaction["recorded_at"].text(),
         )
     });
     Some(Box::new(entries))
@@ -63,15 +63,15 @@ fn message(side: &Json) -> Message {
     Message::new(by_name.chain(listed), body)
 }
 
-/// Text or bytes, in whatever a recorder has wrapped them.
+/// Unwraps text or bytes from whatever a recorder has wrapped them in.
 fn bytes(value: &Json) -> Vec<u8> {
     let has = |key: &str| value.fields().iter().any(|(name, _)| name == key);
     match value {
         _ if !value[BINARY].text().is_empty() => from_base64(value[BINARY].text()).unwrap_or_default(),
         _ if has("string") || has(BINARY) => bytes(&value["string"]),
-        // The chunks of a body that was sent in parts.
+        // These are the chunks of a body that was sent in parts.
         Json::Array(chunks) => chunks.iter().flat_map(bytes).collect(),
-        // Python's `BytesIO`.
+        // This is how Python's `BytesIO` is stored.
         _ if has("state") && value.fields().len() <= 2 => {
             value["state"].items().first().map(bytes).unwrap_or_default()
         }

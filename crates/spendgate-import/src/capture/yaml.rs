@@ -8,7 +8,7 @@ use spendgate_wire::Json;
 /// A `!!binary` scalar becomes an object with this one key, which is how Ruby's VCR writes bytes anyway.
 pub(super) const BINARY: &str = "base64_string";
 
-/// The error gives a position and no excerpt, since any line may hold a credential.
+/// Parses each document in a YAML text. An error gives a position and no excerpt, since any line may hold a credential.
 pub(super) fn documents(text: &str, most_weight: usize) -> Result<Vec<Json>, String> {
     /// What a value takes in memory, on average.
     const NODE_WEIGHT: usize = 128;

@@ -10,7 +10,7 @@ use super::piece::{Piece, hash};
 /// One agent's calls in one file.
 #[derive(Debug, Default)]
 pub(super) struct Thread {
-    /// `None` for the agent that the session started with.
+    /// The agent's id. It is `None` for the agent that the session started with.
     pub(super) agent: Option<String>,
     pub(super) parent: Option<String>,
     pub(super) name: Option<String>,
@@ -25,7 +25,7 @@ impl Thread {
 
 #[derive(Debug, Default)]
 pub(super) struct Call {
-    /// The same in every copy of this call.
+    /// A key that is the same in every copy of this call.
     pub(super) key: Option<u128>,
     pub(super) at: Option<Timestamp>,
     pub(super) tariff: Arc<Tariff>,
@@ -34,17 +34,17 @@ pub(super) struct Call {
     pub(super) stop: Stop,
     /// The tool results that the request was the first to carry, then the reply.
     pub(super) pieces: Vec<Piece>,
-    /// Made beside the conversation, such as to compact it.
+    /// The call was made beside the conversation, such as to compact it.
     pub(super) is_aside: bool,
     pub(super) precedes_compaction: bool,
-    /// History that was taken over from another file, and is not this file's spend.
+    /// The call is history that was taken over from another file, and is not this file's spend.
     pub(super) is_copy: bool,
     /// For a copy, the index of the file that made the call, if that file is being read too.
     pub(super) made_in: Option<u32>,
     pub(super) rare: Option<Box<Rare>>,
 }
 
-/// What few calls have.
+/// The details that few calls have.
 #[derive(Debug, Default)]
 pub(super) struct Rare {
     pub(super) failure: Option<Failure>,
@@ -133,7 +133,7 @@ pub(super) fn add_web_searches(charge: &mut Charge, count: u64) {
     }
 }
 
-/// What a running total gained since `earlier`. Each part is taken alone, so a surplus in one hides no other.
+/// Returns what a running total gained since `earlier`. Each part is taken alone, so a surplus in one hides no other.
 pub(super) fn gained(total: Usage, earlier: Usage) -> Usage {
     let part = |of: fn(&Usage) -> u64| of(&total).saturating_sub(of(&earlier));
     let (read, write) = (part(|usage| usage.cache_read_tokens), part(|usage| usage.cache_write_tokens));

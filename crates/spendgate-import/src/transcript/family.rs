@@ -13,7 +13,7 @@ use crate::find::{self, File};
 #[derive(Debug)]
 pub(crate) struct Family(Vec<Transcript>);
 
-/// The indexes of each family's files.
+/// Returns the indexes of each family's files.
 pub(super) fn group(transcripts: &[Transcript]) -> Vec<Vec<usize>> {
     let mut by_id: HashMap<&str, usize> = HashMap::new();
     let mut by_folder: HashMap<PathBuf, usize> = HashMap::new();
@@ -42,7 +42,7 @@ pub(super) fn group(transcripts: &[Transcript]) -> Vec<Vec<usize>> {
     families.into_values().collect()
 }
 
-/// The folder that has the session's name, for a file in its `subagents`.
+/// Returns the folder that has the session's name, for a file in its `subagents`.
 pub(super) fn session_folder(path: &Path) -> Option<&Path> {
     path.ancestors().skip(1).find(|folder| folder.ends_with("subagents"))?.parent()
 }
@@ -55,13 +55,13 @@ pub(super) fn gather(transcripts: Vec<Transcript>, families: Vec<Vec<usize>>) ->
 }
 
 impl Family {
-    /// The named paths that have a part in this run's spend.
+    /// Returns the named paths that have a part in this run's spend.
     pub(crate) fn origins(&self) -> impl Iterator<Item = usize> {
         let has_spend = self.0.iter().flat_map(Transcript::calls).any(|call| !call.is_copy);
         self.0.iter().filter(move |member| has_spend || member.file.is_named).map(|member| member.file.origin)
     }
 
-    /// The run, and its top-level file.
+    /// Returns the run, and its top-level file.
     pub(crate) fn into_run(mut self) -> (Imported, File) {
         let is_named = self.0.iter().any(|member| member.file.is_named);
         let file = File { is_named, ..self.0[0].file.clone() };

@@ -36,7 +36,8 @@ pub(super) fn mark_copies(transcripts: &mut [Transcript]) {
     }
 }
 
-/// Running totals have no ids, so a fork's are matched with its parent's by value.
+/// Marks the calls that a fork took over from its parent. Running totals have no ids, so a fork's are matched with
+/// its parent's by value.
 fn mark_inherited_counters(transcripts: &mut [Transcript]) {
     let by_id: HashMap<String, usize> =
         transcripts.iter().enumerate().map(|(at, transcript)| (transcript.id.clone(), at)).collect();
@@ -62,7 +63,9 @@ fn mark_inherited_counters(transcripts: &mut [Transcript]) {
                 continue;
             }
             let is_below = |total: &&Usage| total.total_tokens() < counter.total.total_tokens();
-            if let Some(start) = totals.iter().rfind(is_below).filter(|_| counter.start_unknown) {
+            if counter.start_unknown
+                && let Some(start) = totals.iter().rfind(is_below)
+            {
                 call.usage = gained(counter.total, *start);
             }
             break;

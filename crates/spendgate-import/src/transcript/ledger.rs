@@ -21,7 +21,7 @@ const UNATTRIBUTED: &str = "unattributed";
 #[derive(Default)]
 struct Conversation {
     last_reply: Option<usize>,
-    /// It has been compacted since that reply.
+    /// The conversation has been compacted since that reply.
     is_compacted: bool,
     /// The call and attempt that failed, if nothing has been answered since.
     failing: Option<(u32, u32)>,
@@ -43,8 +43,11 @@ pub(super) fn of(transcripts: Vec<Transcript>) -> Ledger {
     let mut builder = Builder::default();
     let top = &transcripts[0];
     // A subagent that is read without its parent is the top of its own run.
-    let top_agent =
-        top.threads.first().and_then(|thread| thread.agent.clone()).filter(|_| top.spawned_by.is_some());
+    let top_agent = if top.spawned_by.is_some() {
+        top.threads.first().and_then(|thread| thread.agent.clone())
+    } else {
+        None
+    };
     let mut timeline = Vec::new();
     let mut unattributed = Vec::new();
     for transcript in transcripts {
@@ -77,7 +80,7 @@ pub(super) fn of(transcripts: Vec<Transcript>) -> Ledger {
 }
 
 impl Builder {
-    /// The index of a thread's agent.
+    /// Returns the index of a thread's agent.
     fn agent(&mut self, thread: &Thread, top_agent: Option<&str>) -> usize {
         let id = |id: Option<&str>| id.filter(|&id| Some(id) != top_agent).unwrap_or(MAIN_AGENT).to_owned();
         let own = id(thread.agent.as_deref());
@@ -132,7 +135,8 @@ impl Builder {
             if piece.kind == BlockKind::ToolResult {
                 // A result with no call answers the copied history.
                 let asked = conversation.open_tools.remove(&id);
-                tool_results.extend(asked.map(|it| Arc::new(piece.into_block(it.name().or(Some(""))))));
+                tool_results
+                    .extend(asked.map(|tool_call| Arc::new(piece.into_block(tool_call.name().or(Some(""))))));
                 continue;
             }
             let block = Arc::new(piece.into_block(None));

@@ -56,7 +56,7 @@ struct Transcript {
 
 /// Builds a [`Transcript`] from the lines of one agent program.
 trait Parser {
-    /// An error means that the line is corrupt, or is of a known type and makes no sense.
+    /// Reads one line. An error means that the line is corrupt, or is of a known type and makes no sense.
     fn line(&mut self, line: &str) -> serde_json::Result<()>;
 
     fn finish(self: Box<Self>, path: &Path) -> Transcript;
@@ -66,13 +66,13 @@ trait Parser {
 type Found = Either<Transcript, Recorded>;
 type Recorded = (Imported, File);
 
-/// The runs that transcripts make up, and the files that turn out to be recordings.
+/// Returns the runs that transcripts make up, and the files that turn out to be recordings.
 pub(crate) fn read(mut files: Vec<File>, detail: Detail) -> Result<(Vec<Family>, Vec<Recorded>), Error> {
     files.extend(relatives::of(&files)?);
     let found = files.into_par_iter().with_max_len(1).map(|file| read_file(file, detail));
     let (mut transcripts, mut recordings) = (Vec::new(), Vec::new());
     for one in found.collect::<Result<Vec<_>, _>>()? {
-        one.either(|it| transcripts.push(it), |it| recordings.push(it));
+        one.either(|transcript| transcripts.push(transcript), |recording| recordings.push(recording));
     }
     forks::mark_copies(&mut transcripts);
     let members = family::group(&transcripts);
@@ -148,7 +148,7 @@ fn of_no_known_kind(file: File, is_json: bool) -> Transcript {
     transcript
 }
 
-/// `None` until a line shows which program wrote the file.
+/// Returns the parser for the program that wrote a line, or `None` if the line does not show which that is.
 fn parser_for(line: &str, detail: Detail) -> serde_json::Result<Option<Box<dyn Parser>>> {
     #[derive(Deserialize)]
     struct Signs<'a> {
@@ -173,14 +173,14 @@ fn parser_for(line: &str, detail: Detail) -> serde_json::Result<Option<Box<dyn P
 #[derive(Debug, Deserialize)]
 struct Str<'a>(#[serde(borrow)] Cow<'a, str>);
 
-/// The least that any line has.
+/// The one field that every line has.
 #[derive(Deserialize)]
 struct Typed<'a> {
     #[serde(rename = "type", borrow)]
     kind: Option<Str<'a>>,
 }
 
-/// The string, or an empty one.
+/// Returns the string, or an empty one.
 fn text_of<'a>(value: &'a Option<Str<'_>>) -> &'a str {
     value.as_ref().map_or("", |value| &value.0)
 }

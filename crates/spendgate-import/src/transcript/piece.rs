@@ -33,7 +33,8 @@ pub(super) enum Text {
 }
 
 impl Text {
-    /// `steady` is the result without what differs between two runs of one call, and `bytes` its full size.
+    /// Keeps a tool's result, whole or as a hash. `steady` is the result without what differs between two runs of
+    /// one call, and `bytes` its full size.
     pub(super) fn of_result(steady: &[u8], bytes: usize) -> Self {
         if bytes > SHORT_BYTES { hashed(hash(steady), bytes) } else { whole(steady) }
     }
@@ -137,7 +138,7 @@ fn hashed(hash: u128, bytes: usize) -> Text {
     Text::Hashed { hash: hash.to_be_bytes(), bytes: bytes.try_into().unwrap_or(u32::MAX) }
 }
 
-/// The same whatever the order of the arguments and the spacing between them.
+/// Hashes a call's arguments, whatever their order and the spacing between them.
 fn hash_arguments(arguments: &[u8]) -> u128 {
     let fields = str::from_utf8(arguments).ok().and_then(|text| serde_json::from_str(text).ok());
     let Some::<BTreeMap<&str, &RawValue>>(fields) = fields else { return hash(arguments) };
@@ -180,7 +181,7 @@ impl<'de: 'a, 'a, T: Deserialize<'de>> Deserialize<'de> for Content<'a, T> {
     }
 }
 
-/// What a model would read in a value: a string, the texts of a list of parts, or else its JSON.
+/// Returns what a model would read in a value: a string, the texts of a list of parts, or else its JSON.
 pub(super) fn flatten(value: Option<&RawValue>) -> Cow<'_, [u8]> {
     let json = value.map_or("", RawValue::get);
     match serde_json::from_str::<Content<'_, &RawValue>>(json) {
@@ -190,7 +191,8 @@ pub(super) fn flatten(value: Option<&RawValue>) -> Cow<'_, [u8]> {
     }
 }
 
-/// A part with no text, such as an image, stands as its hash, since its size says little about its tokens.
+/// Joins the texts of parts. A part with no text, such as an image, stands as its hash, since its size says little
+/// about its tokens.
 fn joined(parts: Vec<&RawValue>) -> Cow<'_, [u8]> {
     #[derive(Deserialize)]
     struct Part<'a> {

@@ -27,7 +27,7 @@ pub(super) fn of(files: &[File]) -> Result<Vec<File>, Error> {
             let subagents = path.with_extension("").join("subagents");
             if subagents.is_dir() {
                 let inside =
-                    find::walk(&subagents, usize::MAX)?.into_iter().filter(|p| find::is_transcript(p));
+                    find::walk(&subagents, usize::MAX)?.into_iter().filter(|path| find::is_transcript(path));
                 found.extend(inside.map(|path| File::new(path, file.origin, false)));
             }
         } else {
@@ -66,7 +66,7 @@ pub(super) fn of(files: &[File]) -> Result<Vec<File>, Error> {
     Ok(found)
 }
 
-/// What the first telling line of a file says.
+/// Returns what the first telling line of a file says.
 fn head(path: &Path) -> Option<Transcript> {
     const LINES_TRIED: usize = 20;
     let mut lines = Lines::open(path).ok()?;
@@ -81,7 +81,7 @@ fn head(path: &Path) -> Option<Transcript> {
     None
 }
 
-/// The folder to search, and how deep. Codex files its threads by `YYYY/MM/DD`, and a run can pass midnight.
+/// Returns the folder to search, and how deep. Codex files its threads by `YYYY/MM/DD`, and a run can pass midnight.
 fn codex_sessions(folder: &Path) -> (PathBuf, usize) {
     let is_number = |folder: &Path| find::name(folder).parse::<u16>().is_ok();
     match folder.ancestors().nth(3) {

@@ -52,7 +52,7 @@ impl Case<'_> {
         self.run.comparison.iter().any(|row| row.baseline.is_some())
     }
 
-    /// The widths of a row's two bars: the baseline's, and now.
+    /// Returns the widths of a row's two bars: the baseline's, and now.
     fn bars(row: &Comparison) -> Option<[String; 2]> {
         let (then, now) = row.baseline.zip(row.now)?;
         Some([then, now].map(|value| percent(value, then.max(now))))
@@ -89,12 +89,14 @@ impl Case<'_> {
         Some(percent(part.get(Metric::TotalTokens)?, self.run.metrics.get(Metric::TotalTokens)?))
     }
 
-    /// Those that were measured and are not among the `moved`, the dearest first.
+    /// Returns the cases that were measured and are not among the `moved`, the dearest first.
     fn steady_cases(&self, moved: &[&CaseReport]) -> Vec<&CaseReport> {
         let is_steady =
-            |case: &&CaseReport| case.metrics.is_some() && moved.iter().all(|it| it.name != case.name);
+            |case: &&CaseReport| case.metrics.is_some() && moved.iter().all(|other| other.name != case.name);
         let mut cases = Vec::from_iter(self.run.cases.iter().filter(is_steady));
-        cases.sort_by_key(|case| Reverse(case.metrics.as_ref().map(|it| (it.cost_usd, it.total_tokens))));
+        cases.sort_by_key(|case| {
+            Reverse(case.metrics.as_ref().map(|metrics| (metrics.cost_usd, metrics.total_tokens)))
+        });
         cases.truncate(MAX_CASE_ROWS);
         cases
     }

@@ -9,7 +9,7 @@ use super::{line, percent};
 /// In a longer run, one column stands for several turns: the largest of them.
 const MAX_COLUMNS: usize = 100;
 const MAX_LABELS: usize = 10;
-/// From the bottom up, in the order of a prompt.
+/// The parts of a column from the bottom up, in the order of a prompt.
 const PARTS: [&str; 4] = ["tool definitions", "system prompt", "history", "tool results"];
 
 #[derive(Template)]
@@ -28,7 +28,7 @@ struct Column {
 }
 
 impl ContextChart {
-    /// `None` if no prompt was seen.
+    /// Charts a ledger's turns, or returns `None` if no prompt was seen.
     pub(super) fn of(ledger: &[Entry]) -> Option<Self> {
         let mut turns: Vec<_> =
             ledger.iter().filter_map(|entry| Some((entry, sizes(entry.context?)))).collect();
@@ -57,7 +57,7 @@ fn total(sizes: &[u64; 4]) -> u64 {
     sizes.iter().copied().fold(0, u64::saturating_add)
 }
 
-/// A round number at or just above `tokens`, whose half is round too.
+/// Returns a round number at or just above `tokens`, whose half is round too.
 fn round_up(tokens: u64) -> u64 {
     let step = 10_u64.pow((tokens / 2).max(10).ilog10());
     tokens.max(1).div_ceil(step).saturating_mul(step)

@@ -31,7 +31,7 @@ struct Point<'a> {
 impl<'a> Curve<'a> {
     pub(super) fn of(ladder: &'a Ladder) -> Self {
         let sizes = ladder.rungs.iter().map(|rung| rung.history_tokens).filter(|&size| size > 0);
-        // No history has no place on this scale, so it stands one doubling before the smallest.
+        // A run with no added history has no place on this scale, so it stands one doubling before the smallest.
         let least = sizes.clone().min().unwrap_or(2) as f64 / 2.0;
         let doublings = |size: u64| (size as f64 / least).max(1.0).log2();
         let width = doublings(sizes.max().unwrap_or(2));

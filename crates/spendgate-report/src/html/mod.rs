@@ -47,12 +47,12 @@ pub(crate) fn render(report: &Report) -> String {
     page.render().expect("writing to memory cannot fail")
 }
 
-/// Outside text, without control characters. The template escapes the markup in it.
+/// Removes control characters from untrusted text. The template escapes the markup in it.
 fn line(text: impl AsRef<str>) -> String {
     spendgate_core::util::text::one_line(text.as_ref(), MAX_TEXT_BYTES)
 }
 
-/// A CSS length.
+/// Formats a share as a CSS length.
 fn percent(part: f64, whole: f64) -> String {
     let share = if whole > 0.0 { (part / whole).clamp(0.0, 1.0) } else { 0.0 };
     format!("{:.2}%", 100.0 * share)

@@ -7,7 +7,7 @@ use spendgate_core::util::text;
 use super::{line, percent};
 
 const MAX_SITES: usize = 20;
-/// In the order of their colours, of which the first four are those of the chart of context.
+/// The parts of a bar, in the order of their colours, of which the first four are those of the chart of context.
 const PARTS: [&str; 8] = [
     "tool definitions",
     "system prompt",
@@ -33,14 +33,17 @@ impl<'a> SiteChart<'a> {
     }
 
     fn size(&self, site: &SiteTotals) -> f64 {
-        site.cost_usd.filter(|_| self.is_priced).map_or(site.tokens as f64, |cost| cost.dollars())
+        match site.cost_usd {
+            Some(cost) if self.is_priced => cost.dollars(),
+            _ => site.tokens as f64,
+        }
     }
 
     fn width(&self, site: &SiteTotals) -> String {
         percent(self.size(site), self.sites.iter().map(|site| self.size(site)).fold(0.0, f64::max))
     }
 
-    /// The colour, width and tooltip of each stretch of a site's bar.
+    /// Returns the colour, width and tooltip of each stretch of a site's bar.
     fn stretches(site: &SiteTotals) -> Vec<(usize, String, String)> {
         let stretch = |part: &spendgate_core::report::PartTotals| {
             let cost =

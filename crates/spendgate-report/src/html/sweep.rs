@@ -28,7 +28,7 @@ const LEGEND: [Look; 5] = [RECOVERED, GAVE_UP, UNCLEAR, FAILED, UNTRIED];
 #[template(path = "sweep.html", whitespace = "minimize")]
 pub(super) struct Sweep<'a> {
     grid: Grid<'a>,
-    /// Those that the page shows in full.
+    /// The runs that the page shows in full.
     cases: &'a [RunReport],
 }
 

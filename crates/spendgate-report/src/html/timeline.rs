@@ -27,7 +27,7 @@ struct Row<'a> {
 }
 
 impl<'a> Timeline<'a> {
-    /// `None` where the source has no times.
+    /// Lays a ledger out over time, or returns `None` if its source has no times.
     pub(super) fn of(ledger: &'a [Entry]) -> Option<Self> {
         let mut last_ends = HashMap::new();
         let requests = ledger.iter().filter(|entry| entry.kind != RecordKind::Unattributed);
@@ -47,7 +47,7 @@ impl<'a> Timeline<'a> {
         (seconds > 0.0).then_some(Self { rows, seconds, left_out, several_agents })
     }
 
-    /// The CSS that places a bar.
+    /// Returns the CSS that places a bar.
     fn span(&self, from: &f64, to: &f64) -> String {
         format!("left:{};width:{}", percent(*from, self.seconds), percent(to - from, self.seconds))
     }

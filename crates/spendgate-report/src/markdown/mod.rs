@@ -30,7 +30,7 @@ pub(crate) fn render(report: &Report) -> String {
     let (passed, others): (Vec<_>, Vec<_>) = cases.iter().partition(|case| case.verdict == Verdict::Pass);
     let alone = cases.len() == 1;
 
-    // In order of importance, since the later ones may not fit.
+    // The sections are in order of importance, since the later ones may not fit.
     let mut sections = Vec::from_iter((cases.len() > 1 && !cases[0].is_advice()).then(|| overview(&cases)));
     sections.extend(skipped(report));
     sections.extend(report.history.iter().map(spending::history));
@@ -95,7 +95,10 @@ fn overview(cases: &[RunReport]) -> String {
 }
 
 fn skipped(report: &Report) -> Option<String> {
-    let items = report.skipped.iter().map(|it| format!("Skipped {}: {}", short(&it.name), short(&it.reason)));
+    let items = report
+        .skipped
+        .iter()
+        .map(|skipped| format!("Skipped {}: {}", short(&skipped.name), short(&skipped.reason)));
     list(items, MAX_ROWS)
 }
 
@@ -192,7 +195,7 @@ fn causes(run: &RunReport) -> Option<String> {
     list(lines, MAX_CAUSES).map(|list| format!("What moved:\n\n{list}"))
 }
 
-/// The findings, without those that only repeat a row that is marked as over its limit.
+/// Returns the findings, without those that only repeat a row that is marked as over its limit.
 fn beyond_the_table(run: &RunReport) -> Vec<Finding> {
     let is_in_a_table = |finding: &Finding| match &finding.case {
         Some(name) => run.moved_cases(MAX_ROWS).0.iter().any(|case| {
@@ -208,7 +211,11 @@ fn beyond_the_table(run: &RunReport) -> Vec<Finding> {
             run.comparison.iter().any(|row| row.standing == Standing::Over && row.now == finding.observed)
         }
     };
-    run.findings.iter().filter(|it| it.check != Check::OverLimit || !is_in_a_table(it)).cloned().collect()
+    run.findings
+        .iter()
+        .filter(|finding| finding.check != Check::OverLimit || !is_in_a_table(finding))
+        .cloned()
+        .collect()
 }
 
 fn findings(findings: &[Finding]) -> Option<String> {

@@ -9,13 +9,14 @@ const MAX_REVISIONS: usize = 100;
 
 pub(super) fn advice(run: &RunReport) -> String {
     let mut blocks = vec![format!("### {}", short(&run.name)), plain(&run.spend_in_words()) + "."];
-    let rows =
-        Vec::from_iter(run.sites.iter().take(MAX_ROWS).map(|site| site.cells().map(|it| short(&it)).into()));
+    let rows = Vec::from_iter(
+        run.sites.iter().take(MAX_ROWS).map(|site| site.cells().map(|cell| short(&cell)).into()),
+    );
     let sites = table(&["Call site", "Requests", "Tokens", "Cost", "Mostly"], 1, &rows);
     blocks.extend((!rows.is_empty()).then(|| sites + &and_more(run.sites.len(), MAX_ROWS)));
     let savings = run.savings.as_deref().unwrap_or_default().iter().map(|saving| {
         let [amount, finding, remedy] =
-            [saving.amount(), saving.finding(), saving.remedy()].map(|it| plain(&it));
+            [saving.amount(), saving.finding(), saving.remedy()].map(|text| plain(&text));
         let mut item = format!("`{}` **{amount}**<br>{finding}<br>{remedy}", saving.kind);
         if !saving.details.is_empty() {
             item += &format!("\n{}", fenced("text", &saving.details, MAX_QUOTED_BYTES));

@@ -6,12 +6,12 @@ const MAX_BYTES: usize = 500;
 const MAX_CELL_BYTES: usize = 120;
 const MAX_QUOTED_LINES: usize = 10;
 
-/// Text to follow something else on its line.
+/// Escapes text that is to follow something else on its line.
 pub(super) fn plain(text: &str) -> String {
     words(&one_line(text, MAX_BYTES))
 }
 
-/// A name or a figure, kept short.
+/// Escapes a name or a figure, and keeps it short.
 pub(super) fn short(text: &str) -> String {
     words(&one_line(text, MAX_CELL_BYTES))
 }
@@ -21,7 +21,8 @@ fn words(line: &str) -> String {
     line.split_whitespace().map(word).collect::<Vec<_>>().join(" ")
 }
 
-/// GitHub finds mentions, references, links, emoji and formulas after escapes are undone, except in code.
+/// Returns whether GitHub would act on a word. It finds mentions, references, links, emoji and formulas after
+/// escapes are undone, except in code.
 fn github_acts_on(word: &str) -> bool {
     let lower = word.to_ascii_lowercase();
     word.contains(['@', '#'])
@@ -54,7 +55,7 @@ fn longest_backticks(text: &str) -> usize {
     text.split(|c| c != '`').map(str::len).max().unwrap_or_default()
 }
 
-/// The first of `lines` in a code block, each cut to `most_bytes`.
+/// Returns the first of `lines` in a code block, each cut to `most_bytes`.
 pub(super) fn fenced(language: &str, lines: &[String], most_bytes: usize) -> String {
     let line = |line: &String| {
         // A workflow may print this file, and its runner obeys a line that starts with `::`.
@@ -69,7 +70,8 @@ pub(super) fn fenced(language: &str, lines: &[String], most_bytes: usize) -> Str
     format!("{fence}{language}\n{body}{fence}")
 }
 
-/// Cells are Markdown already. The first `labels` columns are set to the left; empty ones are left out.
+/// Writes a table whose cells are Markdown already. The first `labels` columns are set to the left; empty ones are
+/// left out.
 pub(super) fn table(headings: &[impl AsRef<str>], labels: usize, rows: &[Vec<String>]) -> String {
     let used = |column: &usize| rows.iter().any(|row| !row[*column].is_empty());
     let columns: Vec<usize> = (0..headings.len()).filter(used).collect();
@@ -85,7 +87,7 @@ pub(super) fn table(headings: &[impl AsRef<str>], labels: usize, rows: &[Vec<Str
     lines.join("\n")
 }
 
-/// A block that the reader opens.
+/// Returns a block that the reader opens.
 pub(super) fn folded(summary: &'static str, body: &str) -> String {
     format!("<details><summary>{summary}</summary>\n\n{body}\n\n</details>")
 }

@@ -22,7 +22,7 @@ pub(super) struct Line<'a> {
     pub(super) session_id: Option<Str<'a>>,
     pub(super) is_sidechain: Option<bool>,
     pub(super) agent_id: Option<Str<'a>>,
-    /// Boxed, like the other large parts, since a parser moves its result several times.
+    /// The message is boxed, like the other large parts, since a parser moves its result several times.
     pub(super) message: Option<Box<Message<'a>>>,
     pub(super) request_id: Option<Str<'a>>,
     /// In a fork, the session that made the request.
@@ -113,7 +113,7 @@ pub(super) struct AsideHalf<'a> {
 pub(super) struct SubagentResult<'a> {
     pub(super) agent_id: Option<Str<'a>>,
     pub(super) resolved_model: Option<Str<'a>>,
-    /// Its last call only.
+    /// The usage of the subagent's last call only.
     pub(super) usage: Option<Box<Counts<'a>>>,
 }
 
@@ -166,7 +166,7 @@ fn count(details: Option<Details>) -> u64 {
     details.and_then(|details| details.count).unwrap_or_default()
 }
 
-/// Anthropic's input count leaves the cache out.
+/// Builds a usage from Anthropic's counts. Anthropic's input count leaves the cache out.
 fn usage([fresh, read, write, long_write]: [u64; 4], output: u64, thinking: u64) -> Usage {
     Usage::new(fresh.saturating_add(read).saturating_add(write), output)
         .with_cache(read, write, long_write)

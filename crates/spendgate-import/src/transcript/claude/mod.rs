@@ -31,7 +31,7 @@ pub(super) struct Claude {
     transcript: Transcript,
     /// For each thread, the results that its next request will carry.
     results: Vec<Vec<Piece>>,
-    /// From a message id to its thread and position.
+    /// The thread and position of each reply, by its message id.
     replies: HashMap<u128, (usize, usize)>,
     tariff: Arc<Tariff>,
     aside_model: Option<String>,
@@ -148,7 +148,7 @@ impl Claude {
         }
     }
 
-    /// The index of the thread that a line belongs to. A sidechain with no id has an empty one.
+    /// Returns the index of the thread that a line belongs to. A sidechain with no id has an empty one.
     fn thread(&mut self, line: &Line<'_>) -> usize {
         self.thread_of(line.is_sidechain.unwrap_or_default().then(|| text_of(&line.agent_id)))
     }
@@ -199,7 +199,8 @@ impl Claude {
         for part in parts(message) {
             let id = text_of(&part.id);
             let is_new = || {
-                id.is_empty() || !call.pieces.iter().any(|p| p.kind == BlockKind::ToolCall && *p.id == *id)
+                id.is_empty()
+                    || !call.pieces.iter().any(|piece| piece.kind == BlockKind::ToolCall && *piece.id == *id)
             };
             let piece = match text_of(&part.kind) {
                 "tool_use" if is_new() => {
@@ -221,13 +222,13 @@ impl Claude {
         );
     }
 
-    /// A line that Claude Code wrote in the model's place, usually to report an error.
+    /// Reads a line that Claude Code wrote in the model's place, usually to report an error.
     fn notice(&mut self, line: &Line<'_>) {
         let thread = self.thread(line);
         if line.stream_cut_cause.is_some() {
             // It follows the lines of the reply that was cut, if that reply has any.
-            if let Some(call) =
-                self.transcript.threads[thread].calls.last_mut().filter(|_| self.unanswered <= 0)
+            if self.unanswered <= 0
+                && let Some(call) = self.transcript.threads[thread].calls.last_mut()
             {
                 call.basis = Basis::Partial;
             }
@@ -286,7 +287,9 @@ impl Claude {
     }
 
     fn aside(&mut self, line: &Line<'_>) {
-        let Some(attachment) = line.attachment.as_ref().filter(|a| text_of(&a.kind) == "model_call") else {
+        let Some(attachment) =
+            line.attachment.as_ref().filter(|attachment| text_of(&attachment.kind) == "model_call")
+        else {
             return;
         };
         if let Some(sent) = &attachment.sent {
@@ -355,7 +358,8 @@ fn settle(
     }
 }
 
-/// The top level of a usage sums the `message` steps, or after a fallback shows the last step. The rest is extra.
+/// Adds the steps that are billed beside a call. The top level of a usage sums the `message` steps, or after a
+/// fallback shows the last step. The rest is extra.
 fn add_steps(call: &mut Call, steps: &[Counts<'_>]) {
     let fell_back = steps.iter().any(|step| text_of(&step.kind) == "fallback_message");
     let counted = if fell_back { "fallback_message" } else { "message" };
@@ -381,7 +385,8 @@ fn is_copy(line: &Line<'_>) -> bool {
     line.forked_from.is_some() || (!made_by.is_empty() && made_by != text_of(&line.session_id))
 }
 
-/// For a line with a field of an unexpected shape. Other types of line are free to use our names differently.
+/// Returns whether a line that has a field of an unexpected shape may hold spend. Other types of line are free to
+/// use our names differently.
 fn may_hold_spend(text: &str) -> serde_json::Result<bool> {
     let kind = serde_json::from_str::<Typed<'_>>(text)?.kind;
     Ok(matches!(text_of(&kind), "assistant" | "cost-state") || text.contains(r#""model_call""#))

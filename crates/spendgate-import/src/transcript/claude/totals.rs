@@ -26,7 +26,7 @@ pub(super) struct Total {
     /// Totals with the same epoch continue each other.
     pub(super) epoch: Option<String>,
     pub(super) charges: Vec<Charge>,
-    /// How many of the main thread's calls stand before it.
+    /// How many of the main thread's calls stand before this total.
     pub(super) main_calls: usize,
     /// When the session went on, if it did. What came later is not in this total.
     pub(super) until: Option<Timestamp>,
@@ -35,7 +35,7 @@ pub(super) struct Total {
 #[derive(Debug)]
 pub(super) struct Spawn {
     pub(super) agent: Option<String>,
-    /// The thread and position of the call that started it.
+    /// The thread and position of the call that started the subagent.
     pub(super) caller: (usize, usize),
     pub(super) last_call: Option<Charge>,
 }
@@ -94,7 +94,7 @@ impl Unexplained {
         }
     }
 
-    /// Where no total covers it, hidden spend can only be pointed at.
+    /// Notes the signs of hidden spend that no total covers. Such spend can only be pointed at.
     fn follow_hints(&mut self, family: &[&Transcript]) {
         let top = family[0];
         let calls = || family.iter().flat_map(|member| member.calls()).filter(|call| !call.is_copy);
@@ -107,7 +107,8 @@ impl Unexplained {
         let threads =
             family.iter().flat_map(|member| &member.threads).filter(|thread| !thread.calls.is_empty());
         let agents: HashSet<&str> = threads.filter_map(|thread| thread.agent.as_deref()).collect();
-        for (member, spawn) in family.iter().flat_map(|m| m.claude.spawns.iter().map(move |spawn| (m, spawn)))
+        for (member, spawn) in
+            family.iter().flat_map(|member| member.claude.spawns.iter().map(move |spawn| (member, spawn)))
         {
             let caller = &member.threads[spawn.caller.0].calls[spawn.caller.1];
             let is_present = match &spawn.agent {
@@ -135,7 +136,7 @@ impl Unexplained {
     }
 }
 
-/// What a fork's total started at: its parent's total at the last call that they share.
+/// Returns what a fork's total started at: its parent's total at the last call that they share.
 fn inherited(fork: &Transcript, all: &[Transcript]) -> Option<Vec<Charge>> {
     let last_shared = fork.main_calls().iter().rfind(|call| call.is_copy)?;
     let parent = &all[last_shared.made_in? as usize];

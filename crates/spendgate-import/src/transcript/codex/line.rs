@@ -62,7 +62,7 @@ pub(super) struct Counters {
     pub(super) last_token_usage: Option<Counts>,
 }
 
-/// The cache is inside the input, and reasoning inside the output.
+/// Codex's token counts. The cache is inside the input, and reasoning inside the output.
 #[derive(Clone, Copy, Deserialize)]
 pub(super) struct Counts {
     input_tokens: u64,

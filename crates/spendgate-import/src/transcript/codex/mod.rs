@@ -22,13 +22,13 @@ use line::{Counters, Counts, Line, Payload};
 pub(super) const LINE_TYPES: [&str; 5] =
     ["session_meta", "turn_context", "response_item", "event_msg", "token_usage_record"];
 
-/// What Codex adds to a shell result, and would make every repeat look new.
+/// Matches what Codex adds to a shell result, and would make every repeat look new.
 static VOLATILE: LazyLock<Regex> = LazyLock::new(|| {
     Regex::new(r#"(?-u)Chunk ID: \w+|Wall time:? [\d.]+|"(?:chunk_id|wall_time_seconds|duration_seconds)": ?[\w."-]+"#)
         .expect("the pattern is valid")
 });
 
-/// How a result begins if its command or script failed. What the command printed comes later.
+/// Matches how a result begins if its command or script failed. What the command printed comes later.
 static FAILED: LazyLock<Regex> = LazyLock::new(|| {
     let heading = r"(?:(?:Chunk ID|Wall time)[^\n]*\n)*(?:Script failed|(?:Exit code:|Process exited with code) -?[1-9])";
     let field = r#"(?s:.){0,200}?[^\\]"exit_code": ?-?[1-9]"#;
@@ -43,8 +43,8 @@ struct Pending {
     web_searches: u64,
 }
 
-/// Codex writes its counter after every stream, so one that nothing explains is all that is left of a stream
-/// that broke before its first item. A compaction writes one of its own on each side.
+/// Counts streams that left no usage. Codex writes its counter after every stream, so one that nothing explains is
+/// all that is left of a stream that broke before its first item. A compaction writes one of its own on each side.
 #[derive(Default)]
 struct Repeats {
     unexplained: usize,
@@ -134,7 +134,7 @@ impl Parser for Codex {
         match self.thread.calls.last_mut() {
             // Some older versions write a reply's items after its usage.
             Some(last) if !self.has_records => {
-                last.pieces.extend(self.unbilled.drain(..).flat_map(|r| r.pieces))
+                last.pieces.extend(self.unbilled.drain(..).flat_map(|reply| reply.pieces))
             }
             _ => self.add_cut_replies(),
         }
@@ -174,7 +174,7 @@ impl Codex {
         let (meta, transcript) = (&line["payload"], &mut self.transcript);
         let owned = |value: &Json| value.str().map(str::to_owned);
         if !transcript.id.is_empty() {
-            // A second one is the parent's, at the start of the history that was copied.
+            // A second `session_meta` line is the parent's, at the start of the history that was copied.
             if meta["id"] != transcript.id.as_str() && transcript.forked_from.is_none() {
                 transcript.forked_from = owned(&meta["id"]);
             }
@@ -309,7 +309,8 @@ impl Codex {
         self.thread.calls.push(call);
     }
 
-    /// A stream that was cut has no usage. It sent the last context again, at best all from the cache.
+    /// Adds a call for each reply whose stream was cut. A stream that was cut has no usage. It sent the last
+    /// context again, at best all from the cache.
     fn add_cut_replies(&mut self) {
         for Pending { pieces, at, .. } in self.unbilled.drain(..) {
             self.thread.calls.push(Call {
@@ -324,7 +325,8 @@ impl Codex {
     }
 }
 
-/// For a line with a field of an unexpected shape. Other types of line are free to use our names differently.
+/// Returns whether a line that has a field of an unexpected shape may hold spend. Other types of line are free to
+/// use our names differently.
 fn may_hold_spend(text: &str) -> serde_json::Result<bool> {
     let line: Typed<'_> = serde_json::from_str(text)?;
     Ok(matches!(text_of(&line.kind), "token_usage_record" | "session_meta")
