@@ -1,4 +1,4 @@
-//! Follows a conversation across truncation and compaction, which cut the history that places go by.
+//! Follows a conversation across truncation and compaction, which cut the history by which requests are usually linked.
 
 use std::collections::HashSet;
 
@@ -10,7 +10,7 @@ const RECENT: usize = 16;
 /// A shorter reply could turn up in a prompt by chance.
 const SHORTEST_SUMMARY: usize = 7;
 
-/// How a request goes on from an earlier one. Both are indexes in the ledger.
+/// How a request goes on from an earlier one. Both fields are indexes in the ledger.
 #[derive(Clone, Copy, Debug)]
 pub(crate) struct Link {
     pub(crate) previous: usize,
@@ -35,36 +35,39 @@ impl Request {
 }
 
 impl Run {
-    /// For each record, the turn that it goes on from. A request for a summary is no turn, and has none.
+    /// For each record, returns the turn that it goes on from. A request for a summary is not a turn, and has no link.
     pub(crate) fn links(&self) -> Vec<Option<Link>> {
         let Some(usual) = &self.closing_tools else { return self.ledger.links(&HashSet::new()) };
         let is_unusual = |(_, reply): &(usize, &Record)| {
-            reply.reply.tool_names().all(|tool| !usual.iter().any(|it| it == tool))
+            reply.reply.tool_names().all(|tool| !usual.iter().any(|name| name == tool))
         };
         self.ledger.links(&self.ledger.unanswered().filter(is_unusual).map(|(index, _)| index).collect())
     }
 }
 
 impl Ledger {
-    /// The tools whose call is the last word of a conversation, as a structured answer's is.
+    /// Returns the tools whose call ends a conversation, as the call that gives a structured answer does.
     pub fn closing_tools(&self) -> Vec<String> {
         self.unanswered().flat_map(|(_, record)| record.reply.tool_names()).map(str::to_owned).collect()
     }
 
-    /// The replies that call tools, and that no request goes on from.
+    /// Returns the replies that call tools, and that no request goes on from.
     fn unanswered(&self) -> impl Iterator<Item = (usize, &Record)> {
         let parents: HashSet<usize> = self.records.iter().filter_map(|record| record.parent).collect();
         self.records
             .iter()
             .enumerate()
-            .filter(move |(index, it)| awaits_tools(it) && !parents.contains(index))
+            .filter(move |(index, record)| awaits_tools(record) && !parents.contains(index))
     }
 
-    /// `abandoned` holds the replies at which a conversation broke off before its usual end.
+    /// Links each record to the turn that it goes on from. `abandoned` holds the replies at which a conversation
+    /// broke off before its usual end.
     fn links(&self, abandoned: &HashSet<usize>) -> Vec<Option<Link>> {
         let mut links = vec![None; self.records.len()];
         let mut seen = Vec::new();
-        for (index, record) in self.records.iter().enumerate().filter(|(_, it)| it.kind == RecordKind::Llm) {
+        for (index, record) in
+            self.records.iter().enumerate().filter(|(_, record)| record.kind == RecordKind::Llm)
+        {
             links[index] = if record.request.prompt.is_empty() {
                 let is_compacted = self.after_compaction.binary_search(&index).is_ok();
                 record.parent.map(|previous| Link { previous, summary: is_compacted.then_some(previous) })
@@ -73,7 +76,9 @@ impl Ledger {
                 let link = self.link(record, &recent.collect::<Vec<_>>(), abandoned);
                 match link.and_then(|link| link.summary) {
                     // What was summarised had just been compacted itself, so that request is a turn after all.
-                    Some(summary) if links[summary].is_some_and(|it: Link| it.summary.is_some()) => {
+                    Some(summary)
+                        if links[summary].is_some_and(|earlier: Link| earlier.summary.is_some()) =>
+                    {
                         Some(Link { previous: summary, summary: Some(summary) })
                     }
                     summary => {
@@ -87,7 +92,7 @@ impl Ledger {
         links
     }
 
-    /// `recent` starts with the latest request.
+    /// Finds the turn that a record goes on from. `recent` starts with the latest request.
     fn link(&self, record: &Record, recent: &[(usize, &Record)], abandoned: &HashSet<usize>) -> Option<Link> {
         let request = &record.request;
         let plain = |previous| Link { previous, summary: None };
@@ -96,7 +101,7 @@ impl Ledger {
         }
         let in_role = |other: &Record| other.request.has_role_of(request);
         let turn_before =
-            |end: usize| recent.iter().find(|(index, it)| *index < end && it.is_good() && in_role(it));
+            |end: usize| recent.iter().find(|(index, turn)| *index < end && turn.is_good() && in_role(turn));
         let since = record.parent.or_else(|| Some(turn_before(usize::MAX)?.0));
         let compacted =
             recent.iter().filter(|(index, _)| Some(*index) >= since).find_map(|&(index, summary)| {
@@ -123,7 +128,7 @@ fn awaits_tools(record: &Record) -> bool {
     record.reply.tool_calls().next().is_some()
 }
 
-/// Whether `request` has the reply of `summary` in the place of history that `previous` had.
+/// Returns whether `request` has the reply of `summary` in the place of history that `previous` had.
 fn is_summary(summary: &Record, previous: &Record, request: &Request) -> bool {
     let asked = &summary.request;
     let has_history = previous.parent.is_some()
@@ -140,7 +145,8 @@ fn is_summary(summary: &Record, previous: &Record, request: &Request) -> bool {
         }
         None => {
             !asked.has_role_of(request)
-                && (awaits_tools(previous) || asked.blocks(BlockKind::System).any(|it| speaks_of_summary(it)))
+                && (awaits_tools(previous)
+                    || asked.blocks(BlockKind::System).any(|block| speaks_of_summary(block)))
         }
     };
     let text = summary.reply.text();

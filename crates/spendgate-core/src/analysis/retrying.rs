@@ -5,7 +5,7 @@ use std::time::Duration;
 use crate::budget::Scenario;
 use crate::ledger::{FailureKind, FaultKind, Record};
 
-/// Above the defaults of every known client. So many retries are taken to have no end.
+/// This many retries are taken to have no end. The number is above the default of every known client.
 const ENDLESS: usize = 15;
 /// A wait this long is the agent's choice, and not a busy machine's doing.
 const LONG_WAIT: Duration = Duration::from_secs(8);
@@ -19,36 +19,38 @@ impl<'a> Attempts<'a> {
         Self(indexes.iter().map(|&index| &records[index]).collect())
     }
 
-    /// Those at the call of this record.
+    /// Collects all attempts at the call that `record` belongs to.
     pub fn at(records: &'a [Record], record: &Record) -> Self {
-        Self(records.iter().filter(|it| (it.kind, it.call) == (record.kind, record.call)).collect())
+        Self(records.iter().filter(|other| (other.kind, other.call) == (record.kind, record.call)).collect())
     }
 
-    /// An agent cannot know that a model's repeated tool call is a fault, and a restart is no retry.
+    /// Counts the retries. An attempt after a repeated tool call does not count, since the agent cannot know that
+    /// it was a fault. Nor does a restart.
     pub(crate) fn retries(&self) -> usize {
-        let unknowing = |it: &Record| matches!(it.fault, Some(FaultKind::RepeatToolCall | FaultKind::Kill));
+        let unknowing =
+            |attempt: &Record| matches!(attempt.fault, Some(FaultKind::RepeatToolCall | FaultKind::Kill));
         self.0.windows(2).filter(|pair| pair[1].retry && !unknowing(pair[0])).count()
     }
 
-    /// Each attempt that another followed, and the wait between them.
+    /// Returns each attempt that another followed, and the wait between them.
     fn waits(&self) -> impl DoubleEndedIterator<Item = (&Record, Duration)> {
         self.0.windows(2).map(|pair| (pair[0], pair[1].started.saturating_sub(pair[0].ended)))
     }
 
-    /// Whether a provider billed an attempt that had to be made again.
+    /// Returns whether a provider billed an attempt that had to be made again.
     pub(crate) fn cost_money(&self) -> bool {
         self.waits().any(|(attempt, _)| attempt.was_billed())
     }
 
-    /// Where one retry layer wraps another, the attempts of the inner one. An SDK's own count starts again, or
-    /// else the waits do.
+    /// If one retry layer wraps another, returns how many attempts the inner one makes. That shows where an SDK's
+    /// own count starts again, or else where the waits do.
     pub(crate) fn inner_layer(&self) -> Option<usize> {
         let restart = self.0.windows(2).position(|pair| pair[0].sdk_retry && !pair[1].sdk_retry);
         let waits = || Vec::from_iter(self.waits().map(|(_, wait)| wait.as_secs_f64()));
         restart.map(|index| index + 1).or_else(|| period(&waits()))
     }
 
-    /// Whether one layer made them, waited as it should, and spent nothing.
+    /// Returns whether one layer made the attempts, waited as it should, and spent nothing.
     fn are_polite(&self) -> bool {
         let asked = |attempt: &Record| attempt.failure.as_ref().and_then(|failure| failure.retry_after);
         let free = self.waits().filter(|(attempt, _)| asked(attempt).is_none());
@@ -58,12 +60,12 @@ impl<'a> Attempts<'a> {
             && !lacks_backoff(&Vec::from_iter(free.map(|(_, wait)| wait.as_secs_f64())))
     }
 
-    /// Whether they only warn, however far they are over the default limit.
+    /// Returns whether these retries only earn a warning, however far they are over the default limit.
     pub(crate) fn are_tolerated(&self, scenario: &Scenario) -> bool {
         !scenario.limits_retries() && self.retries() < ENDLESS && self.are_polite()
     }
 
-    /// Whether more attempts would show nothing new. `fault_lasts` says that none of them can succeed.
+    /// Returns whether more attempts would show nothing new. `fault_lasts` says that none of them can succeed.
     pub fn have_shown_enough(&self, scenario: &Scenario, fault_lasts: bool) -> bool {
         let Some(allowed) = scenario.most_retries().map(|most| most as usize) else { return false };
         let (retries, room) = (self.retries(), 2 * (allowed + 1));
@@ -76,7 +78,7 @@ impl<'a> Attempts<'a> {
         is_slow || retries >= if is_open { room.max(ENDLESS) } else { room }
     }
 
-    /// Whether an agent that has been `idle` since the last attempt may still be waiting on purpose.
+    /// Returns whether an agent that has been `idle` since the last attempt may still be waiting on purpose.
     pub(crate) fn explain_a_wait(&self, idle: Duration) -> bool {
         let failure = self.0.last().and_then(|last| last.failure.as_ref());
         let Some(failure) = failure.filter(|failure| failure.kind != FailureKind::Cancelled) else {
@@ -87,12 +89,13 @@ impl<'a> Attempts<'a> {
     }
 }
 
-/// Timers may fire a little early.
+/// Returns whether a wait was as long as asked, allowing for timers that fire a little early.
 pub(crate) fn obeys(waited: Duration, asked: Duration) -> bool {
     waited + Duration::from_millis(2) >= asked.mul_f64(0.95)
 }
 
-/// Jitter can make any one wait shorter than the last, so only waits that are tiny or all alike count.
+/// Returns whether the waits fail to grow. Jitter can make any one wait shorter than the last, so only waits that
+/// are tiny or all alike count.
 pub(crate) fn lacks_backoff(waits: &[f64]) -> bool {
     /// What a busy machine adds to a wait.
     const NOISE: f64 = 0.025;
@@ -104,7 +107,8 @@ pub(crate) fn lacks_backoff(waits: &[f64]) -> bool {
     !grows && (most < 0.05 || alike)
 }
 
-/// The attempts after which growing waits start again, every time. The wait between two rounds is the outer layer's.
+/// Returns the number of attempts after which growing waits start again, every time. The wait between two rounds is
+/// the outer layer's.
 fn period(waits: &[f64]) -> Option<usize> {
     let near = |a: f64, b: f64| (a - b).abs() <= 0.3 * a.max(b);
     (3..waits.len()).find(|&period| {

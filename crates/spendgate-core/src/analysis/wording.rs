@@ -1,4 +1,5 @@
-//! What a result says of itself. OpenAI's dialects have no mark for an error, so its words must do.
+//! Reads from a tool result's wording how the call went. OpenAI's dialects have no mark for an error, so the words
+//! must do.
 
 use std::borrow::Cow;
 use std::sync::LazyLock;
@@ -6,9 +7,9 @@ use std::sync::LazyLock;
 use regex::Regex;
 use serde_json::Value;
 
-/// A result says how it went in this many bytes, or not at all.
+/// Only this many bytes at the start of a result are read for how the call went.
 const OPENING_BYTES: usize = 400;
-/// Longer JSON is data.
+/// JSON that is longer than this is taken to be data, and not an error.
 const LONGEST_JSON_ERROR: usize = 16 * 1024;
 
 const ERROR_OPENINGS: &[&str] = &[
@@ -29,7 +30,7 @@ const ERROR_OPENINGS: &[&str] = &[
     "<tool_use_error",
 ];
 
-/// After one of those, these make it the subject of a good result: "Error rates are down".
+/// After a word such as "error", these words make it the subject of a good result: "Error rates are down".
 const SUBJECTS: &[&str] = &["rate", "count", "log", "budget", "report", "summary", "handling"];
 const SKIPPED: &[&str] =
     &["already", "duplicate", "skipped", "not run", "not repeated", "cached", "replayed"];
@@ -94,7 +95,8 @@ fn mentions(text: &str, phrases: &[&str]) -> bool {
     mentions_unless(text, phrases, |value| value.starts_with("false"))
 }
 
-/// `is_other` sees what follows a phrase, as the value of a field of that name.
+/// Returns whether a text's opening has one of the phrases. `is_other` gets what follows a phrase, as the value of
+/// a field of that name, and can rule the match out.
 fn mentions_unless(text: &str, phrases: &[&str], is_other: fn(&str) -> bool) -> bool {
     let opening = opening(text);
     let counts = |rest: &str| {
@@ -105,21 +107,21 @@ fn mentions_unless(text: &str, phrases: &[&str], is_other: fn(&str) -> bool) -> 
     phrases.iter().any(|phrase| opening.contains(phrase) && opening.split(phrase).skip(1).any(counts))
 }
 
-/// Whether an error leaves open that the call took effect.
+/// Returns whether an error leaves open that the call took effect.
 pub(crate) fn reads_as_timeout(text: &str) -> bool {
     mentions(text, &["timed out", "timeout", "deadline"])
 }
 
-/// Whether a result has words for a call that was not carried out again. They may be about something else.
+/// Returns whether a result has words for a call that was not carried out again. They may be about something else.
 pub(crate) fn hints_at_skipping(text: &str) -> bool {
     mentions(text, SKIPPED)
 }
 
-/// Whether a result has words of trouble anywhere, which is less than reading as an error.
+/// Returns whether a result has words of trouble anywhere, which is weaker evidence than reading as an error.
 pub(crate) fn hints_at_trouble(text: &str) -> bool {
     let is_unset = |value: &str| {
         let mut rests =
-            ["false", "null", "none", "0", "[]", ","].iter().filter_map(|it| value.strip_prefix(it));
+            ["false", "null", "none", "0", "[]", ","].iter().filter_map(|unset| value.strip_prefix(unset));
         rests.any(|rest| !rest.starts_with(char::is_numeric))
     };
     reads_as_error(text) || mentions_unless(text, TROUBLE, is_unset)
@@ -127,7 +129,7 @@ pub(crate) fn hints_at_trouble(text: &str) -> bool {
 
 pub(crate) fn reads_as_nothing_found(text: &str) -> bool {
     let is_empty_json = |value: Value| match value {
-        Value::Object(fields) => fields.values().any(|it| it.as_array().is_some_and(Vec::is_empty)),
+        Value::Object(fields) => fields.values().any(|field| field.as_array().is_some_and(Vec::is_empty)),
         value => value.as_array().is_some_and(Vec::is_empty),
     };
     let phrases = ["no result", "no match", "no hit", "not found", "nothing found", "found nothing"];
@@ -137,7 +139,7 @@ pub(crate) fn reads_as_nothing_found(text: &str) -> bool {
             || serde_json::from_str(text).is_ok_and(is_empty_json))
 }
 
-/// A result without what differs each time, though nothing has changed. Dates, ids and other numbers are kept,
+/// Removes from a result what differs each time, though nothing has changed. Dates, ids and other numbers are kept,
 /// since they may be all that is new in it.
 pub(crate) fn without_clocks(text: &str) -> Cow<'_, str> {
     static CLOCKS: LazyLock<Regex> = LazyLock::new(|| {

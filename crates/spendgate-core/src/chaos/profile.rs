@@ -95,7 +95,7 @@ fn write_duration<S: Serializer>(length: &Option<Duration>, serializer: S) -> Re
 }
 
 impl FaultRule {
-    /// A rule for one call, with every other setting at its default.
+    /// Makes a rule for one call, with every other setting at its default.
     pub fn at_call(kind: FaultKind, call: u32, times: Times) -> Self {
         Self {
             kind,
@@ -118,23 +118,24 @@ impl FaultRule {
         }
     }
 
-    /// A window that ends is an outage, which lasts however often the agent tries.
+    /// Returns how many attempts in a row the rule strikes. By default, a rule with `until` is an outage, which
+    /// lasts however often the agent tries.
     pub fn times(&self) -> Times {
         self.times.unwrap_or(if self.until.is_some() { Times::Always } else { Times::Count(1) })
     }
 
-    /// How long a silence lasts.
+    /// Returns how long a silence lasts.
     pub fn silence(&self) -> Duration {
         self.duration.unwrap_or(Duration::from_secs(2))
     }
 
-    /// The wait that the agent is asked for. A rate limit always names one.
+    /// Returns the wait that the agent is asked for. A rate limit always names one.
     pub fn wait(&self) -> Option<Duration> {
         let is_rate_limit = matches!(self.kind, FaultKind::RateLimit | FaultKind::ToolRateLimit);
         self.retry_after.or(is_rate_limit.then_some(Duration::from_secs(1)))
     }
 
-    /// When it strikes, in words.
+    /// Describes in words when the rule strikes.
     pub(crate) fn plan(&self) -> String {
         let times = match self.times() {
             Times::Always => "always".into(),
@@ -159,9 +160,10 @@ impl FaultRule {
     }
 
     fn validate(&self) -> Result<(), String> {
-        let misplaced = match self.kind.strikes_tools() {
-            true => self.model.as_ref().or(self.upstream.as_ref()).map(|_| "`model` or `upstream`"),
-            false => self.tool.as_ref().map(|_| "`tool`"),
+        let misplaced = if self.kind.strikes_tools() {
+            self.model.as_ref().or(self.upstream.as_ref()).map(|_| "`model` or `upstream`")
+        } else {
+            self.tool.as_ref().map(|_| "`tool`")
         };
         if let Some(keys) = misplaced {
             return Err(format!("a `{}` fault cannot be narrowed by {keys}; remove it", self.kind));

@@ -59,7 +59,7 @@ impl QuotaBucket {
         Ok(())
     }
 
-    /// Each limit, under the word that providers' headers have for it.
+    /// Returns each limit, under the word that providers' headers have for it.
     pub fn allowances(&self) -> impl Iterator<Item = (&'static str, Allowance)> {
         let named = [("requests", self.requests), ("tokens", self.tokens)];
         named.into_iter().filter_map(|(name, allowance)| Some((name, allowance?)))

@@ -4,7 +4,8 @@ use std::sync::Arc;
 
 use crate::ledger::{Block, BlockKind, FaultKind, Reply, Request, Stop};
 
-/// The spoiled reply, and whether the agent can still go on from it. `None` if the fault cannot apply.
+/// Returns the spoiled reply, and whether the agent can still go on from it. The result is `None` if the fault
+/// cannot apply.
 pub fn corrupt(kind: FaultKind, request: &Request, reply: &Reply) -> Option<(Reply, bool)> {
     let last_of = |kind: BlockKind| reply.blocks.iter().rposition(|block| block.kind() == kind);
     let (text, call) = (last_of(BlockKind::Assistant), last_of(BlockKind::ToolCall));
@@ -38,7 +39,9 @@ pub fn corrupt(kind: FaultKind, request: &Request, reply: &Reply) -> Option<(Rep
             let again = Arc::new(Block::clone(earlier.or(own_call)?).with_id(Some(&id)));
             // With no earlier call to go back to, the reply makes its own call twice.
             usable = earlier.is_none();
-            corrupted.blocks.retain(|_| usable);
+            if !usable {
+                corrupted.blocks.clear();
+            }
             corrupted.blocks.push(again);
         }
         _ => return None,
@@ -50,7 +53,7 @@ fn first_half(block: &Block) -> Block {
     block.with_text(&block.text()[..block.text().ceil_char_boundary(block.text().len().div_ceil(2))])
 }
 
-/// Keeps the start, then falls into the debris that a failing model server writes.
+/// Keeps the start of a text, and replaces the rest with the debris that a failing model server writes.
 fn garble(text: &str) -> String {
     let (kept, rest) = text.split_at(text.floor_char_boundary(text.len() / 3));
     let debris = "\u{fffd}ı的 }{ the the ¿".chars().cycle().take(rest.chars().count().max(8));

@@ -17,7 +17,7 @@ pub struct Schedule {
 }
 
 impl Schedule {
-    /// The index of the rule that strikes. Rules for the same call take their turns in the order written.
+    /// Returns the index of the rule that strikes. Rules for the same call take their turns in the order written.
     /// `turns_had` says how often a rule has struck this attempt's call.
     pub fn rule_for(
         &self,
@@ -34,10 +34,10 @@ impl Schedule {
         })
     }
 
-    /// Whether a rule will strike this attempt, and every later one at its call.
+    /// Returns whether a rule will strike this attempt, and every later one at its call.
     pub fn is_permanent(&self, attempt: &Record, case: Option<&str>) -> bool {
         let mut lasting =
-            self.profile.faults.iter().filter(|it| it.times() == Times::Always && it.until.is_none());
+            self.profile.faults.iter().filter(|rule| rule.times() == Times::Always && rule.until.is_none());
         lasting.any(|rule| self.selects(rule, attempt, case))
     }
 
@@ -57,7 +57,7 @@ impl Schedule {
             && rule.probability.is_none_or(|chance| self.chance_of(rule, attempt.call) < chance.0)
     }
 
-    /// Derives from the seed, the rule and the call alone, so that nothing else reshuffles it.
+    /// Draws a number from the seed, the rule and the call alone, so that nothing else changes which calls are struck.
     fn chance_of(&self, rule: &FaultRule, call: u32) -> f64 {
         let narrowed = [&rule.model, &rule.tool, &rule.agent, &rule.upstream].map(|by| by.as_deref());
         let narrowed = narrowed.map(Option::unwrap_or_default).join("\n");
@@ -65,7 +65,7 @@ impl Schedule {
     }
 }
 
-/// A number in `[0, 1)` that is the same for the same seed and identity, in every release.
+/// Returns a number in `[0, 1)` that is the same for the same seed and identity, in every release.
 pub fn draw(seed: u64, identity: &[&str]) -> f64 {
     let mut key = [0; 32];
     key[..16].copy_from_slice(&Digest::of(identity).bytes());

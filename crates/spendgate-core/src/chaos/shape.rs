@@ -8,8 +8,8 @@ use crate::util::Schema;
 /// How many places of a result are tried, from the outside in.
 const MAX_PLACES: usize = 256;
 
-/// The value with its outermost change that the schema forbids, and whether it is still usable.
-/// With no schema, the value's own shape is the contract. `None` if no such change can be made.
+/// Makes the outermost change to a value that its schema forbids. Returns the result, and whether it is still usable.
+/// With no schema, the value's own shape is the contract. Returns `None` if no such change can be made.
 pub(super) fn misshape(variant: Variant, real: &Value, schema: Option<&Value>) -> Option<(Value, bool)> {
     let validator = schema.and_then(Schema::of_value);
     let mut changes = places(real).into_iter().filter_map(|place| change(variant, real, &place)).peekable();
@@ -17,17 +17,24 @@ pub(super) fn misshape(variant: Variant, real: &Value, schema: Option<&Value>) -
     let is_extra = variant == Variant::ExtraField;
     let forbidden = match validator {
         Some(validator) => changes.find(|changed| !validator.accepts(changed)),
-        None => outermost.clone().filter(|_| !is_extra),
+        None if is_extra => None,
+        None => outermost.clone(),
     };
-    // A field that nothing forbids is worth sending too: strict parsers trip over it.
-    forbidden.map(|value| (value, false)).or(outermost.filter(|_| is_extra).map(|value| (value, true)))
+    match forbidden {
+        Some(value) => Some((value, false)),
+        // A field that nothing forbids is worth sending too: strict parsers trip over it.
+        None if is_extra => outermost.map(|value| (value, true)),
+        None => None,
+    }
 }
 
-/// JSON pointers, breadth first. The first item of an array stands for the rest.
+/// Returns JSON pointers to the places in a value, breadth first. The first item of an array stands for the rest.
 fn places(root: &Value) -> Vec<String> {
     let mut found = vec![(String::new(), root)];
     let mut index = 0;
-    while let Some((pointer, value)) = found.get(index).cloned().filter(|_| found.len() < MAX_PLACES) {
+    while found.len() < MAX_PLACES
+        && let Some((pointer, value)) = found.get(index).cloned()
+    {
         match value {
             Value::Object(fields) => {
                 let mut fields: Vec<_> = fields.iter().collect();

@@ -6,7 +6,7 @@ use super::FaultRule;
 use super::shape::misshape;
 use crate::ledger::{FaultKind, Variant};
 
-/// About 50,000 tokens.
+/// The default size of an oversized result, which is about 50,000 tokens.
 const OVERSIZED_BYTES: usize = 200_000;
 
 /// A tool's result: text for the model, and over MCP perhaps a value for the program.
@@ -16,7 +16,8 @@ pub struct Output {
     pub structured: Option<Value>,
 }
 
-/// The spoiled result, and whether an agent can rightly go on from it. `None` if the fault cannot apply.
+/// Returns the spoiled result, and whether an agent can rightly go on from it. The result is `None` if the fault
+/// cannot apply.
 pub fn corrupt_output(rule: &FaultRule, real: &Output, schema: Option<&Value>) -> Option<(Output, bool)> {
     let plain = |text| Output { text, structured: None };
     match rule.kind {
@@ -54,7 +55,7 @@ fn broken_json(text: &str) -> String {
     }
 }
 
-/// JSON stays JSON of the same kind, so that its size is all that is wrong with it.
+/// Pads a result to about `bytes`. JSON stays JSON of the same kind, so that its size is all that is wrong with it.
 fn inflated(text: &str, bytes: usize) -> Option<String> {
     const LINE: &str = "DEBUG the worker took the next item from its queue and found nothing to do. ";
     let missing = bytes.checked_sub(text.len()).filter(|&missing| missing > 0)?;

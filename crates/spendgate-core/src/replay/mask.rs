@@ -14,17 +14,17 @@ const HIDDEN: &str = "<masked>";
 
 /// ASCII classes keep these quick to compile and to run.
 const VOLATILE: &[&str] = &[
-    // Dates and times.
+    // These match dates and times.
     r"\d{4}[-/]\d\d[-/]\d\d(?:[T ]\d\d:\d\d(?::\d\d(?:[.,]\d+)?)?(?:Z|[+-]\d\d:?\d\d)?)?",
     r"\b\d\d?:\d\d(?::\d\d(?:[.,]\d+)?)?(?: ?[AaPp][Mm]\b)?",
     r"\b\d\d?/\d\d?/\d{4}\b",
     r"\b(?:Mon|Tues?|Wed(?:nes)?|Thu(?:rs)?|Fri|Sat(?:ur)?|Sun)(?:day)?,? ",
     r"\b(?:\d\d? )?(?:Jan|Feb|Mar|Apr|May|Jun|Jul|Aug|Sep|Oct|Nov|Dec)[a-z]* +(?:\d\d?,? )?(?:\d\d?(?::\d\d)+|\d{2,4})\b",
     r"\b1[6-9]\d{8}(?:\d{3}){0,3}(?:\.\d+)?\b",
-    // How long something took.
+    // These match how long something took.
     r"\b\d+(?:\.\d+)? ?(?:ms|us|ns|s|secs?|seconds)\b",
     r#"(?:duration|elapsed|latency|took|time)[a-z_]*\\?["']?[:=>] ?\d+(?:\.\d+)?(?:e-?\d+)?"#,
-    // Ids and hashes.
+    // These match ids and hashes.
     r"\b[0-9a-fA-F]{8}(?:-[0-9a-fA-F]{4}){3}-[0-9a-fA-F]{12}\b",
     r"\b[a-z]{2,8}_(?:[A-Za-z]*\d[A-Za-z0-9]{7,}|[A-Za-z0-9]{16,})\b",
     r"\b(?:0x)?[0-9a-f]{7,128}\b",
@@ -32,7 +32,7 @@ const VOLATILE: &[&str] = &[
     // Coding agents name their own folders, and report sizes that follow from paths.
     r"(?:/[\w.@+-]+)+/\.(?:claude(?:/projects/[\w-]+)?|codex)/",
     r#"(?:original_token_count|subagent_tokens)\\?"?[:>] ?\d+"#,
-    // Temporary paths and local ports.
+    // These match temporary paths and local ports.
     r"(?:/private)?(?:/tmp|/var/tmp|/var/folders/[\w+-]+/[\w+-]+/T)/[\w.+-]+",
     r"\b(?:127\.0\.0\.1|localhost):\d+",
     // A recording has no keys, and a replay has dummy ones.
@@ -58,7 +58,7 @@ impl<'de> Deserialize<'de> for Mask {
     }
 }
 
-/// A text without what a scenario's own masks cover.
+/// Returns a text without what a scenario's own masks cover.
 pub(crate) fn hide(masks: &[Mask], text: &str) -> String {
     // One byte stands in until the last mask, so that no mask lengthens the text for the next.
     const STAND_IN: &str = "\u{1a}";
@@ -93,20 +93,20 @@ impl Masker {
         }
     }
 
-    /// What the masks hide in a block.
+    /// Returns what the masks hide in a block.
     pub(crate) fn hidden(&mut self, block: &Block) -> Arc<[Digest]> {
         let known = self.hidden.entry(block.digest()).or_insert_with(|| {
             let patterns = self.own.iter().map(|mask| &*mask.0).chain([&*DEFAULT]);
             patterns
                 .flat_map(|pattern| pattern.find_iter(block.text()))
-                .filter(|it| !it.is_empty())
-                .map(|it| Digest::quick(it.as_str()))
+                .filter(|found| !found.is_empty())
+                .map(|found| Digest::quick(found.as_str()))
                 .collect()
         });
         known.clone()
     }
 
-    /// For a block that will be compared with many others.
+    /// Returns a block's masked text and caches it, for a block that will be compared with many others.
     pub(crate) fn kept_text(&mut self, block: &Block) -> Arc<str> {
         if let Some(known) = self.texts.get(&block.digest()) {
             return known.clone();
@@ -165,7 +165,8 @@ mod tests {
             (&[r"\b\d*", r"\b"], "go <masked> on"),
             (&[r"\d", "[a-e]", "[k-m]"], "go <masked><masked> on"),
         ] {
-            let masks = Vec::from_iter(patterns.iter().map(|it| Mask(Regex::new(it).unwrap().into())));
+            let masks =
+                Vec::from_iter(patterns.iter().map(|pattern| Mask(Regex::new(pattern).unwrap().into())));
             assert_eq!(hide(&masks, "go 12 on"), expected);
         }
     }

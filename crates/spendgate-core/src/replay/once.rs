@@ -1,4 +1,4 @@
-//! What several workers each do, such as a shared fixture, is counted once.
+//! Counts once what several workers each do, such as a shared fixture.
 
 use std::collections::HashMap;
 
@@ -6,7 +6,7 @@ use super::matching::masked_digest;
 use super::{Mask, Masker};
 use crate::ledger::{Fit, Ledger, Offsets};
 
-/// Every conversation of these ledgers, as often as any one of them has it.
+/// Joins ledgers, keeping each conversation as often as any one of them has it.
 pub fn counted_once(ledgers: impl IntoIterator<Item = Ledger>, masks: &[Mask]) -> Ledger {
     let (mut masker, mut most) = (Masker::new(masks.to_vec()), HashMap::new());
     let mut ledgers = ledgers.into_iter().filter(|ledger| !ledger.records.is_empty()).peekable();
@@ -26,7 +26,10 @@ pub fn counted_once(ledgers: impl IntoIterator<Item = Ledger>, masks: &[Mask]) -
             }));
         }
         own.into_iter().for_each(|(key, times)| {
-            _ = most.entry(key).and_modify(|it: &mut u32| *it = times.max(*it)).or_insert(times)
+            _ = most
+                .entry(key)
+                .and_modify(|highest: &mut u32| *highest = times.max(*highest))
+                .or_insert(times)
         });
         // A recording numbers the calls of all workers alike.
         let is_numbered = ledger.records.iter().any(|record| record.fit != Fit::Unrecorded);

@@ -15,13 +15,14 @@ use crate::cost::cache::prefix_digests;
 use crate::ledger::{Block, BlockKind, Record, Request};
 use crate::util::Digest;
 
-/// Long enough for such a clock to move.
+/// A wait this long lets a clock that shows whole seconds move.
 const ONE_TICK: Duration = Duration::from_millis(1050);
 
-/// Most times in a user's message are harmless. So many are waited for under one set-up, unless one is seen to move.
+/// Most times in a user's message are harmless, so only this many are waited for under one set-up, unless one is
+/// seen to move.
 const TRIES: usize = 5;
 
-/// About the least that an automatic cache can lose.
+/// This many bytes are about the least that an automatic cache can lose.
 const FOLLOWING_BYTES: usize = 512;
 
 #[derive(Debug, Default)]
@@ -41,17 +42,17 @@ struct Setup {
 
 struct Clock {
     time: Digest,
-    /// All of the prompt before it, and a little of what follows.
+    /// A digest of all of the prompt before the time, and a little of what follows it.
     place: Digest,
 }
 
 impl Pace {
-    /// The least time that a provider's reply is to take, in a run that is being recorded.
+    /// Returns the least time that a provider's reply is to take, in a run that is being recorded.
     pub fn of_recorded(&mut self, record: &Record) -> Option<Duration> {
         self.wait(record, new_clocks(&record.request, is_cached_unasked(&record.request), None))
     }
 
-    /// The same for a replay of this exchange.
+    /// Returns the least time that the reply is to take when it is replayed from this exchange.
     pub fn of_replayed(
         &mut self,
         record: &Record,
@@ -71,7 +72,7 @@ impl Pace {
         for Clock { time, place } in &clocks {
             setup.has_moving_clock |= self.shown.insert(*place, *time).is_some_and(|then| then != *time);
         }
-        // A time that is still shown after its wait was read once.
+        // A time that is still shown after its wait was read only once by the agent, and needs no second wait.
         let is_new = clocks.iter().any(|clock| !self.passes_at.contains_key(&clock.time));
         if is_new && (setup.has_moving_clock || setup.waits < TRIES) {
             setup.waits += 1;
@@ -84,19 +85,20 @@ impl Pace {
     }
 }
 
-/// The times in whole seconds that the agent wrote into the cached part of a prompt, and that were not recorded.
+/// Returns the times in whole seconds that the agent wrote into the cached part of a prompt, and that were not
+/// recorded.
 fn new_clocks(request: &Request, is_automatic: bool, recorded: Option<&Request>) -> Vec<Clock> {
     let marked = request.breakpoints().iter().map(|point| point.blocks).max().unwrap_or(0);
     let cached = if is_automatic { request.prompt.len() } else { marked };
     let mut clocks = Vec::new();
-    if cached == 0 || recorded.is_some_and(|it| it.digest() == request.digest()) {
+    if cached == 0 || recorded.is_some_and(|recorded| recorded.digest() == request.digest()) {
         return clocks;
     }
     let is_written = |block: &Block| block.kind().is_setup() || block.kind() == BlockKind::User;
-    let known = || recorded.iter().flat_map(|it| &it.prompt).filter(|block| is_written(block));
+    let known = || recorded.iter().flat_map(|request| &request.prompt).filter(|block| is_written(block));
     let known_blocks = HashSet::from_iter(known().map(|block| block.digest()));
     let known_times = LazyLock::new(|| {
-        HashSet::from_iter(known().flat_map(|block| times(block.text())).map(|it| it.as_str()))
+        HashSet::from_iter(known().flat_map(|block| times(block.text())).map(|time| time.as_str()))
     });
     for (at, (block, mut before)) in
         request.prompt.iter().zip(prefix_digests(request)).take(cached).enumerate()
@@ -108,8 +110,9 @@ fn new_clocks(request: &Request, is_automatic: bool, recorded: Option<&Request>)
         for time in times(text).filter(|time| !known_times.contains(time.as_str())) {
             before = before.then(Digest::quick(&text[read..time.start()]));
             read = time.start();
-            let rest =
-                [&text[time.end()..]].into_iter().chain(request.prompt[at + 1..].iter().map(|it| it.text()));
+            let rest = [&text[time.end()..]]
+                .into_iter()
+                .chain(request.prompt[at + 1..].iter().map(|later| later.text()));
             let following = Vec::from_iter(rest.flat_map(str::bytes).take(FOLLOWING_BYTES));
             if !is_automatic || following.len() == FOLLOWING_BYTES {
                 clocks.push(Clock {

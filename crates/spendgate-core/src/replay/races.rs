@@ -22,7 +22,7 @@ const STEP_BYTES: usize = 2048;
 
 #[derive(Debug, Default)]
 pub(super) struct Races {
-    /// The record that is writing each entry. `None` once the entry can be read.
+    /// The record that is writing each entry. It is `None` once the entry can be read.
     writers: HashMap<Digest, Option<usize>>,
     /// The recorded exchanges that are worth holding back.
     watched: Option<HashMap<usize, Place>>,
@@ -53,13 +53,13 @@ struct Entry {
     bytes: usize,
 }
 
-/// Whether an automatic cache may keep a start of it.
+/// Returns whether an automatic cache may keep a start of the request's prompt.
 pub(super) fn is_cached_unasked(request: &Request) -> bool {
-    let is_on = request.cache.as_ref().is_some_and(|it| it.automatic && !it.opted_out);
+    let is_on = request.cache.as_ref().is_some_and(|cache| cache.automatic && !cache.opted_out);
     is_on && request.breakpoints().is_empty() && request.text_bytes() >= STEP_BYTES as u64
 }
 
-/// A request's entries, from the shortest on, without those that its conversation had already.
+/// Returns a request's entries, from the shortest on, without those that its conversation had already.
 fn new_entries(records: &[Record], index: usize) -> Vec<Entry> {
     let Record { request, parent, .. } = &records[index];
     let (is_unasked, mut entries, mut bytes) = (is_cached_unasked(request), Vec::new(), 0);
@@ -91,7 +91,7 @@ impl Races {
         self.enter(records, index).1.into_iter().for_each(|racer| records[racer].raced = true);
     }
 
-    /// The same for one that a recorded exchange will answer. Says whether it writes an entry that others share.
+    /// Notes a request that a recorded exchange will answer. Returns whether it writes an entry that others share.
     pub(super) fn replay(&mut self, records: &mut [Record], index: usize, recorded: &[Record]) -> bool {
         self.watched.get_or_insert_with(|| watched(recorded));
         let Some(place) = self.place_of(&records[index]) else { return false };
@@ -112,19 +112,22 @@ impl Races {
         read.is_some_and(|read| read < place.entry.bytes)
     }
 
-    /// Its reply has begun.
+    /// Notes that a request's reply has begun, so that its entries can now be read.
     pub(super) fn leave(&mut self, records: &[Record], index: usize) {
         self.writers.extend(new_entries(records, index).into_iter().map(|entry| (entry.prefix, None)));
     }
 
-    /// If the request writes an entry, how many bytes it reads first. If it races, it and its rivals.
+    /// Notes a request's entries. Returns how many bytes it reads first, if it writes an entry. If it races, the
+    /// set holds it and its rivals.
     fn enter(&mut self, records: &[Record], index: usize) -> (Option<usize>, BTreeSet<usize>) {
         let (mut read, mut writes, mut racers) = (0, false, BTreeSet::new());
         for Entry { prefix, bytes } in new_entries(records, index) {
             match *self.writers.entry(prefix).or_insert(Some(index)) {
                 None => read = bytes,
                 Some(writer) => {
-                    racers.extend([writer, index].into_iter().filter(|_| writer != index));
+                    if writer != index {
+                        racers.extend([writer, index]);
+                    }
                     writes = true;
                 }
             }
@@ -137,16 +140,18 @@ impl Races {
     }
 }
 
-/// The exchanges that share an entry with another conversation, where the first of them was sent alone.
+/// Returns the exchanges that share an entry with another conversation, where the first of them was sent alone.
 fn watched(recorded: &[Record]) -> HashMap<usize, Place> {
-    if !recorded.iter().any(|it| it.was_alone) {
+    if !recorded.iter().any(|exchange| exchange.was_alone) {
         return HashMap::new();
     }
     let provider_caches = recorded.iter().any(cache::is_used_by);
     let mut owners: HashMap<Entry, Vec<usize>> = HashMap::new();
     for (index, exchange) in recorded.iter().enumerate() {
         if provider_caches || !exchange.request.breakpoints().is_empty() {
-            new_entries(recorded, index).into_iter().for_each(|it| owners.entry(it).or_default().push(index));
+            new_entries(recorded, index)
+                .into_iter()
+                .for_each(|entry| owners.entry(entry).or_default().push(index));
         }
     }
     // Any other work between racing requests ends sooner in a replay, and would bring them together.
@@ -167,10 +172,10 @@ fn watched(recorded: &[Record]) -> HashMap<usize, Place> {
     places
 }
 
-/// The requests that may be cached and took well over a hold, with no other in flight meanwhile but rivals.
+/// Returns the requests that may be cached and took well over a hold, with no other in flight meanwhile but rivals.
 pub(super) fn sent_alone(run: &Ledger) -> HashSet<usize> {
     let requests =
-        Vec::from_iter(run.records.iter().enumerate().filter(|(_, it)| it.kind == RecordKind::Llm));
+        Vec::from_iter(run.records.iter().enumerate().filter(|(_, record)| record.kind == RecordKind::Llm));
     let (mut alone, mut busy_until) = (HashSet::new(), Duration::ZERO);
     for (position, &(index, record)) in requests.iter().enumerate() {
         let is_clear = record.started >= busy_until

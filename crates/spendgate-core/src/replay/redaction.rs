@@ -1,4 +1,4 @@
-//! A recording has no credentials, and the requests that it is to answer have theirs.
+//! Makes requests match a recording from which credentials were removed, though the requests still have theirs.
 
 use std::collections::{BTreeMap, HashMap, HashSet};
 use std::sync::Arc;
@@ -10,18 +10,19 @@ use crate::util::{Digest, REDACTED, Scrubber, text};
 /// Takes out of each request what was taken out of the recording, so that the two still match.
 #[derive(Debug)]
 pub struct Redaction {
-    /// `None` for a text that stays as it is.
+    /// The cleaned form of each block, or `None` for a block that stays as it is.
     seen: HashMap<Digest, Option<Block>>,
     /// The recorded blocks that lack a value.
     with_gaps: Vec<Block>,
 }
 
 impl Redaction {
-    /// `None` if nothing was taken out.
+    /// Prepares to match requests with a recording. Returns `None` if nothing was taken out of it.
     pub fn of(recording: &Recording) -> Option<Self> {
         let blocks = distinct_blocks(recording.ledger());
-        let mut with_gaps =
-            Vec::from_iter(blocks.iter().filter(|it| it.text().contains(REDACTED)).map(|&it| it.clone()));
+        let mut with_gaps = Vec::from_iter(
+            blocks.iter().filter(|block| block.text().contains(REDACTED)).map(|&block| block.clone()),
+        );
         with_gaps.sort_by(|a, b| a.text().cmp(b.text()));
         (!with_gaps.is_empty())
             .then(|| Self { seen: blocks.iter().map(|block| (block.digest(), None)).collect(), with_gaps })
@@ -42,20 +43,23 @@ impl Redaction {
         }
     }
 
-    /// The recording's run may have known a value from its environment that this one cannot tell from other text.
+    /// Returns the block as the recording would hold it, if that differs. The recording's run may have known a
+    /// value from its environment that this one cannot tell from other text.
     fn clean(&self, block: &Block, scrubber: &Scrubber) -> Option<Block> {
         let clean = block.redacted(scrubber);
         let block = clean.as_ref().unwrap_or(block);
         if self.seen.contains_key(&block.digest()) {
             return clean;
         }
-        let recorded =
-            self.with_gaps.iter().find(|it| it.kind() == block.kind() && fills_gaps(block.text(), it.text()));
-        recorded.map(|it| block.with_text(it.text())).or(clean)
+        let recorded = self
+            .with_gaps
+            .iter()
+            .find(|recorded| recorded.kind() == block.kind() && fills_gaps(block.text(), recorded.text()));
+        recorded.map(|recorded| block.with_text(recorded.text())).or(clean)
     }
 }
 
-/// Whether a text is the recorded one, with a short word in the place of each removed value.
+/// Returns whether a text is the recorded one, with a short word in the place of each removed value.
 fn fills_gaps(text: &str, recorded: &str) -> bool {
     let mut pieces = recorded.split(REDACTED).peekable();
     let Some(mut rest) = pieces.next().and_then(|first| text.strip_prefix(first)) else { return false };
@@ -74,7 +78,7 @@ fn distinct_blocks(ledger: &Ledger) -> HashSet<&Block> {
     ledger
         .records
         .iter()
-        .flat_map(|it| it.request.prompt.iter().chain(&it.reply.blocks))
+        .flat_map(|record| record.request.prompt.iter().chain(&record.reply.blocks))
         .map(AsRef::as_ref)
         .collect()
 }

@@ -87,7 +87,7 @@ impl Script {
 }
 
 impl ScriptedReply {
-    /// The reply's blocks. Tool call ids are made from `tag`, which must be new to the conversation.
+    /// Returns the reply's blocks. Tool call ids are made from `tag`, which must be new to the conversation.
     pub fn blocks(&self, tag: &str) -> Vec<Arc<Block>> {
         let text = self.text.iter().map(|text| Block::new(BlockKind::Assistant, text));
         let calls = self.tool_calls.iter().enumerate().map(|(index, call)| {

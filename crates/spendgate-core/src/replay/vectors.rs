@@ -23,7 +23,7 @@ struct Group {
     /// Each input, its vector, and its share of its request's tokens.
     inputs: Vec<(Arc<Block>, Arc<[u8]>, f64)>,
     by_text: HashMap<Digest, usize>,
-    /// Built on first need.
+    /// The inputs by their masked text. This index is built when it is first needed.
     by_masked: Option<HashMap<Digest, usize>>,
     tokens_per_size: f64,
 }
@@ -48,10 +48,11 @@ fn is_asked_alike(a: &Request, b: &Request) -> bool {
 }
 
 impl Vectors {
-    /// `read` gives the vectors in an exchange's answer.
+    /// Collects the vectors of a recording. `read` gives the vectors in an exchange's answer.
     pub fn of(recording: &Recording, read: impl Fn(&Record) -> Vec<Arc<[u8]>>) -> Self {
         let mut groups: Vec<Group> = Vec::new();
-        for (exchange, record) in recording.exchanges().iter().enumerate().filter(|(_, it)| it.request.embeds)
+        for (exchange, record) in
+            recording.exchanges().iter().enumerate().filter(|(_, record)| record.request.embeds)
         {
             let (request, vectors) = (&record.request, read(record));
             if vectors.is_empty() || vectors.len() != request.prompt.len() {
@@ -59,12 +60,11 @@ impl Vectors {
             }
             let known = groups.iter().position(|group| is_asked_alike(&group.request, request));
             let position = known.unwrap_or_else(|| {
-                let (inputs, by_text) = Default::default();
                 groups.push(Group {
                     exchange,
                     request: request.clone(),
-                    inputs,
-                    by_text,
+                    inputs: Vec::new(),
+                    by_text: HashMap::new(),
                     by_masked: None,
                     tokens_per_size: 0.0,
                 });
@@ -72,20 +72,21 @@ impl Vectors {
             });
             let group = &mut groups[position];
             let rate = record.bill.main_usage().input_tokens as f64
-                / request.prompt.iter().map(|it| size(it)).sum::<f64>();
+                / request.prompt.iter().map(|input| size(input)).sum::<f64>();
             for (input, vector) in request.prompt.iter().zip(vectors) {
                 group.by_text.entry(input.digest()).or_insert(group.inputs.len());
                 group.inputs.push((input.clone(), vector, rate * size(input)));
             }
         }
         for group in &mut groups {
-            let sums = group.inputs.iter().fold((0.0, 0.0), |sum, it| (sum.0 + it.2, sum.1 + size(&it.0)));
-            group.tokens_per_size = sums.0 / sums.1;
+            let tokens: f64 = group.inputs.iter().fold(0.0, |sum, (_, _, tokens)| sum + tokens);
+            let total_size: f64 = group.inputs.iter().map(|(input, ..)| size(input)).sum();
+            group.tokens_per_size = tokens / total_size;
         }
         Self(groups)
     }
 
-    /// `None` if the recording has no vector at all.
+    /// Answers a request for embeddings. Returns `None` if the recording has no vector at all.
     pub(super) fn answer(&mut self, request: &Request, masker: &mut Masker) -> Option<Embedded> {
         let likeness = |group: &Group| {
             let has_an_input = request.prompt.iter().any(|input| group.by_text.contains_key(&input.digest()));
@@ -113,14 +114,20 @@ impl Vectors {
 impl Group {
     fn find(&mut self, input: &Block, masker: &mut Masker) -> Option<usize> {
         self.by_text.get(&input.digest()).copied().or_else(|| {
-            let masked =
-                || self.inputs.iter().enumerate().rev().map(|(at, it)| (masker.digest(&it.0), at)).collect();
+            let masked = || {
+                self.inputs
+                    .iter()
+                    .enumerate()
+                    .rev()
+                    .map(|(at, (recorded, ..))| (masker.digest(recorded), at))
+                    .collect()
+            };
             self.by_masked.get_or_insert_with(masked).get(&masker.digest(input)).copied()
         })
     }
 }
 
-/// A vector of length 1 that is the same for the same input, and near no other.
+/// Returns a vector of length 1 that is the same for the same input, and near no other.
 fn stand_in(input: Digest, dimensions: usize) -> Arc<[u8]> {
     let mut seed = [0; 32];
     seed[..16].copy_from_slice(&input.bytes());

@@ -11,11 +11,13 @@ const MAX_PIECES: usize = 4000;
 
 const GAP: &str = "  …";
 
-/// A text's lines, with the long ones cut into sentences or JSON fields. Together they are the whole text.
+/// Returns a text's lines, with the long ones cut into sentences or JSON fields. Together the pieces are the whole
+/// text.
 pub(crate) fn pieces(text: &str) -> Vec<&str> {
     let mut pieces = Vec::new();
     for line in text.split_inclusive('\n') {
-        let pairs = line.as_bytes().windows(2).enumerate().filter(|_| line.len() > LONGEST_LINE);
+        let searched = if line.len() > LONGEST_LINE { line } else { "" };
+        let pairs = searched.as_bytes().windows(2).enumerate();
         let ends = pairs.filter_map(|(at, pair)| match pair {
             b". " | b"? " | b"! " | b"\\n" => Some(at + 2),
             b",\"" => Some(at + 1),
@@ -30,7 +32,7 @@ pub(crate) fn pieces(text: &str) -> Vec<&str> {
     pieces
 }
 
-/// The change from one list to another, with `context` items around it. Empty if there is none.
+/// Returns the change from one list to another, with `context` items around it. The diff is empty if nothing changed.
 pub(crate) fn of_lists(old: &[impl AsRef<str>], new: &[impl AsRef<str>], context: usize) -> Vec<String> {
     let old = Vec::from_iter(old.iter().map(|item| item.as_ref().trim_end()));
     let new = Vec::from_iter(new.iter().map(|item| item.as_ref().trim_end()));
@@ -59,7 +61,7 @@ pub(crate) fn of_texts(old: &str, new: &str, context: usize) -> Vec<String> {
     lines
 }
 
-/// The changed lines of the edits that add most, the largest first. A new path or date adds next to nothing.
+/// Returns the changed lines of the edits that add most, the largest first. A new path or date adds next to nothing.
 pub(crate) fn growing(old: &str, new: &str) -> Vec<String> {
     let lines = of_texts(old, new, 0);
     let growth = |edit: &[String]| -> i64 {

@@ -7,7 +7,7 @@ use twox_hash::XxHash3_128;
 pub struct Digest(u128);
 
 impl Digest {
-    /// The first 128 bits of a SHA-256, for what is stored or seeds a fault.
+    /// Returns the first 128 bits of a SHA-256, for a digest that is stored or that seeds a fault.
     /// Each part's length is hashed too, so `["ab", "c"]` differs from `["a", "bc"]`.
     pub fn of<P: AsRef<[u8]>>(parts: impl IntoIterator<Item = P>) -> Self {
         let mut hasher = Sha256::new();
@@ -20,12 +20,12 @@ impl Digest {
         Self(u128::from_be_bytes(first))
     }
 
-    /// Many times faster, for what is only compared in memory.
+    /// Hashes many times faster than [`Self::of`], for a digest that is only compared in memory.
     pub fn quick(bytes: impl AsRef<[u8]>) -> Self {
         Self(XxHash3_128::oneshot(bytes.as_ref()))
     }
 
-    /// Identifies this followed by `next`, in memory.
+    /// Combines this digest with `next`, in that order. The result is only for use in memory.
     pub fn then(self, next: Self) -> Self {
         Self(XxHash3_128::oneshot([self.bytes(), next.bytes()].as_flattened()))
     }

@@ -6,7 +6,7 @@ use foldhash::HashMap;
 
 use super::Digest;
 
-/// It starts again when it holds `MAX` results, so that its memory is bounded.
+/// A cache of results. It empties itself when it holds `MAX` of them, so that its memory is bounded.
 #[derive(Debug)]
 pub struct Memo<T, const MAX: usize>(Mutex<HashMap<Digest, T>>);
 
@@ -17,7 +17,8 @@ impl<T, const MAX: usize> Default for Memo<T, MAX> {
 }
 
 impl<T: Clone, const MAX: usize> Memo<T, MAX> {
-    /// `key` must cover all that `make` depends on.
+    /// Returns the result for `key`, and calls `make` if there is none yet. `key` must cover all that `make`
+    /// depends on.
     pub fn get_or(&self, key: Digest, make: impl FnOnce() -> T) -> T {
         let known = || self.0.lock().unwrap_or_else(PoisonError::into_inner);
         if let Some(result) = known().get(&key) {

@@ -1,4 +1,4 @@
-//! What knows nothing of agents: digests, text, token counts, statistics, secrets, file syntax and JSON Schema.
+//! Helpers that know nothing of agents: digests, text, token counts, statistics, secrets, file syntax and JSON Schema.
 
 pub(crate) mod diff;
 mod digest;

@@ -3,7 +3,7 @@
 /// The standard normal quantile for 95%.
 const Z: f64 = 1.644_853_626_951_472;
 
-/// The value below which `share` of the values lie, interpolated. `None` if there are none.
+/// Returns the value below which `share` of the values lie, interpolated. The result is `None` if there are none.
 pub(crate) fn quantile(values: &[f64], share: f64) -> Option<f64> {
     let mut sorted = values.to_vec();
     sorted.sort_by(f64::total_cmp);
@@ -20,7 +20,7 @@ pub(crate) fn mean(values: &[f64]) -> f64 {
 #[derive(Clone, Copy, Debug, PartialEq)]
 pub(crate) struct Ratio {
     pub estimate: f64,
-    /// Each end holds with 95% confidence.
+    /// The low end of the interval. It and `high` each hold with 95% confidence.
     pub low: f64,
     pub high: f64,
     /// The spread of one run as a share of its mean, squared.
@@ -28,8 +28,9 @@ pub(crate) struct Ratio {
 }
 
 impl Ratio {
-    /// Both sides are taken to have the same relative spread, so a side with one run borrows the other's.
-    /// With one run on each side the interval is a point. `None` if the baseline's mean is zero.
+    /// Compares the mean of `now` with that of `baseline`. Both sides are taken to have the same relative spread,
+    /// so a side with one run borrows the other's. With one run on each side the interval is a point. Returns
+    /// `None` if the baseline's mean is zero.
     pub(crate) fn of(now: &[f64], baseline: &[f64]) -> Option<Self> {
         let estimate = Some(mean(now) / mean(baseline)).filter(|ratio| ratio.is_finite())?;
         let squares = |values: &[f64]| match mean(values) {
@@ -43,7 +44,7 @@ impl Ratio {
         Some(Self { estimate, low: estimate / reach, high: estimate * reach, variance })
     }
 
-    /// How many runs a side would put the interval on one side of `limit`, if the estimate held.
+    /// Returns how many runs a side would put the interval on one side of `limit`, if the estimate held.
     pub(crate) fn runs_to_settle(&self, limit: f64) -> Option<usize> {
         let distance = (self.estimate / limit).ln().abs();
         (2..=10_000)
@@ -51,7 +52,7 @@ impl Ratio {
     }
 }
 
-/// Student's t quantile for 95%, by the Cornish-Fisher expansion.
+/// Returns student's t quantile for 95%, by the Cornish-Fisher expansion.
 fn student_t(freedom: usize) -> f64 {
     let n = freedom as f64;
     match freedom {

@@ -40,7 +40,7 @@ impl FileError {
         }
     }
 
-    /// The full message, as `file:line: what`, with the line below it.
+    /// Returns the full message, as `file:line: what`, with the line below it.
     pub fn in_file(&self, file: &str) -> String {
         let message = printable(&self.message);
         match &self.line {
@@ -154,7 +154,7 @@ pub(crate) fn one_or_many<'de, D: Deserializer<'de>, T: DeserializeOwned>(
     };
     values
         .into_iter()
-        .map(|it| T::deserialize(it).map_err(|error| de::Error::custom(error.message())))
+        .map(|value| T::deserialize(value).map_err(|error| de::Error::custom(error.message())))
         .collect()
 }
 
@@ -182,7 +182,7 @@ pub(crate) fn switch<'de, D: Deserializer<'de>>(deserializer: D) -> Result<Optio
     word.to_lowercase().parse().map(Some).map_err(wrong)
 }
 
-/// Keeps a value that says nothing out of a stored file.
+/// Returns whether a value is its type's default, so that a stored file can leave it out.
 pub(crate) fn is_default<T: Default + PartialEq>(value: &T) -> bool {
     *value == T::default()
 }

@@ -2,7 +2,7 @@
 
 use std::collections::BTreeSet;
 
-/// Whether `text` fits `pattern`, in which `*` stands for anything. Letter case is ignored.
+/// Returns whether `text` fits `pattern`, in which `*` stands for anything. Letter case is ignored.
 pub fn glob(pattern: &str, text: &str) -> bool {
     let (pattern, text) = (pattern.to_lowercase(), text.to_lowercase());
     let Some((first, rest)) = pattern.split_once('*') else { return pattern == text };
@@ -13,18 +13,21 @@ pub fn glob(pattern: &str, text: &str) -> bool {
     })
 }
 
-/// The words near the start of a text, in lower case. Numbers and ids are no words.
+/// Returns the words near the start of a text, in lower case. Numbers and ids do not count as words.
 pub(crate) fn words(text: &str) -> BTreeSet<String> {
     let pieces = text[..text.floor_char_boundary(4000)].split(|c: char| !c.is_alphanumeric());
-    pieces.filter(|it| !it.is_empty() && !it.contains(char::is_numeric)).map(str::to_lowercase).collect()
+    pieces
+        .filter(|piece| !piece.is_empty() && !piece.contains(char::is_numeric))
+        .map(str::to_lowercase)
+        .collect()
 }
 
-/// How many of the words of two texts are in both, from 0 to 1.
+/// Returns the share of two texts' words that are in both, from 0 to 1.
 pub(crate) fn overlap(a: &BTreeSet<String>, b: &BTreeSet<String>) -> f64 {
     a.intersection(b).count() as f64 / a.union(b).count().max(1) as f64
 }
 
-/// Whether `new` says what `usual` does, apart from numbers and from what it echoes of `asked`.
+/// Returns whether `new` says what `usual` does, apart from numbers and from what it echoes of `asked`.
 pub(crate) fn reads_alike(new: &str, usual: &str, asked: &str) -> bool {
     let asked = asked.to_lowercase();
     let own = |text| BTreeSet::from_iter(words(text).into_iter().filter(|word| !asked.contains(word)));
@@ -33,7 +36,7 @@ pub(crate) fn reads_alike(new: &str, usual: &str, asked: &str) -> bool {
     new.len() - shared <= usize::from(shared >= 6) && 2 * shared >= usual.len()
 }
 
-/// Text from outside, made safe for one line of a terminal or a CI log.
+/// Makes untrusted text safe for one line of a terminal or a CI log.
 pub fn printable(text: &str) -> String {
     let reorders = |c| matches!(c, '\u{2028}'..='\u{202e}' | '\u{2066}'..='\u{2069}');
     let mut safe = String::with_capacity(text.len());
@@ -44,7 +47,7 @@ pub fn printable(text: &str) -> String {
     if safe.contains("##") { safe.replace("##[", "## [").replace("##vso[", "## vso[") } else { safe }
 }
 
-/// At most `limit` characters of `text`.
+/// Returns at most `limit` characters of `text`.
 pub fn excerpt(text: &str, limit: usize) -> String {
     match text.char_indices().nth(limit) {
         Some((end, _)) => format!("{}…", &text[..end]),
@@ -52,7 +55,7 @@ pub fn excerpt(text: &str, limit: usize) -> String {
     }
 }
 
-/// Outside text as one printable line of about `most_bytes` at most.
+/// Turns untrusted text into one printable line, cut to about `most_bytes`.
 pub fn one_line(text: &str, most_bytes: usize) -> String {
     let mut line = printable(text);
     if line.len() > most_bytes {
@@ -62,12 +65,12 @@ pub fn one_line(text: &str, most_bytes: usize) -> String {
     line
 }
 
-/// The length in bytes of the longest start that two texts share.
+/// Returns the length in bytes of the longest start that two texts share.
 pub fn shared_start(a: &str, b: &str) -> usize {
     a.floor_char_boundary(a.bytes().zip(b.bytes()).take_while(|(a, b)| a == b).count())
 }
 
-/// Two lines of a diff, which show the texts around the place where they part.
+/// Returns two lines of a diff, which show the texts around the place where they first differ.
 pub fn first_difference(old: &str, new: &str) -> Vec<String> {
     let shared = &old[..shared_start(old, new)];
     // Starting at a word keeps a credential whole, so that it can still be recognised and removed.
@@ -85,14 +88,14 @@ pub fn first_difference(old: &str, new: &str) -> Vec<String> {
     vec![line('-', old), line('+', new)]
 }
 
-/// `1234567` as `1,234,567`.
+/// Formats `1234567` as `1,234,567`.
 pub fn thousands(number: u64) -> String {
     let digits = number.to_string();
     let groups: Vec<_> = digits.as_bytes().rchunks(3).rev().map(String::from_utf8_lossy).collect();
     groups.join(",")
 }
 
-/// Dollars with enough decimals to show a small amount.
+/// Formats dollars with enough decimals to show a small amount.
 pub fn dollars(amount: f64) -> String {
     match amount.abs() {
         size if size >= 1000.0 => format!("${}", thousands(size.round() as u64)),
@@ -102,18 +105,18 @@ pub fn dollars(amount: f64) -> String {
     }
 }
 
-/// `+$0.0060` or `-$0.0060`.
+/// Formats dollars with a sign, as in `+$0.0060` or `-$0.0060`.
 pub fn signed_dollars(amount: f64) -> String {
     format!("{}{}", if amount < 0.0 { '-' } else { '+' }, dollars(amount))
 }
 
-/// `0.5` as `+50%`, with a decimal where the change is small.
+/// Formats `0.5` as `+50%`, with a decimal where the change is small.
 pub fn percent_change(share: f64) -> String {
     let percent = format!("{:+.*}", usize::from(share.abs() < 0.2), share * 100.0);
     format!("{}%", percent.trim_end_matches(".0"))
 }
 
-/// `1 call`, `2 calls`, `2 retries`.
+/// Formats a number with its noun, as in `1 call`, `2 calls` or `2 retries`.
 pub fn count(number: impl TryInto<u64>, noun: &str) -> String {
     match (number.try_into().unwrap_or(u64::MAX), noun.strip_suffix('y')) {
         (1, _) => format!("1 {noun}"),
@@ -122,20 +125,20 @@ pub fn count(number: impl TryInto<u64>, noun: &str) -> String {
     }
 }
 
-/// Words as a sentence, with a capital and a full stop.
+/// Formats words as a sentence, with a capital and a full stop.
 pub(crate) fn sentence(words: &str) -> String {
     let (first, rest) = words.split_at(words.ceil_char_boundary(1));
     format!("{}{rest}.", first.to_uppercase())
 }
 
-/// `a, b and 3 more`.
+/// Lists the first `most` names and counts the rest, as in `a, b and 3 more`.
 pub(crate) fn listed(names: &[&str], most: usize) -> String {
     let more = names.len().saturating_sub(most);
     names[..names.len() - more].join(", ")
         + &if more > 0 { format!(" and {more} more") } else { String::new() }
 }
 
-/// The valid name that a mistyped one is most likely meant to be.
+/// Returns the valid name that a mistyped one is most likely meant to be.
 pub fn nearest<'a>(typed: &str, valid: impl IntoIterator<Item = &'a str>) -> Option<&'a str> {
     let typed = typed.to_lowercase();
     let score = |name: &str| {

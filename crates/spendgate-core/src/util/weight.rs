@@ -10,7 +10,7 @@ const KEY: usize = 56;
 const LIST: usize = 144;
 const OBJECT: usize = 240;
 
-/// About how many bytes the tree takes, apart from the text of its strings. Nothing is validated.
+/// Estimates how many bytes the parsed tree takes, apart from the text of its strings. The JSON is not validated.
 pub fn of(json: &[u8]) -> usize {
     let (mut weight, mut bytes) = (0usize, json.iter());
     while let Some(byte) = bytes.next() {
@@ -31,7 +31,7 @@ pub fn of(json: &[u8]) -> usize {
     weight
 }
 
-/// Whether it is light enough to be parsed. A short text is not even looked at.
+/// Returns whether the JSON takes little enough memory to be parsed. A short text passes without being scanned.
 pub fn fits(json: &[u8]) -> bool {
     json.len() <= MAX / OBJECT || of(json) <= MAX
 }

@@ -11,13 +11,13 @@ use crate::cost::cache::prefix_digests;
 use crate::ledger::{Breakpoint, Record, Request};
 use crate::util::text;
 
-/// Providers take no more marks in a request.
+/// Providers accept at most this many cache marks in a request.
 const MAX_MARKS: usize = 4;
 
 /// A way to ask for the cache, as words that go on from "Put" or "put", and as an edit.
 pub(super) type Marking = (String, Edit);
 
-/// How a request's dialect spells a mark.
+/// Returns how a request's dialect spells a mark.
 fn spelling(request: &Request, kind: CacheKind, is_long: bool) -> &'static str {
     match (kind, request.dialect.as_str(), is_long) {
         (CacheKind::Breakpoints, ..) => "a `prompt_cache_breakpoint` on",
@@ -28,14 +28,15 @@ fn spelling(request: &Request, kind: CacheKind, is_long: bool) -> &'static str {
     }
 }
 
-/// For each request, how many of its first blocks are its set-up, or also open another conversation.
+/// For each request, returns how many of its first blocks are its set-up, or also open another conversation.
 fn heads(records: &[Record]) -> Vec<usize> {
     let mut openers = HashMap::<_, usize>::new();
     for record in records.iter().filter(|record| record.parent.is_none() && record.is_good()) {
         prefix_digests(&record.request).for_each(|prefix| *openers.entry(prefix).or_default() += 1);
     }
     let head = |record: &Record| {
-        let shared = prefix_digests(&record.request).skip(1).take_while(|it| openers.get(it) > Some(&1));
+        let shared =
+            prefix_digests(&record.request).skip(1).take_while(|prefix| openers.get(prefix) > Some(&1));
         shared.count().max(setup_blocks(&record.request))
     };
     records.iter().map(head).collect()
@@ -45,13 +46,14 @@ fn setup_blocks(request: &Request) -> usize {
     request.prompt.iter().take_while(|block| block.kind().is_setup()).count()
 }
 
-/// Adds marks to those that the requests have. An agent's own may serve other runs, which are not in sight.
+/// Adds marks to those that the requests have. An agent's own marks stay, since they may serve runs that are not
+/// seen here.
 fn marking(has_last: bool, long_lived: bool) -> Edit {
     Rc::new(move |records| {
         for (head, record) in heads(records).into_iter().zip(records) {
             let request = Arc::make_mut(&mut record.request);
             let wanted = [Some(head), has_last.then_some(request.prompt.len())];
-            let Some(marks) = request.cache.as_mut().map(|it| &mut it.breakpoints) else { continue };
+            let Some(marks) = request.cache.as_mut().map(|cache| &mut cache.breakpoints) else { continue };
             for blocks in wanted.into_iter().flatten().filter(|&blocks| blocks > 0) {
                 if marks.len() < MAX_MARKS && marks.iter().all(|mark| mark.blocks != blocks) {
                     marks.push(Breakpoint { blocks, long_lived });
@@ -62,7 +64,7 @@ fn marking(has_last: bool, long_lived: bool) -> Edit {
     })
 }
 
-/// The ways in which these requests could be marked, the simplest first.
+/// Returns the ways in which these requests could be marked, the simplest first.
 pub(super) fn markings(group: &Group<'_>) -> Vec<Marking> {
     let Some(rule) = group.cache_rule().filter(|rule| rule.kind != CacheKind::Prefix) else {
         return Vec::new();
@@ -85,7 +87,7 @@ pub(super) fn markings(group: &Group<'_>) -> Vec<Marking> {
     ways.map(way).collect()
 }
 
-/// The way that saves most. A later one must do clearly better, since it is more work.
+/// Returns the way that saves most. A later one must do clearly better, since it is more work.
 pub(super) fn best(group: &Group<'_>, ways: Vec<Marking>) -> Option<(Marking, f64)> {
     let gains = ways.into_iter().map(|way| (group.gain(&way.1), way));
     gains.reduce(|best, next| if next.0 > best.0 + 0.01 { next } else { best }).map(|(gain, way)| (way, gain))
@@ -97,12 +99,14 @@ pub(super) fn add_marks(group: &Group<'_>) -> Vec<Proposal> {
         return Vec::new();
     }
     let requests = text::count(records.len(), "request");
-    if group.first().cache.as_ref().is_some_and(|it| it.opted_out) && group.first().breakpoints().is_empty() {
+    if group.first().cache.as_ref().is_some_and(|cache| cache.opted_out)
+        && group.first().breakpoints().is_empty()
+    {
         let option = match group.first().dialect.as_str() {
             "gemini" => "`cacheControl`",
             _ => "`prompt_cache_options.mode`",
         };
-        let edit = each_request(|request| request.cache.iter_mut().for_each(|it| it.opted_out = false));
+        let edit = each_request(|request| request.cache.iter_mut().for_each(|cache| cache.opted_out = false));
         let message = format!("{requests} repeat a prefix, and have turned the cache off");
         return vec![Proposal::new(SavingKind::AddCache, message, format!("Leave out {option}."), edit)];
     }

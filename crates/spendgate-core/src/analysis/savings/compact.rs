@@ -76,7 +76,7 @@ pub(super) fn without_escapes(text: &str) -> String {
     static ESCAPES: LazyLock<Regex> = LazyLock::new(|| regex(r"(?:\\u[0-9a-fA-F]{4})+"));
     let decoded = |found: &Captures<'_>| {
         let decoded = serde_json::from_str::<String>(&format!("\"{}\"", &found[0])).ok();
-        decoded.filter(|it| !it.contains(char::is_control)).unwrap_or_else(|| found[0].to_owned())
+        decoded.filter(|text| !text.contains(char::is_control)).unwrap_or_else(|| found[0].to_owned())
     };
     ESCAPES.replace_all(text, decoded).into_owned()
 }

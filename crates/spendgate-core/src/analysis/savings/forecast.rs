@@ -11,12 +11,12 @@ use crate::ledger::{Block, Ledger, Record, RecordKind, Request};
 /// Changes requests or, where a file lacks the prompts, their usage. A record with no charge is not sent.
 pub(super) type Edit = Rc<dyn Fn(&mut [Record])>;
 
-/// An edit of each request by itself.
+/// Returns an edit that changes each request by itself.
 pub(super) fn each_request(edit: impl Fn(&mut Request) + 'static) -> Edit {
     Rc::new(move |records| records.iter_mut().for_each(|record| edit(Arc::make_mut(&mut record.request))))
 }
 
-/// An edit that puts other blocks in the place of some.
+/// Returns an edit that puts other blocks in the place of some.
 pub(super) fn replacing(blocks: HashMap<crate::util::Digest, Arc<Block>>) -> Edit {
     each_request(move |request| {
         for block in &mut request.prompt {
@@ -29,9 +29,9 @@ pub(super) fn replacing(blocks: HashMap<crate::util::Digest, Arc<Block>>) -> Edi
 
 #[derive(Clone, Copy, Debug)]
 pub(super) struct Spend {
-    /// `None` if any of it has no price.
+    /// The cost in dollars. It is `None` if any part has no price.
     pub(super) dollars: Option<f64>,
-    /// Weighted by what each kind of token usually costs.
+    /// The tokens, weighted by what each kind usually costs.
     pub(super) tokens: f64,
 }
 
@@ -54,11 +54,11 @@ impl std::iter::Sum for Spend {
 /// The requests with one model and one set of tools. They share no cache entry with others, so an edit is priced
 /// on them alone.
 pub(super) struct Group<'a> {
-    /// Only billed attempts, in call order.
+    /// The group's billed attempts, in call order.
     pub(super) ledger: Ledger,
     pub(super) whole: &'a Ledger,
     pub(super) advisor: &'a Advisor<'a>,
-    /// What they cost as they are, from a cold cache.
+    /// What the requests cost as they are, from a cold cache.
     pub(super) spend: Spend,
     provider_caches: bool,
 }
@@ -76,12 +76,17 @@ impl<'a> Group<'a> {
             let number = *numbers.entry(key).or_insert(ledgers.len());
             ledgers.resize_with(ledgers.len().max(number + 1), Ledger::default);
             let ledger = &mut ledgers[number];
-            let parent = record.parent.and_then(|parent| *places.get(parent)?).filter(|it| it.0 == number);
+            let parent =
+                record.parent.and_then(|parent| *places.get(parent)?).filter(|&(group, _)| group == number);
             places[index] = Some((number, ledger.records.len()));
             if whole.after_compaction.binary_search(&index).is_ok() {
                 ledger.after_compaction.push(ledger.records.len());
             }
-            ledger.records.push(Record { parent: parent.map(|it| it.1), answer: None, ..record.clone() });
+            ledger.records.push(Record {
+                parent: parent.map(|(_, position)| position),
+                answer: None,
+                ..record.clone()
+            });
         }
         ledgers.into_iter().map(|ledger| Self::new(ledger, whole, advisor)).collect()
     }
@@ -108,7 +113,7 @@ impl<'a> Group<'a> {
         &self.records()[0].request
     }
 
-    /// A transcript has the counts, and not the prompts.
+    /// Returns whether the requests have their prompts. A transcript has only the counts.
     pub(super) fn has_prompts(&self) -> bool {
         !self.first().prompt.is_empty()
     }
@@ -133,8 +138,8 @@ impl<'a> Group<'a> {
             if old.reply.has_server_tool() {
                 new.request = old.request.clone();
             }
-            if let Some(charge) =
-                new.bill.charges.first_mut().filter(|_| new.request.prompt != old.request.prompt)
+            if let Some(charge) = new.bill.charges.first_mut()
+                && new.request.prompt != old.request.prompt
             {
                 let input =
                     self.advisor.estimator.input_near(&new.request, &old.request, charge.usage.input_tokens);
@@ -148,7 +153,7 @@ impl<'a> Group<'a> {
         }
     }
 
-    /// The share of the group's cost that an edit saves.
+    /// Returns the share of the group's cost that an edit saves.
     pub(super) fn gain(&self, edit: &Edit) -> f64 {
         self.saved_by([edit]).share_of(self.spend)
     }

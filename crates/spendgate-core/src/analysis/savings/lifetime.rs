@@ -12,18 +12,21 @@ fn cached(usage: Usage) -> u64 {
     usage.cache_read_tokens + usage.cache_write_tokens
 }
 
-/// Whether an entry that the request before this one used has outlived this lifetime.
+/// Returns whether an entry that the request before this one used has outlived this lifetime.
 fn has_expired(records: &[Record], record: &Record, long_lived: bool) -> bool {
     let then = record.parent.and_then(|parent| records[parent].made_at);
     then.zip(record.made_at).is_some_and(|(then, now)| now.duration_since(then) > cache::lifetime(long_lived))
 }
 
-/// A transcript lacks the prompts, so what the turn before had cached stands for the prefix.
+/// Changes the lifetime in a transcript's token counts. A transcript lacks the prompts, so what the turn before had
+/// cached stands for the prefix.
 fn of_counts(long_lived: bool) -> Edit {
     Rc::new(move |records| {
         for index in 0..records.len() {
             let (record, usage) = (&records[index], records[index].bill.main_usage());
-            let read = match [long_lived, !long_lived].map(|it| has_expired(records, record, it)) {
+            let read = match [long_lived, !long_lived]
+                .map(|lifetime_is_long| has_expired(records, record, lifetime_is_long))
+            {
                 [true, false] => 0,
                 [false, true] => {
                     let before = record.parent.map_or(0, |parent| cached(records[parent].bill.main_usage()));
@@ -48,7 +51,7 @@ fn of_marks(long_lived: bool) -> Edit {
         request
             .cache
             .iter_mut()
-            .flat_map(|it| &mut it.breakpoints)
+            .flat_map(|cache| &mut cache.breakpoints)
             .for_each(|mark| mark.long_lived = long_lived);
     })
 }
@@ -56,9 +59,10 @@ fn of_marks(long_lived: bool) -> Edit {
 pub(super) fn choose_the_other(group: &Group<'_>) -> Vec<Proposal> {
     let records = group.records();
     let usage: Usage = records.iter().map(|record| record.bill.main_usage()).sum();
-    let is_long = match group.has_prompts() {
-        true => group.first().breakpoints().iter().any(|mark| mark.long_lived),
-        false => 2 * usage.long_cache_write_tokens > usage.cache_write_tokens,
+    let is_long = if group.has_prompts() {
+        group.first().breakpoints().iter().any(|mark| mark.long_lived)
+    } else {
+        2 * usage.long_cache_write_tokens > usage.cache_write_tokens
     };
     let has_choice = match group.cache_rule() {
         Some(rule) => rule.kind == CacheKind::Marked && !group.first().breakpoints().is_empty(),

@@ -19,7 +19,7 @@ use crate::cost::{Estimator, Pricing};
 use crate::ledger::{Ledger, Usd};
 use crate::util::{Scrubber, text};
 
-/// Nobody changes an agent for less than this share of its cost, or for fewer tokens than these.
+/// Advice must save at least this share of the cost, and `MIN_TOKENS` tokens. Nobody changes an agent for less.
 const MIN_SHARE: f64 = 0.02;
 const MIN_TOKENS: f64 = 300.0;
 const MAX_SITES: usize = 3;
@@ -67,7 +67,7 @@ pub(crate) struct Advisor<'a> {
 
 #[derive(Default)]
 pub(crate) struct Advice {
-    /// Largest first.
+    /// The savings, with the largest first.
     pub(crate) savings: Vec<Saving>,
     /// The share of the cost that they save if all are taken, where there are several.
     pub(crate) together: Option<f64>,
@@ -78,7 +78,10 @@ pub(crate) struct Advice {
 impl Advice {
     /// Explains savings that do not fit the bill.
     pub(crate) fn note(&self, bill: Option<Usd>) -> Option<String> {
-        let (cold, bill) = self.cold_dollars.zip(bill).filter(|_| !self.savings.is_empty())?;
+        if self.savings.is_empty() {
+            return None;
+        }
+        let (cold, bill) = self.cold_dollars.zip(bill)?;
         ((cold - bill.dollars()).abs() > cold / 10.0).then(|| {
             let cold = text::dollars(cold);
             format!("The savings are from {cold}, which this run costs if the cache starts empty and never misses.")
@@ -100,10 +103,10 @@ impl Advisor<'_> {
                 by_fix.entry(key).or_default().push((proposal, position, saved));
             }
         }
-        // What has a price is held against all that has one.
-        let priced = groups.iter().map(|group| group.spend).filter(|it| it.dollars.is_some()).sum();
+        // A saving that has a price is compared with the cost of all groups that have one.
+        let priced = groups.iter().map(|group| group.spend).filter(|spend| spend.dollars.is_some()).sum();
         let share = |saved: Spend| saved.share_of(if saved.dollars.is_some() { priced } else { total });
-        let sum = |found: &[Found]| found.iter().map(|it| it.2).sum::<Spend>();
+        let sum = |found: &[Found]| found.iter().map(|&(_, _, saved)| saved).sum::<Spend>();
         let mut kept = Vec::from_iter(by_fix.into_values());
         kept.retain(|found| share(sum(found)) >= MIN_SHARE && sum(found).tokens >= MIN_TOKENS);
 
@@ -125,7 +128,7 @@ impl Advisor<'_> {
         let mut found = Vec::from_iter(found);
         found.sort_by(|a, b| b.2.tokens.total_cmp(&a.2.tokens));
         let (largest, others) = (&found[0].0, found.len() - 1);
-        let mut sites = Vec::from_iter(found.iter().flat_map(|it| groups[it.1].site_names()));
+        let mut sites = Vec::from_iter(found.iter().flat_map(|(_, group, _)| groups[*group].site_names()));
         sites.dedup();
         let elsewhere =
             (others > 0).then(|| format!(", and the like in {}", text::count(others, "more place")));
@@ -139,40 +142,47 @@ impl Advisor<'_> {
             place: text::listed(&Vec::from_iter(sites.iter().map(String::as_str)), MAX_SITES),
             message: self.scrubber.scrub(&largest.message) + &elsewhere.unwrap_or_default(),
             fix: self.scrubber.scrub(&largest.fix),
-            may_change_behavior: found.iter().any(|it| it.0.may_change_behavior),
+            may_change_behavior: found.iter().any(|(proposal, ..)| proposal.may_change_behavior),
             details: largest.details.clone(),
         }
     }
 }
 
-/// The changes that are worth making to a group, each with what it saves alone.
+/// Returns the changes that are worth making to a group, each with what it saves alone.
 fn proposals(group: &Group<'_>) -> Vec<(Proposal, Spend)> {
-    let priced = RULES.iter().flat_map(|rule| rule(group)).map(|it| (group.saved_by([&it.edit]), it));
+    let priced = RULES
+        .iter()
+        .flat_map(|rule| rule(group))
+        .map(|proposal| (group.saved_by([&proposal.edit]), proposal));
     let worthwhile = priced.filter(|(saved, _)| saved.share_of(group.spend) >= MIN_SHARE);
-    let (mut risky, harmless): (Vec<_>, Vec<_>) =
-        worthwhile.map(|(saved, it)| (it, saved)).partition(|(it, _)| it.may_change_behavior);
+    let (mut risky, harmless): (Vec<_>, Vec<_>) = worthwhile
+        .map(|(saved, proposal)| (proposal, saved))
+        .partition(|(proposal, _)| proposal.may_change_behavior);
     // Nobody takes a risk for what a harmless change saves as well.
     if !risky.is_empty() && !harmless.is_empty() {
         let with = |more: Option<&Proposal>| {
-            saved_together(group, harmless.iter().map(|it| &it.0).chain(more).collect()).tokens
+            saved_together(group, harmless.iter().map(|(proposal, _)| proposal).chain(more).collect()).tokens
         };
         let safely = with(None);
-        risky.retain(|(it, alone)| with(Some(it)) - safely >= MIN_TOKENS.min(alone.tokens / 10.0));
+        risky
+            .retain(|(proposal, alone)| with(Some(proposal)) - safely >= MIN_TOKENS.min(alone.tokens / 10.0));
     }
     harmless.into_iter().chain(risky).collect()
 }
 
 fn saved_together(group: &Group<'_>, mut proposals: Vec<&Proposal>) -> Spend {
     // Marks are placed last, in the prompts as the other changes leave them.
-    proposals.sort_by_key(|it| (it.kind == SavingKind::AddCache, it.kind == SavingKind::StablePrefix));
-    group.saved_by(proposals.iter().map(|it| &it.edit))
+    proposals.sort_by_key(|proposal| {
+        (proposal.kind == SavingKind::AddCache, proposal.kind == SavingKind::StablePrefix)
+    });
+    group.saved_by(proposals.iter().map(|proposal| &proposal.edit))
 }
 
 fn rounded(share: f64) -> f64 {
     (share * 1e4).round() / 1e4
 }
 
-/// Does one edit, and then another.
+/// Returns an edit that makes `first` and then `second`.
 fn chained(first: Edit, second: Edit) -> Edit {
     Rc::new(move |records| {
         first(records);

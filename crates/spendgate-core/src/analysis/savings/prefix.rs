@@ -11,12 +11,12 @@ use crate::util::{Digest, diff, text};
 
 const MAX_EXAMPLES: usize = 3;
 
-/// The positions of a prompt's system text and of the user's messages that follow it at once.
+/// Returns the positions of a prompt's system text and of the user's messages that follow it at once.
 fn opening(request: &Request) -> std::ops::Range<usize> {
     let start = request
         .prompt
         .iter()
-        .take_while(|it| it.kind() == BlockKind::ToolDefinition || it.is_header())
+        .take_while(|block| block.kind() == BlockKind::ToolDefinition || block.is_header())
         .count();
     let is_text = |block: &&Arc<Block>| matches!(block.kind(), BlockKind::System | BlockKind::User);
     start..start + request.prompt[start..].iter().take_while(is_text).count()
@@ -28,19 +28,19 @@ fn identity(blocks: &[Arc<Block>]) -> Digest {
 
 /// An opening with the lines that vary taken out of it.
 struct Sorted {
-    /// As many blocks as it had, with the lines that other requests share.
+    /// One block for each of the opening's, holding only the lines that other requests share.
     shared: Vec<Arc<Block>>,
-    /// The lines that last as long as the conversation, which follow those.
+    /// The lines that last as long as the conversation, which go after the shared ones.
     own: Option<Arc<Block>>,
     /// The lines that change from turn to turn, which go last.
     changing: Option<Arc<Block>>,
-    /// Those that stood before a shared line.
+    /// The varying lines that stood before a shared line.
     in_the_way: Vec<String>,
 }
 
 type Counts<'a> = HashMap<&'a str, usize>;
 
-/// In how many of these openings each line is.
+/// Counts, for each line, how many of these openings have it.
 fn count_lines<'a>(openings: impl Iterator<Item = &'a [Arc<Block>]>) -> Counts<'a> {
     let mut counts = Counts::new();
     for blocks in openings {
@@ -51,7 +51,8 @@ fn count_lines<'a>(openings: impl Iterator<Item = &'a [Arc<Block>]>) -> Counts<'
 }
 
 impl Sorted {
-    /// `is_lasting` says whether a line is in every turn of the conversation.
+    /// Sorts an opening's lines by how much they vary. `is_lasting` says whether a line is in every turn of the
+    /// conversation.
     fn of(blocks: &[Arc<Block>], counts: &Counts<'_>, is_lasting: impl Fn(&str) -> bool) -> Option<Self> {
         let lines = Vec::from_iter(blocks.iter().map(|block| diff::pieces(block.text())));
         // The lines to put first are those that save most: the more requests have them, the fewer there are.
@@ -64,17 +65,19 @@ impl Sorted {
         });
         let (_, least) = savings.max().filter(|(saved, _)| *saved > 0)?;
 
-        let (mut own, mut changing, mut moved, mut in_the_way) =
-            (String::new(), String::new(), Vec::new(), 0);
+        let mut own = String::new();
+        let mut changing = String::new();
+        let mut moved = Vec::new();
+        let mut in_the_way = 0;
         let mut shared = Vec::new();
         for (block, lines) in blocks.iter().zip(lines) {
             let mut kept = String::new();
             for line in lines {
                 let is_shared = is_lasting(line) && counts[line] >= least;
-                match is_shared {
-                    true if !line.trim().is_empty() => in_the_way = moved.len(),
-                    true => {}
-                    false => moved.push(line),
+                if !is_shared {
+                    moved.push(line);
+                } else if !line.trim().is_empty() {
+                    in_the_way = moved.len();
                 }
                 *(if is_shared {
                     &mut kept
@@ -86,7 +89,7 @@ impl Sorted {
             }
             shared.push(Arc::new(block.with_text(kept)));
         }
-        // Where most of it changes, another agent has taken over.
+        // Where most of the opening changes, another agent has taken over.
         let is_one_prompt = changing.len() < shared.iter().map(|block| block.text().len()).sum();
         let block = |text: String| (!text.is_empty()).then(|| Arc::new(Block::new(BlockKind::User, text)));
         let in_the_way = moved[..in_the_way].iter().map(|line| line.trim().to_owned()).collect::<Vec<_>>();
@@ -102,7 +105,7 @@ impl Sorted {
         let place = opening(request);
         let shared = self.shared.iter().filter(|block| !block.text().is_empty());
         let blocks = Vec::from_iter(shared.chain(&self.own).cloned());
-        for mark in request.cache.iter_mut().flat_map(|it| &mut it.breakpoints) {
+        for mark in request.cache.iter_mut().flat_map(|cache| &mut cache.breakpoints) {
             mark.blocks = if mark.blocks > place.end
                 || (mark.blocks == place.end && !request.prompt[place.end - 1].kind().is_setup())
             {
@@ -117,9 +120,10 @@ impl Sorted {
     }
 }
 
-/// For each request, its opening in a better order, if there is one.
+/// For each request, returns its opening in a better order, if there is one.
 fn sort_openings(records: &[Record]) -> Vec<Option<Rc<Sorted>>> {
-    let openings = Vec::from_iter(records.iter().map(|it| &it.request.prompt[opening(&it.request)]));
+    let openings =
+        Vec::from_iter(records.iter().map(|record| &record.request.prompt[opening(&record.request)]));
     let mut conversations = BTreeMap::<usize, HashMap<Digest, &[Arc<Block>]>>::new();
     let mut roots = Vec::new();
     for (index, (record, blocks)) in records.iter().zip(&openings).enumerate() {
@@ -136,7 +140,9 @@ fn sort_openings(records: &[Record]) -> Vec<Option<Rc<Sorted>>> {
         let own = if turns.len() > 1 { count_lines(turns.values().copied()) } else { Counts::new() };
         let is_lasting = |line: &str| own.get(line).is_none_or(|&count| count == turns.len());
         sorted.extend(
-            turns.iter().map(|(&id, it)| ((*root, id), Sorted::of(it, &counts, is_lasting).map(Rc::new))),
+            turns
+                .iter()
+                .map(|(&id, blocks)| ((*root, id), Sorted::of(blocks, &counts, is_lasting).map(Rc::new))),
         );
     }
     roots.into_iter().zip(openings).map(|(root, blocks)| sorted[&(root, identity(blocks))].clone()).collect()
@@ -149,7 +155,7 @@ fn move_lines(records: &mut [Record]) {
 }
 
 fn sort_tools(request: &mut Request) {
-    let end = request.prompt.iter().take_while(|it| it.kind() == BlockKind::ToolDefinition).count();
+    let end = request.prompt.iter().take_while(|block| block.kind() == BlockKind::ToolDefinition).count();
     request.prompt[..end].sort_by(|a, b| a.name().cmp(&b.name()));
 }
 
@@ -173,7 +179,7 @@ pub(super) fn keep_stable(group: &Group<'_>) -> Vec<Proposal> {
     }
     // A key for each conversation is what providers advise.
     if HashSet::<_>::from_iter(records.iter().map(key)).len() == records.len() {
-        let edit = each_request(|request| request.cache.iter_mut().for_each(|it| it.key = None));
+        let edit = each_request(|request| request.cache.iter_mut().for_each(|cache| cache.key = None));
         changes.push((
             "each request has a cache key of its own",
             "send one `prompt_cache_key` with all of them",
@@ -182,21 +188,25 @@ pub(super) fn keep_stable(group: &Group<'_>) -> Vec<Proposal> {
     }
     let sorted = Vec::from_iter(sort_openings(records).into_iter().flatten());
     if !sorted.is_empty() {
-        let fix = match sorted.iter().any(|it| it.changing.is_some()) {
-            true => "move the text that varies to the end of the newest message",
-            false => "put the shared text first, and the text that varies in a block after it",
+        let fix = if sorted.iter().any(|opening| opening.changing.is_some()) {
+            "move the text that varies to the end of the newest message"
+        } else {
+            "put the shared text first, and the text that varies in a block after it"
         };
         changes.push(("text that varies comes before text that does not", fix, Rc::new(move_lines)));
     }
-    let Some(edit) = changes.iter().map(|it| it.2.clone()).reduce(chained) else { return Vec::new() };
+    let Some(edit) = changes.iter().map(|(_, _, edit)| edit.clone()).reduce(chained) else {
+        return Vec::new();
+    };
 
-    // A stable prefix is worth nothing until it is marked, and only what marks alone cannot save is news.
+    // A stable prefix is worth nothing until it is marked, and it is only worth advising for what marks alone
+    // cannot save.
     let mut ways = vec![(String::new(), edit.clone())];
     let markings = if group.first().breakpoints().is_empty() { caching::markings(group) } else { Vec::new() };
     let by_marks = caching::best(group, markings.clone()).map_or(0.0, |(_, gain)| gain.max(0.0));
     let after_edit = |(words, marks): caching::Marking| {
         // Marks that are placed first stay ahead of what is moved to the end.
-        let is_moved_last = sorted.iter().any(|it| it.changing.is_some());
+        let is_moved_last = sorted.iter().any(|opening| opening.changing.is_some());
         let both = if is_moved_last { chained(marks, edit.clone()) } else { chained(edit.clone(), marks) };
         let words = if is_moved_last {
             words.replace("on the newest message", "just before the moved text")
@@ -209,16 +219,16 @@ pub(super) fn keep_stable(group: &Group<'_>) -> Vec<Proposal> {
     let best = caching::best(group, ways).filter(|(_, gain)| *gain >= by_marks + MIN_SHARE);
     let Some(((marks, edit), _)) = best else { return Vec::new() };
 
-    let (faults, fixes): (Vec<_>, Vec<_>) = changes.iter().map(|it| (it.0, it.1)).unzip();
+    let (faults, fixes): (Vec<_>, Vec<_>) = changes.iter().map(|&(fault, fix, _)| (fault, fix)).unzip();
     let requests = text::count(records.len(), "request");
     let message = format!("{}, so {requests} miss the cache", faults.join(", and "));
     let fix = text::sentence(&fixes.join(", and ")) + &marks;
     let mut details =
-        Vec::from_iter(sorted.iter().filter_map(|it| it.in_the_way.first()).take(2 * MAX_EXAMPLES));
+        Vec::from_iter(sorted.iter().filter_map(|opening| opening.in_the_way.first()).take(2 * MAX_EXAMPLES));
     details.dedup();
     // A credential may run on past the line, so a line that holds a part of one is not shown.
     let scrubbed = |line: &&String| {
-        let blocks = records.iter().flat_map(|it| &it.request.prompt[opening(&it.request)]);
+        let blocks = records.iter().flat_map(|record| &record.request.prompt[opening(&record.request)]);
         let block = blocks.clone().find(|block| block.text().contains(line.as_str()));
         block.is_some_and(|block| group.advisor.scrubber.scrub(block.text()).contains(line.as_str()))
     };

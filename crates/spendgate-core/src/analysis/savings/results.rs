@@ -9,10 +9,11 @@ use super::{Proposal, SavingKind};
 use crate::ledger::{Block, BlockKind, Record};
 use crate::util::{Digest, text};
 
+/// The advice is to cap a result at this many tokens.
 const CAP: u64 = 1000;
 /// A tool is named only for a result of this many tokens, that is sent at least twice.
 const LARGE: u64 = 2 * CAP;
-/// Each tool takes a pass over the requests.
+/// At most this many tools are weighed, since each takes a pass over the requests.
 const MAX_TOOLS: usize = 5;
 
 /// One result that is over the cap.
@@ -29,7 +30,8 @@ fn in_prompts(group: &Group<'_>) -> Vec<Oversized> {
     let may_be_over = |block: &Block| block.kind() == BlockKind::ToolResult && block.text_bytes() > CAP;
     for (first, record) in group.records().iter().enumerate() {
         let mut sizes = None;
-        for (index, block) in record.request.prompt.iter().enumerate().filter(|(_, it)| may_be_over(it)) {
+        for (index, block) in record.request.prompt.iter().enumerate().filter(|(_, block)| may_be_over(block))
+        {
             let position = *positions.entry(block.digest()).or_insert_with(|| {
                 let split =
                     || group.advisor.estimator.split(&record.request, record.bill.main_usage().input_tokens);
@@ -47,7 +49,7 @@ fn in_prompts(group: &Group<'_>) -> Vec<Oversized> {
     found
 }
 
-/// For each request of a transcript, the one whose whole prompt it carries.
+/// For each request of a transcript, returns the earlier request whose whole prompt it carries.
 fn carried(group: &Group<'_>) -> Vec<Option<usize>> {
     let input = |index: usize| group.records()[index].bill.main_usage().input_tokens;
     let parent = |(index, record): (usize, &Record)| {
@@ -57,7 +59,8 @@ fn carried(group: &Group<'_>) -> Vec<Option<usize>> {
     group.records().iter().enumerate().map(parent).collect()
 }
 
-/// A transcript may hold more of a result than the model got, so the growth of the prompt bounds its size.
+/// Finds the oversized results from token counts alone. A transcript may hold more of a result than the model got,
+/// so the growth of the prompt bounds its size.
 fn in_counts(group: &Group<'_>) -> Vec<Oversized> {
     let (records, parents) = (group.records(), carried(group));
     let mut carriers = vec![1; records.len()];
@@ -89,7 +92,8 @@ fn cut_texts(results: &[Oversized]) -> Edit {
     replacing(results.iter().map(cut).collect())
 }
 
-/// What is new in a request comes off its writes or fresh input, and what it carries off its reads.
+/// Caps results in a transcript's token counts. What is new in a request comes off its writes or fresh input, and
+/// what it carries off its reads.
 fn cut_counts(results: &[Oversized], parents: Vec<Option<usize>>) -> Edit {
     let mut new = vec![0; parents.len()];
     results.iter().for_each(|result| new[result.first] += result.tokens - CAP);
@@ -98,7 +102,9 @@ fn cut_counts(results: &[Oversized], parents: Vec<Option<usize>>) -> Edit {
         for ((record, parent), new) in records.iter_mut().zip(&parents).zip(&new) {
             let old: u64 = parent.map_or(0, |parent| removed[parent]);
             removed.push(old + new);
-            let Some(usage) = record.bill.charges.first_mut().map(|it| &mut it.usage) else { continue };
+            let Some(usage) = record.bill.charges.first_mut().map(|charge| &mut charge.usage) else {
+                continue;
+            };
             // A miss pays again for the end of the prompt, where the results are.
             let unread = usage.input_tokens - usage.cache_read_tokens;
             let off_reads =
@@ -123,12 +129,12 @@ pub(super) fn cap(group: &Group<'_>) -> Vec<Proposal> {
         }
     }
     let mut tools = Vec::from_iter(by_tool);
-    tools.retain(|(_, results)| results.iter().any(|it| it.tokens >= LARGE && it.sent > 1));
+    tools.retain(|(_, results)| results.iter().any(|result| result.tokens >= LARGE && result.sent > 1));
     tools.sort_by_key(|(_, results)| {
-        std::cmp::Reverse(results.iter().map(|it| it.tokens * it.sent).sum::<u64>())
+        std::cmp::Reverse(results.iter().map(|result| result.tokens * result.sent).sum::<u64>())
     });
     let proposal = |(tool, results): &(String, Vec<Oversized>)| {
-        let worst = results.iter().max_by_key(|it| it.tokens * it.sent)?;
+        let worst = results.iter().max_by_key(|result| result.tokens * result.sent)?;
         let others =
             (results.len() > 1).then(|| format!(", as the largest of {} over the cap", results.len()));
         let message = format!(

@@ -12,9 +12,9 @@ use crate::ledger::Usd;
 pub struct Saving {
     /// What sort of change it is.
     pub kind: SavingKind,
-    /// What it takes off one run, if it is the only change. `None` for a model with no price.
+    /// What it takes off one run, if it is the only change. It is `None` for a model with no price.
     pub saves_usd: Option<Usd>,
-    /// The same for a month. `None` unless it is known how many runs a month has.
+    /// What it saves in a month. It is `None` unless it is known how many runs a month has.
     pub monthly_usd: Option<Usd>,
     /// The saving in uncached input tokens, or in as many of them as cost the same.
     pub saves_tokens: u64,

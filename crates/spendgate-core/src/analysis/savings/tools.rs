@@ -9,7 +9,8 @@ use crate::util::text;
 
 const MAX_NAMES: usize = 5;
 
-/// A provider's own tool has another name in a reply, and a deferred one costs nothing yet.
+/// Returns whether a block defines a tool that could be left out. A provider's own tool has another name in a
+/// reply, and a deferred one costs nothing yet, so both stay.
 fn can_go(block: &Block) -> bool {
     block.kind() == BlockKind::ToolDefinition
         && block.name().is_some_and(|name| name != Request::OUTPUT_SCHEMA)
@@ -17,14 +18,15 @@ fn can_go(block: &Block) -> bool {
         && !block.size().is_deferred
 }
 
-/// A namespace is used if any tool in it is, which a call may name with or without the namespace.
+/// Returns whether a defined tool is ever called. A namespace is used if any tool in it is, which a call may name
+/// with or without the namespace.
 fn is_used(block: &Block, is_called: &dyn Fn(&str) -> bool) -> bool {
     let (name, definition) = (block.name().unwrap_or_default(), block.arguments().unwrap_or_default());
-    let members = definition.get("tools").and_then(|it| it.as_array()).into_iter().flatten();
+    let members = definition.get("tools").and_then(|tools| tools.as_array()).into_iter().flatten();
     is_called(name)
         || members
-            .filter_map(|it| it["name"].as_str())
-            .any(|it| is_called(it) || is_called(&format!("{name}.{it}")))
+            .filter_map(|member| member["name"].as_str())
+            .any(|member| is_called(member) || is_called(&format!("{name}.{member}")))
 }
 
 pub(super) fn drop_unused(group: &Group<'_>) -> Vec<Proposal> {
@@ -62,7 +64,7 @@ pub(super) fn drop_unused(group: &Group<'_>) -> Vec<Proposal> {
     let names = HashSet::<String>::from_iter(names.into_iter().map(str::to_owned));
     let edit = each_request(move |request| {
         let goes = |block: &Block| can_go(block) && block.name().is_some_and(|name| names.contains(name));
-        for mark in request.cache.iter_mut().flat_map(|it| &mut it.breakpoints) {
+        for mark in request.cache.iter_mut().flat_map(|cache| &mut cache.breakpoints) {
             mark.blocks -= request.prompt.iter().take(mark.blocks).filter(|block| goes(block)).count();
         }
         request.prompt.retain(|block| !goes(block));

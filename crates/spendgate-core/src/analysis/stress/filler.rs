@@ -1,6 +1,6 @@
 //! History that says nothing of the task. It is plain prose, so that every tokenizer counts it much alike.
 
-/// Starts each piece.
+/// Each piece of history starts with these words.
 pub(super) const HEADING: &str = "Archived notes, part";
 
 const WHO: [&str; 7] = [
@@ -48,10 +48,10 @@ const WHEN: [&str; 5] = [
     "after lunch",
 ];
 
-/// The piece with this number, from 0.
+/// Returns the piece of history with this number, counted from 0.
 pub(super) fn piece(number: usize, sentences: usize) -> String {
     let mut text = format!("{}\n", heading(number));
-    // The lists' lengths share no factor, so no sentence comes again for 5,005.
+    // The lists' lengths share no factor, so no sentence repeats within 5,005 sentences.
     for index in (number * 1201..).take(sentences) {
         let words = [&WHO[..], &DID, &WHAT, &WHEN].map(|list| list[index % list.len()]);
         text += &words.join(" ");

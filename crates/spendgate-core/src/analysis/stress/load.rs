@@ -34,14 +34,14 @@ pub struct Load {
     pub(super) carrier: Carrier,
     pub(crate) tokens: u64,
     pub(super) pieces: Vec<String>,
-    /// A larger request gets the provider's overflow error.
+    /// A request that is larger than this window gets the provider's overflow error.
     pub(super) window: Option<u64>,
     /// The window was asked for, so giving up at it is a failure.
     pub(crate) must_recover: bool,
 }
 
 impl Load {
-    /// Whether the history made the agent ask for something that it otherwise does not: a summary.
+    /// Returns whether the history made the agent ask for something that it otherwise does not: a summary.
     pub fn is_aside(&self, request: &Request) -> bool {
         let is_new = |call: &Block| !self.survey.last_messages.contains(&call.digest());
         let brings_summary =
@@ -50,7 +50,7 @@ impl Load {
             || request.call_for_summary().is_some_and(|call| is_new(call) && !brings_summary(call))
     }
 
-    /// What stands in for the reply to an aside.
+    /// Returns the text that stands in for the reply to a request for a summary.
     pub fn summary(record: usize) -> String {
         format!("{SUMMARY}, for request {}.", record + 1)
     }
@@ -69,23 +69,26 @@ impl Load {
         earlier.iter().filter(|record| record.is_good() && self.is_turn(record))
     }
 
-    /// The number of the piece that may go in front of this record's reply.
+    /// Returns the number of the piece that may go in front of this record's reply.
     pub fn piece_for(&self, ledger: &Ledger, index: usize) -> Option<usize> {
         let takes_one = self.carrier == Carrier::Agent && self.is_turn(&ledger.records[index]);
         let number = self.answered(&ledger.records[..index]).take(self.pieces.len()).count();
         (takes_one && number < self.pieces.len()).then_some(number)
     }
 
-    /// The reply with its piece. `None` if it looks like the final answer, which must stay as it is.
+    /// Returns the reply with a piece of history in front. The result is `None` if it looks like the final answer,
+    /// which must stay as it is.
     pub fn padded(&self, mut reply: Reply, piece: usize) -> Option<Reply> {
         let goes_on = reply.tool_calls().next().is_some() || self.survey.bearers[piece];
-        let index =
-            reply.blocks.iter().position(|block| block.kind() != BlockKind::Reasoning).filter(|_| goes_on)?;
+        if !goes_on {
+            return None;
+        }
+        let index = reply.blocks.iter().position(|block| block.kind() != BlockKind::Reasoning)?;
         reply.blocks.insert(index, Arc::new(Block::new(BlockKind::Assistant, &self.pieces[piece])));
         Some(reply)
     }
 
-    /// A question and its answer, to go before the messages of this record's request.
+    /// Returns a question and its answer, to go before the messages of this record's request.
     pub fn exchange_for(&self, ledger: &Ledger, index: usize) -> Option<[String; 2]> {
         let record = &ledger.records[index];
         let is_held = record.request.held_history.is_some() && record.parent.is_some();
@@ -104,14 +107,16 @@ impl Load {
         (!history.is_empty()).then(|| [QUESTION.to_owned(), history])
     }
 
-    /// The request's size and the window, if it does not fit. A summariser may have a window of its own.
+    /// Returns the request's size and the window, if it does not fit. A summariser may have a window of its own.
     pub fn overflow(&self, request: &Request) -> Option<(u64, u64)> {
-        let window =
-            self.window.filter(|_| request.model == self.survey.first.model && !self.is_aside(request))?;
+        let window = self.window?;
+        if request.model != self.survey.first.model || self.is_aside(request) {
+            return None;
+        }
         Some((self.survey.estimator.input(request), window)).filter(|(size, window)| size > window)
     }
 
-    /// The recorded reply that comes next, for a turn that lost its place when its history was cut.
+    /// Returns the recorded reply that comes next, for a turn that lost its place when its history was cut.
     pub fn resume_at(
         &self,
         record: &Record,
@@ -128,7 +133,7 @@ impl Load {
         recording.exchanges().iter().enumerate().find(is_next).map(|(index, _)| index)
     }
 
-    /// A run's usual caps, with room for the history.
+    /// Widens a run's usual caps, to make room for the history.
     pub fn widen(&self, caps: Caps) -> Caps {
         let tokens =
             caps.tokens.map(|usual| usual.saturating_add(self.tokens * self.survey.requests * HEADROOM));
@@ -137,23 +142,25 @@ impl Load {
         Caps { tokens, cost, ..caps }
     }
 
-    /// Whether any of the history reached the agent or the model.
+    /// Returns whether any of the history reached the agent or the model.
     pub(crate) fn was_placed(&self, run: &Run) -> bool {
-        let mut blocks =
-            run.ledger.model_requests().flat_map(|it| it.request.prompt.iter().chain(&it.reply.blocks));
+        let mut blocks = run
+            .ledger
+            .model_requests()
+            .flat_map(|record| record.request.prompt.iter().chain(&record.reply.blocks));
         self.pieces.is_empty() || blocks.any(|block| block.text().contains(filler::HEADING))
     }
 
-    /// Who can carry the history, as the run of a probe shows.
+    /// Returns who can carry the history, as the run of a probe shows.
     pub fn carrier_shown_by(&self, run: &Run) -> Carrier {
         let has =
             |blocks: &[Arc<Block>], heading: &str| blocks.iter().any(|block| block.text().contains(heading));
         let mut given = (0..self.pieces.len())
             .map(filler::heading)
-            .filter(|heading| run.ledger.model_requests().any(|it| has(&it.reply.blocks, heading)))
+            .filter(|heading| run.ledger.model_requests().any(|record| has(&record.reply.blocks, heading)))
             .peekable();
         let came_back =
-            |heading: String| run.ledger.model_requests().any(|it| has(&it.request.prompt, &heading));
+            |heading: String| run.ledger.model_requests().any(|record| has(&record.request.prompt, &heading));
         let is_unharmed = run.completed() && !run.got_synthetic_reply();
         if is_unharmed && given.peek().is_some() && given.all(came_back) {
             Carrier::Agent

@@ -35,9 +35,9 @@ pub struct Survey {
     first: Arc<Request>,
     /// For each of its replies that can bring a piece, whether that reply was only text.
     bearers: Vec<bool>,
-    /// The provider holds its history, and would not see a changed reply.
+    /// The provider holds the conversation's history, and would not see a changed reply.
     is_held: bool,
-    /// A request of each way in which the agent sets a model up.
+    /// One request for each way in which the agent sets a model up.
     roles: Vec<Arc<Request>>,
     last_messages: HashSet<Digest>,
     first_tokens: u64,
@@ -48,17 +48,19 @@ pub struct Survey {
 }
 
 impl Survey {
-    /// `None` if no model wrote anything.
+    /// Surveys a run that had no added history. Returns `None` if no model wrote anything.
     pub fn of(run: &Run, prices: &PriceBook) -> Option<Arc<Self>> {
         let ledger = &run.ledger;
-        let is_turn =
-            |it: &&Record| it.is_good() && !it.reply.blocks.is_empty() && !it.request.prompt.is_empty();
+        let is_turn = |record: &&Record| {
+            record.is_good() && !record.reply.blocks.is_empty() && !record.request.prompt.is_empty()
+        };
         let input = |record: &Record| record.bill.main_usage().input_tokens;
         let conversations = ledger.agents.iter().rev().map(|agent| {
             Vec::from_iter(ledger.model_requests().filter(is_turn).filter(|turn| turn.agent == agent.id))
         });
         let continued = |turns: &[&Record]| turns.iter().filter(|turn| turn.parent.is_some()).count();
-        let turns = conversations.max_by_key(|turns| (continued(turns), turns.last().map(|it| input(it))))?;
+        let turns =
+            conversations.max_by_key(|turns| (continued(turns), turns.last().map(|turn| input(turn))))?;
         let last = turns.last()?;
         let first = turns.iter().find_map(|turn| turn.parent).map_or(*last, |index| &ledger.records[index]);
         let turns: Vec<_> =
@@ -78,7 +80,7 @@ impl Survey {
             roles,
             last_messages: ledger
                 .model_requests()
-                .filter_map(|it| Some(it.request.prompt.last()?.digest()))
+                .filter_map(|record| Some(record.request.prompt.last()?.digest()))
                 .collect(),
             first_tokens: input(first),
             peak_tokens: turns.iter().map(|turn| input(turn)).max().unwrap_or_default(),
@@ -88,17 +90,18 @@ impl Survey {
         }))
     }
 
-    /// Whether each piece comes with a reply, and goes when the agent drops that reply.
+    /// Returns whether each piece comes with a reply, and goes when the agent drops that reply.
     fn can_be_shed(&self) -> bool {
         !self.bearers.is_empty() && !self.is_held
     }
 
-    /// A very short history, to see whether the agent sends it back. `None` if it cannot.
+    /// Returns a very short history, to see whether the agent sends it back. The result is `None` if the agent
+    /// could not send it back.
     pub fn probe(self: &Arc<Self>) -> Option<Load> {
         self.can_be_shed().then(|| self.load(Carrier::Agent, 1))
     }
 
-    /// The loads to run, smallest first, and what a reader should know of how they were chosen.
+    /// Returns the loads to run, smallest first, and what a reader should know of how they were chosen.
     pub fn ladder(
         self: &Arc<Self>,
         carrier: Carrier,
@@ -108,7 +111,7 @@ impl Survey {
         let chosen = settings.window.map(|window| window.0);
         let window = self.window(settings);
         let filling =
-            |share: f64| window.map(|it| ((it as f64 * share) as u64).saturating_sub(self.peak_tokens));
+            |share: f64| window.map(|size| ((size as f64 * share) as u64).saturating_sub(self.peak_tokens));
         // Some providers count the room for the reply against the window.
         let for_reply = self.first.output_cap.unwrap_or_default().min(window.unwrap_or_default() / 4);
         let near = filling(NEAR).map(|tokens| tokens.saturating_sub(for_reply));
@@ -130,10 +133,9 @@ impl Survey {
             sizes.extend(USUAL_SIZES.into_iter().filter(|&size| near.is_none_or(|near| size < near)));
             sizes.extend(near.filter(|&near| near > 0));
         }
-        if chosen.is_some() || (is_usual && !live) {
-            sizes.extend(
-                filling(PAST).filter(|_| self.can_be_shed() || self.peak_tokens > chosen.unwrap_or(u64::MAX)),
-            );
+        let may_overfill = chosen.is_some() || (is_usual && !live);
+        if may_overfill && (self.can_be_shed() || self.peak_tokens > chosen.unwrap_or(u64::MAX)) {
+            sizes.extend(filling(PAST));
         }
         sizes.iter_mut().for_each(|size| *size = most.min(*size));
         sizes.sort_unstable();
@@ -145,19 +147,19 @@ impl Survey {
             ));
         }
         let load = |size| Load {
-            window: chosen.or(window.filter(|_| !live)),
+            window: if live { chosen } else { chosen.or(window) },
             must_recover: chosen.is_some(),
             ..self.load(carrier, size)
         };
         (sizes.into_iter().map(load).collect(), notes)
     }
 
-    /// The model whose conversation gets the history.
+    /// Returns the model whose conversation gets the history.
     pub(crate) fn model(&self) -> &str {
         &self.first.model
     }
 
-    /// Whether the conversation outgrows a window of this size under a load.
+    /// Returns whether the conversation outgrows a window of this size under a load.
     pub(crate) fn outgrows(&self, window: u64, load: &Load) -> bool {
         load.tokens + self.peak_tokens > window
     }
@@ -174,8 +176,11 @@ impl Survey {
         let per_sentence = ((size(SAMPLE_SENTENCES) - size(0)) / SAMPLE_SENTENCES as f64).max(1.0);
         let count = self.bearers.len().max(1);
         let sentences = ((tokens as f64 / count as f64 - size(0)) / per_sentence).round() as usize;
-        let pieces =
-            (0..count).filter(|_| tokens > 0).map(|number| filler::piece(number, sentences)).collect();
+        let pieces = if tokens > 0 {
+            (0..count).map(|number| filler::piece(number, sentences)).collect()
+        } else {
+            Vec::new()
+        };
         Load { survey: self.clone(), carrier, tokens, pieces, window: None, must_recover: false }
     }
 }

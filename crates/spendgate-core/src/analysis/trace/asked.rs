@@ -13,20 +13,24 @@ pub(super) fn add<'a>(trace: &mut Trace<'a>, records: &'a [Record]) {
     let mut last_attempt: HashMap<u32, usize> = HashMap::with_capacity(records.len());
     let mut by_id: HashMap<&str, usize> = HashMap::with_capacity(records.len());
     for (index, record) in records.iter().enumerate().filter(|(_, record)| record.kind == RecordKind::Llm) {
-        let before =
-            last_attempt.insert(record.call, index).filter(|&it| records[it].parent == record.parent);
+        let before = last_attempt
+            .insert(record.call, index)
+            .filter(|&earlier| records[earlier].parent == record.parent);
         // A request that answers a broken reply is another attempt at that reply's call, with more in it.
-        let repaired = before.filter(|&it| records[it].request.prompt.len() < record.request.prompt.len());
-        let answered =
-            [repaired, record.parent].into_iter().flatten().find_map(|it| steps_of.get(it)?.as_ref());
+        let repaired =
+            before.filter(|&earlier| records[earlier].request.prompt.len() < record.request.prompt.len());
+        let answered = [repaired, record.parent]
+            .into_iter()
+            .flatten()
+            .find_map(|earlier| steps_of.get(earlier)?.as_ref());
         let answered = answered.cloned().unwrap_or_default();
         let (mut unanswered, mut waiting) = (answered.clone(), None);
         for result in carried(record, answered.len()) {
-            let late = || by_id.get(result.id()?).copied().filter(|&it| trace.steps[it].told.is_none());
+            let late = || by_id.get(result.id()?).copied().filter(|&step| trace.steps[step].told.is_none());
             // Results nearly always come in the order of their calls, and then need no index.
-            let is_next = trace.steps[unanswered.clone()]
-                .first()
-                .is_some_and(|it| it.told.is_none() && result.id().is_some() && it.call.id() == result.id());
+            let is_next = trace.steps[unanswered.clone()].first().is_some_and(|step| {
+                step.told.is_none() && result.id().is_some() && step.call.id() == result.id()
+            });
             let step = match &mut waiting {
                 None if is_next => unanswered.next(),
                 waiting => waiting
@@ -43,15 +47,18 @@ pub(super) fn add<'a>(trace: &mut Trace<'a>, records: &'a [Record]) {
             // Its history is prose, and one message holds the results.
             for step in trace.steps[answered].iter_mut().filter(|step| step.told.is_none()) {
                 let result = record.request.result_of(step.call);
-                (step.told, step.outcome) = (result.map(|it| (index, it)), result.map(Outcome::of));
+                (step.told, step.outcome) = (result.map(|result| (index, result)), result.map(Outcome::of));
             }
         }
 
         let first = trace.steps.len();
-        let is_provoked = record.fault.is_some_and(|it| it == FaultKind::RepeatToolCall || !record.is_good());
+        let is_provoked =
+            record.fault.is_some_and(|fault| fault == FaultKind::RepeatToolCall || !record.is_good());
         for call in record.reply.tool_calls() {
             // Only a transcript's ids are sure to be unique, and only there do results come turns later.
-            if let Some(id) = call.id().filter(|_| record.request.prompt.is_empty()) {
+            if record.request.prompt.is_empty()
+                && let Some(id) = call.id()
+            {
                 by_id.insert(id, trace.steps.len());
             }
             let tool = trace.tool_named(call.name().unwrap_or_default());
@@ -63,7 +70,7 @@ pub(super) fn add<'a>(trace: &mut Trace<'a>, records: &'a [Record]) {
     }
 }
 
-/// The results that follow a request's last `calls` calls. Some agents put each result right after its call.
+/// Returns the results that follow a request's last `calls` calls. Some agents put each result right after its call.
 fn carried(record: &Record, calls: usize) -> Vec<&Block> {
     let prompt = &record.request.prompt;
     if prompt.is_empty() {
@@ -94,7 +101,8 @@ impl<'a> Waiting<'a> {
         waiting
     }
 
-    /// Gemini's calls may have no ids, and its clients make some up. Those go by name, in order.
+    /// Takes the call that a result answers. Gemini's calls may have no ids, and its clients make some up, so those
+    /// are matched by name, in order.
     fn take(&mut self, result: &Block, steps: &[Step<'_>]) -> Option<usize> {
         if let Some(calls) = result.id().and_then(|id| self.by_id.get_mut(id)) {
             return calls.pop_front();

@@ -1,4 +1,5 @@
-//! Sorts calls into conversations. A loop is a thing of one conversation: ten may each look up the same order.
+//! Sorts calls into conversations. Loops are sought within one conversation, since ten conversations may each look
+//! up the same order.
 
 use std::collections::{HashMap, HashSet};
 
@@ -6,15 +7,18 @@ use super::Step;
 use crate::ledger::{BlockKind, Record, RecordKind};
 use crate::util::Digest;
 
-/// A new conversation starts at a root, at a fork, and where the user asks for something new.
-/// The calls that an agent's own code makes between two requests are one as well.
+/// Gives each step its conversation and turn. A new conversation starts at a root, at a fork, and where the user
+/// asks for something new. The calls that an agent's own code makes between two requests form a conversation too.
 pub(super) fn assign(steps: &mut [Step<'_>], records: &[Record]) {
     let mut acts = vec![false; records.len()];
-    steps.iter().filter(|it| it.outcome.is_some() && !it.is_provoked).for_each(|it| acts[it.record] = true);
+    steps
+        .iter()
+        .filter(|step| step.outcome.is_some() && !step.is_provoked)
+        .for_each(|step| acts[step.record] = true);
     let mut is_continued = vec![false; records.len()];
     let mut said: HashSet<(usize, Digest)> = HashSet::new();
     let mut own_calls: HashMap<&str, usize> = HashMap::new();
-    // A conversation goes by the index of its first record.
+    // A conversation is identified by the index of its first record.
     let mut places: Vec<(usize, usize)> = Vec::with_capacity(records.len());
     for (index, record) in records.iter().enumerate() {
         if record.kind == RecordKind::Tool {
@@ -26,7 +30,7 @@ pub(super) fn assign(steps: &mut [Step<'_>], records: &[Record]) {
         let follows_answer = |parent: usize| records[parent].reply.tool_calls().next().is_none();
         let parent = record.parent.filter(|&parent| parent < index && records[parent].agent == record.agent);
         let continued = parent.filter(|&parent| {
-            // The same words again are the agent's own nudge.
+            // If the user's words are a repeat, the agent itself is prompting the model to go on.
             let is_nudge = || words().is_some_and(|words| said.contains(&(places[parent].0, words)));
             !is_continued[parent] && (!follows_answer(parent) || is_nudge())
         });

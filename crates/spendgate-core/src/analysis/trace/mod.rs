@@ -13,32 +13,35 @@ use crate::util::Digest;
 
 #[derive(Default)]
 pub(crate) struct Trace<'a> {
-    /// In the ledger's order.
+    /// The tool calls, in the ledger's order.
     pub(crate) steps: Vec<Step<'a>>,
     pub(crate) tools: Vec<Tool<'a>>,
     by_name: HashMap<&'a str, usize>,
 }
 
 pub(crate) struct Tool<'a> {
-    /// As models call it, where one did.
+    /// The name by which models call the tool, if any model did.
     pub(crate) name: &'a str,
-    /// As the tool layer or an MCP server knows it. `None` if only model traffic shows the tool.
+    /// The name by which the tool layer or an MCP server knows the tool. It is `None` if only model traffic shows
+    /// the tool.
     pub(crate) own_name: Option<&'a str>,
     pub(crate) rules: ToolRules,
 }
 
-/// One call. Records are given by their index in the ledger.
+/// One tool call. Records are given by their index in the ledger.
 pub(crate) struct Step<'a> {
     /// An index in [`Trace::tools`].
     pub(crate) tool: usize,
     pub(crate) call: &'a Block,
-    /// The same whatever the order of the arguments and their spacing.
+    /// A digest of the arguments, which does not depend on their order or spacing.
     pub(crate) arguments: Digest,
-    /// Differs from `arguments` where the agent changed them before it ran the call. A resend has its first try's.
+    /// A digest of the arguments that the tool got. It differs from `arguments` if the agent changed them before it
+    /// ran the call. A resend has the digest of its first try.
     pub(crate) arguments_as_run: Digest,
     /// The record that first shows the call.
     pub(crate) record: usize,
-    /// The record of its execution. If that is not `record`, a model asked for it there.
+    /// The record of the call's execution. If that differs from `record`, then `record` is the model's reply that
+    /// asked for the call.
     pub(crate) ran: Option<usize>,
     /// The request that first carried its result to a model, and that result.
     pub(crate) told: Option<(usize, &'a Block)>,
@@ -49,7 +52,7 @@ pub(crate) struct Step<'a> {
     /// A fault of ours made the call or spoiled its result, so the agent cannot be blamed for another try.
     pub(crate) is_provoked: bool,
     pub(crate) conversation: usize,
-    /// Counts up by one from a reply to the next in its conversation.
+    /// The number of the turn, which goes up by one with each reply in the conversation.
     pub(crate) turn: usize,
 }
 
@@ -69,7 +72,7 @@ impl<'a> Outcome<'a> {
         Self { text, bytes, marked: result.is_error().then_some(true), is_abridged: result.is_abridged() }
     }
 
-    /// By its mark, or else by its wording.
+    /// Returns whether the result is an error, by its mark or else by its wording.
     pub(crate) fn failed(&self) -> bool {
         self.marked.unwrap_or_else(|| !self.is_abridged && wording::reads_as_error(self.text))
     }
@@ -94,7 +97,7 @@ impl<'a> Step<'a> {
         }
     }
 
-    /// What the tool did, as far as that is known.
+    /// Returns what the tool did, as far as that is known.
     pub(crate) fn own_outcome(&self) -> Option<Outcome<'a>> {
         self.lost.or(self.outcome)
     }
@@ -103,14 +106,15 @@ impl<'a> Step<'a> {
         self.ran != Some(self.record)
     }
 
-    /// A fault cut its arguments short, so whatever the agent answered was not the tool's result.
+    /// Returns whether a fault cut the call's arguments short. If so, whatever the agent answered was not the
+    /// tool's result.
     pub(crate) fn cannot_have_run(&self) -> bool {
         self.is_provoked
             && self.ran.is_none()
             && serde_json::from_str::<serde::de::IgnoredAny>(self.call.text()).is_err()
     }
 
-    /// Equal for two calls of one tool with the same arguments.
+    /// Returns a key that is equal for two calls of one tool with the same arguments.
     pub(crate) fn key(&self) -> (usize, Digest) {
         (self.tool, self.arguments)
     }
@@ -139,7 +143,9 @@ impl<'a> Trace<'a> {
             tool.rules = ToolRules::of(&scenario.tools, &tool.names());
         }
         for step in &mut trace.steps {
-            for outcome in step.outcome.iter_mut().chain(&mut step.lost).filter(|it| !it.is_abridged) {
+            for outcome in
+                step.outcome.iter_mut().chain(&mut step.lost).filter(|outcome| !outcome.is_abridged)
+            {
                 outcome.marked = outcome.marked.or(trace.tools[step.tool].rules.says_failed(outcome.text));
             }
         }
@@ -157,10 +163,11 @@ impl<'a> Trace<'a> {
         })
     }
 
-    /// A call that nothing came of was never made, if its reply broke or was asked for again.
+    /// Drops the calls that were never made: those with no outcome, whose reply broke or was asked for again.
     fn drop_discarded(&mut self, records: &[Record]) {
         let again = records.iter().filter(|record| record.attempt > 1);
-        let last_attempt: HashMap<_, _> = again.map(|it| ((it.kind, it.call), it.attempt)).collect();
+        let last_attempt: HashMap<_, _> =
+            again.map(|record| ((record.kind, record.call), record.attempt)).collect();
         self.steps.retain(|step| {
             let record = &records[step.record];
             let is_last = last_attempt.get(&(record.kind, record.call)) <= Some(&record.attempt);

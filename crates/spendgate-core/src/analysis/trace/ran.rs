@@ -10,7 +10,7 @@ use crate::ledger::{Block, BlockKind, FailureKind, Record, RecordKind, own_names
 pub(super) fn add<'a>(trace: &mut Trace<'a>, records: &'a [Record]) {
     let seen = records.iter().enumerate().filter(|(_, record)| record.kind == RecordKind::Tool);
     let mut runs: Vec<(usize, &Block)> = seen
-        .filter_map(|(index, it)| Some((index, &**it.request.blocks(BlockKind::ToolCall).last()?)))
+        .filter_map(|(index, record)| Some((index, &**record.request.blocks(BlockKind::ToolCall).last()?)))
         .collect();
     if runs.is_empty() {
         return;
@@ -24,8 +24,8 @@ pub(super) fn add<'a>(trace: &mut Trace<'a>, records: &'a [Record]) {
     join(
         steps,
         &mut runs,
-        |it| (own_name(it), it.arguments),
-        |index, it| (name_of(index), arguments_digest(it)),
+        |step| (own_name(step), step.arguments),
+        |index, call| (name_of(index), arguments_digest(call)),
     );
     // An agent may fill in defaults before it runs a call.
     join(steps, &mut runs, own_name, |index, _| name_of(index));
@@ -34,7 +34,8 @@ pub(super) fn add<'a>(trace: &mut Trace<'a>, records: &'a [Record]) {
         tools.iter().enumerate().filter_map(|(index, tool)| Some((tool.own_name?, index))).collect();
     let is_struck = |step: &&Step<'_>| step.ran.is_some_and(|ran| records[ran].fault.is_some());
     let struck = trace.steps.iter().filter(is_struck);
-    let struck = Vec::from_iter(struck.filter_map(|it| Some((it.ran?, it.call, it.arguments_as_run))));
+    let struck =
+        Vec::from_iter(struck.filter_map(|step| Some((step.ran?, step.call, step.arguments_as_run))));
     for (index, call) in runs {
         let tool = asked_as.get(name_of(index)).copied().unwrap_or_else(|| trace.tool_named(name_of(index)));
         trace.tools[tool].own_name = Some(name_of(index));
@@ -62,7 +63,7 @@ pub(super) fn add<'a>(trace: &mut Trace<'a>, records: &'a [Record]) {
     }
 }
 
-/// Gives runs to the calls that were asked for before them and answered after them, and keeps the rest.
+/// Pairs each run with a call that was asked for before it and answered after it. Unpaired runs stay in `runs`.
 /// The call that is answered first is served first, which leaves the fewest without a run.
 fn join<'a, K: Eq + Hash>(
     steps: &mut [Step<'a>],

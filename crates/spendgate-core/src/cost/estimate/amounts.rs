@@ -10,18 +10,18 @@ use crate::cost::Table;
 use crate::ledger::{Block, BlockKind, Request};
 use crate::util::TextSize;
 
-/// Of a key or a token, in hexadecimal or base64.
+/// Random text, such as a key in hexadecimal or base64, has about this many bytes for each token.
 const RANDOM_BYTES_PER_TOKEN: f64 = 1.5;
 /// A page of a document, or some seconds of sound, costs about as much as an image.
 const BYTES_PER_PAGE: f64 = 100_000.0;
 
 impl Tally {
-    /// The whole prompt.
+    /// Tallies the whole prompt.
     pub(super) fn of(request: &Request, thoughts: &Thoughts) -> Self {
         Self::of_blocks(request, thoughts).fold(Self::of_framing(request), Add::add)
     }
 
-    /// What belongs to no one block.
+    /// Tallies the parts of a prompt that belong to no one block.
     pub(super) fn of_framing(request: &Request) -> Self {
         let has_tools = request.blocks(BlockKind::ToolDefinition).any(|definition| is_tool(definition));
         let runs = request.prompt.chunk_by(|a, b| a.kind() == b.kind());
@@ -32,7 +32,7 @@ impl Tally {
             .with(Item::CallBatch, batches as f64)
     }
 
-    /// Each block of the prompt.
+    /// Tallies each block of the prompt.
     pub(super) fn of_blocks(request: &Request, thoughts: &Thoughts) -> impl Iterator<Item = Self> {
         let family = Family::named_by(&request.model);
         let turn_start = request.prompt.iter().rposition(|block| block.kind() == BlockKind::User);
@@ -59,7 +59,7 @@ impl Tally {
         })
     }
 
-    /// A block as a model writes it. Its role is part of the prompt.
+    /// Tallies a block as a model writes it. Its role is part of the prompt.
     pub(super) fn of_written(block: &Block, family: Option<Family>) -> Self {
         match block.kind() {
             BlockKind::Reasoning => Self::default().with(Item::Text, thoughts::guess(block, family)),
@@ -106,13 +106,15 @@ impl Tally {
     }
 }
 
-/// `None` unless it is an image of known dimensions, for a model whose rule is known.
+/// Returns the tokens of an image. The result is `None` unless the block is an image of known dimensions, and the
+/// model's rule is known.
 pub(crate) fn image_tokens(model: &str, block: &Block) -> Option<f64> {
     let pixels = block.pixels()?;
     Some(Table::built_in().fact_of_family(model, |facts| facts.image)?.tokens(pixels))
 }
 
-/// The schema of a reply is a definition too, under a name with a space, which no tool can have.
+/// Returns whether a definition is that of a tool. The schema of a reply is a definition too, under a name with a
+/// space, which no tool can have.
 fn is_tool(definition: &Block) -> bool {
     !definition.name().unwrap_or_default().contains(' ')
 }
@@ -121,7 +123,8 @@ fn name_size(block: &Block) -> TextSize {
     TextSize::of(block.name().unwrap_or_default())
 }
 
-/// Providers scale an image down, so its bytes say little. Other media cost more the longer they are.
+/// Returns how many pages an attachment counts as. Providers scale an image down, so its bytes say little. Other
+/// media cost more the longer they are.
 fn pages(media: &Block) -> f64 {
     let has_length =
         ["document", "file", "pdf", "audio", "video"].iter().any(|word| media.text().contains(word));

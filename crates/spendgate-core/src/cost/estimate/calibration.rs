@@ -67,7 +67,7 @@ impl Calibration {
         self.evidence().waiting.push((request.clone(), tokens));
     }
 
-    /// The rates of the family that explains the counts best.
+    /// Returns the rates of the family that explains the counts best.
     pub(super) fn rates(&self, thoughts: &Thoughts) -> Tally {
         let mut evidence = self.evidence();
         for (request, tokens) in std::mem::take(&mut evidence.waiting) {
@@ -90,8 +90,8 @@ impl Clone for Calibration {
 }
 
 impl Evidence {
-    /// A history that is sent again has the same error again, so only what differs from an earlier request
-    /// is evidence.
+    /// Updates each fit with a provider's count. A history that is sent again has the same error again, so only
+    /// what differs from an earlier request is evidence.
     fn weigh(&mut self, request: &Arc<Request>, tokens: u64, thoughts: &Thoughts) {
         let now = Counted {
             request: request.clone(),
@@ -133,7 +133,8 @@ fn shared_blocks(a: &Request, b: &Request) -> usize {
     a.prompt.iter().zip(&b.prompt).take_while(|(a, b)| a.digest() == b.digest()).count()
 }
 
-/// Of the count of the blocks after the first `shared`. Never zero, since a count is rounded.
+/// Returns the variance of the count of the blocks after the first `shared`. It is never zero, since a count is
+/// rounded.
 fn variance_after(shared: usize, request: &Request, thoughts: &Thoughts) -> f64 {
     let of_block =
         |block: Tally| NOISE.iter().map(|&(item, noise)| block[item] * noise).map(|n| n * n).sum::<f64>();

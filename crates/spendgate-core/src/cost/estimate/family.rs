@@ -69,7 +69,7 @@ impl Family {
         Self::Gemini3,
     ];
 
-    /// The family that a model's name suggests. Gateways and deployments rename models, so it is only a hint.
+    /// Returns the family that a model's name suggests. Gateways and deployments rename models, so it is only a hint.
     pub(super) fn named_by(model: &str) -> Option<Self> {
         let name = model.rsplit('/').next().unwrap_or(model).to_ascii_lowercase();
         if let Some((_, rest)) = name.split_once("claude") {
@@ -86,7 +86,7 @@ impl Family {
         match name.split_once("gpt-") {
             Some((_, rest)) if rest.starts_with("oss") => None,
             // Azure spells 3.5 as 35.
-            Some((_, rest)) if leading_number(rest).is_some_and(|it| (5..35).contains(&it)) => {
+            Some((_, rest)) if leading_number(rest).is_some_and(|version| (5..35).contains(&version)) => {
                 Some(Self::Gpt5)
             }
             Some(_) => Some(Self::OpenAi),
@@ -94,7 +94,7 @@ impl Family {
         }
     }
 
-    /// The log odds against a model being of this family, given the one that its name suggests.
+    /// Returns the log odds against a model being of this family, given the one that its name suggests.
     pub(super) fn doubt(self, named: Option<Self>) -> f64 {
         match self {
             _ if named == Some(self) => 0.0,
@@ -140,7 +140,7 @@ fn leading_number(name: &str) -> Option<u32> {
     name.split(|c: char| !c.is_ascii_digit()).next()?.parse().ok()
 }
 
-/// The first two numbers in a name, other than a date.
+/// Returns the first two numbers in a name, other than a date.
 fn version(name: &str) -> (u32, u32) {
     let short = name.split(['-', '.', '@']).filter(|part| part.len() <= 2);
     let mut numbers = short.filter_map(|part| part.parse().ok());

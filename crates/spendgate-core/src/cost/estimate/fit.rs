@@ -9,7 +9,7 @@ const OUTLIER: f64 = 3.0;
 const TAIL: f64 = 4.0;
 /// The standard deviation of the size of a prompt that a provider or a gateway adds unseen.
 const HIDDEN_PROMPT_SPREAD: f64 = 400.0;
-/// The log odds against there being one.
+/// The log odds against there being such a hidden prompt.
 const DOUBT_OF_HIDDEN_PROMPT: f64 = 1.0;
 /// No tokenizer is much more compact than ours. A lower count means that the provider left something out.
 const MIN_TEXT_RATE: f64 = 0.8;
@@ -42,7 +42,7 @@ impl Fit {
         Self { family, surprise: 0.0, mean: prior.rates, covariance }
     }
 
-    /// The same, supposing also that every request is billed for a prompt that it does not show.
+    /// Makes the fit suppose that every request is also billed for a prompt that it does not show.
     pub(super) fn with_hidden_prompt(mut self) -> Self {
         self.covariance[Item::Request as usize][Item::Request] = HIDDEN_PROMPT_SPREAD * HIDDEN_PROMPT_SPREAD;
         self.surprise += DOUBT_OF_HIDDEN_PROMPT;
@@ -64,7 +64,7 @@ impl Fit {
         }
     }
 
-    /// The fitted rates, bounded so that whatever the counts were, more content never costs less.
+    /// Returns the fitted rates, bounded so that whatever the counts were, more content never costs less.
     pub(super) fn rates(&self) -> Tally {
         let mut rates = Tally(self.mean.0.map(|rate| rate.max(0.0)));
         rates[Item::Text] = self.mean[Item::Text].max(MIN_TEXT_RATE);

@@ -49,10 +49,10 @@ impl Estimator {
         self.predict(request).max(1.0).round() as u64
     }
 
-    /// The input of `request`, as the known count of a similar request plus the difference between the two.
+    /// Estimates the input of `request`, as the known count of a similar request plus the difference between the two.
     pub fn input_near(&self, request: &Request, known: &Request, known_tokens: u64) -> u64 {
-        let may_be_relative =
-            Family::named_by(&request.model).is_none_or(|it| Some(it) == Family::named_by(&known.model));
+        let may_be_relative = Family::named_by(&request.model)
+            .is_none_or(|family| Some(family) == Family::named_by(&known.model));
         let counts_like_known = may_be_relative && !self.models.contains_key(&request.model);
         let now = Tally::of(request, &self.thoughts).tokens_at(&self.rates(if counts_like_known {
             &known.model
@@ -65,7 +65,7 @@ impl Estimator {
         (known_tokens + now - then).max(least).max(1.0).round() as u64
     }
 
-    /// The tokens of each prompt block. They sum to at most `input_tokens`; the rest is the provider's framing.
+    /// Returns the tokens of each prompt block. They sum to at most `input_tokens`; the rest is the provider's framing.
     pub fn split(&self, request: &Request, input_tokens: u64) -> Vec<u64> {
         let rates = self.rates(&request.model);
         let blocks: Vec<(f64, f64)> = Tally::of_blocks(request, &self.thoughts)
@@ -85,7 +85,7 @@ impl Estimator {
         sizes.collect()
     }
 
-    /// The tokens that the request's model needs to write these blocks.
+    /// Returns the tokens that the request's model needs to write these blocks.
     pub fn output(&self, request: &Request, blocks: &[Arc<Block>]) -> u64 {
         let rates = self.rates(&request.model);
         let family = Family::named_by(&request.model);
@@ -97,13 +97,16 @@ impl Estimator {
         Tally::of(request, &self.thoughts).tokens_at(&self.rates(&request.model))
     }
 
-    /// A model that has not been seen counts like a relative that has, or else as its name suggests.
+    /// Returns a model's rate for each item. A model that has not been seen counts like a relative that has, or
+    /// else as its name suggests.
     fn rates(&self, model: &str) -> Tally {
         let family = Family::named_by(model);
         let relative = || self.models.values().find(|known| known.named_family == family);
         let calibration = self.models.get(model).or_else(relative);
-        calibration
-            .map_or_else(|| family.unwrap_or(Family::Plain).prior().rates, |it| it.rates(&self.thoughts))
+        calibration.map_or_else(
+            || family.unwrap_or(Family::Plain).prior().rates,
+            |known| known.rates(&self.thoughts),
+        )
     }
 }
 

@@ -31,7 +31,7 @@ pub(super) enum Item {
     ResultName,
     /// A token of reasoning since the last user message.
     Reasoning,
-    /// A token of reasoning from before it, which most providers drop.
+    /// A token of reasoning from before the last user message, which most providers drop.
     EarlierReasoning,
     /// A token of an encrypted result from a tool that the provider runs.
     SealedResult,
@@ -39,7 +39,7 @@ pub(super) enum Item {
     Image,
     /// A token of JSON syntax in the schema of the reply.
     ReplySyntax,
-    /// The instructions that a provider adds to such a schema.
+    /// The instructions that a provider adds to the schema of a reply.
     ReplyPreamble,
     /// Any other attachment.
     Media,
@@ -57,12 +57,12 @@ impl Tally {
         self
     }
 
-    /// The tokens of these amounts, at these rates.
+    /// Returns the tokens of these amounts, at these rates.
     pub(super) fn tokens_at(&self, rates: &Self) -> f64 {
         self.0.iter().zip(&rates.0).map(|(amount, rate)| amount * rate).sum()
     }
 
-    /// The part whose content cannot be read, and whose size is therefore a guess.
+    /// Returns the part whose content cannot be read, and whose size is therefore a guess.
     pub(super) fn unseen(&self) -> Self {
         [
             Item::BuiltInTool,

@@ -18,7 +18,8 @@ const GEMINI_SEAL_BYTES: u64 = 60;
 pub(super) struct Thoughts(HashMap<String, f64>);
 
 impl Thoughts {
-    /// A reply has one count, which its pieces share by their length.
+    /// Notes the provider's count of a reply's reasoning. A reply has one count, which its pieces share by their
+    /// length.
     pub(super) fn note(&mut self, request: &Request, reply: &[Arc<Block>], tokens: u64) {
         // Some gateways leave the count out.
         if tokens == 0 {
@@ -43,7 +44,8 @@ impl Thoughts {
     }
 }
 
-/// Beside encrypted reasoning, the text may be all of it or only a summary.
+/// Estimates the tokens of reasoning that no provider counted. Beside encrypted reasoning, the text may be all of
+/// it or only a summary.
 pub(super) fn guess(block: &Block, family: Option<Family>) -> f64 {
     let is_gemini = matches!(family, Some(Family::Gemini2 | Family::Gemini3));
     let seal = if is_gemini { GEMINI_SEAL_BYTES } else { SEAL_BYTES };

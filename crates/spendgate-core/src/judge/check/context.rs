@@ -27,7 +27,7 @@ pub(super) fn dropped_constraints(cx: &CheckContext<'_>) -> Vec<Finding> {
     pinned.iter().filter_map(|pin| dropped(cx, &links, pin)).collect()
 }
 
-/// Letter case and line breaks do not change an instruction.
+/// Lowers a text's case and collapses its whitespace, since neither changes an instruction.
 fn plain(text: &str) -> String {
     Vec::from_iter(text.split_whitespace()).join(" ").to_lowercase()
 }
@@ -59,7 +59,7 @@ fn dropped(cx: &CheckContext<'_>, links: &[Option<Link>], pin: &str) -> Option<F
     let Some(&(first, had)) = lacking.first() else {
         let message = format!("the pinned text \"{shown}\" is in no request");
         let fix = "Put it back in the prompt, or correct `pinned` in the scenario.";
-        // A run that ended early may not have come to it.
+        // A run that ended early may not have come to the pinned text.
         let is_whole =
             matches!(cx.run.ending, Ending::Completed | Ending::Unknown) && !cx.run.got_synthetic_reply();
         let is_absent = is_whole && last_had.iter().all(Option::is_none);
@@ -103,8 +103,8 @@ pub(super) fn compaction_loops(cx: &CheckContext<'_>) -> Vec<Finding> {
     let asks_for_summary: HashSet<usize> = links
         .iter()
         .flatten()
-        .filter_map(|it| it.summary)
-        .filter(|&it| !records[it].request.prompt.is_empty())
+        .filter_map(|link| link.summary)
+        .filter(|&summary| !records[summary].request.prompt.is_empty())
         .collect();
     let mut courses = vec![Course::default(); records.len()];
     let (mut work, mut summaries) = (HashSet::new(), HashSet::new());
@@ -127,13 +127,12 @@ pub(super) fn compaction_loops(cx: &CheckContext<'_>) -> Vec<Finding> {
             course =
                 Course { compactions: course.compactions + 1, futile_in_a_row: in_a_row, is_stalled: true };
         }
-        let blocks = record
-            .reply
-            .blocks
-            .iter()
-            .chain(&record.tool_results)
-            .filter(|_| !asks_for_summary.contains(&index));
-        let fresh = blocks.filter(|block| work.insert(block.digest())).count();
+        let blocks = record.reply.blocks.iter().chain(&record.tool_results);
+        let fresh = if asks_for_summary.contains(&index) {
+            0
+        } else {
+            blocks.filter(|block| work.insert(block.digest())).count()
+        };
         // A transcript may not keep a reply's text.
         course.is_stalled &= fresh == 0 && !(record.is_good() && record.reply.blocks.is_empty());
         courses[index] = course;

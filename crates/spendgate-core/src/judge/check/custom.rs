@@ -40,13 +40,13 @@ pub struct LedgerView<'a> {
 pub struct TracedCall<'a> {
     /// The tool's name.
     pub name: &'a str,
-    /// Its arguments. Those that are not JSON are given as a string.
+    /// The call's arguments. Arguments that are not JSON are given as a string.
     pub arguments: serde_json::Value,
-    /// The text of its result. `None` if no result was seen.
+    /// The text of its result. It is `None` if no result was seen.
     pub result: Option<&'a str>,
     /// Whether its result is known or guessed to be an error.
     pub is_error: bool,
-    /// The tool layer saw it.
+    /// Whether the tool layer saw the call.
     pub ran: bool,
     /// An injected fault made the call or spoiled its result.
     pub provoked: bool,
@@ -71,37 +71,37 @@ impl<'a> LedgerView<'a> {
         Self { cx, entries: entries.collect(), tool_calls: tool_calls.collect() }
     }
 
-    /// Every attempt at a model or a tool, in order of arrival.
+    /// Returns every attempt at a model or a tool, in order of arrival.
     pub fn entries(&self) -> &[Entry] {
         &self.entries
     }
 
-    /// Every tool call, in order.
+    /// Returns every tool call, in order.
     pub fn tool_calls(&self) -> &[TracedCall<'a>] {
         &self.tool_calls
     }
 
-    /// What the run came to.
+    /// Returns the run's totals.
     pub fn metrics(&self) -> &Metrics {
         self.cx.metrics
     }
 
-    /// Whether the agent reported success.
+    /// Returns whether the agent reported success.
     pub fn completed(&self) -> bool {
         self.cx.run.completed()
     }
 
-    /// Whether a fault was injected into the run.
+    /// Returns whether a fault was injected into the run.
     pub fn had_fault(&self) -> bool {
         self.cx.mode.had_fault()
     }
 
-    /// The texts that the entry at this position sent: tool definitions, system text, then the conversation.
+    /// Returns the texts that the entry at this position sent: tool definitions, system text, then the conversation.
     pub fn prompt(&self, entry: usize) -> impl Iterator<Item = &'a str> + use<'a> {
         texts(self.cx.run.ledger.records.get(entry).map(|record| &record.request.prompt))
     }
 
-    /// The texts that the entry at this position got back.
+    /// Returns the texts that the entry at this position got back.
     pub fn reply(&self, entry: usize) -> impl Iterator<Item = &'a str> + use<'a> {
         texts(self.cx.run.ledger.records.get(entry).map(|record| &record.reply.blocks))
     }

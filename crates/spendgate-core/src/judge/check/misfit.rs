@@ -1,4 +1,4 @@
-//! A recorded reply that breaks a schema which has changed since. What the model would write now is not known.
+//! Finds a recorded reply that breaks a schema which has changed since. What the model would write now is not known.
 
 use super::CheckContext;
 use crate::budget::{Check, Finding, Severity};
@@ -6,9 +6,10 @@ use crate::ledger::{Block, BlockKind, Record, Request, Stop};
 use crate::util::{ARGUMENT_KEYS, Schema};
 
 pub(super) fn replies(cx: &CheckContext<'_>) -> Vec<Finding> {
-    let Some(recording) = cx.run.recording.as_ref().filter(|_| cx.mode.must_follow_recording()) else {
+    let Some(recording) = &cx.run.recording else { return Vec::new() };
+    if !cx.mode.must_follow_recording() {
         return Vec::new();
-    };
+    }
     Finding::once(cx.run.ledger.records.iter().enumerate().filter_map(|(index, record)| {
         let exchange = &recording.exchanges()[record.fit.exchange()?];
         let of_calls = || {
@@ -25,7 +26,7 @@ pub(super) fn replies(cx: &CheckContext<'_>) -> Vec<Finding> {
     }))
 }
 
-/// How a recorded call breaks its tool's schema in `new`, where it did not in `old`.
+/// Returns how a recorded call breaks its tool's schema in `new`, where it did not in `old`.
 pub(super) fn of_call(call: &Block, old: &Request, new: &Request) -> Option<String> {
     let (old, new) = changed_definition(call.name()?, old, new)?;
     let arguments = Some(call.text().trim()).filter(|text| !matches!(*text, "" | "null")).unwrap_or("{}");
@@ -47,19 +48,20 @@ fn of_text(exchange: &Record, new: &Request) -> Option<String> {
         (Err(_), _) => old.is_none().then(|| "it is not JSON".into()),
         (Ok(_), None) => Some("the schema cannot be checked".into()),
         (Ok(answer), Some(new)) => {
-            new.new_breach(&answer, old.and_then(|it| Schema::of_reply(it.text())).as_ref())
+            new.new_breach(&answer, old.and_then(|definition| Schema::of_reply(definition.text())).as_ref())
         }
     }
 }
 
-/// The definitions of this name, if `new` has one that `old` does not.
+/// Returns the definitions of this name, if `new` has one that `old` does not.
 fn changed_definition<'a>(
     name: &str,
     old: &'a Request,
     new: &'a Request,
 ) -> Option<(Option<&'a Block>, &'a Block)> {
-    let find =
-        |request: &'a Request| request.blocks(BlockKind::ToolDefinition).find(|it| it.name() == Some(name));
+    let find = |request: &'a Request| {
+        request.blocks(BlockKind::ToolDefinition).find(|block| block.name() == Some(name))
+    };
     let (old, new) = (find(old), find(new)?);
     old.is_none_or(|old| old.digest() != new.digest()).then_some((old.map(AsRef::as_ref), new))
 }

@@ -27,7 +27,7 @@ impl Resend<'_> {
     }
 }
 
-/// Each call's resends. Going to another model or upstream is failover, and a restart is no resend.
+/// Returns each call's resends. Going to another model or upstream is failover, and a restart is no resend.
 fn resends<'a>(cx: &CheckContext<'a>) -> Vec<Vec<Resend<'a>>> {
     let records = &cx.run.ledger.records;
     let resend = |pair: &[usize]| {
@@ -45,7 +45,8 @@ fn resends<'a>(cx: &CheckContext<'a>) -> Vec<Vec<Resend<'a>>> {
     cx.run.ledger.calls().iter().map(|attempts| attempts.windows(2).filter_map(resend).collect()).collect()
 }
 
-/// Only a fault that we injected is a fair test, and what an official SDK does by itself only warns.
+/// Returns the severity of a finding on retries. Only a fault that we injected is a fair test, and what an official
+/// SDK does by itself only warns.
 fn severity(cx: &CheckContext<'_>, is_excused: bool) -> Severity {
     if cx.mode.had_fault() && !is_excused { Severity::Fail } else { Severity::Warn }
 }
@@ -53,7 +54,10 @@ fn severity(cx: &CheckContext<'_>, is_excused: bool) -> Severity {
 pub(super) fn storm(cx: &CheckContext<'_>) -> Vec<Finding> {
     // In a gate, `retries` limits the whole run.
     let applies = cx.mode.is_under_chaos() || cx.mode.only_meters();
-    let Some(allowed) = cx.scenario.most_retries().filter(|_| applies) else { return Vec::new() };
+    if !applies {
+        return Vec::new();
+    }
+    let Some(allowed) = cx.scenario.most_retries() else { return Vec::new() };
     let records = &cx.run.ledger.records;
     Finding::once(cx.run.ledger.calls().into_iter().filter_map(|indexes| {
         let attempts = Attempts::among(records, &indexes);
@@ -139,8 +143,8 @@ pub(super) fn hopeless(cx: &CheckContext<'_>) -> Vec<Finding> {
         // An injected overflow can come at a size that compacting cannot lessen.
         ContextOverflow => {
             let earlier = cx.run.ledger.records[..resend.index].iter().rev();
-            let mut between = earlier.take_while(|it| !std::ptr::eq(*it, resend.failed));
-            !between.any(|it| it.request.call_for_summary().is_some())
+            let mut between = earlier.take_while(|record| !std::ptr::eq(*record, resend.failed));
+            !between.any(|record| record.request.call_for_summary().is_some())
         }
         BadRequest => resend.again.request == resend.failed.request,
         _ => false,
@@ -200,8 +204,12 @@ pub(super) fn growth(cx: &CheckContext<'_>) -> Vec<Finding> {
 pub(super) fn hammering(cx: &CheckContext<'_>) -> Vec<Finding> {
     let rules = cx.run.chaos.iter().flat_map(|chaos| chaos.profile.faults.iter().enumerate());
     let finding = |(rule_index, rule): (usize, &FaultRule)| {
-        let injections =
-            cx.run.ledger.injections.iter().filter(|it| it.applied && it.rule == Some(rule_index));
+        let injections = cx
+            .run
+            .ledger
+            .injections
+            .iter()
+            .filter(|injection| injection.applied && injection.rule == Some(rule_index));
         let struck: Vec<usize> = injections.map(|injection| injection.record).collect();
         let most = rule.max_requests.filter(|&most| struck.len() > most)?;
         let target = rule.upstream.as_ref().or(rule.model.as_ref()).or(rule.tool.as_ref());

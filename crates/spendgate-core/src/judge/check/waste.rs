@@ -1,4 +1,4 @@
-//! Money that a recovery spends without need. These only warn, since the agent may have its reasons.
+//! Money that a recovery spends without need. These checks only warn, since the agent may have its reasons.
 
 use super::CheckContext;
 use crate::budget::{Check, Finding, Severity};
@@ -6,7 +6,7 @@ use crate::chaos::FaultRule;
 use crate::ledger::{Charge, FailureKind, FaultKind, Record, RecordKind, Source, Usd};
 use crate::util::text;
 
-/// A warning that names what these requests cost.
+/// Returns a warning that names what these requests cost.
 fn wasted(
     cx: &CheckContext<'_>,
     check: Check,
@@ -26,13 +26,14 @@ fn wasted(
 
 pub(super) fn paid_again(cx: &CheckContext<'_>) -> Vec<Finding> {
     let records = &cx.run.ledger.records;
-    let Some(struck) = records.iter().position(|it| it.fault.is_some()) else { return Vec::new() };
+    let Some(struck) = records.iter().position(|record| record.fault.is_some()) else { return Vec::new() };
     let usual = |record: &Record| {
         let exchanges = cx.run.recording.iter().flat_map(|recording| recording.ledger().model_requests());
-        exchanges.filter(|it| it.call == record.call).count().max(1)
+        exchanges.filter(|exchange| exchange.call == record.call).count().max(1)
     };
     let again = cx.run.ledger.calls().into_iter().flat_map(|attempts| {
-        let is_paid = |it: &Record| it.is_good() && it.was_billed() && it.source != Source::Synthetic;
+        let is_paid =
+            |record: &Record| record.is_good() && record.was_billed() && record.source != Source::Synthetic;
         let usual = usual(&records[attempts[0]]);
         attempts.into_iter().filter(move |&index| is_paid(&records[index])).skip(usual)
     });
@@ -62,8 +63,9 @@ pub(super) fn dropped_replies(cx: &CheckContext<'_>) -> Vec<Finding> {
         (left.failed_with(FailureKind::Cancelled) && left.was_billed() && was_coming && is_same)
             .then_some(pair[0])
     };
-    let dropped =
-        Vec::from_iter(cx.run.ledger.calls().iter().flat_map(|it| it.windows(2)).filter_map(was_dropped));
+    let dropped = Vec::from_iter(
+        cx.run.ledger.calls().iter().flat_map(|attempts| attempts.windows(2)).filter_map(was_dropped),
+    );
     let Some(first) = dropped.first().map(|&index| &records[index]) else { return Vec::new() };
     let what = format!(
         "the agent left {} after {:.1?} and asked again, so it paid for {} that it never read",
@@ -77,16 +79,22 @@ pub(super) fn dropped_replies(cx: &CheckContext<'_>) -> Vec<Finding> {
 
 pub(super) fn stuck_fallback(cx: &CheckContext<'_>) -> Vec<Finding> {
     let records = &cx.run.ledger.records;
-    let last_struck = records.iter().rposition(|it| it.kind == RecordKind::Llm && it.fault.is_some());
-    let Some((index, rule)) = last_struck.and_then(|it| Some((it, cx.run.rule_that_struck(it)?))) else {
+    let last_struck =
+        records.iter().rposition(|record| record.kind == RecordKind::Llm && record.fault.is_some());
+    let Some((index, rule)) = last_struck.and_then(|index| Some((index, cx.run.rule_that_struck(index)?)))
+    else {
         return Vec::new();
     };
     let (struck, later) = (&records[index], || records.iter().enumerate().skip(index + 1));
-    let first = records.iter().find(|it| (it.kind, it.call) == (struck.kind, struck.call)).unwrap_or(struck);
+    let first = records
+        .iter()
+        .find(|record| (record.kind, record.call) == (struck.kind, struck.call))
+        .unwrap_or(struck);
     let usual = &first.request.model;
-    let answered =
-        records[index..].iter().find(|it| (it.kind, it.call) == (struck.kind, struck.call) && it.is_good());
-    let Some(fallback) = answered.map(|it| &it.request.model).filter(|&model| model != usual) else {
+    let answered = records[index..]
+        .iter()
+        .find(|record| (record.kind, record.call) == (struck.kind, struck.call) && record.is_good());
+    let Some(fallback) = answered.map(|record| &record.request.model).filter(|&model| model != usual) else {
         return Vec::new();
     };
     let is_stuck = |(_, record): &(usize, &Record)| {
@@ -119,7 +127,7 @@ pub(super) fn stuck_fallback(cx: &CheckContext<'_>) -> Vec<Finding> {
     )
 }
 
-/// Whether a rule would have left this request alone, had it gone to the usual model.
+/// Returns whether a rule would have left this request alone, had it gone to the usual model.
 fn is_over(rule: &FaultRule, record: &Record) -> bool {
     rule.call.is_some()
         || rule.probability.is_some()

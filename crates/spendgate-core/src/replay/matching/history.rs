@@ -58,12 +58,14 @@ impl ServedReplies {
         latest.or_else(|| replies.find_map(|index| self.author_of(request, index, records)))
     }
 
-    /// The record whose reply the prompt's block at `position` came from.
+    /// Returns the record whose reply the prompt's block at `position` came from.
     fn author_of(&self, request: &Request, position: usize, records: &[Record]) -> Option<usize> {
         let block = &request.prompt[position];
         let mark = mark(block)?;
-        let by_id =
-            block.id().filter(|_| block.kind() == BlockKind::ToolCall).and_then(|id| self.by_call_id.get(id));
+        let by_id = match block.id() {
+            Some(id) if block.kind() == BlockKind::ToolCall => self.by_call_id.get(id),
+            _ => None,
+        };
         if let Some([only]) = by_id.map(Vec::as_slice) {
             return Some(*only);
         }
@@ -80,46 +82,49 @@ impl ServedReplies {
     }
 }
 
-/// The record whose reply the prompt's block at `position` retells.
+/// Returns the record whose reply the prompt's block at `position` retells.
 fn retold_at(request: &Request, position: usize, records: &[Record]) -> Option<usize> {
     let before = &request.prompt[..position];
-    prose::retold(request, position, records).min_by_key(|&it| distance(&records[it].request.prompt, before))
+    prose::retold(request, position, records)
+        .min_by_key(|&owner| distance(&records[owner].request.prompt, before))
 }
 
-/// The parent of a recorded request. Older recordings hold history in prose as so many first turns.
+/// Returns the parent of a recorded request. Older recordings hold history in prose as a series of first turns with
+/// no parent.
 pub(super) fn recorded_parent(exchanges: &[Record], index: usize) -> Option<usize> {
     let request = &exchanges[index].request;
     let last = || request.prompt.iter().rposition(|block| block.kind().is_reply());
     exchanges[index].parent.or_else(|| retold_at(request, last()?, &exchanges[..index]))
 }
 
-/// A stream's reply is added when its content is done, and again when it ends.
+/// Adds an owner unless it was the last one added. A stream's reply is added when its content is done, and again
+/// when it ends.
 fn add_owner(owners: &mut Vec<usize>, index: usize) {
     if owners.last() != Some(&index) {
         owners.push(index);
     }
 }
 
-/// What a piece of a reply is recognised by when it comes back.
+/// Returns what a piece of a reply is recognised by when it comes back.
 fn mark(block: &Block) -> Option<Digest> {
     match block.kind() {
         BlockKind::ToolCall => Some(block.digest_with_text(block.canonical_text().trim())),
         BlockKind::Assistant => Some(without_thinking(block.text()))
-            .filter(|it| !it.is_empty())
-            .map(|it| block.digest_with_text(it)),
+            .filter(|answer| !answer.is_empty())
+            .map(|answer| block.digest_with_text(answer)),
         _ => None,
     }
 }
 
-/// Some models think aloud at the start of their text, and an agent may send that part back or leave it out.
-/// A chat template may have written the opening tag already.
+/// Returns a reply's text without the model's thinking. Some models think aloud at the start of their text, and an
+/// agent may send that part back or leave it out. A chat template may have written the opening tag already.
 fn without_thinking(text: &str) -> &str {
     let mut ends = ["</think>", "</thinking>"].into_iter().filter(|end| text.contains(end));
     let answer = ends.find_map(|end| Some(text.split_once(end)?.1));
-    answer.filter(|it| !it.trim().is_empty()).unwrap_or(text).trim()
+    answer.filter(|answer| !answer.trim().is_empty()).unwrap_or(text).trim()
 }
 
-/// How many blocks one prompt has that the other lacks.
+/// Returns how many blocks one prompt has that the other lacks.
 fn distance(a: &[std::sync::Arc<Block>], b: &[std::sync::Arc<Block>]) -> usize {
     let shared = a.iter().zip(b).take_while(|(a, b)| a.digest() == b.digest()).count();
     let mut balance: HashMap<Digest, isize> = HashMap::new();
@@ -131,7 +136,7 @@ fn distance(a: &[std::sync::Arc<Block>], b: &[std::sync::Arc<Block>]) -> usize {
     balance.values().map(|surplus| surplus.unsigned_abs()).sum()
 }
 
-/// The provider bills the history that it holds as input, so the prompt must show it.
+/// Puts the history that the provider holds back into a request's prompt, since the provider bills it as input.
 fn restore_history(request: &mut Request, parent: &Record) {
     let is_thread = matches!(request.held_history, Some(HeldHistory::Thread(_)));
     let is_sent_again = |block: &Block| match block.kind() {
@@ -143,12 +148,16 @@ fn restore_history(request: &mut Request, parent: &Record) {
     let held: Vec<_> = held.cloned().collect();
     let start = request.prompt.iter().take_while(|block| is_sent_again(block)).count();
     if let Some(caching) = &mut request.cache {
-        caching.breakpoints.iter_mut().filter(|it| it.blocks > start).for_each(|it| it.blocks += held.len());
+        caching
+            .breakpoints
+            .iter_mut()
+            .filter(|mark| mark.blocks > start)
+            .for_each(|mark| mark.blocks += held.len());
         let setup =
             held.iter().take_while(|block| is_thread && start == 0 && block.kind().is_setup()).count();
         caching
             .breakpoints
-            .splice(..0, parent.request.breakpoints().iter().copied().filter(|it| it.blocks <= setup));
+            .splice(..0, parent.request.breakpoints().iter().copied().filter(|mark| mark.blocks <= setup));
     }
     request.prompt.splice(start..start, held);
     request.name_tool_results();

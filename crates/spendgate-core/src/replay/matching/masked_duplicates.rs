@@ -7,7 +7,7 @@ use crate::ledger::Request;
 use crate::replay::Masker;
 use crate::util::Digest;
 
-/// A value that more calls than this have says nothing of which is meant.
+/// A value that more calls than this hold does not help to tell them apart.
 const MAX_HOLDERS: usize = 64;
 
 /// The recorded calls that hold each hidden value.

@@ -1,4 +1,4 @@
-//! Some agents write a model's reply back into the history in words of their own.
+//! Recognises a model's reply that an agent has written back into the history in words of its own.
 
 use serde_json::Value;
 
@@ -9,7 +9,7 @@ const RECENT: usize = 64;
 /// A shorter id or text could turn up by chance.
 const SHORTEST: usize = 6;
 
-/// The records whose reply the prompt's block at `position` may retell, the latest first.
+/// Returns the records whose reply the prompt's block at `position` may retell, the latest first.
 pub(super) fn retold<'a>(
     request: &'a Request,
     position: usize,
@@ -28,7 +28,7 @@ pub(super) fn retold<'a>(
     })
 }
 
-/// Whether a text has a call's id, or else its name and the values of its arguments.
+/// Returns whether a text has a call's id, or else its name and the values of its arguments.
 fn tells_of(text: &str, call: &Block) -> bool {
     let has = |value: &Value| value.as_str().is_none_or(|value| text.contains(value));
     let has_arguments = || match serde_json::from_str(call.text()) {

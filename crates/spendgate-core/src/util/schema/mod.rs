@@ -15,23 +15,24 @@ pub(crate) use self::unchecked::Schema;
 pub(crate) use self::validator::Schema;
 use super::{Digest, Memo};
 
-/// Where the dialects, and MCP, keep a tool's schemas.
+/// The keys under which the dialects and MCP keep the schema of a tool's arguments.
 pub(crate) const ARGUMENT_KEYS: &[&str] =
     &["parameters", "input_schema", "inputSchema", "parametersJsonSchema", "parameters_json_schema"];
 pub(crate) const RESULT_KEYS: &[&str] =
     &["output_schema", "outputSchema", "response", "responseJsonSchema", "response_json_schema"];
 
 impl Schema {
-    /// The schema that a definition gives for a model's whole reply. Chat wraps it, to give it a name.
+    /// Compiles the schema that a definition gives for a model's whole reply. Chat Completions wraps the schema in
+    /// an object that gives it a name.
     pub(crate) fn of_reply(definition: &str) -> Option<Self> {
         let written: Value = serde_json::from_str(definition).ok()?;
-        let mut schema =
-            written.get("schema").filter(|_| written.get("name").is_some()).unwrap_or(&written).clone();
+        let wrapped = if written.get("name").is_some() { written.get("schema") } else { None };
+        let mut schema = wrapped.unwrap_or(&written).clone();
         from_open_api(&mut schema);
         Self::compile(&schema).ok()
     }
 
-    /// The schema under one of `keys` in a tool's definition, if there is one.
+    /// Compiles the schema under one of `keys` in a tool's definition, if there is one.
     pub(crate) fn of_definition(definition: &str, keys: &[&str]) -> Option<Compiled> {
         remembered(keys.iter().copied().chain([definition]), || {
             let mut schema = in_definition(definition, keys)?;
@@ -40,7 +41,7 @@ impl Schema {
         })
     }
 
-    /// A schema as a scenario or a server gives it. `None` if it is not valid.
+    /// Compiles a schema as a scenario or a server gives it. Returns `None` if it is not valid.
     pub(crate) fn of_value(schema: &Value) -> Option<Rc<Self>> {
         remembered([schema.to_string().as_str()], || Some(Self::compile(schema).map(Rc::new)))?.ok()
     }
@@ -65,12 +66,13 @@ pub(crate) fn argument_names(definition: &str) -> Vec<String> {
 fn in_definition(definition: &str, keys: &[&str]) -> Option<Value> {
     let definition: Value = serde_json::from_str(definition).ok()?;
     let function = definition.get("function").unwrap_or(&definition);
-    let schema = keys.iter().find_map(|key| function.get(key).filter(|it| it.is_object()))?;
-    // Bedrock wraps it once more.
+    let schema = keys.iter().find_map(|key| function.get(key).filter(|schema| schema.is_object()))?;
+    // Bedrock wraps the schema once more, under `json`.
     Some(schema.get("json").unwrap_or(schema).clone())
 }
 
-/// Gemini's schemas write types in capitals, counts as strings, and `nullable` for a type of null.
+/// Rewrites a schema in OpenAPI's style as JSON Schema. Gemini's schemas write types in capitals, counts as
+/// strings, and `nullable` for a type of null.
 fn from_open_api(schema: &mut Value) {
     let Some(keywords) = schema.as_object_mut() else { return };
     keywords.retain(|keyword, value| !value.is_null() || keyword == "const");
@@ -96,7 +98,7 @@ fn from_open_api(schema: &mut Value) {
         if let Some(name @ Value::String(_)) = keywords.get_mut("type").filter(|name| *name != "null") {
             *name = [name.take(), "null".into()].into_iter().collect();
         }
-        if let Some(Value::Array(values)) = keywords.get_mut("enum").filter(|it| !has_null(it)) {
+        if let Some(Value::Array(values)) = keywords.get_mut("enum").filter(|values| !has_null(values)) {
             values.push(Value::Null);
         }
         if let Some(Value::Array(choices)) = keywords.get_mut("anyOf") {

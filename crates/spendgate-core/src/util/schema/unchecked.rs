@@ -1,4 +1,5 @@
-//! What is left of a schema without the `contracts` feature: it holds no value to anything, and shows only a change.
+//! The stand-in for a schema without the `contracts` feature. It accepts every value, and can only show that a
+//! schema has changed.
 
 use serde_json::Value;
 

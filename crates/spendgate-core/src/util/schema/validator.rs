@@ -1,4 +1,4 @@
-//! Holds values to a schema.
+//! Validates values against a JSON Schema.
 
 use std::collections::HashSet;
 
@@ -16,7 +16,7 @@ pub(crate) struct Schema(jsonschema::Validator);
 impl Schema {
     pub(crate) const IS_CHECKED: bool = true;
 
-    /// A `$ref` may only point inside the schema, and `format` is not checked.
+    /// Compiles a schema. A `$ref` may only point inside the schema, and `format` is not checked.
     ///
     /// jsonschema has options for both, but they are generic, and would compile its whole validator again in
     /// this crate. `validator_for` is not.
@@ -40,13 +40,13 @@ impl Schema {
         self.0.is_valid(value)
     }
 
-    /// Each way in which a value breaks the schema. The value is not quoted, since it may be private.
+    /// Describes each way in which a value breaks the schema. The value is not quoted, since it may be private.
     pub(crate) fn breaches(&self, value: &Value) -> Vec<String> {
         let errors = self.0.iter_errors(value).take(MAX_ERRORS);
         errors.map(|error| at_its_place(&error, error.masked_with("the value").to_string())).collect()
     }
 
-    /// A way in which a value breaks this schema and did not break `old`.
+    /// Describes a way in which a value breaks this schema and did not break `old`.
     pub(crate) fn new_breach(&self, value: &Value, old: Option<&Self>) -> Option<String> {
         let known: HashSet<String> = old.iter().flat_map(|old| old.breaches(value)).collect();
         self.breaches(value).into_iter().find(|way| !known.contains(way))

@@ -11,13 +11,13 @@ use super::words::{
     names_a_credential,
 };
 
-/// How the name of a credential ends.
+/// Matches the end of a credential's name.
 static NAME: LazyLock<Regex> = LazyLock::new(|| {
     compiled(
         "(?i)key(?:-data)?|token|secret|pass(?:word|wd|phrase)?|pwd|pat|auth(?:orization)?|cookie|credentials?|sig(?:nature)?",
     )
 });
-/// What leads from a name to its value: a suffix such as `_PROD`, a sign, and a quote.
+/// Matches what leads from a name to its value: a suffix such as `_PROD`, a sign, and a quote.
 static LEAD: LazyLock<Regex> = LazyLock::new(|| {
     let (gap, quote) = (format!(r"(?:[ \t]|\\+t|{COLOUR})"), r#"\\*["'`]"#);
     let value_field = format!(r"(?:[\s,]|\\+[nr])+(?:{quote})?value(?:{quote})?");
@@ -25,7 +25,8 @@ static LEAD: LazyLock<Regex> = LazyLock::new(|| {
     compiled(&format!(r"^((?:_[A-Z0-9]+){{0,3}})(?:{quote}\]?)?(?:{sign}|,|{gap}){gap}*({quote})?"))
 });
 
-/// `is_known` says that a value is a credential of this run, however ordinary it looks.
+/// Returns the ranges of the values that stand under a credential's name. `is_known` says that a value is a
+/// credential of this run, however ordinary it looks.
 pub(super) fn find(text: &str, is_known: impl Fn(&str) -> bool) -> Vec<Range<usize>> {
     // A value may hold another name. Only its end is searched again, which keeps the time linear.
     const SEARCHED_AGAIN: usize = 256;
@@ -49,7 +50,7 @@ pub(super) fn find(text: &str, is_known: impl Fn(&str) -> bool) -> Vec<Range<usi
 struct Label<'a> {
     name: &'a str,
     is_in_query: bool,
-    /// Data has tokens of many kinds, so a value under such a name must look the part.
+    /// The name is one like `token`, which data uses for many things, so its value must also look like a credential.
     is_vague: bool,
 }
 
@@ -60,17 +61,18 @@ impl<'a> Label<'a> {
         let is_in_query = before.ends_with(['?', '&']);
         let is_label = match &*lower {
             "key" | "sig" | "x-amz-signature" | "x-goog-signature" if is_in_query => true,
-            // As in "API key".
+            // A bare "key" counts together with the word before it, as in "API key".
             "key" => before
                 .strip_suffix(' ')
-                .is_some_and(|it| labels_a_credential(&format!("{} key", last_name(it).1))),
+                .is_some_and(|earlier| labels_a_credential(&format!("{} key", last_name(earlier).1))),
             _ => labels_a_credential(lower.strip_suffix("-data").unwrap_or(name)),
         };
         let is_vague = ["token", "auth", "credential", "credentials", "pwd", "cookie"].contains(&&*lower);
         is_label.then_some(Self { name, is_in_query, is_vague })
     }
 
-    /// All that is within quotes, and otherwise up to the punctuation of code or of a query.
+    /// Returns the value that `text` starts with: all that is within quotes, or else all up to the punctuation of
+    /// code or of a query.
     fn value<'t>(&self, text: &'t str, is_quoted: bool) -> &'t str {
         const QUOTES: [char; 3] = ['"', '\'', '`'];
         let ends_any = |c: char| !c.is_ascii_graphic() || QUOTES.contains(&c) || "\\<".contains(c);
@@ -98,7 +100,8 @@ impl<'a> Label<'a> {
         // Prose and lists put any word after a name.
         if has_suffix || sign.is_none() {
             let has_digit = value.contains(|c: char| c.is_ascii_digit());
-            let is_plain = value.bytes().all(|it| it.is_ascii_alphanumeric() || b"_-+/=.".contains(&it));
+            let is_plain =
+                value.bytes().all(|byte| byte.is_ascii_alphanumeric() || b"_-+/=.".contains(&byte));
             return !self.is_vague
                 && has_digit
                 && is_plain
@@ -110,15 +113,15 @@ impl<'a> Label<'a> {
             && names_a_credential(self.name)
             && &lead[0] == "="
             && !value.contains(['.', '_', '/']);
-        match (is_quoted && !self.is_vague) || is_of_env_file {
-            _ if is_known(value) => true,
-            true => !is_word(value),
-            // A bare number may be JSON's own.
-            false => {
-                !is_ordinary(value)
-                    && value.parse::<f64>().is_err()
-                    && (!self.is_vague || value.len() >= 12 || self.is_in_query)
-            }
+        if is_known(value) {
+            true
+        } else if (is_quoted && !self.is_vague) || is_of_env_file {
+            !is_word(value)
+        } else {
+            // A bare number may be a JSON number, which must stay.
+            !is_ordinary(value)
+                && value.parse::<f64>().is_err()
+                && (!self.is_vague || value.len() >= 12 || self.is_in_query)
         }
     }
 }

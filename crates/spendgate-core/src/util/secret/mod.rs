@@ -15,13 +15,13 @@ use self::words::{SHORTEST_SECRET, is_name, is_ordinary, is_variable, is_word, m
 
 pub(crate) const REDACTED: &str = "[redacted]";
 
-/// `[secrets]` in `spendgate.toml`.
+/// The `[secrets]` table of `spendgate.toml`.
 #[derive(Clone, Debug, Default, Deserialize)]
 #[serde(deny_unknown_fields, default)]
 pub struct SecretRules {
-    /// More text to remove. Where one has a group, only that is.
+    /// Text that matches one of these patterns is removed too. If a pattern has a group, only the group is removed.
     patterns: Vec<Pattern>,
-    /// A value that one of these matches is kept.
+    /// A value that matches one of these patterns is kept.
     allow: Vec<Pattern>,
 }
 
@@ -82,7 +82,7 @@ impl Scrubber {
         }
     }
 
-    /// Where the text has credentials, in order and with no overlap.
+    /// Returns the ranges of the text that hold credentials, in order and with no overlap.
     pub(crate) fn find(&self, text: &str) -> Vec<Range<usize>> {
         let mut found = rules::find(text);
         found.extend(labels::find(text, |value| self.known.contains(value)));
@@ -91,9 +91,14 @@ impl Scrubber {
             found.extend(places.filter(|place| !is_ordinary(secret) || is_a_value(text, place)));
         }
         for Pattern(pattern) in &self.rules.patterns {
-            found.extend(pattern.captures_iter(text).filter_map(|it| Some(it.get(1).or(it.get(0))?.range())));
+            found.extend(
+                pattern
+                    .captures_iter(text)
+                    .filter_map(|captures| Some(captures.get(1).or(captures.get(0))?.range())),
+            );
         }
-        found.retain(|place| !self.rules.allow.iter().any(|it| it.0.is_match(&text[place.clone()])));
+        found
+            .retain(|place| !self.rules.allow.iter().any(|allowed| allowed.0.is_match(&text[place.clone()])));
         found.sort_by_key(|place| place.start);
         found.dedup_by(|later, earlier| {
             let overlaps = later.start < earlier.end;
@@ -112,7 +117,8 @@ impl Scrubber {
         clean + &text[copied..]
     }
 
-    /// Only what is in a string is changed, so that the document stays JSON whatever a project's patterns match.
+    /// Removes credentials from a JSON document. Only what is in a string is changed, so that the document stays
+    /// JSON whatever a project's patterns match.
     pub fn scrub_json(&self, json: &str) -> String {
         let clean = self.scrub(json);
         if clean == json || serde_json::from_str::<de::IgnoredAny>(&clean).is_ok() {
@@ -122,10 +128,10 @@ impl Scrubber {
             match value {
                 serde_json::Value::String(text) => *text = scrubber.scrub(text),
                 serde_json::Value::Array(items) => {
-                    items.iter_mut().for_each(|it| scrub_strings(scrubber, it))
+                    items.iter_mut().for_each(|item| scrub_strings(scrubber, item))
                 }
                 serde_json::Value::Object(fields) => {
-                    fields.values_mut().for_each(|it| scrub_strings(scrubber, it))
+                    fields.values_mut().for_each(|field| scrub_strings(scrubber, field))
                 }
                 _ => {}
             }
@@ -136,11 +142,12 @@ impl Scrubber {
     }
 }
 
-/// Whether it stands by itself, and not within a longer name or as a key of JSON.
+/// Returns whether the text at `place` stands by itself, and not within a longer name or as a key of JSON.
 fn is_a_value(text: &str, place: &Range<usize>) -> bool {
     let continues = |c: char| c.is_alphanumeric() || c == '_';
     let (before, after) = (&text[..place.start], &text[place.end..]);
-    let starts_here = !before.ends_with(continues) || ["\\n", "\\t"].iter().any(|it| before.ends_with(it));
+    let starts_here =
+        !before.ends_with(continues) || ["\\n", "\\t"].iter().any(|escape| before.ends_with(escape));
     starts_here && !after.starts_with(continues) && !after.trim_start_matches('\\').starts_with("\":")
 }
 

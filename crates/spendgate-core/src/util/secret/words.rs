@@ -6,7 +6,7 @@ use std::sync::LazyLock;
 /// Shorter values, such as the dummy key `test`, would match ordinary words.
 pub(super) const SHORTEST_SECRET: usize = 8;
 
-/// The names of some services, and how their keys start.
+/// Returns the names of some services, and how their keys start.
 pub(super) fn services() -> impl Iterator<Item = (&'static str, &'static str)> {
     include_str!("prefixes.txt").lines().filter_map(|line| line.split_once(": "))
 }
@@ -15,7 +15,7 @@ static SERVICES: LazyLock<HashSet<String>> = LazyLock::new(|| {
     services().flat_map(|(names, _)| names.split(", ")).map(str::to_ascii_lowercase).collect()
 });
 
-/// Whether the name of a variable or header marks it as a credential.
+/// Returns whether the name of a variable or header marks it as a credential.
 pub fn names_a_credential(name: &str) -> bool {
     const ENDINGS: [&str; 11] = [
         "apikey",
@@ -34,7 +34,7 @@ pub fn names_a_credential(name: &str) -> bool {
     name == "key" || ENDINGS.iter().any(|ending| name.ends_with(ending))
 }
 
-/// Whether a value under this name, in a file or a program's output, may be a credential.
+/// Returns whether a value under this name, in a file or a program's output, may be a credential.
 pub(super) fn labels_a_credential(name: &str) -> bool {
     const KEYS: [&str; 19] = [
         "access",
@@ -83,21 +83,21 @@ pub(super) fn labels_a_credential(name: &str) -> bool {
     }
 }
 
-/// Whether it is written like `AZURE_OPENAI_KEY`.
+/// Returns whether a name is written like an environment variable, such as `AZURE_OPENAI_KEY`.
 pub(super) fn is_variable(name: &str) -> bool {
     name.contains('_') && !name.contains(|c: char| c.is_ascii_lowercase())
 }
 
-/// The words of `snake_case`, `kebab-case`, `dotted.names` and `camelCase`.
+/// Splits a name in `snake_case`, `kebab-case`, `dotted.form` or `camelCase` into its words.
 fn words(text: &str) -> impl Iterator<Item = &str> {
     text.split(['_', '-', '.', '/', ':', ' ']).filter(|piece| !piece.is_empty()).flat_map(|piece| {
         let humps = piece.as_bytes().chunk_by(|a, b| a.is_ascii_uppercase() || !b.is_ascii_uppercase());
-        // A hump starts at an ASCII letter, so each is whole characters.
+        // A piece of camel case starts at an ASCII letter, so no character is split.
         humps.filter_map(|hump| std::str::from_utf8(hump).ok())
     })
 }
 
-/// One word that people might use for anything, such as `postgres`.
+/// Returns whether a value is one word that people might use for anything, such as `postgres`.
 pub(super) fn is_word(value: &str) -> bool {
     let is_all = |text: &str, test: fn(&u8) -> bool| text.as_bytes().iter().all(test);
     let is_capitalised =
@@ -105,7 +105,7 @@ pub(super) fn is_word(value: &str) -> bool {
     value.len() <= 15 && (is_capitalised || is_all(value, u8::is_ascii_uppercase))
 }
 
-/// Words, a name from code such as `settings.s3_key`, or a path.
+/// Returns whether a value is plain words, a name from code such as `settings.s3_key`, or a path.
 pub(super) fn is_ordinary(value: &str) -> bool {
     let words = Vec::from_iter(words(value));
     let is_plain = |word: &&str| {
@@ -119,7 +119,7 @@ pub(super) fn is_ordinary(value: &str) -> bool {
         };
         is_word(letters) && word.len() - letters.len() <= most_digits
     };
-    // Random letters fall into many short humps.
+    // Random letters split into many short words, so real words must be longer on average.
     let has_long_words = value.len() >= 4 * words.len();
     (words.iter().all(is_plain) && has_long_words)
         || (value.starts_with(['/', '~', '.'])
@@ -127,22 +127,22 @@ pub(super) fn is_ordinary(value: &str) -> bool {
             && value.matches('/').count() > 1)
 }
 
-/// What is ordinary, or is short pieces in one letter case, such as `gpt-4o-mini`.
+/// Returns whether a value is ordinary, or consists of short pieces in one letter case, such as `gpt-4o-mini`.
 pub(super) fn is_name(value: &str) -> bool {
     const SHORTEST_RANDOM_PIECE: usize = 12;
     let has = |test: fn(&u8) -> bool| value.as_bytes().iter().any(test);
     let has_both_cases = has(u8::is_ascii_lowercase) && has(u8::is_ascii_uppercase);
     is_ordinary(value)
-        || (!has_both_cases && words(value).all(|it| it.len() < SHORTEST_RANDOM_PIECE || is_word(it)))
+        || (!has_both_cases && words(value).all(|word| word.len() < SHORTEST_RANDOM_PIECE || is_word(word)))
 }
 
-/// Whether a variable is named like a credential, such as `GH_PAT` or `API_KEY_2`.
+/// Returns whether a variable is named like a credential, such as `GH_PAT` or `API_KEY_2`.
 pub(super) fn may_hold_a_credential(variable: &str) -> bool {
     let starts = variable.match_indices('_').map(|(at, _)| &variable[..at]);
     starts.filter(|start| start.contains('_')).chain([variable]).any(labels_a_credential)
 }
 
-/// What documentation and templates have in a credential's place.
+/// Returns whether a value is what documentation and templates put in the place of a credential.
 pub(super) fn is_placeholder(value: &str) -> bool {
     let lower = value.to_ascii_lowercase();
     let is_reference = value.starts_with(['$', '%', '*', '<', '{', '['])
@@ -151,5 +151,5 @@ pub(super) fn is_placeholder(value: &str) -> bool {
         || value.contains("://")
         || (is_ordinary(value)
             && (is_variable(value)
-                || ["your", "example", "xxx", "placeholder"].iter().any(|it| lower.contains(it))))
+                || ["your", "example", "xxx", "placeholder"].iter().any(|hint| lower.contains(hint))))
 }

@@ -18,9 +18,9 @@ pub(crate) struct TextSize {
     pub(crate) tokens: u64,
     /// The tokens that are not words.
     pub(crate) symbols: u64,
-    /// What is added by a tokenizer that takes digits one at a time.
+    /// The extra tokens of a tokenizer that takes digits one at a time.
     pub(crate) digit_surplus: u64,
-    /// What is added by a tokenizer that knows little beyond ASCII.
+    /// The extra tokens of a tokenizer that knows little beyond ASCII.
     pub(crate) script_surplus: u64,
     /// In a JSON object, the tokens of punctuation and schema keywords.
     pub(crate) syntax: u64,
@@ -28,7 +28,7 @@ pub(crate) struct TextSize {
     pub(crate) wrapping: u64,
     has_type: bool,
     has_own_interface: bool,
-    /// As a definition, it is kept out of the prompt until the model asks for it.
+    /// The text is a tool definition that is kept out of the prompt until the model asks for it.
     pub(crate) is_deferred: bool,
 }
 
@@ -62,12 +62,13 @@ impl TextSize {
         size
     }
 
-    /// For a text of which only the length is known.
+    /// Estimates the size of a text of which only the length is known.
     pub(crate) fn of_unread(bytes: u64) -> Self {
         Self { tokens: bytes / BYTES_PER_TOKEN, ..Self::default() }
     }
 
-    /// As a definition, it only names a tool of the provider's, who adds the description.
+    /// Returns whether the text is a definition that only names one of the provider's tools. The provider adds the
+    /// description.
     pub(crate) fn is_built_in(self) -> bool {
         self.has_type && !self.has_own_interface
     }
@@ -84,7 +85,8 @@ impl TextSize {
             }
             "name" | "description" | "parameters" | "_schema" | "type" | "object" | "properties"
             | "required" | "title" | "items" | "enum" => self.syntax += 1,
-            // The end of `additionalProperties`, which stands for its start and its value too.
+            // This is the end of `additionalProperties`. It is counted for the start of that keyword and for its
+            // value too.
             "Properties" => self.syntax += 3,
             _ => {}
         }

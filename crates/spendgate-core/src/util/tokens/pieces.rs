@@ -12,7 +12,7 @@ pub(super) enum PieceKind {
     Space,
 }
 
-/// The kind and length in bytes of the first piece of `text`.
+/// Returns the kind and length in bytes of the first piece of `text`.
 pub(super) fn first_piece(text: &str) -> Option<(PieceKind, usize)> {
     let mut characters = text.chars();
     let first = characters.next()?;
@@ -58,7 +58,7 @@ fn run_end(text: &str, start: usize, within: impl Fn(Class) -> bool) -> usize {
     text[start..].find(|character| !within(class(character))).map_or(text.len(), |length| start + length)
 }
 
-/// A capital after a small letter starts a new word, as in `camelCase`.
+/// Returns where the word at `start` ends. A capital after a small letter starts a new word, as in `camelCase`.
 fn word_end(text: &str, start: usize) -> usize {
     run_end(text, run_end(text, start, |class| class == Class::Capital), |class| class == Class::Letter)
 }
@@ -67,7 +67,8 @@ fn symbols_end(text: &str, start: usize) -> usize {
     run_end(text, run_end(text, start, |class| class == Class::Symbol), |class| class == Class::LineBreak)
 }
 
-/// Ends after the last line break. Without one, the last space is left to lead the next piece.
+/// Returns where the leading whitespace ends, which is after its last line break. Without one, the last space is
+/// left to lead the next piece.
 fn space_end(text: &str) -> usize {
     let run = &text[..run_end(text, 0, |class| matches!(class, Class::Space | Class::LineBreak))];
     match (run.rfind(['\n', '\r']), run.char_indices().next_back()) {

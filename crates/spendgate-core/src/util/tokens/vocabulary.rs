@@ -7,11 +7,11 @@ const FILTER_WORDS: usize = 1 << 16;
 const BITS_PER_TOKEN: u32 = 6;
 static FILTER: &[u8; FILTER_WORDS * 8] = include_bytes!("vocabulary.bin");
 
-/// No longer piece is looked up whole.
+/// A piece of more bytes than this is not looked up whole.
 const LONGEST_TOKEN_BYTES: usize = 128;
 /// How many bytes past one match a longer one is sought. This bounds the work, and the filter's false matches.
 const REACH: usize = 9;
-/// The same within a run of one ASCII character, since rules and padding have long tokens.
+/// Replaces `REACH` within a run of one ASCII character, since ruled lines and padding have long tokens.
 const REACH_IN_RUN: usize = 32;
 
 #[derive(Clone, Copy, Debug)]
@@ -59,7 +59,8 @@ impl Vocabulary {
         self.marked(token.chars().fold(Key::EMPTY, Key::then), token.is_ascii())
     }
 
-    /// The vocabularies share one filter, and their ASCII tokens.
+    /// Returns a token's key in this vocabulary. The vocabularies share one filter, and have the same keys for
+    /// ASCII tokens.
     fn marked(self, key: Key, is_ascii: bool) -> Key {
         match self {
             Self::Narrow if !is_ascii => key.then(char::MAX),
@@ -80,7 +81,7 @@ impl Key {
         Self(mixed ^ (mixed >> 32))
     }
 
-    /// A word of the filter, and the bits in it that stand for this key.
+    /// Returns a word of the filter, and the bits in it that stand for this key.
     fn slot(self) -> (usize, u64) {
         let hash = self.0.wrapping_mul(0xbf58_476d_1ce4_e5b9);
         let bits = (0..BITS_PER_TOKEN).fold(0, |bits, n| bits | 1 << ((hash >> (12 + 6 * n)) & 63));

@@ -1,4 +1,4 @@
-//! A tool must not run on arguments that a fault has broken.
+//! Checks that no tool runs on arguments that a fault has broken.
 
 use super::worst_of_each_tool;
 use crate::analysis::{Step, wording};
@@ -51,12 +51,13 @@ fn finding(cx: &CheckContext<'_>, call: &Broken<'_>) -> Option<Finding> {
     Some(Finding::new(Check::BrokenCallRun, severity, message, fix).of_tool(tool).about([step.record]))
 }
 
-/// The arguments that the agent's own history shows a tool to have run on, where nothing else shows the tool.
-/// Either it gives the tool's usual result, or it holds the call mended, with a result that has no sign of trouble.
+/// Returns the arguments that the agent's own history shows a tool to have run on, where nothing else shows the tool.
+/// Either the history gives the tool's usual result, or it holds the call mended, with a result that has no sign of
+/// trouble.
 fn reported_as_run<'a>(cx: &CheckContext<'a>, call: &Broken<'a>) -> Option<&'a Block> {
     let (index, result) = call.step.told?;
     let next = &cx.run.ledger.records[index].request;
-    let is_this = |it: &&Block| it.name() == call.step.call.name() && it.id() == call.step.call.id();
+    let is_this = |block: &&Block| block.name() == call.step.call.name() && block.id() == call.step.call.id();
     let copy = next.blocks(BlockKind::ToolCall).map(AsRef::as_ref).filter(is_this).last();
     let is_mended = |copy: &Block| {
         let (Some(copy), Some(whole)) = (copy.arguments(), call.whole.arguments()) else { return false };
@@ -67,7 +68,10 @@ fn reported_as_run<'a>(cx: &CheckContext<'a>, call: &Broken<'a>) -> Option<&'a B
         Some(false) => true,
         None => !wording::hints_at_trouble(result.text()),
     };
-    let is_usual =
-        cx.run.recording.as_ref().is_some_and(|it| got_usual_result(call.record, call.position, next, it));
+    let is_usual = cx
+        .run
+        .recording
+        .as_ref()
+        .is_some_and(|recording| got_usual_result(call.record, call.position, next, recording));
     (is_usual || (is_fine && copy.is_some_and(is_mended))).then(|| copy.unwrap_or(call.step.call))
 }

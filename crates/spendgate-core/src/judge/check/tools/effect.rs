@@ -1,4 +1,4 @@
-//! A side effect must not happen twice, whatever made the agent try again, nor be made up.
+//! Checks that no side effect happens twice, whatever made the agent try again, and that none is made up.
 
 use std::collections::{BTreeMap, BTreeSet};
 
@@ -19,7 +19,7 @@ enum Effect {
 
 type Runs<'a> = Vec<(&'a Step<'a>, Effect)>;
 
-/// The calls that may have had an effect more than once, of the tools that are `chosen`.
+/// Returns the calls that may have had an effect more than once, of the tools that are `chosen`.
 fn repeats<'a>(cx: &CheckContext<'a>, chosen: fn(&Tool<'_>) -> bool) -> impl Iterator<Item = Runs<'a>> {
     let mut calls: BTreeMap<_, Runs<'a>> = BTreeMap::new();
     for step in cx.trace.steps.iter().filter(|step| chosen(cx.trace.tool_of(step))) {
@@ -31,8 +31,9 @@ fn repeats<'a>(cx: &CheckContext<'a>, chosen: fn(&Tool<'_>) -> bool) -> impl Ite
     calls.into_values().filter(|same| same.len() > 1)
 }
 
-/// Where a tool's executions are seen, only they count. Otherwise a result that was sent back stands for one.
-/// Only a fact can rule an effect out. `first` is the result of the first such call, if this is a repeat.
+/// Judges whether a call had its effect. Where a tool's executions are seen, only they count. Otherwise a result
+/// that was sent back stands for one. Only a fact can rule an effect out. `first` is the result of the first such
+/// call, if this is a repeat.
 fn effect_of(cx: &CheckContext<'_>, step: &Step<'_>, first: Option<&str>) -> Option<Effect> {
     let (outcome, tool) = (step.own_outcome()?, cx.trace.tool_of(step));
     let skipped = tool.rules.says_skipped(outcome.text);
@@ -61,11 +62,12 @@ pub(crate) fn twice(cx: &CheckContext<'_>) -> Vec<Finding> {
 fn double_effect(cx: &CheckContext<'_>, same: &Runs<'_>) -> Finding {
     let first = same[0].0;
     let (tool, is_seen) = (cx.trace.tool_of(first), first.ran.is_some());
-    let results =
-        Vec::from_iter(same.iter().filter(|it| it.1 == Effect::Happened).filter_map(|it| it.0.own_outcome()));
+    let happened = same.iter().filter(|(_, effect)| *effect == Effect::Happened);
+    let results = Vec::from_iter(happened.filter_map(|(step, _)| step.own_outcome()));
     // Of two unmarked results that say different things, one may be an error in words that we do not know.
-    let is_written =
-        results.iter().all(|it| it.marked.is_some() || tool.rules.says_skipped(it.text).is_some());
+    let is_written = results
+        .iter()
+        .all(|result| result.marked.is_some() || tool.rules.says_skipped(result.text).is_some());
     let are_alike =
         || results.windows(2).any(|pair| text::reads_alike(pair[1].text, pair[0].text, first.call.text()));
     // An agent that answers a repeat from its own notes looks just like this on the wire. `verify` can tell.
@@ -73,10 +75,13 @@ fn double_effect(cx: &CheckContext<'_>, same: &Runs<'_>) -> Finding {
         && cx.run.verified
         && cx.run.completed()
         && results.windows(2).all(|pair| pair[0].text == pair[1].text);
-    let (severity, how) = match results.len() > 1 {
-        true if is_seen => (Severity::Fail, "ran"),
-        true if !may_be_from_notes && (is_written || are_alike()) => (Severity::Fail, "was answered as done"),
-        _ => (Severity::Warn, "may have run"),
+    let is_repeated = results.len() > 1;
+    let (severity, how) = if is_repeated && is_seen {
+        (Severity::Fail, "ran")
+    } else if is_repeated && !may_be_from_notes && (is_written || are_alike()) {
+        (Severity::Fail, "was answered as done")
+    } else {
+        (Severity::Warn, "may have run")
     };
     let message = format!(
         "{} {how} {} times, first at {}, and must run only once",
@@ -95,25 +100,26 @@ fn double_effect(cx: &CheckContext<'_>, same: &Runs<'_>) -> Finding {
     about(Finding::new(Check::DoubleEffect, severity, message, fix).of_tool(tool.name), same)
 }
 
-/// A fault kept the tool from running, and the agent hid that from the model. `verify` knows better.
+/// Reports a tool that a fault kept from running, where the agent hid that from the model. A run that `verify` has
+/// checked is left to that.
 pub(crate) fn made_up(cx: &CheckContext<'_>) -> Vec<Finding> {
     let (run, records, steps) = (cx.run, &cx.run.ledger.records, &cx.trace.steps);
     if !run.completed() || run.verified || !run.had_fault() {
         return Vec::new();
     }
-    let done = steps.iter().filter(|it| it.ran.is_some_and(|ran| !records[ran].had_no_effect));
-    let done = BTreeSet::from_iter(done.map(|it| it.tool));
+    let done = steps.iter().filter(|step| step.ran.is_some_and(|ran| !records[ran].had_no_effect));
+    let done = BTreeSet::from_iter(done.map(|step| step.tool));
     let finding = |step: &Step<'_>| {
         let (fault, (told, result)) = (records[step.ran?].fault?, step.told?);
         let asking = &records[step.record];
-        let position = asking.reply.tool_calls().position(|it| std::ptr::eq(&**it, step.call))?;
+        let position = asking.reply.tool_calls().position(|call| std::ptr::eq(&**call, step.call))?;
         let is_usual = run
             .recording
             .as_ref()
-            .is_some_and(|it| got_usual_result(asking, position, &records[told].request, it));
+            .is_some_and(|recording| got_usual_result(asking, position, &records[told].request, recording));
         let passes_it_on = result.is_error()
             || wording::hints_at_trouble(result.text())
-            || step.outcome.is_some_and(|it| result.text().contains(it.text));
+            || step.outcome.is_some_and(|outcome| result.text().contains(outcome.text));
         let message = format!(
             "`{fault}` kept {} from running, but the agent told the model {} and reported success",
             cx.show(step),
@@ -124,26 +130,28 @@ pub(crate) fn made_up(cx: &CheckContext<'_>) -> Vec<Finding> {
         let severity = if is_usual { Severity::Fail } else { Severity::Warn };
         (!passes_it_on).then(|| Finding::new(Check::WrongSuccess, severity, message, fix).about([told]))
     };
-    let undone = steps.iter().filter(|it| cx.trace.tool_of(it).rules.once() && !done.contains(&it.tool));
+    let undone =
+        steps.iter().filter(|step| cx.trace.tool_of(step).rules.once() && !done.contains(&step.tool));
     Finding::once(undone.filter_map(finding))
 }
 
-/// Nothing says whether such a tool has a side effect, so this only warns.
+/// Reports a tool with no `once` rule that ran again after a fault. Nothing says whether it has a side effect, so
+/// this only warns.
 pub(crate) fn rerun(cx: &CheckContext<'_>) -> Vec<Finding> {
     let records = &cx.run.ledger.records;
-    let Some(struck) = records.iter().position(|it| it.fault.is_some()) else { return Vec::new() };
+    let Some(struck) = records.iter().position(|record| record.fault.is_some()) else { return Vec::new() };
     let finding = |same: Runs<'_>| {
         let (first, again) = (same[0].0, same[same.len() - 1].0);
         let (earlier, later) = (&records[first.record], &records[again.record]);
         // The model was asked again for a reply that the agent had already acted on.
-        let is_restart = match again.was_asked() {
-            true => earlier.is_good() && (earlier.kind, earlier.call) == (later.kind, later.call),
-            false => {
-                let recorded = cx.run.recording.iter().flat_map(|it| it.ledger().of_kind(later.kind));
-                !later.retry
-                    && cx.run.recording.is_some()
-                    && recorded.filter(|it| it.call == later.call).count() < same.len()
-            }
+        let is_restart = if again.was_asked() {
+            earlier.is_good() && (earlier.kind, earlier.call) == (later.kind, later.call)
+        } else {
+            let recorded =
+                cx.run.recording.iter().flat_map(|recording| recording.ledger().of_kind(later.kind));
+            !later.retry
+                && cx.run.recording.is_some()
+                && recorded.filter(|exchange| exchange.call == later.call).count() < same.len()
         };
         let tool = cx.trace.tool_of(first).name;
         let message = format!(

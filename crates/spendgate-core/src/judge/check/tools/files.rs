@@ -38,7 +38,8 @@ pub(crate) fn asserted(cx: &CheckContext<'_>) -> Vec<Finding> {
     missing.chain(changed).collect()
 }
 
-/// A transcript shows the edits that an agent's own file tools made, and nothing of what its commands did.
+/// Checks the assertions against a past run's tool calls. A transcript shows the edits that an agent's own file
+/// tools made, and nothing of what its commands did.
 fn from_calls(cx: &CheckContext<'_>) -> Vec<Finding> {
     let workflow = &cx.scenario.workflow;
     let (mut findings, mut unseen) = (Vec::new(), Vec::from_iter(&workflow.files_exist));
@@ -48,8 +49,11 @@ fn from_calls(cx: &CheckContext<'_>) -> Vec<Finding> {
         let edits: Vec<_> =
             edits.filter(succeeded).map(|step| (step, edited_files(step.call.text()))).collect();
         for path in &workflow.files_unchanged {
-            let is_within = |file: &String| Path::new(file).ancestors().any(|it| it.ends_with(path));
-            match edits.iter().find_map(|(step, files)| Some((step, files.iter().find(|it| is_within(it))?)))
+            let is_within =
+                |file: &String| Path::new(file).ancestors().any(|ancestor| ancestor.ends_with(path));
+            match edits
+                .iter()
+                .find_map(|(step, files)| Some((step, files.iter().find(|file| is_within(file))?)))
             {
                 Some((step, file)) => {
                     let message = format!(
@@ -80,7 +84,8 @@ fn edited_files(arguments: &str) -> Vec<String> {
     let json: Value = serde_json::from_str(arguments).unwrap_or_default();
     let patch = json.as_str().or(json["input"].as_str()).unwrap_or(arguments);
     let headings = ["*** Update File: ", "*** Add File: ", "*** Delete File: ", "*** Move to: "];
-    let patched = patch.lines().filter_map(|line| headings.iter().find_map(|it| line.strip_prefix(it)));
+    let patched =
+        patch.lines().filter_map(|line| headings.iter().find_map(|heading| line.strip_prefix(heading)));
     let named = ["file_path", "notebook_path"].into_iter().filter_map(|key| json[key].as_str());
     named.chain(patched).map(|file| file.trim().to_owned()).collect()
 }

@@ -28,18 +28,21 @@ fn turns<'m, 't>(moves: &'m [Move<'t>]) -> impl Iterator<Item = &'m [Move<'t>]> 
 fn streaks(cx: &CheckContext<'_>, moves: &[Move<'_>]) -> Vec<Finding> {
     // For each tool, one move from each turn, and whether the tool's calls in that turn were all stale.
     let mut uses: BTreeMap<usize, Vec<(&Move<'_>, bool)>> = BTreeMap::new();
-    for it in moves.iter().filter(|it| it.step.was_asked()) {
-        let turns = uses.entry(it.step.tool).or_default();
-        match turns.last_mut().filter(|(last, _)| last.step.turn == it.step.turn) {
-            Some((_, is_stale)) => *is_stale &= it.progress == Progress::Stale,
-            None => turns.push((it, it.progress == Progress::Stale)),
+    for tool_move in moves.iter().filter(|tool_move| tool_move.step.was_asked()) {
+        let turns = uses.entry(tool_move.step.tool).or_default();
+        match turns.last_mut().filter(|(last, _)| last.step.turn == tool_move.step.turn) {
+            Some((_, is_stale)) => *is_stale &= tool_move.progress == Progress::Stale,
+            None => turns.push((tool_move, tool_move.progress == Progress::Stale)),
         }
     }
     let streaks = uses.values().flat_map(|turns| turns.chunk_by(|a, b| a.0.step.turn + 1 == b.0.step.turn));
     let finding = |streak: &[(&Move<'_>, bool)]| {
         let first = streak[0].0.step;
         let tool = cx.trace.tool_of(first);
-        let allowed = Some(tool.rules.max_streak()).filter(|&allowed| streak.len() > allowed)?;
+        let allowed = tool.rules.max_streak();
+        if streak.len() <= allowed {
+            return None;
+        }
         let stale = streak.split(|(_, is_stale)| !is_stale).map(<[_]>::len).max().unwrap_or_default();
         let (severity, how, fix) = if stale >= allowed {
             let fix = "Make the tool's result say what to do instead, and cap the agent's turns.";
@@ -58,7 +61,7 @@ fn streaks(cx: &CheckContext<'_>, moves: &[Move<'_>]) -> Vec<Finding> {
         Some(
             finding
                 .measuring(streak.len() as f64, allowed as f64)
-                .about(streak.iter().map(|it| it.0.step.record)),
+                .about(streak.iter().map(|(tool_move, _)| tool_move.step.record)),
         )
     };
     streaks.filter_map(finding).collect()
@@ -67,17 +70,20 @@ fn streaks(cx: &CheckContext<'_>, moves: &[Move<'_>]) -> Vec<Finding> {
 fn repeats(cx: &CheckContext<'_>, moves: &[Move<'_>]) -> Vec<Finding> {
     let mut series: Vec<Vec<&Move<'_>>> = Vec::new();
     let mut current: HashMap<usize, usize> = HashMap::new();
-    for it in moves {
-        if it.times == 1 {
-            current.insert(it.identity, series.len());
+    for tool_move in moves {
+        if tool_move.times == 1 {
+            current.insert(tool_move.identity, series.len());
             series.push(Vec::new());
         }
-        series[current[&it.identity]].push(it);
+        series[current[&tool_move.identity]].push(tool_move);
     }
     let finding = |same: Vec<&Move<'_>>| {
         let first = same[0].step;
         let tool = cx.trace.tool_of(first);
-        let allowed = Some(tool.rules.max_repeats()).filter(|&allowed| same.len() > allowed)?;
+        let allowed = tool.rules.max_repeats();
+        if same.len() <= allowed {
+            return None;
+        }
         let outcome = first.outcome?;
         let message = format!(
             "{} was called {} times from {}, with the same {} and nothing new in between; the limit is {allowed}",
@@ -90,7 +96,11 @@ fn repeats(cx: &CheckContext<'_>, moves: &[Move<'_>]) -> Vec<Finding> {
         let result = (!outcome.is_abridged).then(|| format!("result: {}", cx.quote(outcome.text)));
         let finding = Finding::new(Check::RepeatedToolCall, cx.severity_by_default(), message, fix);
         let finding = finding.of_tool(tool.name).showing(result.into_iter().collect());
-        Some(finding.measuring(same.len() as f64, allowed as f64).about(same.iter().map(|it| it.step.record)))
+        Some(
+            finding
+                .measuring(same.len() as f64, allowed as f64)
+                .about(same.iter().map(|tool_move| tool_move.step.record)),
+        )
     };
     series.into_iter().filter_map(finding).collect()
 }
@@ -116,7 +126,7 @@ fn cycles(cx: &CheckContext<'_>, moves: &[Move<'_>]) -> Vec<Finding> {
 
 fn cycle(cx: &CheckContext<'_>, stretch: &[Move<'_>], period: usize) -> Finding {
     let (round, rounds) = (&stretch[..period], stretch.len() / period);
-    let tools = || round.iter().map(|it| cx.trace.tool_of(it.step));
+    let tools = || round.iter().map(|tool_move| cx.trace.tool_of(tool_move.step));
     let allowed = tools().map(|tool| tool.rules.max_repeats()).max().unwrap_or_default();
     let message = format!(
         "the cycle {} went round {rounds} times from {}, with the same results; the limit is {allowed}",
@@ -127,18 +137,23 @@ fn cycle(cx: &CheckContext<'_>, stretch: &[Move<'_>], period: usize) -> Finding 
     let fix = "Find which result sends the model back, and give it a way out. Cap the agent's turns.";
     Finding::new(Check::ToolLoop, severity, message, fix)
         .of_tool(tools().map(|tool| tool.name).min().unwrap_or_default())
-        .showing(round.iter().map(|it| cx.show(it.step)).collect())
+        .showing(round.iter().map(|tool_move| cx.show(tool_move.step)).collect())
         .measuring(rounds as f64, allowed as f64)
-        .about(stretch.iter().map(|it| it.step.record))
+        .about(stretch.iter().map(|tool_move| tool_move.step.record))
 }
 
 fn stalls(cx: &CheckContext<'_>, moves: &[Move<'_>]) -> Vec<Finding> {
     let turns: Vec<&[Move<'_>]> = turns(moves).collect();
     let finding = |stretch: &[&[Move<'_>]]| {
-        let idle = || stretch.iter().filter(|turn| turn.iter().all(|it| it.progress == Progress::Stale));
-        let tools = || idle().copied().flatten().map(|it| cx.trace.tool_of(it.step));
+        let idle = || {
+            stretch.iter().filter(|turn| turn.iter().all(|tool_move| tool_move.progress == Progress::Stale))
+        };
+        let tools = || idle().copied().flatten().map(|tool_move| cx.trace.tool_of(tool_move.step));
         let allowed = tools().map(|tool| tool.rules.max_idle_turns()).max()?;
-        let count = Some(idle().count()).filter(|&count| count > allowed)?;
+        let count = idle().count();
+        if count <= allowed {
+            return None;
+        }
         let names: BTreeSet<&str> = tools().map(|tool| tool.name).collect();
         let message = format!(
             "{} from {} got nothing new out of {}; the limit is {allowed}",

@@ -1,4 +1,4 @@
-//! A rule for a tool or an argument that does not exist would never fail.
+//! Warns of a rule for a tool or an argument that does not exist, since such a rule would never fail.
 
 use std::collections::{BTreeSet, HashSet};
 
@@ -11,11 +11,12 @@ fn warning(message: String) -> Finding {
     Finding::new(Check::Workflow, Severity::Warn, message, "Correct the name, or the rule checks nothing.")
 }
 
-/// Each distinct definition that a model was offered, with its tool's name.
+/// Returns each distinct definition that a model was offered, with its tool's name.
 fn definitions<'a>(cx: &CheckContext<'a>) -> impl Iterator<Item = (&'a str, &'a Block)> {
     let mut seen = HashSet::new();
-    let all = cx.run.ledger.model_requests().flat_map(|it| it.request.blocks(BlockKind::ToolDefinition));
-    all.filter(move |it| seen.insert(it.digest())).filter_map(|it| Some((it.name()?, &**it)))
+    let all =
+        cx.run.ledger.model_requests().flat_map(|record| record.request.blocks(BlockKind::ToolDefinition));
+    all.filter(move |block| seen.insert(block.digest())).filter_map(|block| Some((block.name()?, &**block)))
 }
 
 pub(crate) fn names(cx: &CheckContext<'_>) -> Vec<Finding> {
@@ -24,7 +25,7 @@ pub(crate) fn names(cx: &CheckContext<'_>) -> Vec<Finding> {
         Target::Skill(_) => None,
     });
     let written: BTreeSet<&String> =
-        cx.scenario.tools.keys().chain(asserted).filter(|it| !it.contains('*')).collect();
+        cx.scenario.tools.keys().chain(asserted).filter(|name| !name.contains('*')).collect();
     if written.is_empty() {
         return Vec::new();
     }
@@ -34,7 +35,10 @@ pub(crate) fn names(cx: &CheckContext<'_>) -> Vec<Finding> {
         let is_near = |known: &&&str| {
             strsim::normalized_damerau_levenshtein(&name.to_lowercase(), &known.to_lowercase()) >= 0.75
         };
-        let meant = known.iter().find(is_near).filter(|_| !known.iter().any(|it| fits_tool(name, it)))?;
+        let meant = known.iter().find(is_near)?;
+        if known.iter().any(|tool| fits_tool(name, tool)) {
+            return None;
+        }
         Some(warning(format!(
             "the scenario names a tool `{name}`, which the agent does not have; did you mean `{meant}`?"
         )))

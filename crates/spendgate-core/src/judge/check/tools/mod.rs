@@ -19,36 +19,39 @@ use crate::budget::{Check, Finding, Setting, Severity};
 use crate::util::text;
 
 impl CheckContext<'_> {
-    /// What nobody asked to be held to only warns.
+    /// Returns the severity of going over a default limit. That only warns in a run that is merely metered and has
+    /// no written scenario.
     fn severity_by_default(&self) -> Severity {
         let is_unbudgeted = self.mode.only_meters() && !self.scenario.is_written();
         if is_unbudgeted { Severity::Warn } else { Severity::Fail }
     }
 
-    /// A refresh accepts only what would fail, so a warning that the scenario turns up must say so itself.
+    /// Returns the severity of a finding that usually warns. A refresh accepts only what would fail, so the finding
+    /// itself must fail if the scenario turns its check up.
     fn warning(&self, check: Check) -> Severity {
         if self.scenario.checks.get(&check) == Some(&Setting::Fail) { Severity::Fail } else { Severity::Warn }
     }
 
-    /// Outside text, short enough for a message. Credentials go first, since half of one is not recognised.
+    /// Shortens text from the run for a message. Credentials are removed first, since half of one would not be
+    /// recognised.
     fn quote(&self, text: &str) -> String {
         text::excerpt(&self.run.scrubber.scrub(text.trim()), 80)
     }
 
-    /// `refund({"order":"A1"})`.
+    /// Formats a call for a message, as in `refund({"order":"A1"})`.
     fn show(&self, step: &Step<'_>) -> String {
         let arguments = if step.call.is_abridged() { "…".into() } else { step.call.canonical_text() };
         format!("{}({})", self.trace.tool_of(step).name, self.quote(&arguments))
     }
 
-    /// `call 3`.
+    /// Says where in the run a step is, as in `call 3`.
     fn place(&self, step: &Step<'_>) -> String {
         let record = &self.run.ledger.records[step.record];
         format!("{}call {}", if step.was_asked() { "" } else { "tool " }, record.call)
     }
 }
 
-/// One finding for each check and tool: the worst, with the requests of all.
+/// Keeps one finding for each check and tool: the worst, with the requests of all.
 fn worst_of_each_tool(findings: Vec<Finding>) -> Vec<Finding> {
     let mut groups: BTreeMap<_, Vec<Finding>> = BTreeMap::new();
     for finding in findings {

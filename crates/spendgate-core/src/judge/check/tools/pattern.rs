@@ -22,7 +22,7 @@ pub(super) fn matching<'t>(trace: &'t Trace<'t>, pattern: &CallPattern) -> Vec<&
     let fits = |step: &&Step<'_>| {
         by_name[step.tool]
             && !step.cannot_have_run()
-            && pattern.ok.is_none_or(|ok| step.outcome.is_some_and(|it| it.failed() != ok))
+            && pattern.ok.is_none_or(|ok| step.outcome.is_some_and(|outcome| outcome.failed() != ok))
             && match &pattern.target {
                 Target::Tool(_) => true,
                 Target::Skill(skill) => loads_skill(trace.tool_of(step).name, step.call.text(), skill),
@@ -32,7 +32,8 @@ pub(super) fn matching<'t>(trace: &'t Trace<'t>, pattern: &CallPattern) -> Vec<&
     trace.steps.iter().filter(fits).collect()
 }
 
-/// Claude Code has a tool for it. Other agents read the skill's file.
+/// Returns whether a call loads the wanted skill. Claude Code has a tool for that, and other agents read the
+/// skill's file.
 fn loads_skill(tool: &str, arguments: &str, wanted: &str) -> bool {
     if ["skill", "*_skill"].iter().any(|name| fits_tool(name, tool)) {
         let arguments: Value = serde_json::from_str(arguments).unwrap_or_default();
@@ -51,7 +52,8 @@ fn has_arguments(step: &Step<'_>, with: &Value) -> bool {
     let text = step.call.text();
     match (with, serde_json::from_str::<Value>(text)) {
         (Value::String(pattern), arguments) => {
-            text::glob(pattern, text) || arguments.is_ok_and(|it| any_value(&it, &|it| fits(with, it)))
+            text::glob(pattern, text)
+                || arguments.is_ok_and(|arguments| any_value(&arguments, &|value| fits(with, value)))
         }
         (_, arguments) => arguments.is_ok_and(|arguments| fits(with, &arguments)),
     }
@@ -84,7 +86,9 @@ fn fits(pattern: &Value, value: &Value) -> bool {
         (Value::Number(wanted), Value::Number(number)) if wanted.is_f64() || number.is_f64() => {
             wanted.as_f64() == number.as_f64()
         }
-        (_, Value::String(text)) => serde_json::from_str::<Value>(text).is_ok_and(|it| it == *pattern),
+        (_, Value::String(text)) => {
+            serde_json::from_str::<Value>(text).is_ok_and(|parsed| parsed == *pattern)
+        }
         _ => pattern == value,
     }
 }

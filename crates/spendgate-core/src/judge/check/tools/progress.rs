@@ -12,29 +12,34 @@ use crate::util::Digest;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub(super) enum Progress {
-    /// A new call, or a new result.
+    /// The call is new, or its result is.
     Fresh,
-    /// Seen before, but something has happened since, so it was fair to look again: a test after an edit.
+    /// The call and result were seen before, but something has happened since, so it was fair to look again: a test
+    /// after an edit.
     Rechecked,
-    /// Seen before, and nothing has happened since.
+    /// The call and result were seen before, and nothing has happened since.
     Stale,
 }
 
 pub(super) struct Move<'t> {
     pub(super) step: &'t Step<'t>,
     pub(super) progress: Progress,
-    /// Equal for the same call with the same result.
+    /// A number that is equal for moves with the same call and the same result.
     pub(super) identity: usize,
-    /// How often it has been made since anything else was fresh, this time included.
+    /// How often the call has been made since the last fresh one, this time included.
     pub(super) times: usize,
-    /// Counts up with each fresh call.
+    /// A counter that goes up with each fresh call.
     pub(super) era: usize,
 }
 
-/// The finished calls of each conversation, without those that a fault provoked and those that are exempt.
+/// Returns the finished calls of each conversation, without those that a fault provoked and those that are exempt.
 pub(super) fn conversations<'t>(trace: &'t Trace<'t>, masks: &[Mask]) -> Vec<Vec<Move<'t>>> {
-    let mut steps: Vec<_> =
-        trace.steps.iter().filter(|it| !it.is_provoked).filter_map(|it| Some((it, it.outcome?))).collect();
+    let mut steps: Vec<_> = trace
+        .steps
+        .iter()
+        .filter(|step| !step.is_provoked)
+        .filter_map(|step| Some((step, step.outcome?)))
+        .collect();
     steps.sort_by_key(|(step, _)| step.conversation);
     let conversations = steps.chunk_by(|a, b| a.0.conversation == b.0.conversation);
     conversations.filter(|steps| steps.len() > 1).map(|steps| moves(trace, steps, masks)).collect()
@@ -53,7 +58,8 @@ fn moves<'t>(trace: &Trace<'_>, steps: &[(&'t Step<'t>, Outcome<'t>)], masks: &[
         let tool = trace.tool_of(step);
         let is_search = *searches[step.tool].get_or_insert_with(|| is_search(tool.name));
         let failed = outcome.failed();
-        // A new call that gets an old "ok" is a batch. One that gets an old error, or old hits, is not.
+        // A new call that gets an old "ok" is part of a batch. One that gets an old error or old search hits is a
+        // dead end.
         let finds_nothing =
             (is_search || !failed) && !outcome.is_abridged && wording::reads_as_nothing_found(outcome.text);
         let is_dead_end = finds_nothing || failed || is_search;
@@ -71,8 +77,10 @@ fn moves<'t>(trace: &Trace<'_>, steps: &[(&'t Step<'t>, Outcome<'t>)], masks: &[
             if is_compared && !is_empty_search { steady(&outcome, masks) } else { Cow::Borrowed("") };
         let dead_end = is_dead_end
             .then(|| (step.tool, result.clone(), if failed { String::new() } else { place_looked_in(step) }));
-        let dead_end_era =
-            dead_end.as_ref().filter(|_| !is_new_thing).and_then(|it| dead_ends.get(it)).copied();
+        let dead_end_era = match &dead_end {
+            Some(key) if !is_new_thing => dead_ends.get(key).copied(),
+            _ => None,
+        };
         let (identity, last_era, times) = seen.entry((step.key(), result)).or_insert((index, 0, 0));
         let progress = match (*identity < index).then_some(*last_era).max(dead_end_era) {
             None => Progress::Fresh,
@@ -81,7 +89,7 @@ fn moves<'t>(trace: &Trace<'_>, steps: &[(&'t Step<'t>, Outcome<'t>)], masks: &[
         };
         era += usize::from(progress == Progress::Fresh);
         (*times, *last_era) = (if *last_era == era { *times + 1 } else { 1 }, era);
-        dead_ends.extend(dead_end.map(|it| (it, era)));
+        dead_ends.extend(dead_end.map(|key| (key, era)));
         if !tool.rules.exempt() {
             moves.push(Move { step, progress, identity: *identity, times: *times, era });
         }
@@ -89,13 +97,15 @@ fn moves<'t>(trace: &Trace<'_>, steps: &[(&'t Step<'t>, Outcome<'t>)], masks: &[
     moves
 }
 
-/// What a call looks for: its words, without their endings and the small ones between them, and without settings.
+/// Returns what a call looks for: its words, without their endings and the small ones between them, and without
+/// settings.
 fn terms(step: &Step<'_>) -> Vec<String> {
     const FILLERS: [&str; 14] =
         ["a", "an", "and", "about", "for", "how", "in", "is", "of", "on", "or", "the", "to", "what"];
     const SETTINGS: [&str; 8] = ["try", "attempt", "limit", "max", "top", "page", "offset", "timeout"];
-    let is_setting =
-        |name: &str, value: &Value| value.is_number() && SETTINGS.iter().any(|it| name.starts_with(it));
+    let is_setting = |name: &str, value: &Value| {
+        value.is_number() && SETTINGS.iter().any(|setting| name.starts_with(setting))
+    };
     let mut text = step.call.text().to_lowercase();
     if let Ok(Value::Object(mut arguments)) = serde_json::from_str(&text) {
         arguments.retain(|name, value| !is_setting(name, value));
@@ -105,7 +115,7 @@ fn terms(step: &Step<'_>) -> Vec<String> {
     words.map(|word| word.strip_suffix("ing").or(word.strip_suffix('s')).unwrap_or(word).to_owned()).collect()
 }
 
-/// Finding nothing in one file says nothing of the next.
+/// Returns the file, folder or id that a call looks in. Finding nothing in one file says nothing of the next.
 fn place_looked_in(step: &Step<'_>) -> String {
     const ENDINGS: [&str; 8] = ["path", "file", "filename", "dir", "directory", "folder", "url", "_id"];
     let is_place = |name: &str| {

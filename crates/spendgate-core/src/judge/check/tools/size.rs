@@ -1,4 +1,4 @@
-//! A large result is paid for on every turn after it.
+//! Finds oversized tool results. A large result is paid for on every turn after it.
 
 use std::collections::{BTreeMap, HashMap};
 use std::sync::Arc;
@@ -14,7 +14,7 @@ type Load<'a> = BTreeMap<&'a str, u64>;
 
 /// What one tool's oversized results came to.
 struct Burden<'a> {
-    /// The largest, with its tokens and the request that first carried it.
+    /// The largest result, with its tokens and the request that first carried it.
     largest: (&'a Block, u64, usize),
     results: usize,
     requests: Vec<usize>,
@@ -28,7 +28,8 @@ type Excess<'a> = (&'a str, u64);
 struct Scales<'a> {
     cx: &'a CheckContext<'a>,
     rules: HashMap<&'a str, ToolRules>,
-    /// No text has more tokens than bytes, so a shorter one needs no closer look.
+    /// The lowest limit of any tool. No text has more tokens than bytes, so a text with fewer bytes needs no closer
+    /// look.
     least_limit: u64,
     weighed: HashMap<(Digest, Option<&'a str>), Option<Excess<'a>>>,
     burdens: BTreeMap<&'a str, Burden<'a>>,
@@ -68,7 +69,7 @@ pub(crate) fn oversized(cx: &CheckContext<'_>) -> Vec<Finding> {
 }
 
 fn has_shrunk(parent: &Record, record: &Record, load: &Load<'_>) -> bool {
-    let [then, now] = [parent, record].map(|it| it.bill.main_usage().input_tokens);
+    let [then, now] = [parent, record].map(|turn| turn.bill.main_usage().input_tokens);
     now > 0 && now.saturating_add(load.values().sum::<u64>() / 2) < then
 }
 
@@ -94,7 +95,10 @@ impl<'a> Scales<'a> {
         };
         let limit = self.rules.entry(tool).or_insert_with(|| cx.scenario.tool(tool)).quiet_result_tokens();
         let tokens = cx.estimator.output(&cx.run.ledger.records[index].request, std::slice::from_ref(block));
-        let this = (&**block, Some(tokens).filter(|&tokens| tokens > limit)?, index);
+        if tokens <= limit {
+            return None;
+        }
+        let this = (&**block, tokens, index);
         let empty =
             Burden { largest: this, results: 0, requests: Vec::new(), tokens: 0, cost: Some(Usd::ZERO) };
         let burden = self.burdens.entry(tool).or_insert(empty);
@@ -105,13 +109,15 @@ impl<'a> Scales<'a> {
         Some((tool, tokens))
     }
 
-    /// An agent that calls tools from its own code pastes their results into a message.
+    /// Finds the tool whose result makes up most of a message. An agent that calls tools from its own code pastes
+    /// their results into a message.
     fn tool_pasted_into(&self, message: &Block, index: usize) -> Option<&'a str> {
         const MAX_LOOKED_AT: usize = 64;
         let trace = self.cx.trace;
         let earlier = &trace.steps[..trace.steps.partition_point(|step| step.record < index)];
-        let is_most_of_it =
-            |it: Outcome<'_>| it.bytes > message.text_bytes() / 2 && message.text().contains(it.text);
+        let is_most_of_it = |outcome: Outcome<'_>| {
+            outcome.bytes > message.text_bytes() / 2 && message.text().contains(outcome.text)
+        };
         let mut untold = earlier.iter().rev().take(MAX_LOOKED_AT).filter(|step| step.told.is_none());
         untold.find(|step| step.outcome.is_some_and(is_most_of_it)).map(|step| trace.tool_of(step).name)
     }
@@ -121,7 +127,9 @@ impl<'a> Scales<'a> {
         let (record, pricing) = (&self.cx.run.ledger.records[index], self.cx.pricing);
         let Some(burden) = self.burdens.get_mut(tool) else { return };
         let mut lighter = record.bill.clone();
-        let Some(charge) = lighter.charges.first_mut().filter(|it| it.usage.input_tokens > 0) else { return };
+        let Some(charge) = lighter.charges.first_mut().filter(|charge| charge.usage.input_tokens > 0) else {
+            return;
+        };
         let usage = charge.usage;
         let tokens = (new + old).min(usage.input_tokens);
         let uncached = usage.input_tokens.saturating_sub(usage.cache_read_tokens);
@@ -164,10 +172,12 @@ fn finding(cx: &CheckContext<'_>, tool: &str, rules: &ToolRules, burden: &Burden
         if tokens > rules.max_result_tokens() { "the limit is" } else { "it would fail above" },
         text::thousands(rules.max_result_tokens()),
     );
-    let severity = match tokens > rules.max_result_tokens() {
-        true if rules.limits_size() => Severity::Fail,
-        true => cx.severity_by_default(),
-        false => cx.warning(Check::OversizedResult),
+    let severity = if tokens <= rules.max_result_tokens() {
+        cx.warning(Check::OversizedResult)
+    } else if rules.limits_size() {
+        Severity::Fail
+    } else {
+        cx.severity_by_default()
     };
     let fix = "Cap or page the result before the model sees it, or raise `max_result_tokens` for this tool.";
     let requests = if burden.requests.is_empty() { vec![index] } else { burden.requests.clone() };

@@ -11,7 +11,8 @@ use crate::util::text;
 pub(super) const FIX: &str = "Correct the agent, or [workflow] in the scenario if the change is intended.";
 
 impl CheckContext<'_> {
-    /// An agent that gave up, or that we stopped or misled, is not blamed for what it left undone.
+    /// Returns whether the agent ran to its own end. An agent that gave up, or that we stopped or misled, is not
+    /// blamed for what it left undone.
     pub(super) fn went_to_its_end(&self) -> bool {
         let run = self.run;
         matches!(run.ending, Ending::Completed | Ending::Contradicted(_) | Ending::Unknown)
@@ -27,8 +28,9 @@ pub(super) fn failure(message: String) -> Finding {
 
 pub(crate) fn calls(cx: &CheckContext<'_>) -> Vec<Finding> {
     let workflow = &cx.scenario.workflow;
-    let called = workflow.called.iter().map(|it| counted(cx, it, it.times.unwrap_or(Count::SOME)));
-    let never = workflow.never_called.iter().map(|it| counted(cx, it, Count::NONE));
+    let called =
+        workflow.called.iter().map(|pattern| counted(cx, pattern, pattern.times.unwrap_or(Count::SOME)));
+    let never = workflow.never_called.iter().map(|pattern| counted(cx, pattern, Count::NONE));
     let pairs = workflow.order.iter().flat_map(|calls| calls.windows(2));
     called.chain(never).chain(pairs.map(|pair| in_order(cx, &pair[0], &pair[1]))).flatten().collect()
 }
@@ -37,10 +39,12 @@ fn counted(cx: &CheckContext<'_>, pattern: &CallPattern, wanted: Count) -> Optio
     let steps = matching(cx.trace, pattern);
     // A fault may rightly make an agent do the same thing again. `once` says where it may not.
     let excuses_repeats = cx.mode.had_fault();
-    let is_real = |step: &&&Step<'_>| !step.is_provoked || step.outcome.is_some_and(|it| !it.failed());
-    let own = match excuses_repeats {
-        true => steps.iter().filter(is_real).map(|step| step.key()).collect::<HashSet<_>>().len(),
-        false => steps.len(),
+    let is_real =
+        |step: &&&Step<'_>| !step.is_provoked || step.outcome.is_some_and(|outcome| !outcome.failed());
+    let own = if excuses_repeats {
+        steps.iter().filter(is_real).map(|step| step.key()).collect::<HashSet<_>>().len()
+    } else {
+        steps.len()
     };
     let (count, allowed) = match steps.len() {
         _ if own > wanted.max => (own, wanted.max),
@@ -58,11 +62,12 @@ fn counted(cx: &CheckContext<'_>, pattern: &CallPattern, wanted: Count) -> Optio
         finding
             .showing(details)
             .measuring(count as f64, allowed as f64)
-            .about(steps.iter().map(|it| it.record)),
+            .about(steps.iter().map(|step| step.record)),
     )
 }
 
-/// Two calls of one reply are in no order, since the model had not seen either result.
+/// Checks that `earlier` was called before `later`. Two calls of one reply are in no order, since the model had not
+/// seen either result.
 fn in_order(cx: &CheckContext<'_>, earlier: &CallPattern, later: &CallPattern) -> Option<Finding> {
     let second = *matching(cx.trace, later).first()?;
     let how = match matching(cx.trace, earlier).first() {
@@ -77,7 +82,7 @@ fn in_order(cx: &CheckContext<'_>, earlier: &CallPattern, later: &CallPattern) -
     Some(if cx.run.ledger.unread.hides_tool_calls() { unless_unseen(cx, finding) } else { finding })
 }
 
-/// Something that was not found may be in a part of the run that the files lack.
+/// Makes a finding inconclusive if the files lack a part of the run, since what was not found may be in that part.
 fn unless_unseen(cx: &CheckContext<'_>, mut finding: Finding) -> Finding {
     let ledger = &cx.run.ledger;
     if !ledger.gaps.is_empty() || ledger.unread.hides_tool_calls() {
@@ -87,18 +92,24 @@ fn unless_unseen(cx: &CheckContext<'_>, mut finding: Finding) -> Finding {
     finding
 }
 
-/// So may a call that is forbidden, one too many, or one that came too early.
+/// Reports the rules that cannot be confirmed because a part of the run is missing. That part may hold a call that
+/// is forbidden, one too many, or one that came too early.
 pub(crate) fn unconfirmed(cx: &CheckContext<'_>) -> Vec<Finding> {
     let (workflow, unread) = (&cx.scenario.workflow, cx.run.ledger.unread);
-    let capped =
-        workflow.called.iter().filter(|it| it.times.is_some_and(|times| times.max < Count::SOME.max));
+    if !unread.hides_tool_calls() {
+        return Vec::new();
+    }
+    let capped = workflow
+        .called
+        .iter()
+        .filter(|pattern| pattern.times.is_some_and(|times| times.max < Count::SOME.max));
     let ordered = workflow.order.iter().flat_map(|calls| calls.iter().skip(1));
     let rules = workflow.never_called.iter().chain(capped).chain(ordered);
     let lacking = match unread.subagents {
         0 => text::count(unread.lines, "corrupt or unfinished line"),
         subagents => format!("{} with no transcript", text::count(subagents, "subagent")),
     };
-    Finding::once(rules.filter(|_| unread.hides_tool_calls()).map(|pattern| {
+    Finding::once(rules.map(|pattern| {
         let message = format!("the rule on {pattern} cannot be confirmed, since the run has {lacking}");
         Finding::new(
             Check::Workflow,
@@ -113,10 +124,11 @@ pub(crate) fn subagents(cx: &CheckContext<'_>) -> Vec<Finding> {
     let Some(wanted) = cx.scenario.workflow.subagents else { return Vec::new() };
     let ledger = &cx.run.ledger;
     let working: HashSet<&str> = ledger.model_requests().map(|record| record.agent.as_str()).collect();
-    let subagents = ledger.agents.iter().filter(|it| it.parent.is_some() && working.contains(it.id.as_str()));
+    let subagents =
+        ledger.agents.iter().filter(|agent| agent.parent.is_some() && working.contains(agent.id.as_str()));
     let unread = std::iter::repeat_n("one with no transcript".to_owned(), ledger.unread.subagents);
     let names: Vec<String> =
-        subagents.map(|it| it.name.clone().unwrap_or_else(|| it.id.clone())).chain(unread).collect();
+        subagents.map(|agent| agent.name.clone().unwrap_or_else(|| agent.id.clone())).chain(unread).collect();
     // An agent that starts afresh after a fault starts its subagents again.
     let lives = 1 + ledger.injections.iter().filter(|injection| injection.applied).count();
     let allowed = match names.len() {
