@@ -17,7 +17,7 @@ pub struct Body {
 }
 
 impl Body {
-    /// Wraps any other.
+    /// Wraps any other body.
     #[doc(hidden)]
     pub fn new<B>(body: B) -> Self
     where

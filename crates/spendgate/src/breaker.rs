@@ -24,7 +24,7 @@ pub(crate) struct Queue {
 }
 
 impl Breaker {
-    /// A cap on US dollars. A model with no known price gets one reply, and is then refused.
+    /// Makes a breaker with a cap on US dollars. A model with no known price gets one reply, and is then refused.
     ///
     /// # Panics
     /// If `dollars` is negative or not finite.
@@ -33,17 +33,17 @@ impl Breaker {
         Self::explicit(Caps { cost: Some(cost), ..Caps::default() }, "of the breaker")
     }
 
-    /// A cap on tokens, input and output together.
+    /// Makes a breaker with a cap on tokens, input and output together.
     pub fn max_tokens(tokens: u64) -> Self {
         Self::explicit(Caps { tokens: Some(tokens), ..Caps::default() }, "of the breaker")
     }
 
-    /// A cap on model requests, retries included.
+    /// Makes a breaker with a cap on model requests, retries included.
     pub fn max_requests(requests: u64) -> Self {
         Self::explicit(Caps { requests: Some(requests), ..Caps::default() }, "of the breaker")
     }
 
-    /// Whether it now refuses every request.
+    /// Returns whether the breaker now refuses every request.
     pub fn is_open(&self) -> bool {
         self.lock().why_open().is_some()
     }
@@ -64,7 +64,7 @@ impl Breaker {
         self.is_explicit && self.lock().caps().cost.is_some()
     }
 
-    /// Whether requests may have to wait for it. The caps that a run has by default never slow it.
+    /// Returns whether requests may have to wait for this breaker. The caps that a run has by default never slow it.
     pub(crate) fn reserves(&self) -> bool {
         let Caps { tokens, cost, .. } = self.lock().caps();
         self.is_explicit && (tokens.is_some() || cost.is_some())
@@ -74,7 +74,8 @@ impl Breaker {
         self.state.lock().unwrap_or_else(PoisonError::into_inner)
     }
 
-    /// `origin` says where the caps come from, to follow "the cap of $1".
+    /// Makes a breaker with caps that the user asked for. `origin` says where they come from, in words that follow
+    /// "the cap of $1".
     #[doc(hidden)]
     pub fn explicit(caps: Caps, origin: &'static str) -> Breaker {
         Breaker { is_explicit: true, ..Breaker::derived(caps, origin) }

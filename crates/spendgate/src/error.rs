@@ -37,7 +37,7 @@ pub enum ErrorKind {
 }
 
 impl Error {
-    /// What sort of thing went wrong.
+    /// Returns what sort of thing went wrong.
     pub fn kind(&self) -> ErrorKind {
         self.kind
     }
@@ -50,13 +50,13 @@ impl Error {
         Self { source: Some(Arc::from(source.into())), ..self }
     }
 
-    /// A set-up that cannot work.
+    /// Makes the error for a set-up that cannot work.
     #[doc(hidden)]
     pub fn new(message: impl AsRef<str>) -> Self {
         Error::of(ErrorKind::Setup, message)
     }
 
-    /// A mistake in a file.
+    /// Makes the error for a mistake in a file.
     #[doc(hidden)]
     pub fn in_file(file: impl AsRef<Path>, error: &FileError) -> Error {
         let message = error.in_file(&printable(&file.as_ref().to_string_lossy()));
@@ -69,7 +69,7 @@ impl Error {
         Error { message: format!("in {}: {}", printable(version), self.message), ..self }
     }
 
-    /// `doing` is a verb, such as `read`.
+    /// Makes the error for a failed file operation. `doing` is a verb, such as `read`.
     #[doc(hidden)]
     pub fn io(doing: &str, file: impl AsRef<Path>, error: std::io::Error) -> Error {
         let hint = match error.kind() {
@@ -87,7 +87,7 @@ impl std::fmt::Display for Error {
     }
 }
 
-/// A test that returns an error shows this, so it is the message as people read it.
+/// Shows the message as people read it, since a test that returns an error prints this form.
 impl std::fmt::Debug for Error {
     fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
         write!(f, "{:?}: {}", self.kind, self.message)

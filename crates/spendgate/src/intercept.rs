@@ -34,22 +34,22 @@ pub trait Intercept<S, K>: Sized {
     where
         S: Service<Self>;
 
-    /// `inner` is ready.
+    /// Passes the request through the session's stages to `inner`, which must be ready.
     fn through(self, session: Session, inner: S) -> Answering<Self, S, K>;
 
-    /// Straight to the client, where a layer further down does the work.
+    /// Passes the request straight to the client, for when a layer further down does the work.
     fn past(self, inner: S) -> Answering<Self, S, K>;
 
-    /// The error of a layer that will not take the request.
+    /// Returns the error of a layer that will not take the request.
     fn refusal(why: Error) -> Self::Error;
 
-    /// The name of the tool that it calls.
+    /// Returns the name of the tool that the request calls, if any.
     fn tool(&self) -> Option<String> {
         None
     }
 }
 
-/// The instance that `poll_ready` was called on. A clone of it need not be ready.
+/// Takes the instance that `poll_ready` was called on. A clone of it need not be ready.
 pub(crate) fn take_ready<S: Clone>(inner: &mut S) -> S {
     let clone = inner.clone();
     std::mem::replace(inner, clone)
@@ -58,12 +58,12 @@ pub(crate) fn take_ready<S: Clone>(inner: &mut S) -> S {
 /// The accessors that every Tower middleware has, for a struct with the field `inner: S`.
 macro_rules! inner_accessors {
     () => {
-        /// The wrapped service.
+        /// Returns the wrapped service.
         pub fn get_ref(&self) -> &S {
             &self.inner
         }
 
-        /// The wrapped service. A request that is sent to it directly goes round this layer.
+        /// Returns the wrapped service. A request that is sent to it directly goes round this layer.
         pub fn get_mut(&mut self) -> &mut S {
             &mut self.inner
         }

@@ -16,7 +16,7 @@ tokio::task_local! {
 pub(crate) struct Faults {
     chaos_layers: u8,
     sessions: u8,
-    /// Below: another layer meters them.
+    /// For the side below a layer, this says that another layer already meters the faults.
     are_taken: bool,
 }
 
@@ -42,9 +42,11 @@ impl Faults {
         }
     }
 
-    /// Where a layer polls several services, the one with the most faults speaks for all.
+    /// Returns the side with more faults. Where a layer polls several services, the one with the most speaks for all.
     fn or(self, other: Self) -> Self {
-        std::cmp::max_by_key(self, other, |it| (it.chaos_layers.saturating_add(it.sessions), it.are_taken))
+        std::cmp::max_by_key(self, other, |faults| {
+            (faults.chaos_layers.saturating_add(faults.sessions), faults.are_taken)
+        })
     }
 }
 
@@ -55,7 +57,7 @@ pub(crate) fn probe<T>(own: Faults, poll_ready: impl FnOnce() -> T) -> (T, Stack
     let (ready, below) = STACK.sync_scope(inner, || (poll_ready(), STACK.with(Cell::get).below));
     // A meter with no faults below it has taken none.
     let passed_up = if below.any() || own.any() { below.and(own) } else { below };
-    let _ = STACK.try_with(|stack| stack.update(|it| Stack { below: it.below.or(passed_up), ..it }));
+    let _ = STACK.try_with(|stack| stack.update(|known| Stack { below: known.below.or(passed_up), ..known }));
     (ready, Stack { above, below })
 }
 

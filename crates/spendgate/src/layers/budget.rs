@@ -1,4 +1,4 @@
-//! A budget, with nothing else.
+//! The layer that only enforces a budget.
 
 use std::marker::PhantomData;
 use std::sync::Arc;
@@ -50,41 +50,41 @@ pub struct BudgetLayer<K = Models> {
 }
 
 impl BudgetLayer {
-    /// A layer that keeps a record of every request. It fails if the budget is not valid.
+    /// Makes a layer that keeps a record of every request. It fails if the budget is not valid.
     pub fn new(budget: Budget) -> Result<Self, Error> {
         Self::with_session(Session::builder(), budget)
     }
 
-    /// The same on a session that does more, such as one that [keeps totals only](SessionBuilder::totals_only) or
-    /// answers from a script.
+    /// Makes a budget layer on a session that does more, such as one that [keeps totals
+    /// only](SessionBuilder::totals_only) or answers from a script.
     pub fn with_session(session: SessionBuilder, budget: Budget) -> Result<Self, Error> {
         let mut session = session.budget(budget)?;
         let most = |metric| session.plan.scenario.limits.get(&metric)?.max;
         let caps = Caps {
-            requests: most(Metric::Requests).map(|it| it as u64),
-            tokens: most(Metric::TotalTokens).map(|it| it as u64),
+            requests: most(Metric::Requests).map(|max| max as u64),
+            tokens: most(Metric::TotalTokens).map(|max| max as u64),
             cost: most(Metric::CostUsd).and_then(Usd::from_dollars),
         };
-        session.plan.retry_cap = most(Metric::Retries).map(|it| it as usize);
+        session.plan.retry_cap = most(Metric::Retries).map(|max| max as usize);
         if caps != Caps::default() {
             session = session.breaker(Breaker::explicit(caps, "of the budget"));
         }
         Ok(Self { session: session.build(), kind: PhantomData })
     }
 
-    /// The same layer for a tool's client, whose calls go into the same report.
+    /// Returns this layer for a tool's client, whose calls go into the same report.
     pub fn for_tools(&self) -> BudgetLayer<Tools> {
         BudgetLayer { session: self.session.clone(), kind: PhantomData }
     }
 }
 
 impl<K> BudgetLayer<K> {
-    /// The figures so far.
+    /// Returns the figures so far.
     pub fn metrics(&self) -> Metrics {
         self.session.metrics()
     }
 
-    /// The requests so far, held to the budget. End a test with `report().assert_pass()`.
+    /// Judges the requests so far against the budget. End a test with `report().assert_pass()`.
     pub fn report(&self) -> RunReport {
         self.session.report("the budget")
     }
@@ -102,7 +102,7 @@ impl<S, K> Layer<S> for BudgetLayer<K> {
 #[derive(Clone, Debug)]
 pub struct BudgetService<S, K = Models> {
     session: Session,
-    /// `None` until it has been polled.
+    /// Whether a chaos layer is below this one. It is `None` until the service has been polled.
     has_chaos_below: Option<bool>,
     kind: PhantomData<K>,
     inner: S,
@@ -136,8 +136,9 @@ impl<S: Service<R> + Clone, R: Intercept<S, K>, K> Service<R> for BudgetService<
             let _ = self.poll_ready(&mut Context::from_waker(Waker::noop()));
         }
         let (session, tool, inner) = (self.session.clone(), request.tool(), take_ready(&mut self.inner));
-        // Under its own budget, this is a request that the client makes to serve another.
-        let is_upside_down = |above: Arc<Above>| matches!(&above.role, Role::Chaos(it) if !it.is(&session));
+        // If the chaos layer above uses this budget's session, the client is making this request to serve another.
+        let is_upside_down =
+            |above: Arc<Above>| matches!(&above.role, Role::Chaos(other) if !other.is(&session));
         if Above::of(tool.as_deref()).is_some_and(is_upside_down) {
             return Box::pin(std::future::ready(Err(R::refusal(session.set_config_error(UPSIDE_DOWN)))));
         }

@@ -1,4 +1,4 @@
-//! Faults, with nothing else.
+//! The layer that only injects faults.
 
 use std::marker::PhantomData;
 use std::sync::Arc;
@@ -38,20 +38,20 @@ const HIDDEN: &str = "a layer between BudgetLayer and ChaosLayer does not pass `
 #[derive(Clone, Debug)]
 pub struct ChaosLayer<K = Models> {
     schedule: Arc<Schedule>,
-    /// For when no budget layer lends one.
+    /// The session that meters requests when no budget layer above lends its own.
     session: Session,
     kind: PhantomData<K>,
 }
 
 impl ChaosLayer {
-    /// A layer that injects a profile, a fault, or an array of faults. It fails if one of them is not valid.
+    /// Makes a layer that injects a profile, a fault, or an array of faults. It fails if one of them is not valid.
     pub fn new(profile: impl Into<Profile>) -> Result<Self, Error> {
         let schedule = Arc::new(profile.into().schedule()?);
         let session = Session::builder().ask_for_usage(false).without_totals().build();
         Ok(Self { schedule, session, kind: PhantomData })
     }
 
-    /// The same layer for a tool's client, which meets the profile's tool faults.
+    /// Returns this layer for a tool's client, where it injects the profile's tool faults.
     pub fn for_tools(&self) -> ChaosLayer<Tools> {
         ChaosLayer { schedule: self.schedule.clone(), session: self.session.clone(), kind: PhantomData }
     }

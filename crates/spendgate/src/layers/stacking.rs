@@ -17,7 +17,8 @@ tokio::task_local! {
 /// The layer that a request has just passed.
 pub(super) struct Above {
     pub(super) role: Role,
-    /// A tool may call models and other tools, which are requests of their own.
+    /// The tool that the request is for, if any. A tool may call models and other tools, which are requests of
+    /// their own.
     tool: Option<String>,
     was_met: AtomicBool,
 }
@@ -27,7 +28,7 @@ pub(super) enum Role {
     Chaos(Session),
     /// A budget layer that meters the request itself.
     Meters(Session),
-    /// A budget layer that leaves that to the chaos layer below it.
+    /// A budget layer that leaves the metering to the chaos layer below it.
     Lends(Session),
 }
 
@@ -36,7 +37,7 @@ impl Above {
         Arc::new(Self { role, tool, was_met: AtomicBool::new(false) })
     }
 
-    /// The layer above the one that asks, for a request to this tool or to a model.
+    /// Returns the layer above the one that asks, for a request to this tool or to a model.
     pub(super) fn of(tool: Option<&str>) -> Option<Arc<Self>> {
         ABOVE.try_with(Arc::clone).ok().filter(|above| above.tool.as_deref() == tool)
     }

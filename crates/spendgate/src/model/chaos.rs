@@ -43,7 +43,7 @@ async fn under_chaos(call: Box<Call>, next: impl Stage) -> Result<Answer, BoxErr
 async fn inject(mut call: Box<Call>, pending: PendingFault, next: impl Stage) -> Result<Answer, BoxError> {
     let (rule, InFlight { attempt, call: asked }) = (&pending.rule, &mut *call.in_flight);
     let cannot_be_delivered =
-        rule.kind.changes_content() && attempt.read(|it, _| it.request.takes_only_real_replies);
+        rule.kind.changes_content() && attempt.read(|record, _| record.request.takes_only_real_replies);
     if cannot_be_delivered || (rule.kind.needs_stream() && !asked.is_stream()) {
         return next.oneshot(call).await;
     }
@@ -77,7 +77,7 @@ async fn inject(mut call: Box<Call>, pending: PendingFault, next: impl Stage) ->
     Err(Break::AtOnce.into_error())
 }
 
-/// The faults that let the provider bill a reply, and then make it late, lost or wrong.
+/// Injects the faults that let the provider bill a reply, and then make it late, lost or wrong.
 async fn after_billing(mut answer: Answer, pending: PendingFault) -> Result<Answer, BoxError> {
     let Some(document) = &answer.document else { return Ok(answer) };
     let (rule, InFlight { attempt, call }) = (&pending.rule, &mut *answer.in_flight);
@@ -103,7 +103,7 @@ async fn after_billing(mut answer: Answer, pending: PendingFault) -> Result<Answ
     Ok(Answer::new(answer.in_flight, response))
 }
 
-/// The faulty response, and false if it is useless in a way that its framing does not show.
+/// Returns the faulty response, and false if it is useless in a way that its framing does not show.
 fn corrupted(
     call: &ModelCall,
     rule: &FaultRule,

@@ -24,7 +24,7 @@ pub struct UpstreamName(pub String);
 #[error("{}", .0.message)]
 pub(super) struct Described(pub(super) Failure);
 
-/// The host and port, without any user name or password.
+/// Returns the host and port, without any user name or password.
 pub(super) fn host<B>(request: &Request<B>) -> String {
     let authority = request.uri().authority().map_or("", |authority| authority.as_str());
     authority.rsplit('@').next().unwrap_or_default().to_owned()
@@ -38,12 +38,10 @@ pub(super) fn failure_of(error: &BoxError, host: &str) -> Failure {
     let chain = || std::iter::successors(Some(first), |error| error.source());
     // The outer errors hold the URL, which may hold a key.
     let cause = chain().last().map(ToString::to_string).unwrap_or_default();
-    match chain().any(never_connected) {
-        true => Failure::new(FailureKind::Unreachable, format!("cannot reach the upstream {host}: {cause}")),
-        false => Failure::new(
-            FailureKind::Cut,
-            format!("the connection to {host} broke before the reply: {cause}"),
-        ),
+    if chain().any(never_connected) {
+        Failure::new(FailureKind::Unreachable, format!("cannot reach the upstream {host}: {cause}"))
+    } else {
+        Failure::new(FailureKind::Cut, format!("the connection to {host} broke before the reply: {cause}"))
     }
 }
 

@@ -33,7 +33,7 @@ pub struct ModelLayer {
 }
 
 impl Session {
-    /// The layer for a model's client. Put it below any retry layer, so that it sees each attempt.
+    /// Returns the layer for a model's client. Put it below any retry layer, so that it sees each attempt.
     pub fn model_layer(&self) -> ModelLayer {
         ModelLayer { session: self.clone() }
     }

@@ -12,24 +12,24 @@ use super::{breaker, chaos, meter, source, stress, tap, unmetered};
 use crate::Session;
 use crate::session::route_of;
 
-/// The stages below the meter, from the agent's side to the provider's. They hold no state, and one that the
+/// Returns the stages below the meter, from the agent's side to the provider's. They hold no state, and one that the
 /// session has not switched on only calls the next.
 pub(super) fn stages() -> impl Stage {
     ServiceBuilder::new()
         // Added history is paid for, so it goes in before the breaker weighs the request.
         .layer_fn(stress::history)
-        // Above the faults, so that it also ends a storm of retries that never reach a provider.
+        // The breaker is above the faults, so that it also ends a storm of retries that never reach a provider.
         .layer_fn(breaker::stage)
         // A request that overflows the window is turned away before a fault can be spent on it.
         .layer_fn(stress::window)
-        // Below the meter, which must see what the agent sees.
+        // The faults are below the meter, which must see what the agent sees.
         .layer_fn(chaos::stage)
-        // Below the faults, so that a reply that they lose or break is billed whole, as a provider would.
+        // The tap is below the faults, so that a reply that they lose or break is billed whole, as a provider would.
         .layer_fn(tap::stage)
         .service(source::stage())
 }
 
-/// The rarer ways are boxed, or every request in flight would have to make room for their state.
+/// Routes a request. The rarer routes are boxed, or every request in flight would have to make room for their state.
 pub(super) async fn handle(session: Session, mut request: Request<Bytes>, client: Client) -> Outcome {
     let session = session.current(request.body().len());
     let sender = spendgate_wire::sender(request.headers());

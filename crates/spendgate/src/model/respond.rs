@@ -38,12 +38,12 @@ impl Break {
     }
 }
 
-/// Whether an error is an injected break, which a proxy passes on by closing its own connection.
+/// Returns whether an error is an injected break, which a proxy passes on by closing its own connection.
 pub fn is_injected_break(error: &BoxError) -> bool {
     Break::of(error).is_some()
 }
 
-/// The response for what has been rendered.
+/// Returns the response for what has been rendered.
 pub fn respond(mut rendered: Rendered) -> Response<Body> {
     let frames = std::mem::take(&mut rendered.frames);
     if rendered.is_stream {
@@ -55,7 +55,7 @@ pub fn respond(mut rendered: Rendered) -> Response<Body> {
     response.map(|()| Body::new(Full::new(body)))
 }
 
-/// The status and headers of `rendered`, with another body.
+/// Returns the status and headers of `rendered`, with another body.
 pub(super) fn staged(rendered: &Rendered, steps: Vec<BodyStep>) -> Response<Body> {
     head(rendered).map(|()| body_of(steps))
 }

@@ -30,7 +30,7 @@ pub(super) struct Call {
     pub(super) holds_reply: bool,
 }
 
-/// What lasts until the reply has ended.
+/// The state of a request that lasts until the reply has ended.
 pub(super) struct InFlight {
     pub(super) attempt: Attempt,
     pub(super) call: ModelCall,
@@ -40,7 +40,7 @@ pub(super) struct InFlight {
 pub(super) struct Answer {
     pub(super) in_flight: Box<InFlight>,
     pub(super) response: Response<Body>,
-    /// The whole reply, if it was played back or held. `None` also where the source failed by itself.
+    /// The whole reply, if it was played back or held. It is `None` also where the source failed by itself.
     pub(super) document: Option<Json>,
     /// The response has a usage chunk that the client did not ask for.
     pub(super) hides_usage: bool,
@@ -59,7 +59,7 @@ impl Answer {
         Self::new(in_flight, respond(rendered))
     }
 
-    /// `for_good` says that the agent must now stop.
+    /// Turns the request away. `for_good` says that the agent must now stop.
     pub(super) fn refusal(mut in_flight: Box<InFlight>, why: &str, for_good: bool) -> Self {
         in_flight.attempt.refuse(why, for_good);
         let response = respond(in_flight.call.render_refusal(why));

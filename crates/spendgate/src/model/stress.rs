@@ -24,7 +24,8 @@ pub(super) fn history(next: impl Stage) -> impl Stage {
     })
 }
 
-/// Also puts history in front of a reply, for an agent that carries it from there.
+/// Returns the stage that holds requests to the window. It also puts history in front of a reply, for an agent that
+/// carries it from there.
 pub(super) fn window(next: impl Stage) -> impl Stage {
     service_fn(move |call: Box<Call>| async move {
         match call.in_flight.attempt.session.plan().load.clone() {
@@ -53,14 +54,14 @@ fn add_history(in_flight: &InFlight, load: &Load, request: &mut Request<Bytes>) 
     asked.prompt.splice(start..start, blocks.map(|(kind, text)| Arc::new(Block::new(kind, text))));
     let breakpoints = asked.cache.iter_mut().flat_map(|rules| &mut rules.breakpoints);
     breakpoints.filter(|point| point.blocks > start).for_each(|point| point.blocks += 2);
-    // It was placed without the history, and so looked shorter than the attempt that overflowed.
+    // The request was matched without the history, and so looked shorter than the attempt that overflowed.
     let overflowed = |other: &&spendgate_core::Record| other.failed_with(FailureKind::ContextOverflow);
     let is_resend = state
         .builder
         .ledger()
         .model_requests()
         .filter(overflowed)
-        .any(|it| it.request.digest() == asked.digest());
+        .any(|other| other.request.digest() == asked.digest());
     let record = state.builder.record_mut(attempt.index);
     record.retry |= is_resend;
     record.request = Arc::new(asked);

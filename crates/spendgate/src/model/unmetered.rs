@@ -56,7 +56,7 @@ pub(super) async fn pass(
     if !response.status().is_success() || !session.state().background.awaits(&path) {
         return Ok(response);
     }
-    // It is read whole, since the agent's next request may continue it at once.
+    // The body is read whole, since the agent's next request may continue it at once.
     let (head, body) = response.into_parts();
     let body = body.collect().await?.to_bytes();
     let finished = session.state().background.finish(&path, &head.headers, &body);
@@ -66,7 +66,8 @@ pub(super) async fn pass(
     Ok(Response::from_parts(head, Body::new(Full::new(body))))
 }
 
-/// A changed request gets the endpoint's recorded answer too, so that the run can go on. The judge reports it.
+/// Finds the recorded answer. A changed request gets the endpoint's recorded answer too, so that the run can go on.
+/// The judge reports it.
 fn replayed(attempt: &Attempt) -> Option<&Answer> {
     let exchanges = attempt.session.plan().replies.recording()?.exchanges();
     let chosen = attempt.read(|record, _| match record.fit {
@@ -78,7 +79,7 @@ fn replayed(attempt: &Attempt) -> Option<&Answer> {
     // Under a fault, the checks must know that the agent has left the recording.
     if answer.is_none()
         && (plan.chaos.is_some() || plan.load.is_some())
-        && attempt.read(|it, _| it.may_cost_unseen())
+        && attempt.read(|record, _| record.may_cost_unseen())
     {
         attempt.edit(|record| record.source = Source::Synthetic);
     }

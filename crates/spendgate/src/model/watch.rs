@@ -16,7 +16,7 @@ use crate::session::Attempt;
 
 struct Watched {
     inner: Body,
-    /// `None` once the attempt is settled.
+    /// The attempt and the reader of its reply. It is `None` once the attempt is settled.
     open: Option<(Attempt, Reader)>,
     progress: Progress,
     /// A server stops reading a body at its stated length, so the end itself may never be polled.
@@ -62,7 +62,8 @@ pub(super) fn watched(
 }
 
 impl Watched {
-    /// Settles before the last bytes are handed on, since the agent's next request may follow at once.
+    /// Reads a chunk. The attempt is settled before the last bytes are handed on, since the agent's next request
+    /// may follow at once.
     fn read(&mut self, chunk: &[u8]) {
         let Some((attempt, reader)) = &mut self.open else { return };
         reader.push(chunk);

@@ -33,49 +33,49 @@ use crate::{Error, ErrorKind};
 pub struct Budget(Table);
 
 impl Budget {
-    /// A budget with no limits of its own.
+    /// Makes a budget with no limits of its own.
     pub fn new() -> Self {
         Self::default()
     }
 
-    /// The most model requests, retries included.
+    /// Limits the number of model requests, retries included.
     pub fn max_requests(self, requests: u64) -> Self {
         self.limit(Metric::Requests, "max", requests)
     }
 
-    /// The most retries of a run or, where faults are injected, of each call.
+    /// Limits the retries of a run or, where faults are injected, of each call.
     pub fn max_retries(self, retries: u64) -> Self {
         self.limit(Metric::Retries, "max", retries)
     }
 
-    /// The most tokens, input and output together.
+    /// Limits the tokens, input and output together.
     pub fn max_tokens(self, tokens: u64) -> Self {
         self.limit(Metric::TotalTokens, "max", tokens)
     }
 
-    /// The most US dollars.
+    /// Limits the cost, in US dollars.
     pub fn max_cost(self, dollars: f64) -> Self {
         self.max(Metric::CostUsd, dollars)
     }
 
-    /// The most that any metric may come to. A latency is in seconds.
+    /// Limits any metric. A latency is in seconds.
     pub fn max(self, metric: Metric, most: f64) -> Self {
         self.limit(metric, "max", most)
     }
 
-    /// How far a metric may pass its baseline, in percent. Unless they have another limit, requests, tokens and
+    /// Limits how far a metric may pass its baseline, in percent. Unless they have another limit, requests, tokens and
     /// cost may grow by 10, or by 50 in a live run. Only a [`Scenario`](crate::Scenario) has a baseline.
     pub fn max_growth(self, metric: Metric, percent: f64) -> Self {
         self.limit(metric, "growth", format!("{percent}%"))
     }
 
-    /// How many times its baseline a run may spend under faults. The default is 4.
+    /// Limits how many times its baseline a run may spend under faults. The default is 4.
     pub fn amplification(mut self, factor: f64) -> Self {
         set(&mut self.0, "amplification", factor);
         self
     }
 
-    /// The time after which a scenario's run is ended.
+    /// Sets the time after which a scenario's run is ended.
     pub fn timeout(mut self, timeout: Duration) -> Self {
         set(&mut self.0, "timeout", time(timeout));
         self
@@ -86,7 +86,7 @@ impl Budget {
         self.rule(tool, "once", true)
     }
 
-    /// The JSON Schema that a tool's results must fit. It needs the `contracts` feature.
+    /// Sets the JSON Schema that a tool's results must fit. It needs the `contracts` feature.
     pub fn result_schema(self, tool: &str, schema: &Json) -> Self {
         self.rule(tool, "result", schema)
     }
@@ -108,13 +108,13 @@ impl Budget {
 
     fn limit(mut self, metric: Metric, part: &str, value: impl ToString) -> Self {
         let (limits, metric) = (inner(&mut self.0, "limits"), metric.to_string());
-        // TOML may have given the other part, in its short form.
+        // The budget's TOML may already hold the limit in its short form, such as `5` or `"10%"`, which must be kept.
         let short = limits
             .get(&metric)
-            .filter(|it| !it.is_table())
-            .map(|it| it.as_str().map_or(it.to_string(), str::to_owned));
+            .filter(|value| !value.is_table())
+            .map(|value| value.as_str().map_or(value.to_string(), str::to_owned));
         let limit = inner(limits, &metric);
-        if let Some(short) = short.filter(|it| !it.trim().eq_ignore_ascii_case("off")) {
+        if let Some(short) = short.filter(|value| !value.trim().eq_ignore_ascii_case("off")) {
             set(limit, if short.trim().ends_with('%') { "growth" } else { "max" }, short);
         }
         set(limit, part, value);
@@ -131,7 +131,7 @@ impl Budget {
         self
     }
 
-    /// What it leaves out comes from `others`.
+    /// Turns the budget into a scenario, taking from `others` whatever the budget leaves out.
     pub(crate) fn over(&self, others: &Scenario) -> Result<Scenario, Error> {
         let mut scenario = read("the budget", &self.0, |text| Scenario::parse(text, others))?;
         scenario.command.clone_from(&others.command);

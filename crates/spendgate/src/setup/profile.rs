@@ -27,22 +27,22 @@ use crate::Error;
 pub struct Fault(Table);
 
 impl Fault {
-    /// A fault of any kind.
+    /// Makes a fault of any kind.
     pub fn new(kind: FaultKind) -> Self {
         Self(Table::new()).with("kind", kind)
     }
 
-    /// The provider refuses a model request, bills nothing, and asks for a wait of 1 s.
+    /// Makes a fault in which the provider refuses a model request, bills nothing, and asks for a wait of 1 s.
     pub fn rate_limit() -> Self {
         Self::new(FaultKind::RateLimit)
     }
 
-    /// The provider bills a reply, is silent for 2 s, and then breaks the connection.
+    /// Makes a fault in which the provider bills a reply, is silent for 2 s, and then breaks the connection.
     pub fn timeout() -> Self {
         Self::new(FaultKind::Timeout)
     }
 
-    /// The provider bills a reply, which arrives as broken JSON.
+    /// Makes a fault in which the provider bills a reply, which arrives as broken JSON.
     pub fn malformed_json() -> Self {
         Self::new(FaultKind::MalformedJson)
     }
@@ -102,12 +102,12 @@ impl Fault {
         self.with("case", pattern)
     }
 
-    /// The wait that the error asks for.
+    /// Sets the wait that the error asks for.
     pub fn retry_after(self, wait: Duration) -> Self {
         self.with("retry_after", time(wait))
     }
 
-    /// How long a silence lasts.
+    /// Sets how long a silence lasts.
     pub fn duration(self, silence: Duration) -> Self {
         self.with("duration", time(silence))
     }
@@ -127,12 +127,12 @@ impl Fault {
         self.with("max_requests", requests)
     }
 
-    /// The way in which a tool's fault strikes, such as before the tool has had its effect.
+    /// Sets the way in which a tool's fault strikes, such as before the tool has had its effect.
     pub fn variant(self, variant: Variant) -> Self {
         self.with("variant", variant)
     }
 
-    /// The size of the result that [`FaultKind::ToolOversized`] makes.
+    /// Sets the size of the result that [`FaultKind::ToolOversized`] makes.
     pub fn bytes(self, bytes: usize) -> Self {
         self.with("bytes", bytes)
     }
@@ -164,7 +164,7 @@ pub struct Profile {
 }
 
 impl Profile {
-    /// A profile with no faults yet.
+    /// Makes a profile with no faults yet.
     pub fn new() -> Self {
         Self::default()
     }
@@ -175,7 +175,7 @@ impl Profile {
         self
     }
 
-    /// The same seed gives the same faults. The default is 0.
+    /// Sets the seed. The same seed gives the same faults. The default is 0.
     pub fn seed(self, seed: u64) -> Self {
         Self { seed, ..self }
     }
@@ -192,7 +192,7 @@ impl Profile {
         self
     }
 
-    /// The same for input tokens.
+    /// Rate-limits model requests by a quota of input tokens that refills steadily, as a provider's does.
     pub fn tokens_per_minute(mut self, tokens: u64) -> Self {
         set(inner(&mut self.settings, "quota"), "tokens_per_minute", tokens);
         self

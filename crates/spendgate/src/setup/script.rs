@@ -24,7 +24,7 @@ use crate::Error;
 pub struct Script(Vec<Table>);
 
 impl Script {
-    /// A script with no replies yet.
+    /// Makes a script with no replies yet.
     pub fn new() -> Self {
         Self::default()
     }

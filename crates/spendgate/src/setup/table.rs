@@ -7,7 +7,7 @@ use toml::{Table, Value};
 
 use crate::{Error, ErrorKind};
 
-/// `what` names the builder in an error, such as `the profile`.
+/// Parses a builder's table as if it were a file. `what` names the builder in an error, such as `the profile`.
 pub(super) fn read<T>(
     what: &str,
     table: &Table,
@@ -20,7 +20,7 @@ pub(super) fn read<T>(
     })
 }
 
-/// Every number may be written as a string, which has no limit on its size.
+/// Sets a key to a value as a string. Every number may be written that way, and a string has no limit on its size.
 pub(super) fn set(table: &mut Table, key: &str, value: impl ToString) {
     table.insert(key.to_owned(), value.to_string().into());
 }
@@ -29,7 +29,7 @@ pub(super) fn time(length: Duration) -> String {
     format!("{}.{:09}s", length.as_secs(), length.subsec_nanos())
 }
 
-/// The table under a key, in place of anything else that is there.
+/// Returns the table under a key, in place of anything else that is there.
 pub(super) fn inner<'a>(table: &'a mut Table, key: &str) -> &'a mut Table {
     let value = table.entry(key).or_insert(Value::Boolean(false));
     if !value.is_table() {

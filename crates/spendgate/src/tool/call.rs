@@ -13,14 +13,15 @@ use tower::BoxError;
 pub struct ToolCall {
     /// The tool's name, as a model knows it.
     pub name: String,
-    /// Usually a JSON object.
+    /// The arguments, which are usually a JSON object.
     pub arguments: Value,
-    /// The id that a model gave the call, if it is known. It does not make a repeated call another.
+    /// The id that a model gave the call, if it is known. A repeated call counts as the same call even if its id
+    /// differs.
     pub id: Option<String>,
 }
 
 impl ToolCall {
-    /// A call with no id.
+    /// Makes a call with no id.
     pub fn new(name: impl Into<String>, arguments: Value) -> Self {
         Self { name: name.into(), arguments, id: None }
     }
@@ -31,7 +32,7 @@ impl ToolCall {
         Self { id: Some(id.into()), ..self }
     }
 
-    /// The arguments as a model wrote them. A string is taken to be that text already.
+    /// Returns the arguments as a model wrote them. A string is taken to be that text already.
     pub(crate) fn arguments_text(&self) -> String {
         let mut arguments = self.arguments.clone();
         arguments.sort_all_objects();
@@ -48,17 +49,17 @@ pub struct ToolResult {
     /// The tool ran, and says that it failed.
     pub is_error: bool,
     pub(super) structured: Option<Value>,
-    /// An MCP server's own words.
+    /// The answer exactly as an MCP server gave it.
     pub(super) original: Option<Answer>,
 }
 
 impl ToolResult {
-    /// A result that is a success.
+    /// Makes a result that is a success.
     pub fn ok(content: impl Into<String>) -> Self {
         Self { content: content.into(), is_error: false, structured: None, original: None }
     }
 
-    /// A result that is marked as an error.
+    /// Makes a result that is marked as an error.
     pub fn error(content: impl Into<String>) -> Self {
         Self { is_error: true, ..Self::ok(content) }
     }
@@ -78,16 +79,16 @@ pub enum ToolError {
         /// How long to wait before the next attempt.
         retry_after: Duration,
     },
-    /// The tool may have had its effect.
+    /// No result came in time. The tool may have had its effect.
     #[error("the tool timed out")]
     TimedOut,
-    /// The tool may have had its effect.
+    /// The tool died before it answered. It may have had its effect.
     #[error("the tool crashed")]
     Crashed,
     /// The tool failed like this when it was recorded.
     #[error("{0}")]
     Recorded(String),
-    /// The agent must stop.
+    /// spendgate would not let the call through, for this reason. The agent must stop.
     #[error("spendgate: {0}")]
     Refused(String),
     /// The tool ran, and its result cannot be read as a [`ToolRequest`](crate::ToolRequest)'s response.

@@ -63,7 +63,9 @@ where
                 Ok(result) => Ok(capped(&result, bytes).unwrap_or(result)),
                 // The agent tells these apart by their type.
                 Err(error)
-                    if error.downcast_ref().is_some_and(|it| !matches!(it, ToolError::Recorded(_))) =>
+                    if error
+                        .downcast_ref()
+                        .is_some_and(|tool_error| !matches!(tool_error, ToolError::Recorded(_))) =>
                 {
                     Err(error)
                 }
@@ -73,7 +75,7 @@ where
     }
 }
 
-/// `None` if the result fits.
+/// Cuts a result down to `bytes`. Returns `None` if the result fits.
 pub(super) fn capped(result: &ToolResult, bytes: usize) -> Option<ToolResult> {
     let structured = result.structured.as_ref().and_then(|value| shrunk(value, bytes));
     let content = match (cut(&result.content, bytes), &structured) {
@@ -85,7 +87,7 @@ pub(super) fn capped(result: &ToolResult, bytes: usize) -> Option<ToolResult> {
     Some(ToolResult { content, structured, original: result.original.clone(), is_error: result.is_error })
 }
 
-/// `None` if the text fits.
+/// Cuts a text down to `bytes`, with a notice at its end. Returns `None` if the text fits.
 pub(super) fn cut(text: &str, bytes: usize) -> Option<String> {
     (text.len() > bytes)
         .then(|| ending_in(text, &format!("\n[cut: the whole had {} bytes]", text.len()), bytes))
@@ -96,7 +98,8 @@ fn ending_in(text: &str, notice: &str, bytes: usize) -> String {
     format!("{}{notice}", &text[..text.floor_char_boundary(bytes - notice.len())])
 }
 
-/// Clients check a structured result against its schema, so its fields stay, and its strings and arrays shrink.
+/// Shrinks a value towards `bytes`, or returns `None` if it fits. Clients check a structured result against its
+/// schema, so its fields stay, and its strings and arrays shrink.
 fn shrunk(value: &Value, bytes: usize) -> Option<Value> {
     let (mut value, mut longest) = (value.clone(), bytes);
     let fits = |value: &Value| value.to_string().len() <= bytes;

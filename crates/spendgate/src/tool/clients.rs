@@ -77,9 +77,9 @@ where
                     None if got.is_error => ToolError::Failed(got.content),
                     None => ToolError::Malformed,
                 },
-                (Err(error), _) => {
-                    error.downcast().map_or_else(|it| ToolError::Recorded(it.to_string()), |it| *it)
-                }
+                (Err(error), _) => error
+                    .downcast()
+                    .map_or_else(|other| ToolError::Recorded(other.to_string()), |tool_error| *tool_error),
             };
             Err(Q::error(error).into())
         })

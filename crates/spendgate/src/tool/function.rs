@@ -40,7 +40,7 @@ pub struct RunningFunction {
 #[derive(Debug)]
 pub enum FunctionCall {
     Run(RunningFunction),
-    /// The function is not to run. Holds what the wrapper is to do instead.
+    /// The function is not to run. The value says what the wrapper is to do instead.
     Answered(Value),
 }
 
@@ -67,9 +67,10 @@ impl FunctionCall {
 impl RunningFunction {
     /// Says what the wrapper is to do. An empty object lets the function's own outcome stand.
     pub async fn end(self, Returned { text, failed, form }: Returned) -> Value {
-        let answer = match failed {
-            true => json!({ "error": { "code": INTERNAL_ERROR, "message": text }, "form": form }),
-            false => json!({ "result": { "content": [{ "type": "text", "text": text }] }, "form": form }),
+        let answer = if failed {
+            json!({ "error": { "code": INTERNAL_ERROR, "message": text }, "form": form })
+        } else {
+            json!({ "result": { "content": [{ "type": "text", "text": text }] }, "form": form })
         };
         let _ = self.result.send(outcome_of(Answer::stored(&answer.to_string())));
         match self.stages.await {
@@ -86,13 +87,13 @@ impl Form {
     }
 }
 
-/// The value to return, or the error to raise.
+/// Returns the value to return, or the error to raise.
 fn instead(outcome: Outcome, Form { is_json, class }: &Form) -> Value {
     let error = match outcome {
         Ok(result) if result.is_error => return json!({ "raise": "error", "message": result.content }),
         Ok(result) if !is_json => return json!({ "value": result.content, "class": class }),
         Ok(result) if result.content.is_empty() => return json!({ "value": null }),
-        // If it is broken, the wrapper fails to parse it, as the function would have.
+        // If the JSON is broken, the wrapper fails to parse it, as the function would have.
         Ok(result) => return json!({ "json": result.content, "class": class }),
         Err(error) => error,
     };

@@ -32,7 +32,7 @@ pub struct ToolLayer {
 }
 
 impl Session {
-    /// The layer for a service that runs tools.
+    /// Returns the layer for a service that runs tools.
     pub fn tool_layer(&self) -> ToolLayer {
         ToolLayer { session: self.clone() }
     }

@@ -19,14 +19,14 @@ use crate::Session;
 #[derive(Clone, Debug)]
 pub struct McpServer {
     pub name: String,
-    /// `None` outside a run.
+    /// The session of the run. It is `None` outside a run.
     pub session: Option<Session>,
     pub max_result_bytes: Option<usize>,
 }
 
 #[derive(Debug)]
 pub enum McpAnswer {
-    /// Whatever the server did, as it did it: its own bytes, or its failure to answer.
+    /// The client gets what the server did, as it did it: the server's own bytes, or its failure to answer.
     Unchanged,
     Made(Answer),
     RateLimited(Answer, Duration),
@@ -35,7 +35,7 @@ pub enum McpAnswer {
 }
 
 impl McpServer {
-    /// Whether the recording answers in its place.
+    /// Returns whether the recording answers in its place.
     pub fn is_replayed(&self) -> bool {
         self.session.as_ref().is_some_and(|session| session.replayed_tools().is_some())
     }
@@ -51,7 +51,7 @@ impl McpServer {
         }
     }
 
-    /// A batch is passed on as it is, so it can be neither metered nor replayed.
+    /// Reports a batch of messages. A batch is passed on as it is, so it can be neither metered nor replayed.
     pub fn report_batch(&self, calls_tools: bool) {
         if self.is_replayed() {
             self.report(
@@ -68,7 +68,7 @@ impl McpServer {
         self.session.iter().for_each(|session| session.state().scrubber.add_if_credential(name, value));
     }
 
-    /// Answers a request. `forward` asks the real server, and is not awaited if that is not to be asked.
+    /// Answers a request. `forward` asks the real server, and is not awaited if the server is not to be asked.
     pub async fn answer(
         &self,
         request: &Request,
@@ -104,8 +104,12 @@ impl McpServer {
         };
         let as_it_was =
             |answer| if self.is_replayed() { McpAnswer::Made(answer) } else { McpAnswer::Unchanged };
-        let made = |it: ToolResult| {
-            McpAnswer::Made(request.result(tool_result(it.original.as_ref(), it.output(), it.is_error)))
+        let made = |result: ToolResult| {
+            McpAnswer::Made(request.result(tool_result(
+                result.original.as_ref(),
+                result.output(),
+                result.is_error,
+            )))
         };
         let error = match outcome {
             Ok(result) => {
@@ -164,20 +168,22 @@ impl McpServer {
         }
     }
 
-    /// Equal requests get their answers in recorded order, then the last again.
+    /// Answers from the recording. Equal requests get their answers in recorded order, then the last again.
     fn replay(&self, request: &Request) -> Answer {
         let recorded = self.session.as_ref().and_then(|session| {
             let (key, all) = (request.key(), &session.replayed_tools()?.ledger().mcp.exchanges);
-            let of_method = all.iter().filter(|it| it.server == self.name && it.method == request.method);
+            let of_method = all
+                .iter()
+                .filter(|exchange| exchange.server == self.name && exchange.method == request.method);
             let mut state = session.state();
             let stored_key = state.scrubber.scrub(&key);
-            let equal = of_method.clone().filter(|it| it.params == stored_key);
+            let equal = of_method.clone().filter(|exchange| exchange.params == stored_key);
             let served =
                 state.playback.served_mcp.entry(Digest::of([&self.name, &request.method, &key])).or_default();
             *served += 1;
             // A server may answer with another revision than the one asked for.
-            let mut handshake = of_method.filter(|_| request.method == "initialize");
-            equal.take(*served).last().or(handshake.next_back()).map(|it| Answer::stored(it.answer.get()))
+            let handshake = if request.method == "initialize" { of_method.clone().next_back() } else { None };
+            equal.take(*served).last().or(handshake).map(|exchange| Answer::stored(exchange.answer.get()))
         });
         recorded.unwrap_or_else(|| {
             if request.method == "ping" {

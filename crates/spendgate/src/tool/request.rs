@@ -43,13 +43,13 @@ pub trait ToolRequest: Send + 'static {
     /// The tool's error. A service's own error type must be this, or one that is made `From` it.
     type Error: 'static;
 
-    /// The tool's name and arguments, as a model would ask for them.
+    /// Returns the tool's name and arguments, as a model would ask for them.
     fn call(&self) -> ToolCall;
 
-    /// The response as text, such as its JSON.
+    /// Returns the response as text, such as its JSON.
     fn result(response: &Self::Response) -> ToolResult;
 
-    /// What a rate limit, a timeout, a malformed result or a refusal becomes.
+    /// Turns a rate limit, a timeout, a malformed result or a refusal into the tool's error type.
     fn error(error: ToolError) -> Self::Error;
 
     /// Reads a response back from its text, for a replay of tools and for the faults that change a result.
@@ -59,7 +59,7 @@ pub trait ToolRequest: Send + 'static {
         None
     }
 
-    /// What one of the tool's own errors means. By default it is a plain failure.
+    /// Says what one of the tool's own errors means. By default it is a plain failure.
     ///
     /// It is asked only where the layer wraps a service whose error type is [`Self::Error`].
     fn classify(error: &Self::Error) -> Option<ToolError> {

@@ -17,16 +17,19 @@ pub(super) struct RpcError {
 pub(super) fn outcome_of(answer: Answer) -> Outcome {
     let (Output { text, structured }, is_error) = match answer.tool_reply() {
         ToolReply::Result { output, is_error } => (output, is_error),
-        ToolReply::InputRequired => Default::default(),
+        ToolReply::InputRequired => (Output::default(), false),
         ToolReply::Error { code, message } => return Err(RpcError { code, message, original: answer }.into()),
     };
     Ok(ToolResult { content: text, is_error, structured, original: Some(answer) })
 }
 
 impl ToolResult {
-    /// The task that will have the real result.
+    /// Returns the task that will have the real result.
     pub(super) fn task_id(&self) -> Option<String> {
-        self.original.as_ref().filter(|_| self.content.is_empty())?.task_id()
+        if !self.content.is_empty() {
+            return None;
+        }
+        self.original.as_ref()?.task_id()
     }
 
     pub(super) fn asks_for_input(&self) -> bool {

@@ -1,4 +1,4 @@
-//! The way of a tool call, whatever makes it: meter, chaos, then the tool or the recording.
+//! The stages of a tool call, whatever makes it: meter, chaos, then the tool or the recording.
 
 use std::sync::Arc;
 
@@ -16,8 +16,8 @@ use super::rpc::{RpcError, outcome_of};
 use crate::Session;
 use crate::session::{Attempt, PendingFault, State};
 
-/// `server` and `input_responses` tell an MCP call from one to a tool of the same name elsewhere, and from its
-/// own earlier round.
+/// Opens the record of a tool call. `server` and `input_responses` tell an MCP call from one to a tool of the same
+/// name elsewhere, and from its own earlier round.
 pub(super) fn open(
     session: &Session,
     call: &ToolCall,
@@ -48,7 +48,7 @@ pub(super) fn open(
     attempt
 }
 
-/// Whether an attempt is a retry. `None` unless the one before it met a fault.
+/// Returns whether an attempt is a retry. The result is `None` unless the one before it met a fault.
 ///
 /// A poll that a replayed model asks for would have come anyway. A repeat that nothing asks for is a retry
 /// even after a result that the agent could have used.
@@ -67,8 +67,10 @@ fn retries_a_fault(ledger: &Ledger, index: usize, recorded: Option<&Ledger>, is_
             && call.canonical_text() == arguments
     };
     let asked = answered.flat_map(|request| request.reply.tool_calls()).filter(is_this_call).count();
-    let usual =
-        recorded.filter(|_| before.is_good()).map_or(0, |it| it.records.iter().filter(of_call).count());
+    let usual = match recorded {
+        Some(recorded) if before.is_good() => recorded.records.iter().filter(of_call).count(),
+        _ => 0,
+    };
     Some(record.attempt as usize > asked.max(usual))
 }
 
@@ -195,13 +197,14 @@ async fn answer(attempt: &mut Attempt, tool: impl Future<Output = Outcome>) -> O
     outcome
 }
 
-/// What the tool gave in a settled attempt.
+/// Returns what the tool gave in a settled attempt.
 pub(crate) fn recorded_result(record: &Record) -> Outcome {
     match (&record.answer, record.reply.blocks.first()) {
         (Some(answer), _) => outcome_of(Answer::stored(&answer.document)),
         (None, Some(block)) => Ok(ToolResult { is_error: block.is_error(), ..ToolResult::ok(block.text()) }),
         (None, None) => {
-            Err(ToolError::Recorded(record.failure.iter().map(|it| it.message.as_str()).collect()).into())
+            Err(ToolError::Recorded(record.failure.iter().map(|failure| failure.message.as_str()).collect())
+                .into())
         }
     }
 }
@@ -220,7 +223,7 @@ fn settle(mut attempt: Attempt, outcome: &Outcome) {
         Ok(result) => result.original.as_ref(),
         Err(error) => error.downcast_ref::<RpcError>().map(|error| &error.original),
     };
-    let answer = original.map(|it| spendgate_core::Answer::new(200, it.text().clone()));
+    let answer = original.map(|original| spendgate_core::Answer::new(200, original.text().clone()));
     attempt.edit(|record| record.answer = answer);
     if let Some(task) = outcome.as_ref().ok().and_then(ToolResult::task_id) {
         let server = attempt.read(|record, _| record.upstream.clone());

@@ -6,7 +6,7 @@ use spendgate_core::{Failure, FailureKind};
 #[derive(Clone, Debug, PartialEq, Eq, thiserror::Error)]
 #[non_exhaustive]
 pub enum ModelError {
-    /// Too many requests. Nothing was billed.
+    /// The provider had too many requests. Nothing was billed.
     #[error("the model is rate limited")]
     RateLimited {
         /// The wait that the provider asked for. An injected rate limit always names one.
@@ -58,7 +58,8 @@ impl ModelError {
         }
     }
 
-    /// The HTTP status that stands for it. Where a provider sent none, what the ledger calls it.
+    /// Returns the HTTP status that stands for this error or, if a provider would send none, the ledger's kind of
+    /// failure.
     pub(crate) fn status(&self) -> Result<u16, FailureKind> {
         match self {
             Self::RateLimited { .. } => Ok(429),

@@ -59,13 +59,13 @@ pub trait ModelRequest: Send + 'static {
     /// The client's error. A service's own error type must be this, or one that is made `From` it.
     type Error: 'static;
 
-    /// The model, and all that is sent to it. A replay cannot see a change in what is left out.
+    /// Returns the model's name, and all that is sent to it. A replay cannot see a change in what is left out.
     fn prompt(&self) -> Prompt;
 
-    /// What the model wrote, and what the provider counted.
+    /// Returns what the model wrote, and what the provider counted.
     fn reply(response: &Self::Response) -> Reply;
 
-    /// What a rate limit, a timeout, a malformed reply or a refusal becomes.
+    /// Turns a rate limit, a timeout, a malformed reply or a refusal into the client's error type.
     fn error(error: ModelError) -> Self::Error;
 
     /// Makes a response, for the features that answer in the client's place.
@@ -80,8 +80,8 @@ pub trait ModelRequest: Send + 'static {
         None
     }
 
-    /// What one of the client's own errors means. By default it is a broken connection, which is taken to have been
-    /// billed. Name the provider's refusals here, such as a real rate limit, and they cost nothing.
+    /// Says what one of the client's own errors means. By default it is a broken connection, which is taken to have
+    /// been billed. Name the provider's refusals here, such as a real rate limit, and they cost nothing.
     ///
     /// It is asked only where the layer wraps a service whose error type is [`Self::Error`].
     fn classify(error: &Self::Error) -> Option<ModelError> {

@@ -21,14 +21,14 @@ use crate::ToolCall;
 #[derive(Clone, Debug, PartialEq)]
 #[must_use]
 pub struct Prompt {
-    // It is kept as a Chat Completions request, so that it takes the way of any other.
+    // The prompt is kept as a Chat Completions request, so that it passes the same stages as any other.
     options: Map<String, Value>,
     tools: Vec<Value>,
     messages: Vec<Value>,
 }
 
 impl Prompt {
-    /// An empty prompt for a model, by the name that its provider bills under.
+    /// Makes an empty prompt for a model, by the name that its provider bills under.
     pub fn new(model: &str) -> Self {
         Self { options: Map::new(), tools: Vec::new(), messages: Vec::new() }.option("model", model)
     }
@@ -78,12 +78,12 @@ impl Prompt {
         self
     }
 
-    /// The longest reply that is asked for. A cap holds less back for a request that has one.
+    /// Sets the longest reply that is asked for. A cap holds less back for a request that has one.
     pub fn max_output_tokens(self, tokens: u64) -> Self {
         self.option("max_completion_tokens", tokens)
     }
 
-    /// Any other setting, such as `reasoning_effort`. Names are those of OpenAI's Chat Completions. A change in
+    /// Sets any other setting, such as `reasoning_effort`. Names are those of OpenAI's Chat Completions. A change in
     /// one that is not known to be free makes a recording stale.
     pub fn option(mut self, name: &str, value: impl Serialize) -> Self {
         let value = serde_json::to_value(value).unwrap_or_else(|error| error.to_string().into());

@@ -14,13 +14,13 @@ const ORIGINAL: &str = "original";
 #[derive(Clone, Debug, Default, PartialEq)]
 #[non_exhaustive]
 pub struct Reply {
-    /// What it wrote. It may be empty.
+    /// The text that the model wrote. It may be empty.
     pub text: String,
-    /// The tools that it calls. Arguments that are not JSON are a string.
+    /// The tools that the model calls. Arguments that are not JSON are a string.
     pub tool_calls: Vec<ToolCall>,
     /// The provider's counts. Without them, or with an input of 0, the tokens are estimated.
     pub usage: Option<Usage>,
-    /// It was cut off at its limit on output.
+    /// The reply was cut off at its limit on output.
     pub is_truncated: bool,
     /// The model or its provider declined to answer.
     pub is_refusal: bool,
@@ -28,7 +28,7 @@ pub struct Reply {
 }
 
 impl Reply {
-    /// A reply with this text.
+    /// Makes a reply with this text.
     pub fn new(text: impl Into<String>) -> Self {
         Self { text: text.into(), ..Self::default() }
     }
@@ -52,18 +52,20 @@ impl Reply {
         Self { original: serde_json::to_vec(response).ok().and_then(Json::parse), ..self }
     }
 
-    /// The response that was recorded with [`Self::with_original`]. `None` for a reply that a script wrote or a
-    /// fault changed, and for a recording that no longer fits the type.
+    /// Returns the response that was recorded with [`Self::with_original`]. The result is `None` for a reply that a
+    /// script wrote or a fault changed, and for a recording that no longer fits the type.
     pub fn original<T: DeserializeOwned>(&self) -> Option<T> {
         serde_json::from_str(&self.original.as_ref()?.to_string()).ok()
     }
 
     pub(crate) fn into_document(self, call: &ModelCall) -> Json {
-        let text = Some(self.text).filter(|it| !it.is_empty()).map(|it| Block::new(BlockKind::Assistant, it));
-        let calls = self.tool_calls.iter().map(|it| {
-            Block::new(BlockKind::ToolCall, it.arguments_text())
-                .named(Some(&it.name))
-                .with_id(it.id.as_deref())
+        let text = Some(self.text)
+            .filter(|text| !text.is_empty())
+            .map(|text| Block::new(BlockKind::Assistant, text));
+        let calls = self.tool_calls.iter().map(|tool_call| {
+            Block::new(BlockKind::ToolCall, tool_call.arguments_text())
+                .named(Some(&tool_call.name))
+                .with_id(tool_call.id.as_deref())
         });
         let stop = match (self.is_refusal, self.is_truncated) {
             (true, _) => Stop::Refusal,
@@ -76,7 +78,9 @@ impl Reply {
             &spendgate_core::Reply { blocks, stop, ..Default::default() },
             &self.usage.unwrap_or_default(),
         );
-        self.original.into_iter().fold(document.unwrap_or_default(), |it, own| it.with(ORIGINAL, own))
+        self.original
+            .into_iter()
+            .fold(document.unwrap_or_default(), |document, own| document.with(ORIGINAL, own))
     }
 
     pub(crate) fn of_document(call: &ModelCall, document: &Json) -> Self {

@@ -13,7 +13,7 @@ use super::priority;
 use crate::project::LoadedScenario;
 use crate::tool::recorded_result;
 
-/// Keeps a random run within what a careful agent is allowed to spend.
+/// A random run has at most this many faults, which keeps it within what a careful agent is allowed to spend.
 const MAX_INJECTIONS: usize = 3;
 /// One cell asks for a wait that no usual fixed one satisfies.
 const LONG_WAIT: Duration = Duration::from_secs(5);
@@ -30,7 +30,7 @@ struct Target<'a> {
 struct Candidate<'a> {
     rule: FaultRule,
     target: Target<'a>,
-    /// Among the calls of this fault, 0 for the one where it could do most harm.
+    /// The rank of the call among those of this fault. It is 0 where the fault could do most harm.
     rank: usize,
 }
 
@@ -38,8 +38,8 @@ fn targets<'a>(clean: &'a Run, loaded: &LoadedScenario) -> Vec<Target<'a>> {
     let ledgers = match &clean.suite {
         Some(suite) => {
             let cases =
-                suite.cases.iter().filter(|(name, it)| it.stored.is_some() && loaded.selection.has(name));
-            Vec::from_iter(cases.map(|(name, it)| (Some(name.as_str()), &it.run.ledger)))
+                suite.cases.iter().filter(|(name, case)| case.stored.is_some() && loaded.selection.has(name));
+            Vec::from_iter(cases.map(|(name, case)| (Some(name.as_str()), &case.run.ledger)))
         }
         None => vec![(None, &clean.ledger)],
     };
@@ -53,7 +53,7 @@ fn targets<'a>(clean: &'a Run, loaded: &LoadedScenario) -> Vec<Target<'a>> {
     calls.collect()
 }
 
-/// Each variant of each fault at each call. In a suite, one call stands for its call site or its tool.
+/// Returns each variant of each fault at each call. In a suite, one call stands for its call site or its tool.
 fn candidates<'a>(clean: &'a Run, loaded: &LoadedScenario) -> Vec<Candidate<'a>> {
     let (targets, scenario) = (targets(clean, loaded), &loaded.scenario);
     let sites = if clean.suite.is_some() { sites(&targets) } else { Vec::from_iter(0..targets.len()) };
@@ -88,7 +88,7 @@ fn candidates<'a>(clean: &'a Run, loaded: &LoadedScenario) -> Vec<Candidate<'a>>
     candidates
 }
 
-/// For each target, the first one with its call site.
+/// For each target, returns the first one with its call site.
 fn sites(targets: &[Target<'_>]) -> Vec<usize> {
     let mut firsts: Vec<usize> = Vec::new();
     let site = |(index, target): (usize, &Target<'_>)| {
@@ -101,23 +101,24 @@ fn sites(targets: &[Target<'_>]) -> Vec<usize> {
     targets.iter().enumerate().map(site).collect()
 }
 
-/// Whether the agent gets a part of the reply.
+/// Returns whether the agent gets a part of the reply.
 fn cuts_reply(kind: FaultKind) -> bool {
     kind.needs_stream() || matches!(kind, FaultKind::TruncatedReply | FaultKind::MalformedToolArgs)
 }
 
 impl Target<'_> {
-    /// Greater where the fault could do more harm: in a call with a side effect, or else after one.
+    /// Returns a key that is greater where the fault could do more harm: in a call with a side effect, or else
+    /// after one.
     fn priority(&self, kind: FaultKind, scenario: &Scenario) -> impl Ord + use<> {
         let (request, is_cut) = (&self.call.request, cuts_reply(kind));
         let has_effect = |call: &Block| scenario.tool(call.name().unwrap_or_default()).once();
-        let mut asked = self.call.reply.tool_calls().filter(|_| is_cut).peekable();
+        let calls = if is_cut { Vec::from_iter(self.call.reply.tool_calls()) } else { Vec::new() };
         let is_continued = |parent: usize| self.ledger.records[parent].call == self.call.call;
-        let is_run = asked.peek().is_some()
-            && self.ledger.model_requests().filter_map(|it| it.parent).any(is_continued);
+        let is_run = !calls.is_empty()
+            && self.ledger.model_requests().filter_map(|record| record.parent).any(is_continued);
         (
             !self.case.is_some_and(is_shared),
-            (asked.peek().is_some(), asked.any(|call| has_effect(call)), is_run),
+            (!calls.is_empty(), calls.iter().any(|call| has_effect(call)), is_run),
             request.blocks(BlockKind::ToolCall).any(|call| has_effect(call)),
             request.prompt.iter().filter(|block| block.kind().is_reply()).count(),
             self.call.call,
@@ -145,12 +146,13 @@ impl Target<'_> {
     }
 }
 
-/// A test that is killed starts again with fresh fixtures, which says nothing of the agent.
+/// Returns whether a candidate is a fair test. A test that is killed starts again with fresh fixtures, which says
+/// nothing of the agent.
 fn is_fair(candidate: &Candidate<'_>, clean: &Run) -> bool {
     candidate.rule.kind != FaultKind::Kill || clean.suite.as_ref().is_none_or(|suite| suite.tests.is_empty())
 }
 
-/// The cells of a sweep, with the likeliest to find a bug first.
+/// Returns the cells of a sweep, with the likeliest to find a bug first.
 pub(super) fn sweep(clean: &Run, loaded: &LoadedScenario) -> Vec<(Cell, Profile)> {
     let candidates = candidates(clean, loaded);
     let cells = candidates
@@ -177,7 +179,8 @@ pub(super) fn sweep(clean: &Run, loaded: &LoadedScenario) -> Vec<(Cell, Profile)
     cells.into_iter().map(|(_, cell, profile)| (cell, profile)).collect()
 }
 
-/// For each seed a few faults in one case, which may fall on the same call. The same seed gives the same ones.
+/// For each seed, returns picks a few faults in one case, which may fall on the same call. The same seed gives the
+/// same ones.
 pub(super) fn combinations(
     clean: &Run,
     loaded: &LoadedScenario,
@@ -189,7 +192,12 @@ pub(super) fn combinations(
     candidates.sort_by_key(|candidate| {
         (
             candidate.rule.kind,
-            candidate.rule.kind.variants().iter().position(|it| Some(*it) == candidate.rule.variant),
+            candidate
+                .rule
+                .kind
+                .variants()
+                .iter()
+                .position(|variant| Some(*variant) == candidate.rule.variant),
             candidate.target.case,
             candidate.rule.call,
         )

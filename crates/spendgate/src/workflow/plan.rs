@@ -9,19 +9,20 @@ use tokio::time::Instant;
 use super::{explore, priority};
 use crate::project::LoadedScenario;
 
-/// The cells of a quick sweep. With its undisturbed runs it stays within 30.
+/// A quick sweep has this many cells. With its undisturbed runs it stays within 30 runs.
 const QUICK: usize = 25;
 
 #[derive(Clone, Debug, Default)]
 pub struct ChaosJob {
     pub profiles: Vec<Profile>,
     pub seed: u64,
-    /// With profiles, the runs of each, on successive seeds. Without, the runs with random faults.
+    /// The number of runs of each profile, on successive seeds. With no profiles, it is the number of runs with
+    /// random faults.
     pub runs: Option<usize>,
     pub sweep: bool,
     /// The sweep has only its likeliest cells.
     pub quick: bool,
-    /// The faults that spendgate may choose. Empty for all.
+    /// The faults that spendgate may choose. An empty list allows all of them.
     pub only: Vec<FaultKind>,
     /// When the job ends, done or not.
     pub deadline: Option<Instant>,
@@ -33,7 +34,7 @@ pub struct ChaosJob {
 }
 
 pub(super) struct Planned {
-    /// Its place in the whole job, however that is divided.
+    /// The run's place in the whole job, however that is divided.
     pub(super) order: usize,
     pub(super) schedule: Schedule,
     pub(super) cell: Option<Cell>,
@@ -41,9 +42,12 @@ pub(super) struct Planned {
 }
 
 impl Planned {
-    /// The case that spendgate chose to strike.
+    /// Returns the case that spendgate chose to strike.
     pub(super) fn case(&self) -> Option<&str> {
-        self.schedule.profile.faults.first().filter(|_| self.explored)?.case.as_deref()
+        if !self.explored {
+            return None;
+        }
+        self.schedule.profile.faults.first()?.case.as_deref()
     }
 
     pub(super) fn left(&self) -> LeftRun {
@@ -56,7 +60,7 @@ impl ChaosJob {
         self.profiles.is_empty() && self.runs.is_some()
     }
 
-    /// Whether it chooses faults from what an undisturbed run shows.
+    /// Returns whether the job chooses faults from what an undisturbed run shows.
     pub(super) fn explores(&self) -> bool {
         self.sweep || self.is_at_random()
     }
@@ -65,33 +69,44 @@ impl ChaosJob {
         self.deadline.is_some_and(|deadline| Instant::now() >= deadline)
     }
 
-    /// The runs of all shards together.
+    /// Returns the runs of all shards together.
     pub(super) fn plan(&self, loaded: &LoadedScenario, clean: Option<&Run>) -> Vec<Planned> {
         let seeds = || (0..self.runs.unwrap_or(1) as u64).map(|nth| self.seed.wrapping_add(nth));
         let is_wanted = |kind| self.only.is_empty() || self.only.contains(&kind);
-        let given = self.profiles.iter().flat_map(|it| seeds().map(|seed| (it.clone(), seed, None, false)));
-        let cells = clean.filter(|_| self.sweep).into_iter().flat_map(|clean| explore::sweep(clean, loaded));
-        let cells =
-            cells.filter(|(cell, _)| is_wanted(cell.kind)).take(if self.quick { QUICK } else { usize::MAX });
-        let random = clean.filter(|_| self.is_at_random()).into_iter();
-        let random = random.flat_map(|clean| explore::combinations(clean, loaded, seeds(), is_wanted));
-        let all = given
-            .chain(cells.map(|(cell, profile)| (profile, self.seed, Some(cell), true)))
-            .chain(random.map(|(seed, profile)| (profile, seed, None, true)));
-        let planned = |(order, (profile, seed, cell, explored))| Planned {
-            order,
-            schedule: Schedule { profile, seed },
-            cell,
-            explored,
+        let mut planned = Vec::new();
+        let mut add = |schedule, cell, explored| {
+            planned.push(Planned { order: planned.len(), schedule, cell, explored });
         };
-        all.enumerate().map(planned).collect()
+        for profile in &self.profiles {
+            for seed in seeds() {
+                add(Schedule { profile: profile.clone(), seed }, None, false);
+            }
+        }
+        if self.sweep
+            && let Some(clean) = clean
+        {
+            let cells = explore::sweep(clean, loaded).into_iter().filter(|(cell, _)| is_wanted(cell.kind));
+            for (cell, profile) in cells.take(if self.quick { QUICK } else { usize::MAX }) {
+                add(Schedule { profile, seed: self.seed }, Some(cell), true);
+            }
+        }
+        if self.is_at_random()
+            && let Some(clean) = clean
+        {
+            for (seed, profile) in explore::combinations(clean, loaded, seeds(), is_wanted) {
+                add(Schedule { profile, seed }, None, true);
+            }
+        }
+        planned
     }
 
     pub(super) fn keep_own_shard(&self, planned: &mut Vec<Planned>) {
         if let Some(shard) = self.shard {
-            let shards =
-                priority::shards(&Vec::from_iter(planned.iter().map(|it| &it.schedule.profile)), shard.count);
-            planned.retain(|it| shards[it.order] + 1 == shard.index);
+            let shards = priority::shards(
+                &Vec::from_iter(planned.iter().map(|run| &run.schedule.profile)),
+                shard.count,
+            );
+            planned.retain(|run| shards[run.order] + 1 == shard.index);
         }
     }
 }

@@ -41,14 +41,14 @@ const LIKELIEST: [(FaultKind, bool); 25] = [
 /// A fault at its next best call comes this many places later.
 const NEXT_CALL: usize = 14;
 
-/// A cell's place in a sweep. `rank` is that of its call, among those of its fault.
+/// Returns a cell's place in a sweep. `rank` is that of its call, among those of its fault.
 pub(super) fn place(cell: Cell, rank: usize) -> usize {
     let listed = LIKELIEST.iter().position(|entry| *entry == (cell.kind, cell.persistent));
-    let listed = listed.filter(|_| cell.variant != Some(Variant::BeforeEffect));
+    let listed = if cell.variant == Some(Variant::BeforeEffect) { None } else { listed };
     listed.unwrap_or(LIKELIEST.len() + NEXT_CALL) + rank * NEXT_CALL
 }
 
-/// Roughly the seconds that an agent spends waiting because of a rule.
+/// Returns roughly the seconds that an agent spends waiting because of a rule.
 fn waiting(rule: &FaultRule) -> u64 {
     use FaultKind::{Latency, StreamStall, Timeout, ToolTimeout};
     let is_silent = matches!(rule.kind, Latency | StreamStall | Timeout | ToolTimeout);
@@ -64,8 +64,8 @@ fn waiting(rule: &FaultRule) -> u64 {
     attempts * (each + u64::from(is_retried))
 }
 
-/// The shard of each run, from 0. The longest go first, each to the shard with the least work so far. Runs of one
-/// fault are alike however long this agent takes over it, so they come in a row and are spread evenly.
+/// Returns the shard of each run, from 0. The longest go first, each to the shard with the least work so far. Runs
+/// of one fault are alike however long this agent takes over it, so they come in a row and are spread evenly.
 pub(super) fn shards(runs: &[&Profile], count: usize) -> Vec<usize> {
     let weight = |run: usize| 1 + runs[run].faults.iter().map(waiting).sum::<u64>();
     let fault = |run: usize| runs[run].faults.first().map(|rule| (rule.kind, rule.times() == Times::Always));
@@ -96,8 +96,9 @@ mod tests {
         });
         let runs = Vec::from_iter(rules.map(|rule| Profile { faults: vec![rule], ..Profile::default() }));
         let shards = shards(&Vec::from_iter(&runs), 2);
-        let of_shard =
-            |shard| runs.iter().zip(&shards).filter(move |it| *it.1 == shard).map(|it| &it.0.faults[0]);
+        let of_shard = |shard| {
+            runs.iter().zip(&shards).filter(move |(_, own)| **own == shard).map(|(run, _)| &run.faults[0])
+        };
         let [first, second] = [0, 1].map(|shard| of_shard(shard).map(|rule| 1 + waiting(rule)).sum::<u64>());
         assert!(first.abs_diff(second) * 20 < first, "{first} and {second}");
         for &kind in FaultKind::ALL {

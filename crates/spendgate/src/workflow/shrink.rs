@@ -10,7 +10,8 @@ use super::{ChaosJob, Executor};
 use crate::Error;
 use crate::project::RunOptions;
 
-/// What may bring a run's failure back: the faults that fired, spelled out, or else its schedule as it was.
+/// Returns the schedules that may bring a run's failure back: the faults that fired, spelled out, or else its
+/// schedule as it was.
 pub(super) fn suspects(run: &Run) -> Vec<Schedule> {
     let Some(schedule) = &run.chaos else { return Vec::new() };
     let mut fired: Vec<(usize, FaultRule)> = Vec::new();
@@ -18,7 +19,7 @@ pub(super) fn suspects(run: &Run) -> Vec<Schedule> {
         let Some(rule_index) = injection.rule else { continue };
         let (rule, call) =
             (&schedule.profile.faults[rule_index], Some(run.ledger.records[injection.record].call));
-        match fired.iter_mut().find(|(known, it)| *known == rule_index && it.call == call) {
+        match fired.iter_mut().find(|(known, fired_rule)| *known == rule_index && fired_rule.call == call) {
             Some((_, FaultRule { times: Some(Times::Count(times)), .. })) => *times += 1,
             Some(_) => {}
             None => {
@@ -59,7 +60,7 @@ impl<E: Executor> Shrinker<'_, E> {
         self.executor.is_interrupted() || self.job.is_out_of_time()
     }
 
-    /// `None` if no suspect brings the failure back.
+    /// Finds the smallest schedule that still fails. Returns `None` if no suspect brings the failure back.
     pub(super) async fn smallest(
         &self,
         suspects: &[Schedule],
@@ -77,7 +78,8 @@ impl<E: Executor> Shrinker<'_, E> {
         Ok(None)
     }
 
-    /// One pass: drops stretches of rules, from halves down to single ones, then repeats. True if it got smaller.
+    /// Makes one pass, which drops stretches of rules, from halves down to single ones, and then lowers how often
+    /// each strikes. Returns whether the schedule got smaller.
     async fn simplify(&self, best: &mut Schedule, goal: Goal<'_>) -> Result<bool, Error> {
         let before = best.profile.clone();
         let mut stretch = best.profile.faults.len();
@@ -139,6 +141,6 @@ impl<E: Executor> Shrinker<'_, E> {
             .judge_one(&run)
             .findings
             .iter()
-            .any(|it| it.check == check && it.severity == Severity::Fail))
+            .any(|finding| finding.check == check && finding.severity == Severity::Fail))
     }
 }

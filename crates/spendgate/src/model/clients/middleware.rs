@@ -44,7 +44,7 @@ impl Middleware for ModelLayer {
             biased;
             outcome = passing => outcome,
             never = sending => never,
-            // reqwest would apply it only below the faults.
+            // reqwest would apply the timeout only below the faults.
             () = tokio::time::sleep(timeout.unwrap_or_default()), if timeout.is_some() => {
                 Err(Break::AfterSilence.into_error())
             }
@@ -54,13 +54,15 @@ impl Middleware for ModelLayer {
             Err(error) => error,
         };
         match Break::of(&error) {
-            Some(how) => Err(as_reqwest_error(how).await.map_or(own(error), |it| it.with_url(url).into())),
+            Some(how) => {
+                Err(as_reqwest_error(how).await.map_or(own(error), |broken| broken.with_url(url).into()))
+            }
             None => Err(own(error)),
         }
     }
 }
 
-/// The error as the rest of the chain gave it.
+/// Returns the error as the rest of the chain gave it.
 fn own(error: BoxError) -> Error {
     match error.downcast::<reqwest::Error>().map_err(|error| error.downcast::<Error>()) {
         Ok(error) => Error::Reqwest(*error),
@@ -69,8 +71,8 @@ fn own(error: BoxError) -> Error {
     }
 }
 
-/// `reqwest-retry` retries only reqwest's own errors, and only reqwest can make one. So a client is asked to look up
-/// a name, and its resolver fails. Nothing is sent.
+/// Makes a reqwest error for a broken connection. `reqwest-retry` retries only reqwest's own errors, and only
+/// reqwest can make one. So a client is asked to look up a name, and its resolver fails. Nothing is sent.
 async fn as_reqwest_error(how: Break) -> Option<reqwest::Error> {
     struct Failing(Break);
     impl Resolve for Failing {

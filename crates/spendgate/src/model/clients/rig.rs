@@ -1,4 +1,4 @@
-//! rig has an HTTP client trait of its own.
+//! Adapts a Tower service to rig, which has an HTTP client trait of its own.
 
 use bytes::Bytes;
 use futures_util::TryStreamExt;
@@ -78,7 +78,7 @@ where
     }
 }
 
-/// rig expects an error status as an error.
+/// Sends a request, and turns an error status into an error, as rig expects.
 async fn send<S>(service: S, request: Request<Bytes>) -> Result<Response<reqwest::Body>>
 where
     S: Service<reqwest::Request, Response = reqwest::Response, Error: Into<BoxError>>,

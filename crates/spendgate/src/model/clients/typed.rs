@@ -110,7 +110,7 @@ fn cannot_answer<Q>() -> String {
     )
 }
 
-/// The client's own error, as the stages would have met it.
+/// Turns the client's own error into what the stages would have met over HTTP.
 fn as_if_over_http(meaning: Option<ModelError>, message: String) -> Outcome {
     let meaning = meaning.unwrap_or(ModelError::TimedOut);
     let status = meaning.status().map_err(|kind| Described(Failure::new(kind, &message)))?;
@@ -121,7 +121,7 @@ fn as_if_over_http(meaning: Option<ModelError>, message: String) -> Outcome {
     Ok(respond(rendered))
 }
 
-/// The document that the stages answered with.
+/// Returns the document that the stages answered with.
 async fn read(call: &ModelCall, outcome: Outcome) -> Result<Json, ModelError> {
     let broken = |error| match Break::of(&error) {
         Some(Break::AtOnce) => ModelError::Unreachable,
