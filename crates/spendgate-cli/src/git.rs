@@ -19,7 +19,7 @@ pub(crate) struct Tree {
 
 fn git(folder: &Path, arguments: &[&str], input: &str) -> Result<Vec<u8>, String> {
     let mut command = Command::new("git");
-    // A hook in a worktree gets this alone, which makes git take any folder for the top.
+    // A hook in a worktree gets `GIT_DIR` without `GIT_WORK_TREE`, so git would take any folder for the top.
     if std::env::var_os("GIT_WORK_TREE").is_none() {
         command.env_remove("GIT_DIR");
     }
@@ -32,7 +32,7 @@ fn git(folder: &Path, arguments: &[&str], input: &str) -> Result<Vec<u8>, String
     let mut child = command.spawn().map_err(|error| format!("git cannot be started: {error}"))?;
     let stdin = child.stdin.take();
     let output = std::thread::scope(|scope| {
-        // A git that fails before it reads says why.
+        // A failed write can be ignored: if git exits before reading, its stderr says why.
         scope.spawn(|| stdin.map(|mut stdin| stdin.write_all(input.as_bytes())));
         child.wait_with_output().map_err(|error| format!("git cannot be read: {error}"))
     })?;
@@ -70,13 +70,16 @@ pub(crate) fn log(folder: &Path, path: &str) -> Result<Vec<Committed>, String> {
     let options = "log --first-parent -m --root --reverse --raw --no-abbrev --no-renames --no-follow --relative \
                    --no-show-signature --no-color -z --format=%H%x00%cs%x00%s --";
     let fields = names(&git(folder, &Vec::from_iter(options.split_whitespace().chain([path])), "")?);
-    let (mut fields, mut commits, mut ids) = (fields.iter(), Vec::<Committed>::new(), Vec::new());
+    let mut fields = fields.iter();
+    let mut commits: Vec<Committed> = Vec::new();
+    let mut ids = Vec::new();
     while let Some(field) = fields.next() {
         let mut next = || fields.next().cloned().unwrap_or_default();
         match (field.trim_start().strip_prefix(':'), commits.last_mut()) {
             (Some(change), Some(commit)) => {
                 let words = Vec::from_iter(change.split(' '));
-                let id = words.get(3).filter(|_| words[1].starts_with("100"));
+                let is_regular_file = words.get(1).is_some_and(|mode| mode.starts_with("100"));
+                let id = if is_regular_file { words.get(3) } else { None };
                 ids.extend(id);
                 commit.files.push((next(), id.map(|_| String::new())));
             }
@@ -113,7 +116,7 @@ impl Tree {
         let arguments = ["cat-file", "--batch-check=%(objectname)", "--follow-symlinks"];
         let answer = git(&self.top, &arguments, &format!("{}:{path}\n", self.commit))?;
         match String::from_utf8_lossy(&answer).trim() {
-            id if id.bytes().all(|it| it.is_ascii_hexdigit()) => Ok(Some(id.to_owned())),
+            id if id.bytes().all(|byte| byte.is_ascii_hexdigit()) => Ok(Some(id.to_owned())),
             _ if self.is_in_a_submodule(path)? => Err(format!(
                 "{path} is in a submodule, whose files the commit does not hold; keep it in this repository"
             )),
@@ -130,10 +133,12 @@ impl Tree {
     }
 
     fn is_in_a_submodule(&self, path: &str) -> Result<bool, String> {
-        let folders = Path::new(path).ancestors().filter_map(Path::to_str).filter(|it| !it.is_empty());
+        let folders =
+            Path::new(path).ancestors().filter_map(Path::to_str).filter(|folder| !folder.is_empty());
         let arguments = ["--literal-pathspecs", "ls-tree", "-z", &self.commit, "--"];
         let entries = names(&git(&self.top, &Vec::from_iter(arguments.into_iter().chain(folders)), "")?);
-        let mut submodules = entries.iter().filter_map(|it| it.strip_prefix("160000 ")?.split_once('\t'));
+        let mut submodules =
+            entries.iter().filter_map(|entry| entry.strip_prefix("160000 ")?.split_once('\t'));
         Ok(submodules.any(|(_, folder)| Path::new(path).starts_with(folder)))
     }
 

@@ -59,7 +59,7 @@ impl Run {
         interrupt::listen();
         let mut launch = Launch::new(&project.root, Streams::Shared)?;
         launch.folder = std::env::current_dir().unwrap_or(project.root.clone());
-        let run = runner.drive(&session, &mut launch, (&command, &scenario), None).await?;
+        let run = runner.drive(&session, &mut launch, &command, &scenario, None).await?;
 
         let name = command.program.rsplit('/').next().unwrap_or_default();
         let judge = Judge::new(name, &scenario, None, (&project.prices, Timestamp::now()), Purpose::Meter);

@@ -20,8 +20,8 @@ use crate::output;
 
 /// How long a server has to exit once its input is closed. Clients wait about two seconds.
 const GRACE: Duration = Duration::from_millis(1500);
-/// The same, for a server that still owes an answer.
-const PATIENCE: Duration = Duration::from_secs(8);
+/// How long a server has to exit if it still has a request to answer.
+const GRACE_WHILE_ANSWERING: Duration = Duration::from_secs(8);
 
 /// The command that each name was first seen with.
 pub(super) type Commands = Mutex<HashMap<String, String>>;
@@ -59,7 +59,7 @@ fn lock<T>(mutex: &Mutex<T>) -> MutexGuard<'_, T> {
 }
 
 impl Bridge {
-    /// Carries lines until one side ends. True if the relay is to fail, whatever its server did.
+    /// Forwards lines until one side ends. Returns true if the relay must fail, whatever its server did.
     async fn carry(&self, link: &mut Link) -> bool {
         let mut answering: FuturesUnordered<BoxFuture<'_, (Id, bool)>> = FuturesUnordered::new();
         let mut cancels: HashMap<Id, AbortHandle> = HashMap::new();
@@ -69,7 +69,7 @@ impl Bridge {
                 return false;
             }
             let owes = self.first_owed().is_some();
-            let deadline = closed_at.map(|at| at + if owes { PATIENCE } else { GRACE });
+            let deadline = closed_at.map(|at| at + if owes { GRACE_WHILE_ANSWERING } else { GRACE });
             // Requests go first, so that every line leaves in the order in which it came.
             let frame = tokio::select! {
                 biased;
@@ -87,7 +87,8 @@ impl Bridge {
             match frame {
                 Some(Frame::Client(line)) => match Message::read(&line) {
                     Message::Request(request) => {
-                        let (id, (cancel, registration)) = (request.id.clone(), AbortHandle::new_pair());
+                        let id = request.id.clone();
+                        let (cancel, registration) = AbortHandle::new_pair();
                         cancels.insert(id.clone(), cancel);
                         let answer = Abortable::new(self.answer(request, line), registration);
                         answering.push(answer.map(|crashed| (id, crashed == Ok(true))).boxed());
@@ -114,7 +115,7 @@ impl Bridge {
         }
     }
 
-    /// True if the server must seem to have crashed.
+    /// Answers one request. Returns true if the server must appear to have crashed.
     async fn answer(&self, request: Request, line: Vec<u8>) -> bool {
         let mut original = None;
         let forward = async {
@@ -132,7 +133,9 @@ impl Bridge {
             }
             McpAnswer::Crash => return true,
         };
-        line.into_iter().for_each(|line| self.relay.send(Frame::Client(line)));
+        if let Some(line) = line {
+            self.relay.send(Frame::Client(line));
+        }
         false
     }
 
@@ -193,7 +196,7 @@ impl Bridge {
         lock(&self.owed).clear();
     }
 
-    /// Outside a run there is no report, so stderr has it.
+    /// Reports a problem with the server. Outside a run there is no report, so it goes to stderr.
     fn report(&self, kind: ProblemKind, what: String) {
         if self.server.session.is_none() {
             let what = text::excerpt(&spendgate::internal::Project::scrubber().scrub(&what), 300);

@@ -21,17 +21,17 @@ pub(super) enum Frame {
 pub(super) enum Signal {
     Hello(Hello),
     ClientClosed,
-    /// Each says how, in words that follow the server's name.
+    /// The server could not be started. This text, like `how` below, is shown after the server's name.
     ServerAbsent(String),
     ServerEnded {
         how: String,
         failed: bool,
     },
-    /// From the bridge.
+    /// The bridge asks the relay to start the server.
     StartServer,
-    /// From the bridge.
+    /// The bridge asks the relay to close the server's input.
     CloseServer,
-    /// From either side.
+    /// Either side tells the other that it is stopping.
     Quit {
         failed: bool,
     },
@@ -40,14 +40,15 @@ pub(super) enum Signal {
 #[derive(Debug, Serialize, Deserialize)]
 pub(super) struct Hello {
     pub(super) name: String,
-    /// A digest, since arguments may hold credentials.
+    /// A digest of the server's command, whose arguments may hold credentials.
     pub(super) command: String,
     pub(super) max_result_bytes: Option<usize>,
-    /// The server's, which the client may have read from a file, so that the run can keep them out of its own.
+    /// The server's credentials, for the run to redact. The client may have read them from a file, in which
+    /// case the run does not know them yet.
     pub(super) credentials: Vec<(String, String)>,
 }
 
-/// Its queues have no bound, so a side that does not read cannot stop the other.
+/// One end of a link. Its queues are unbounded, so a side that stops reading cannot block the other.
 pub(super) struct Link {
     pub(super) sender: Sender,
     pub(super) frames: UnboundedReceiver<Frame>,
@@ -62,9 +63,9 @@ impl Link {
         let (input, output) = tokio::io::split(stream);
         let (arrived, frames) = mpsc::unbounded_channel();
         let reading = tokio::spawn(async move {
-            // Room for the first byte, and for a result that a fault has made larger.
+            // The limit leaves room for the tag byte, and for a result that a fault has made larger.
             let _ = read_lines(input, 2 * MAX_BODY_BYTES, |line| {
-                decode(line).is_some_and(|it| arrived.send(it).is_ok())
+                decode(line).is_some_and(|frame| arrived.send(frame).is_ok())
             })
             .await;
         });
@@ -79,7 +80,7 @@ impl Drop for Link {
 }
 
 impl Sender {
-    /// The reading side sees it when the link has closed.
+    /// Sends a frame. A closed link is ignored here, because the reading side notices it.
     pub(super) fn send(&self, frame: Frame) {
         let (tag, mut line) = match frame {
             Frame::Client(line) => (b'c', line),

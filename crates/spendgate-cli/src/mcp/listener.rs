@@ -41,7 +41,8 @@ impl RelayListener {
         Ok(Self { file, open, accepting: tokio::spawn(accept(listener, session.clone(), closed)) })
     }
 
-    /// Returns once every bridge has said what its server left unanswered. The relays then end their servers.
+    /// Returns once every bridge has reported the requests that its server left unanswered. The relays then
+    /// end their servers.
     pub(crate) async fn close(self) {
         let _ = fs::remove_file(self.file);
         drop(self.open);
@@ -50,7 +51,8 @@ impl RelayListener {
 }
 
 async fn accept(listener: TcpListener, session: Session, mut closed: oneshot::Receiver<()>) {
-    let (mut bridges, commands) = (JoinSet::new(), Arc::new(Commands::new(HashMap::new())));
+    let mut bridges = JoinSet::new();
+    let commands = Arc::new(Commands::new(HashMap::new()));
     loop {
         while bridges.try_join_next().is_some() {}
         let accepted = tokio::select! {
@@ -58,7 +60,7 @@ async fn accept(listener: TcpListener, session: Session, mut closed: oneshot::Re
             accepted = listener.accept() => accepted,
         };
         let Ok((stream, _)) = accepted else {
-            // Most likely out of file descriptors, until a connection ends.
+            // The process has most likely run out of file descriptors, so wait for a connection to end.
             tokio::time::sleep(Duration::from_millis(50)).await;
             continue;
         };
@@ -87,7 +89,9 @@ fn run_folder() -> Option<PathBuf> {
     let entry = format!("{RUN_FOLDER}=");
     let of_process = |id| {
         let environment = fs::read(format!("/proc/{id}/environ")).ok()?;
-        let folder = environment.split(|&byte| byte == 0).find_map(|it| it.strip_prefix(entry.as_bytes()))?;
+        let folder = environment
+            .split(|&byte| byte == 0)
+            .find_map(|variable| variable.strip_prefix(entry.as_bytes()))?;
         Some(OsStr::from_bytes(folder).into())
     };
     env::var_os(RUN_FOLDER).map(PathBuf::from).or_else(|| ancestors().find_map(of_process))

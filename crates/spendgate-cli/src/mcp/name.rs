@@ -4,12 +4,12 @@ use std::path::Path;
 
 use spendgate_core::budget::Command;
 
-/// They start a server, and say nothing of which.
+/// Programs and subcommands that start a server but do not identify it.
 const LAUNCHERS: [&str; 17] = [
     "bash", "bun", "bunx", "deno", "dlx", "docker", "env", "exec", "node", "npm", "npx", "pnpm", "run", "sh",
     "tsx", "uv", "uvx",
 ];
-/// Flags of those whose value is not the server.
+/// The launchers' flags that take a value, which must not be mistaken for the server.
 const FLAGS_WITH_VALUE: [&str; 10] =
     ["-c", "-e", "-v", "--directory", "--env", "--env-file", "--mount", "--project", "--python", "--with"];
 const GENERIC_PARTS: [&str; 10] =
@@ -18,7 +18,7 @@ const GENERIC_PARTS: [&str; 10] =
 pub(super) fn of(command: &Command, folder: &Path) -> String {
     let words: Vec<&str> =
         [&command.program].into_iter().chain(&command.arguments).map(String::as_str).collect();
-    let telling = |word: &str| {
+    let name_in = |word: &str| {
         let path = Path::new(word).strip_prefix(folder).unwrap_or(Path::new(word));
         let is_generic = |part: &str| GENERIC_PARTS.contains(&part) || GENERIC_PARTS.contains(&stem(part));
         let part = path.iter().rev().filter_map(|part| part.to_str()).find(|part| !is_generic(part))?;
@@ -30,7 +30,7 @@ pub(super) fn of(command: &Command, folder: &Path) -> String {
             && !words[*at].contains('=')
             && (*at == 0 || !FLAGS_WITH_VALUE.contains(&words[at - 1]))
     };
-    let mut names = (0..words.len()).filter(is_operand).filter_map(|at| telling(words[at]));
+    let mut names = (0..words.len()).filter(is_operand).filter_map(|at| name_in(words[at]));
     let server = names.find(|name| !LAUNCHERS.contains(&name.as_str()) && !is_python(name));
     server.unwrap_or_else(|| "server".into())
 }

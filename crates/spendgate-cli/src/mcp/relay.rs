@@ -1,4 +1,4 @@
-//! The process that a client takes for its server.
+//! The process that an MCP client starts in place of its server.
 
 use std::io::ErrorKind;
 use std::os::unix::process::ExitStatusExt;
@@ -24,9 +24,9 @@ use crate::runner::{RUN_FOLDER, Tree};
 use crate::{interrupt, output};
 
 /// How long a server has to end once it is asked to, or once it has closed its output.
-const NOTICE: Duration = Duration::from_millis(500);
+const EXIT_TIMEOUT: Duration = Duration::from_millis(500);
 /// How long the last lines may take to reach a client that has stopped reading.
-const FLUSH: Duration = Duration::from_secs(10);
+const FLUSH_TIMEOUT: Duration = Duration::from_secs(10);
 
 /// Relays until one side ends, and returns the exit code.
 pub(crate) async fn relay(
@@ -46,7 +46,9 @@ pub(crate) async fn relay(
     link.sender.signal(Signal::Hello(hello(command, name, max_result_bytes)));
     tokio::spawn(read_client(link.sender.clone()));
     let (to_client, writing) = write_lines(tokio::io::stdout());
-    let (mut to_server, mut watching, mut absent) = (None, None, None);
+    let mut to_server: Option<UnboundedSender<_>> = None;
+    let mut watching = None;
+    let mut absent = None;
     let failed = loop {
         let frame = tokio::select! {
             () = interrupt::wait() => None,
@@ -55,7 +57,9 @@ pub(crate) async fn relay(
         match frame {
             Some(Frame::Client(line)) => drop(to_client.send(line)),
             Some(Frame::Server(line)) => {
-                drop(to_server.as_ref().map(|it: &UnboundedSender<_>| it.send(line)))
+                if let Some(server) = &to_server {
+                    let _ = server.send(line);
+                }
             }
             Some(Frame::Signal(Signal::StartServer)) => match start(command, run_folder.as_deref()) {
                 Ok(mut child) => {
@@ -72,11 +76,11 @@ pub(crate) async fn relay(
             Some(Frame::Signal(_)) | None => break true,
         }
     };
-    // The server's end is now our doing, and is not to be reported as its own.
+    // From here on the relay is ending the server, so the bridge must not report that it died.
     link.sender.signal(Signal::Quit { failed });
     let code = end_server(watching).await;
     drop(to_client);
-    let _ = timeout(if interrupt::happened() { NOTICE } else { FLUSH }, writing).await;
+    let _ = timeout(if interrupt::happened() { EXIT_TIMEOUT } else { FLUSH_TIMEOUT }, writing).await;
     match absent {
         Some(why) => Err(Error::new(format!("{why}; correct the server's command, after `--`"))),
         None => Ok(code.filter(|&code| code != 0).unwrap_or(failed.into())),
@@ -107,12 +111,12 @@ async fn read_client(bridge: Sender) {
 
 /// The server stays in our process group, so that a client which ends the group ends it too.
 fn start(command: &Command, run_folder: Option<&Path>) -> Result<Child, String> {
-    // What the server leaves running then becomes ours, and can still be found.
+    // As a subreaper, the relay adopts the processes that the server orphans, and can still find them.
     #[cfg(target_os = "linux")]
     let _ = rustix::process::set_child_subreaper(Some(rustix::process::getpid()));
     let mut process = tokio::process::Command::new(&command.program);
     process.args(&command.arguments).stdin(Stdio::piped()).stdout(Stdio::piped()).kill_on_drop(true);
-    // The run finds its processes by this, even if the relay is killed.
+    // The run finds its processes by this variable, even if the relay is killed.
     process.envs(run_folder.map(|folder| (RUN_FOLDER, folder)));
     process.spawn().map_err(|error| match error.kind() {
         ErrorKind::NotFound => format!("the program `{}` was not found", command.program),
@@ -131,11 +135,11 @@ async fn watch(mut child: Child, bridge: Sender) -> Option<i32> {
         status = child.wait() => {
             // A process that it left behind may hold its output open.
             Tree::below_this_process().kill();
-            let _ = timeout(FLUSH, &mut reading).await;
+            let _ = timeout(FLUSH_TIMEOUT, &mut reading).await;
             status.map_err(|error| format!("was lost: {error}"))
         }
         read = &mut reading => match read {
-            Ok(()) => timeout(4 * NOTICE, child.wait()).await.ok().and_then(Result::ok).ok_or("closed its output".into()),
+            Ok(()) => timeout(4 * EXIT_TIMEOUT, child.wait()).await.ok().and_then(Result::ok).ok_or("closed its output".into()),
             Err(error) => Err(format!("could not be read: {error}")),
         },
     };
@@ -151,12 +155,13 @@ async fn watch(mut child: Child, bridge: Sender) -> Option<i32> {
 
 /// Ends the server and all that it started. Returns its exit code, if it had ended by itself.
 async fn end_server(watching: Option<JoinHandle<Option<i32>>>) -> Option<i32> {
-    let (mut watching, tree) = (watching?, Tree::below_this_process());
-    // It has said how it ended a moment before it returns.
+    let mut watching = watching?;
+    let tree = Tree::below_this_process();
+    // The watcher reports the server's exit just before it returns, so give it a moment.
     let code = timeout(Duration::from_millis(50), &mut watching).await;
     if code.is_err() {
         tree.signal(ProcessSignal::TERM);
-        if timeout(NOTICE, &mut watching).await.is_err() {
+        if timeout(EXIT_TIMEOUT, &mut watching).await.is_err() {
             watching.abort();
             let _ = watching.await;
         }

@@ -22,7 +22,7 @@ fn bare(host: &str) -> &str {
 }
 
 impl Authority {
-    /// It can vouch only for these domains and addresses.
+    /// Creates an authority that can sign only for these domains and addresses.
     pub(super) fn limited_to<'a>(domains: impl Iterator<Item = &'a str>) -> Result<Self, BoxError> {
         let subnet = |address, bits| GeneralSubtree::IpAddress(CidrSubnet::from_addr_prefix(address, bits));
         let permitted_subtrees = Vec::from_iter(domains.map(|domain| match bare(domain).parse::<IpAddr>() {
@@ -30,7 +30,8 @@ impl Authority {
             Err(_) => GeneralSubtree::DnsName(domain.into()),
         }));
         // A kind of name that is not mentioned would be allowed.
-        let has_addresses = permitted_subtrees.iter().any(|it| matches!(it, GeneralSubtree::IpAddress(_)));
+        let has_addresses =
+            permitted_subtrees.iter().any(|subtree| matches!(subtree, GeneralSubtree::IpAddress(_)));
         let all_addresses = [subnet([0; 4].into(), 0), subnet([0u8; 16].into(), 0)];
         let excluded_subtrees = if has_addresses { Vec::new() } else { all_addresses.into() };
         let mut params = CertificateParams::default();

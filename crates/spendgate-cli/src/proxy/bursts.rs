@@ -34,7 +34,8 @@ async fn next_burst(mut frames: Frames) -> Result<Option<(Frame<Bytes>, Frames)>
     }))
 }
 
-/// Never waits for the network. The connection's task hands over a chunk each turn, while it has any.
+/// Appends the chunks that have already arrived, without waiting for the network. The connection's task
+/// hands over one chunk each time this one yields.
 async fn gather(mut burst: BytesMut, mut frames: Frames) -> (Frame<Bytes>, Frames) {
     let is_data = |frame: &reqwest::Result<Frame<Bytes>>| frame.as_ref().is_ok_and(Frame::is_data);
     poll_fn(|cx| {

@@ -12,14 +12,14 @@ use tower::BoxError;
 
 use super::bursts;
 
-/// Built on first use, and apart, since loading the system's certificates is slow and a replay needs none.
+/// Each client is built on first use, since loading the system's certificates is slow and a replay needs none.
 static SECURE: LazyLock<Result<Client, String>> = LazyLock::new(|| build(|client| client));
 static PLAIN: LazyLock<Result<Client, String>> = LazyLock::new(|| build(|client| client.tls_certs_only([])));
 static LOOPBACK: LazyLock<Result<Client, String>> =
     LazyLock::new(|| build(|client| client.tls_certs_only([]).no_proxy()));
 
 fn build(adjust: fn(ClientBuilder) -> ClientBuilder) -> Result<Client, String> {
-    // Fails only if another client has installed it already.
+    // This fails only if another client has installed it already.
     #[allow(deprecated, reason = "ring builds with no tool but a C compiler")]
     let _ = rustls::crypto::ring::default_provider().install_default();
     let client = Client::builder().redirect(reqwest::redirect::Policy::none()).retry(reqwest::retry::never());
@@ -44,7 +44,9 @@ pub(crate) async fn answers(uri: &http::Uri) -> bool {
     let mut request = Request::default();
     *request.uri_mut() = uri.clone();
     let sent = tokio::time::timeout(Duration::from_secs(5), send(request)).await;
-    sent.is_ok_and(|sent| sent.is_ok_and(|it| it.status().is_success() || it.status().is_redirection()))
+    sent.is_ok_and(|sent| {
+        sent.is_ok_and(|response| response.status().is_success() || response.status().is_redirection())
+    })
 }
 
 pub(super) fn never_connected(error: &BoxError) -> bool {

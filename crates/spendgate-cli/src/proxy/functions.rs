@@ -19,7 +19,7 @@ struct Call {
 #[derive(Deserialize)]
 struct End {
     call: u64,
-    /// Absent if the function was cancelled.
+    /// What the function returned, or `None` if it was cancelled.
     returned: Option<Returned>,
 }
 

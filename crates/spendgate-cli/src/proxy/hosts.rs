@@ -55,7 +55,7 @@ const PROVIDERS: &[(&str, &[&str])] = &[
     ("zhipuai", &["open.bigmodel.cn"]),
 ];
 
-/// A host as it is compared.
+/// Normalizes a host for comparison.
 pub(super) fn normal(host: &str) -> String {
     host.trim_end_matches('.').to_ascii_lowercase()
 }
@@ -69,7 +69,7 @@ pub(super) fn provider_at(host: &str) -> Option<&'static str> {
                 && pattern
                     .split('.')
                     .zip(host.split('.'))
-                    .all(|(it, label)| spendgate_core::util::text::glob(it, label))
+                    .all(|(wanted, label)| spendgate_core::util::text::glob(wanted, label))
         }
     };
     PROVIDERS.iter().find(|(_, patterns)| patterns.iter().any(fits)).map(|(name, _)| *name)

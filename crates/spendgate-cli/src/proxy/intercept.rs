@@ -41,11 +41,11 @@ struct Seen {
 pub(super) struct Granted {
     upgrade: OnUpgrade,
     opened: Opened,
-    /// The far end, for a host that is not a model's.
+    /// The connection to the real host, if it is not a model host.
     onward: Option<TcpStream>,
 }
 
-/// What the requests in a tunnel are for, whatever their own headers say.
+/// The destination of the requests in a tunnel. It overrides their own headers.
 #[derive(Clone, Debug)]
 pub(super) struct Opened {
     pub(super) host: String,
@@ -57,7 +57,7 @@ impl Interceptor {
     pub(crate) fn new(upstreams: Arc<Upstreams>) -> Result<Self, Error> {
         let own = Vec::from_iter(upstreams.hosts());
         let authority = Authority::limited_to(
-            own.iter().map(String::as_str).chain(hosts::domains().map(|it| it as &str)),
+            own.iter().map(String::as_str).chain(hosts::domains().map(|domain| domain as &str)),
         )
         .map_err(|error| Error::new(format!("cannot make a certificate authority: {error}")))?;
         Ok(Self { authority, upstreams, users_proxy: Matcher::from_env(), hosts: Mutex::default() })
@@ -75,7 +75,7 @@ impl Interceptor {
         is_any_host
             || hosts::provider_at(&entry).is_some()
             || hosts::domains().any(is_within)
-            || self.upstreams.hosts().any(|it| is_within(&it))
+            || self.upstreams.hosts().any(|host| is_within(&host))
     }
 
     /// The hosts for which a client would not take our certificate. Some clients only hang up, after the handshake.
@@ -89,37 +89,40 @@ impl Interceptor {
     }
 
     pub(super) fn note_request(&self, host: &str) {
-        self.hosts().get_mut(host).into_iter().for_each(|seen| seen.has_had_a_request = true);
+        if let Some(seen) = self.hosts().get_mut(host) {
+            seen.has_had_a_request = true;
+        }
     }
 
     fn hosts(&self) -> MutexGuard<'_, BTreeMap<String, Seen>> {
         self.hosts.lock().unwrap_or_else(PoisonError::into_inner)
     }
 
-    /// The error is a status and a message.
+    /// Grants a `CONNECT` request, or returns the status and message with which to refuse it.
     pub(super) async fn grant<B>(&self, request: Request<B>) -> Result<Granted, (u16, String)> {
         let address = request
             .uri()
             .authority()
-            .filter(|it| !it.as_str().contains('@') && request.uri().scheme().is_none());
-        let Some((address, port)) = address.and_then(|it| Some((it.clone(), it.port_u16()?))) else {
+            .filter(|authority| !authority.as_str().contains('@') && request.uri().scheme().is_none());
+        let Some((address, port)) =
+            address.and_then(|authority| Some((authority.clone(), authority.port_u16()?)))
+        else {
             return Err((400, "CONNECT takes a host and a port, like api.openai.com:443".into()));
         };
         let opened =
             Opened { host: hosts::normal(address.host()), port, worker: worker_of(&request).unwrap_or(0) };
-        let onward =
-            match self.upstreams.is_for_models(&opened.host, port) {
-                true => None,
-                false => {
-                    let connected = tokio::time::timeout(MAX_WAIT, self.connect(&address))
-                        .await
-                        .map_err(BoxError::from)
-                        .flatten();
-                    Some(connected.map_err(|error| {
-                        (502, format!("cannot reach {address}: {}", client::cause(&error)))
-                    })?)
-                }
-            };
+        let onward = if self.upstreams.is_for_models(&opened.host, port) {
+            None
+        } else {
+            let connected = tokio::time::timeout(MAX_WAIT, self.connect(&address))
+                .await
+                .map_err(BoxError::from)
+                .flatten();
+            Some(
+                connected
+                    .map_err(|error| (502, format!("cannot reach {address}: {}", client::cause(&error))))?,
+            )
+        };
         Ok(Granted { upgrade: hyper::upgrade::on(request), opened, onward })
     }
 

@@ -19,7 +19,7 @@ use super::resumption::Resumption;
 type Reply = Result<Response<Body>, BoxError>;
 type Chunk = Result<Bytes, BoxError>;
 
-/// An error closes the connection with no reply.
+/// Relays one request to an MCP server. Returning an error closes the connection with no reply.
 pub(super) async fn answer(server: McpServer, request: Request<Bytes>) -> Reply {
     let headers =
         request.headers().iter().filter_map(|(name, value)| Some((name.as_str(), value.to_str().ok()?)));
@@ -79,9 +79,9 @@ fn unanswered(server: &McpServer, error: BoxError) -> Reply {
 struct RelayedRequest {
     server: McpServer,
     asked: mcp::Request,
-    /// Taken when the response begins.
+    /// Sends the response's head to the client. It is taken when the response begins.
     head: Option<oneshot::Sender<Reply>>,
-    /// The body, once the server's event stream has begun.
+    /// Sends the response's body, once the server's event stream has begun.
     events: mpsc::Sender<Chunk>,
     unread: Option<mpsc::Receiver<Chunk>>,
     /// What the client gets if nothing is changed.
@@ -97,7 +97,8 @@ enum Held {
 }
 
 async fn exchange(server: McpServer, asked: mcp::Request, request: Request<Bytes>) -> Reply {
-    let ((head, begun), (events, unread)) = (oneshot::channel(), mpsc::channel(16));
+    let (head, begun) = oneshot::channel();
+    let (events, unread) = mpsc::channel(16);
     let exchange = RelayedRequest {
         server,
         asked,
@@ -108,7 +109,7 @@ async fn exchange(server: McpServer, asked: mcp::Request, request: Request<Bytes
         server_owes: false,
     };
     let (listening, left) = oneshot::channel::<()>();
-    // It outlives this function if the response is a stream, and ends when the client stops listening.
+    // The task outlives this function if the response is a stream, and ends when the client stops listening.
     tokio::spawn(async move {
         let client_left = async {
             if left.await.is_ok() {
@@ -148,7 +149,7 @@ impl RelayedRequest {
     }
 
     async fn forward(&mut self, mut request: Request<Bytes>) -> Result<Answer, BoxError> {
-        // The answer has to be read.
+        // The proxy has to read the answer, so it must not be compressed.
         request.headers_mut().remove(header::ACCEPT_ENCODING);
         self.server_owes = true;
         let answer = self.ask(request).await;
@@ -162,7 +163,8 @@ impl RelayedRequest {
             .map_err(Into::into)
     }
 
-    /// The outer error is the connection's. The inner one is a response with no answer in it.
+    /// Asks the server. The outer error means that the connection failed, and the inner one that the
+    /// response held no answer.
     async fn ask(&mut self, request: Request<Bytes>) -> Result<Result<Answer, String>, BoxError> {
         let mut resumption = Resumption::of(&request);
         let (mut head, mut body) = send(&self.server, request).await?.into_parts();

@@ -27,7 +27,7 @@ use tokio::net::{TcpListener, TcpSocket, TcpStream};
 use tokio::task::{JoinHandle, JoinSet};
 pub(crate) use upstreams::{AgentUpstream, Upstreams};
 
-/// Room for a swarm of agents that all connect at once.
+/// The listen queue is long, so that many agents can connect at once.
 const BACKLOG: u32 = 4096;
 
 /// Dropping it closes every connection, which settles the attempts still open.
@@ -37,7 +37,7 @@ pub(crate) struct Proxy {
 }
 
 impl Proxy {
-    /// Port 0 takes a free one.
+    /// Starts listening on `port`, or on any free port if it is 0.
     pub(crate) fn start(
         port: u16,
         upstreams: Arc<Upstreams>,
@@ -88,7 +88,7 @@ async fn accept(listener: TcpListener, relay: Arc<relay::Relay>) {
     loop {
         while connections.try_join_next().is_some() {}
         let Ok((stream, _)) = listener.accept().await else {
-            // Most likely out of file descriptors, until a connection ends.
+            // The process has most likely run out of file descriptors, so wait for a connection to end.
             tokio::time::sleep(Duration::from_millis(50)).await;
             continue;
         };
@@ -103,7 +103,7 @@ async fn serve(stream: TcpStream, relay: Arc<relay::Relay>) {
     let service = service_fn(|request| relay.answer(request, &granted));
     let _ = http1::Builder::new().serve_connection(TokioIo::new(stream), service).with_upgrades().await;
     if let Some(granted) = granted.into_inner().unwrap_or_else(PoisonError::into_inner) {
-        // Boxed, or every connection would have to make room for TLS.
+        // The future is boxed so that connections with no tunnel do not carry the size of the TLS state.
         Box::pin(relay.carry(granted)).await;
     }
 }

@@ -13,7 +13,7 @@ const WORKERS: &str = "/workers/";
 #[serde(default)]
 struct Message {
     case: String,
-    /// It is a shared fixture that starts anew, and not its teardown.
+    /// Whether this is the set-up of a shared fixture, as opposed to its teardown.
     set_up: bool,
     /// The shared fixtures of a test.
     uses: Vec<String>,
@@ -32,7 +32,7 @@ enum Told {
     Skipped,
 }
 
-/// The worker whose address a request came to, and the request's address without that.
+/// Splits a `/workers/N/…` address into the worker's number and the rest.
 pub(super) fn worker_of(uri: &Uri) -> Option<(usize, Uri)> {
     let rest = uri.path_and_query()?.as_str().strip_prefix(WORKERS)?;
     let (number, rest) = rest.split_at(rest.find('/')?);

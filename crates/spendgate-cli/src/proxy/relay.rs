@@ -22,7 +22,7 @@ use super::functions::Functions;
 use super::intercept::{Granted, Opened};
 use super::{Interceptor, Upstreams, client, plugins};
 
-/// They describe one connection, and not the message.
+/// Headers that describe one connection, and so must not be forwarded.
 static HOP_BY_HOP: [HeaderName; 8] = [
     header::CONNECTION,
     HeaderName::from_static("keep-alive"),
@@ -55,7 +55,7 @@ fn too_large() -> Result<Response<Body>, BoxError> {
     )
 }
 
-/// `None` if it is too large.
+/// Reads a whole body, or returns `None` if it is too large.
 async fn whole(body: Incoming) -> Result<Option<Bytes>, BoxError> {
     if body.size_hint().lower() > MAX_BODY_BYTES as u64 {
         return Ok(None);
@@ -67,13 +67,15 @@ async fn whole(body: Incoming) -> Result<Option<Bytes>, BoxError> {
 }
 
 impl Relay {
-    /// An error closes the connection with no reply.
+    /// Answers one request. Returning an error closes the connection with no reply.
     pub(super) async fn answer(
         &self,
         request: Request<Incoming>,
         granted: &Mutex<Option<Granted>>,
     ) -> Result<Response<Body>, BoxError> {
-        if let Some(interceptor) = self.interceptor.as_ref().filter(|_| request.method() == Method::CONNECT) {
+        if request.method() == Method::CONNECT
+            && let Some(interceptor) = &self.interceptor
+        {
             return match Box::pin(interceptor.grant(request)).await {
                 Ok(tunnel) => {
                     *granted.lock().unwrap_or_else(PoisonError::into_inner) = Some(tunnel);
@@ -90,7 +92,10 @@ impl Relay {
                 "the proxy answers only programs on this machine, at 127.0.0.1 or localhost",
             );
         }
-        if let Some(text) = self.registry.as_ref().filter(|_| head.uri.path() == "/metrics").map(exposition) {
+        if head.uri.path() == "/metrics"
+            && let Some(registry) = &self.registry
+        {
+            let text = exposition(registry);
             return Ok(respond(Rendered::plain(200, "text/plain; version=0.0.4; charset=utf-8", text)));
         }
         let number = plugins::worker_of(&head.uri).map_or(0, |(number, uri)| {
@@ -98,8 +103,8 @@ impl Relay {
             number
         });
         let worker = Worker::of(&self.session, number);
-        if let Some(event) =
-            head.uri.path().strip_prefix(plugins::MOUNT).filter(|_| head.method == Method::POST)
+        if head.method == Method::POST
+            && let Some(event) = head.uri.path().strip_prefix(plugins::MOUNT)
         {
             let Some(body) = whole(body).await? else { return too_large() };
             let answer = match event {
@@ -126,7 +131,7 @@ impl Relay {
             return refuse(400, "sigv4_not_supported", why);
         }
         head.uri = uri;
-        self.forward((head, body), name, mcp.map(|(server, _)| server.max_result_bytes), number).await
+        self.forward(head, body, name, mcp.map(|(server, _)| server.max_result_bytes), number).await
     }
 
     pub(super) async fn carry(&self, tunnel: Granted) {
@@ -150,13 +155,14 @@ impl Relay {
             return refuse(400, "invalid_request", "the request has no path");
         };
         head.uri = uri;
-        self.forward((head, body), name, None, opened.worker).await
+        self.forward(head, body, name, None, opened.worker).await
     }
 
-    /// `mcp` is the cap on the results of an MCP server, where `name` is one.
+    /// Forwards a request to the upstream `name`. If that is an MCP server, `mcp` holds its cap on results.
     async fn forward(
         &self,
-        (mut head, body): (Parts, Incoming),
+        mut head: Parts,
+        body: Incoming,
         name: &str,
         mcp: Option<Option<usize>>,
         worker: usize,
@@ -216,7 +222,8 @@ fn is_from_this_machine(headers: &HeaderMap) -> bool {
         && [header::HOST, header::ORIGIN].iter().flat_map(|name| headers.get_all(name)).all(is_local)
 }
 
-/// The server's buffer is held as long as anything points into it, and a reply can be slow to begin.
+/// Copies the headers and a small body out of the server's read buffer. The buffer stays allocated while
+/// anything points into it, and a reply can be slow to begin.
 fn out_of_the_read_buffer(headers: &mut HeaderMap, body: Bytes) -> Bytes {
     const BUFFER_BYTES: usize = 8 << 10;
     for value in headers.values_mut() {

@@ -34,7 +34,8 @@ impl Resumption {
         }
     }
 
-    /// Comes after the wait that the server asked for. `None` if its events have no ids.
+    /// Waits as long as the server asked, then returns the request that resumes the stream. Returns `None`
+    /// if the server's events have no ids.
     pub(super) async fn request(&self) -> Option<Request<Bytes>> {
         self.request.headers().get(LAST_EVENT_ID).filter(|id| !id.is_empty())?;
         tokio::time::sleep(self.wait).await;

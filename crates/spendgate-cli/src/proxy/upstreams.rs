@@ -9,7 +9,7 @@ use spendgate_core::budget::Settings;
 
 use super::hosts;
 
-/// Each with the variables that clients read, and the provider's own address.
+/// The built-in upstreams: a name, the variables that clients read, and the provider's own address.
 const BUILT_IN: [(&str, &[&str], &str); 5] = [
     ("openai", &["OPENAI_BASE_URL", "OPENAI_API_BASE"], "https://api.openai.com/v1"),
     ("anthropic", &["ANTHROPIC_BASE_URL", "ANTHROPIC_API_URL"], "https://api.anthropic.com"),
@@ -119,13 +119,13 @@ impl Upstreams {
         upstreams.refuse_shared_variable().map(|()| upstreams)
     }
 
-    /// One upstream would get the other's requests, and its key.
+    /// Fails if two upstreams share a variable, since one would get the other's requests and its key.
     fn refuse_shared_variable(&self) -> Result<(), Error> {
         let mut owners = HashMap::new();
         for upstream in self.models.iter().filter(|upstream| upstream.chosen_by == Chooser::Project) {
             for variable in &upstream.variables {
-                if let Some(other) =
-                    owners.insert(variable, &upstream.name).filter(|&it| *it != upstream.name)
+                if let Some(other) = owners.insert(variable, &upstream.name)
+                    && *other != upstream.name
                 {
                     return Err(Error::new(format!(
                         "spendgate.toml: the upstreams `{other}` and `{}` both use {variable}; give one another `variable`",
@@ -137,7 +137,7 @@ impl Upstreams {
         Ok(())
     }
 
-    /// These, with the address that an agent would have called by itself.
+    /// Returns a copy that includes the address from a coding agent's own settings.
     pub(crate) fn with(&self, own: &AgentUpstream) -> Result<Self, Error> {
         let mut upstreams = self.models.clone();
         let base = || base("the agent's own settings", &own.url);
@@ -183,8 +183,8 @@ impl Upstreams {
         let (name, rest) = path.split_at(path.find('/').unwrap_or(path.len()));
         let upstream = self.models.iter().find(|upstream| upstream.name == name)?;
         let rest = rest.strip_prefix(AS_IF_GOOGLE).unwrap_or(rest);
-        let own_host =
-            vertex_host(rest).filter(|_| name == "vertex" && upstream.chosen_by == Chooser::Default);
+        let is_default_vertex = name == "vertex" && upstream.chosen_by == Chooser::Default;
+        let own_host = if is_default_vertex { vertex_host(rest) } else { None };
         let base = own_host.unwrap_or(upstream.base.clone());
         let is_versioned = base.path().trim_end_matches('/').ends_with("/v1");
         let unversioned = rest.strip_prefix("/v1").filter(|rest| rest.is_empty() || rest.starts_with('/'));
@@ -204,9 +204,9 @@ impl Upstreams {
     }
 
     fn at(&self, host: &str, port: u16) -> Option<&Upstream> {
-        self.models
-            .iter()
-            .find(|upstream| upstream.secure_address().is_some_and(|it| (&*it.0, it.1) == (host, port)))
+        self.models.iter().find(|upstream| {
+            upstream.secure_address().is_some_and(|(own_host, own_port)| own_host == host && own_port == port)
+        })
     }
 
     pub(super) fn is_for_models(&self, host: &str, port: u16) -> bool {
@@ -215,16 +215,22 @@ impl Upstreams {
 
     /// The same as [`Self::route`], for a request that was sent to a model host itself.
     pub(super) fn route_host(&self, host: &str, port: u16, asked: &Uri) -> Option<(&str, Uri)> {
-        let (provider, path) =
-            (hosts::provider_at(host), Some(asked.path()).filter(|it| it.starts_with('/'))?);
+        let path = asked.path();
+        if !path.starts_with('/') {
+            return None;
+        }
+        let provider = hosts::provider_at(host);
         // Another of the provider's own hosts, such as another region, is no stand-in for this one.
-        let stands_in = |it: &&Upstream| {
-            Some(&*it.name) == provider
-                && it.base.host().and_then(|host| hosts::provider_at(&hosts::normal(host))) != provider
+        let stands_in = |upstream: &&Upstream| {
+            Some(&*upstream.name) == provider
+                && upstream.base.host().and_then(|host| hosts::provider_at(&hosts::normal(host))) != provider
         };
         if let Some(Upstream { name, base, .. }) = self.models.iter().find(stands_in) {
             let has_version = name == "openai" || base.path().trim_end_matches('/').ends_with("/v1");
-            let rest = path.find("/v1/").filter(|_| has_version).map_or(path, |at| &path[at + "/v1".len()..]);
+            let rest = match path.find("/v1/") {
+                Some(at) if has_version => &path[at + "/v1".len()..],
+                _ => path,
+            };
             return Some((name, joined(base, rest, asked.query())?));
         }
         let name = self.at(host, port).map(|upstream| &*upstream.name).or(provider)?;
@@ -284,7 +290,10 @@ impl Upstreams {
 
 impl Upstream {
     fn secure_address(&self) -> Option<(String, u16)> {
-        let host = self.base.host().filter(|_| self.base.scheme_str() == Some("https"))?;
+        if self.base.scheme_str() != Some("https") {
+            return None;
+        }
+        let host = self.base.host()?;
         Some((hosts::normal(host), self.base.port_u16().unwrap_or(443)))
     }
 }

@@ -23,20 +23,20 @@ pub(super) const NOTICE: Duration = Duration::from_secs(1);
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub(crate) enum Streams {
-    /// In the run's folder, as `stdout` and `stderr`.
+    /// Output goes to the files `stdout` and `stderr` in the run's folder.
     Kept,
-    /// In other files, so that `verify` can read the agent's.
+    /// Output goes to separate files, so that `verify` can read the agent's.
     KeptApart,
-    /// In files that all services share.
+    /// Output goes to files that all services share.
     OfService,
-    /// The user's own.
+    /// The process inherits the user's streams.
     Shared,
-    /// Both on the user's stderr.
+    /// Both stdout and stderr go to the user's stderr.
     Shown,
 }
 
 pub(crate) struct Launch {
-    /// Where processes work.
+    /// The working directory of the processes.
     pub(crate) folder: PathBuf,
     pub(crate) variables: Vec<(String, String)>,
     pub(super) scrubber: Scrubber,
@@ -87,7 +87,7 @@ impl Launch {
 
     pub(super) fn has_variable(&self, name: &str) -> bool {
         self.variables.iter().any(|(known, _)| known == name)
-            || std::env::var_os(name).is_some_and(|it| !it.is_empty())
+            || std::env::var_os(name).is_some_and(|value| !value.is_empty())
     }
 
     /// An empty address removes its variable. `must_be_proxied` says which entries of the user's `NO_PROXY` to drop.
@@ -98,7 +98,7 @@ impl Launch {
     ) {
         let written = ["NO_PROXY", "no_proxy"].map(|name| std::env::var(name).unwrap_or_default()).join(",");
         let mut hosts = Vec::from_iter(
-            written.split(',').map(str::trim).filter(|it| !it.is_empty() && !must_be_proxied(it)),
+            written.split(',').map(str::trim).filter(|host| !host.is_empty() && !must_be_proxied(host)),
         );
         // A company's own proxy cannot reach this machine's loopback.
         hosts.push("127.0.0.1");
@@ -107,13 +107,13 @@ impl Launch {
         self.addresses.extend(["NO_PROXY", "no_proxy"].map(|name| (name.to_owned(), hosts.clone())));
     }
 
-    /// What `verify` does is not the agent's spend, and the proxy has closed.
+    /// Stops pointing processes at the proxy: it has closed, and `verify`'s calls are not the agent's spend.
     pub(super) fn turn_to_verify(&mut self) {
         self.addresses.clear();
         self.streams = Streams::KeptApart;
     }
 
-    /// The error says why the program could not be started.
+    /// Starts a command, or says why it could not be started.
     pub(super) fn spawn(&mut self, command: &Command) -> Result<Child, String> {
         let program = [&self.folder, &self.root].map(|folder| folder.join(&command.program));
         let program = program.into_iter().find(|path| command.program.contains('/') && path.exists());
@@ -148,7 +148,9 @@ impl Launch {
             ErrorKind::NotFound => format!("the program `{}` was not found", command.program),
             _ => format!("the program `{}` cannot be started: {error}", command.program),
         })?;
-        self.tree.groups.extend(process.id().filter(|_| leads_group));
+        if leads_group {
+            self.tree.groups.extend(process.id());
+        }
         let tree = Tree { root: process.id(), ..self.tree.clone() };
         guard::tell(self.run_folder(), Some(&tree));
         Ok(Child { process, tree })
@@ -190,7 +192,7 @@ impl Launch {
             let lines: Vec<_> =
                 text.lines().skip(usize::from(skipped > 0)).filter(|line| !line.trim().is_empty()).collect();
             let last = lines[lines.len().saturating_sub(LINES)..].iter().map(|line| text::excerpt(line, 400));
-            Some(last.collect::<Vec<_>>()).filter(|lines| !lines.is_empty())
+            (!lines.is_empty()).then(|| last.collect::<Vec<_>>())
         };
         ["stderr", "stdout", "services-stderr", "services-stdout"]
             .into_iter()

@@ -50,7 +50,7 @@ impl EnvFile {
     /// What a named file adds to the environment.
     pub(super) fn added(&self) -> Vec<(String, String)> {
         let is_added = |(name, _): &&(String, String)| {
-            self.is_named && std::env::var_os(name).is_none_or(|it| it.is_empty())
+            self.is_named && std::env::var_os(name).is_none_or(|value| value.is_empty())
         };
         self.variables.iter().filter(is_added).cloned().collect()
     }

@@ -29,7 +29,7 @@ fn guard() -> MutexGuard<'static, Option<Child>> {
     GUARD.lock().unwrap_or_else(PoisonError::into_inner)
 }
 
-/// Runs go unguarded where there is no `/proc`.
+/// Starts the guard. Where there is no `/proc` this fails, and runs go unguarded.
 fn start() -> Option<Child> {
     let mut command = Command::new("/proc/self/exe");
     // In a group of its own, it outlives a signal to all of ours.
@@ -58,7 +58,7 @@ pub(crate) fn is_this_process() -> bool {
     std::env::args_os().next().is_some_and(|name| name == NAME)
 }
 
-/// All that the guard does.
+/// The guard's main function: tracks runs until the pipe closes, then ends those that remain.
 pub(crate) fn keep_watch() {
     let mut runs = HashMap::new();
     let lines = std::io::stdin().lines().map_while(Result::ok);

@@ -22,8 +22,8 @@ pub(super) fn variables(
     let mut variables = Vec::from(fixed.map(|(name, value)| (name.to_owned(), value.to_owned())));
     let mut written: Vec<(Option<PathBuf>, PathBuf)> = Vec::new();
     for name in BUNDLES.into_iter().chain([ADDED_TO_NODE]) {
-        let own = env::var_os(name).filter(|it| !it.is_empty()).map(PathBuf::from);
-        let roots = own.or(system.clone().filter(|_| name != ADDED_TO_NODE));
+        let own = env::var_os(name).filter(|value| !value.is_empty()).map(PathBuf::from);
+        let roots = if name == ADDED_TO_NODE { own } else { own.or(system.clone()) };
         if written.iter().all(|(of, _)| *of != roots) {
             let file = folder.join(format!("{name}.pem"));
             let theirs = roots.as_ref().and_then(|roots| fs::read(roots).ok()).unwrap_or_default();

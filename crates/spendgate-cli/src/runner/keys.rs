@@ -15,7 +15,7 @@ const LOGINS: [(&str, &[&str]); 3] = [
     ("anthropic", &["ANTHROPIC_VERTEX_PROJECT_ID"]),
 ];
 
-/// By dialect. SDKs refuse to start without the first of each, so a replay always sets it.
+/// The key variables of each dialect. SDKs refuse to start without the first of each, so a replay always sets it.
 const KEYS: [(&str, &[&str]); 4] = [
     (
         "openai",
@@ -58,7 +58,7 @@ pub(super) fn dummies(
 
 /// Why a scenario cannot run live, if that is for want of a key.
 pub(crate) fn missing_key(loaded: &LoadedScenario) -> Option<String> {
-    // A file that cannot be read is the run's to report.
+    // If the file cannot be read, the run itself reports that.
     let file = EnvFile::of(loaded).ok()?;
     let is_set = |name: &str| file.is_set(name);
     if let Some(keys) = &loaded.scenario.keys {

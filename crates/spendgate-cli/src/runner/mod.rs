@@ -34,7 +34,7 @@ use crate::proxy::{Interceptor, Proxy, Upstreams};
 pub(crate) struct Runner {
     settings: Arc<Settings>,
     jobs: usize,
-    /// A run that may not overlap takes all of these.
+    /// One permit for each job. A run that may not overlap with others takes them all.
     slots: Semaphore,
     progress: Progress,
 }
@@ -59,12 +59,13 @@ impl Runner {
         self.jobs
     }
 
-    /// Runs an agent to its end, through as many lives as faults give it.
+    /// Runs an agent to its end, restarting it each time a fault kills it.
     pub(crate) async fn drive(
         &self,
         session: &Session,
         launch: &mut Launch,
-        (agent, scenario): (&Command, &Scenario),
+        agent: &Command,
+        scenario: &Scenario,
         limit: Option<Duration>,
     ) -> Result<Run, Error> {
         let upstreams = Upstreams::resolve(&self.settings, &launch.variables)?;
@@ -76,7 +77,8 @@ impl Runner {
             .transpose()?;
         let proxy = Proxy::start(0, routes, interceptor.clone(), session.clone(), None)?;
         let agent = &attachment.command(&proxy.url(), launch.run_folder())?;
-        let (mut addresses, mut escapes) = (upstreams.variables(&proxy.url()), Escapes::default());
+        let mut addresses = upstreams.variables(&proxy.url());
+        let mut escapes = Escapes::default();
         if let Some(interceptor) = &interceptor {
             addresses.extend(interception::variables(interceptor, &proxy.url(), launch.run_folder())?);
             escapes.old_node = interception::old_node(agent).await;
@@ -88,7 +90,9 @@ impl Runner {
                     .for_each(|(_, value)| value.clear());
             }
         }
-        launch.point_at(addresses, |entry| interceptor.as_ref().is_some_and(|it| it.is_escaped_by(entry)));
+        launch.point_at(addresses, |entry| {
+            interceptor.as_ref().is_some_and(|interceptor| interceptor.is_escaped_by(entry))
+        });
         let listener = RelayListener::open(launch.run_folder(), session).await?;
         let started = Instant::now();
         let mut life = 1;
@@ -121,8 +125,9 @@ impl Runner {
         let last_stderr = if ending == Ending::Completed { Vec::new() } else { launch.last_stderr() };
         // An agent that was ended may have been in the middle of a handshake.
         let has_ended_by_itself = matches!(ending, Ending::Completed | Ending::Failed(_));
-        escapes.refused_hosts =
-            interceptor.filter(|_| has_ended_by_itself).map(|it| it.refused_hosts()).unwrap_or_default();
+        if has_ended_by_itself && let Some(interceptor) = interceptor {
+            escapes.refused_hosts = interceptor.refused_hosts();
+        }
         Ok(Run { took, last_stderr, escapes, ..session.finish(ending).await })
     }
 }
@@ -166,8 +171,8 @@ impl Executor for Runner {
             launch.folder = workspace::copy(&root.join(source), launch.run_folder())?;
         }
         let file = EnvFile::of(loaded)?;
-        (launch.variables, launch.scrubber) =
-            (file.added(), file.scrubber().with_rules(&self.settings.secrets));
+        launch.variables = file.added();
+        launch.scrubber = file.scrubber().with_rules(&self.settings.secrets);
         if !options.live {
             let own_key = Attachment::of(command, &launch.folder)?.key_variable();
             let upstreams = Upstreams::resolve(&self.settings, &[])?;
@@ -177,10 +182,13 @@ impl Executor for Runner {
         let session = loaded.session(&options, &launch.folder.to_string_lossy())?;
         let limit = Some(options.timeout(&loaded.scenario));
         let files = FileWatch::start(loaded, &launch.folder)?;
-        let mut run = self.drive(&session, &mut launch, (command, scenario), limit).await?;
+        let mut run = self.drive(&session, &mut launch, command, scenario, limit).await?;
         run.files = files.finish();
-        // Replayed tools leave the world as it was, so a look at it would say nothing of this run.
-        if let Some(verify) = scenario.verify.as_ref().filter(|_| run.completed() && !run.replayed_tools()) {
+        // Replayed tools have no effects, so `verify` would learn nothing about this run.
+        if let Some(verify) = &scenario.verify
+            && run.completed()
+            && !run.replayed_tools()
+        {
             launch.turn_to_verify();
             run.ending = run_aside(&mut launch, verify, "`verify`", limit).await;
             run.verified = true;

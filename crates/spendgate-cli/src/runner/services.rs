@@ -12,7 +12,7 @@ use crate::{interrupt, proxy};
 const MAX_WAIT: Duration = Duration::from_secs(120);
 const BETWEEN_TRIES: Duration = Duration::from_millis(50);
 
-/// In the order of their names. The error is the run's ending.
+/// Starts the services in the order of their names. If one fails, returns how the run ends.
 pub(super) async fn start(
     services: &BTreeMap<String, Service>,
     launch: &mut Launch,

@@ -25,7 +25,7 @@ impl Tree {
         Self { root: Some(process::id()), ..Self::marked(String::new()) }
     }
 
-    /// Returns how many processes were found.
+    /// Signals every process, and returns how many were found.
     pub(crate) fn signal(&self, signal: Signal) -> usize {
         let is_other = |id: &u32| *id != process::id();
         let members: Vec<u32> = self.members().into_iter().filter(is_other).collect();
@@ -43,7 +43,7 @@ impl Tree {
         !self.members().is_empty()
     }
 
-    /// Looks again, since a process may fork while it is being found.
+    /// Kills every process. The search is repeated, since a process may fork during it.
     pub(crate) fn kill(&self) {
         for _ in 0..8 {
             if self.signal(Signal::KILL) == 0 {
@@ -52,9 +52,10 @@ impl Tree {
         }
     }
 
-    /// Empty where there is no `/proc`; the process groups are then all that can be ended.
+    /// Lists the processes. Where there is no `/proc` the list is empty, and only process groups can be ended.
     fn members(&self) -> Vec<u32> {
-        let (mut members, mut children) = (Vec::new(), HashMap::<u32, Vec<u32>>::new());
+        let mut members = Vec::new();
+        let mut children: HashMap<u32, Vec<u32>> = HashMap::new();
         for entry in fs::read_dir("/proc").into_iter().flatten().flatten() {
             let Some(id) = entry.file_name().to_str().and_then(number) else { continue };
             let Some((parent, group)) = parent_and_group(id) else { continue };
@@ -91,7 +92,7 @@ fn pid(id: &u32) -> Option<Pid> {
     Pid::from_raw(i32::try_from(*id).ok()?)
 }
 
-/// `None` for a process that has ended.
+/// Returns the ids of a process's parent and group, or `None` if it has ended.
 fn parent_and_group(id: u32) -> Option<(u32, u32)> {
     let status = fs::read(format!("/proc/{id}/stat")).ok()?;
     // The program's name comes first, in brackets, and may hold anything.

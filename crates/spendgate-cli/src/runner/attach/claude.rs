@@ -16,7 +16,7 @@ const BASE_URL: &str = "ANTHROPIC_BASE_URL";
 const MAX_BYTES: u64 = 2 << 20;
 
 pub(super) struct Claude {
-    /// Without `--settings`, since only the last one counts.
+    /// Its arguments without `--settings`, since only the last such flag counts.
     arguments: Vec<String>,
     /// What `--settings` gave.
     given: Value,
@@ -41,8 +41,9 @@ impl Claude {
         if !given.is_object() || !(given["env"].is_object() || given["env"].is_null()) {
             return Err(refuse("is not an object like {\"env\": {}}".into()));
         }
-        let of_project = ["settings.local.json", "settings.json"].map(|it| folder.join(".claude").join(it));
-        let of_user = settings_folder("CLAUDE_CONFIG_DIR", ".claude").map(|it| it.join("settings.json"));
+        let of_project =
+            ["settings.local.json", "settings.json"].map(|name| folder.join(".claude").join(name));
+        let of_user = settings_folder("CLAUDE_CONFIG_DIR", ".claude").map(|home| home.join("settings.json"));
         // Claude Code reports a broken file itself.
         let files = (of_project.into_iter().chain(of_user))
             .filter_map(|path| parse(&read_text(&path, MAX_BYTES).ok()??).ok());
@@ -53,12 +54,16 @@ impl Claude {
 impl CodingAgent for Claude {
     fn upstream(&self) -> Option<AgentUpstream> {
         let mut settings = [&self.given].into_iter().chain(&self.files);
-        let has_own_key = settings.clone().any(|it| {
-            [&it["apiKeyHelper"], &it["env"]["ANTHROPIC_API_KEY"], &it["env"]["ANTHROPIC_AUTH_TOKEN"]]
-                .iter()
-                .any(|key| key.as_str().is_some_and(|key| !key.is_empty()))
+        let has_own_key = settings.clone().any(|layer| {
+            [
+                &layer["apiKeyHelper"],
+                &layer["env"]["ANTHROPIC_API_KEY"],
+                &layer["env"]["ANTHROPIC_AUTH_TOKEN"],
+            ]
+            .iter()
+            .any(|key| key.as_str().is_some_and(|key| !key.is_empty()))
         });
-        let url = settings.find_map(|it| it["env"][BASE_URL].as_str()).filter(|url| !url.is_empty())?;
+        let url = settings.find_map(|layer| layer["env"][BASE_URL].as_str()).filter(|url| !url.is_empty())?;
         Some(AgentUpstream { name: "anthropic".into(), url: url.into(), has_own_key })
     }
 

@@ -28,13 +28,15 @@ impl Codex {
             read_text(&home.as_ref()?.join(name), MAX_BYTES).ok()??.parse().ok()
         };
         let overrides = split_flag(arguments, &["-c", "--config"]).0;
-        let mut layers: Vec<Table> = overrides.iter().rev().filter_map(|it| read_override(it)).collect();
+        let mut layers: Vec<Table> = overrides.iter().rev().filter_map(|text| read_override(text)).collect();
         if has("--oss") {
             layers.splice(0..0, read_override("model_provider=oss"));
         }
         let profile = split_flag(arguments, &["-p", "--profile"]).0.pop();
         layers.extend(profile.and_then(|profile| file(&format!("{profile}.config.toml"))));
-        layers.extend(file("config.toml").filter(|_| !has("--ignore-user-config")));
+        if !has("--ignore-user-config") {
+            layers.extend(file("config.toml"));
+        }
         Self { arguments: arguments.to_vec(), layers }
     }
 
@@ -48,7 +50,7 @@ impl Codex {
     }
 }
 
-/// `KEY=VALUE`, where a value that is not TOML is text.
+/// Parses `KEY=VALUE`, where a value that is not TOML is text.
 fn read_override(text: &str) -> Option<Table> {
     let (key, value) = text.split_once('=')?;
     text.parse().or_else(|_| format!("{key}={}", Value::from(value.trim())).parse()).ok()

@@ -23,19 +23,20 @@ trait CodingAgent {
         None
     }
 
-    /// Its arguments, changed to reach the upstream of each name at `address`. `scratch` goes with the run.
+    /// Its arguments, changed to reach the upstream of each name at `address`. `scratch` is a folder
+    /// that is deleted when the run ends.
     fn arguments(&self, address: &dyn Fn(&str) -> String, scratch: &Path) -> Result<Vec<String>, Error>;
 }
 
 /// A command, and the coding agent that it starts, if any.
 pub(super) struct Attachment<'a> {
     command: &'a Command,
-    /// With the number of arguments that belong to a launcher.
+    /// The agent, and the number of leading arguments that belong to its launcher.
     agent: Option<(Box<dyn CodingAgent>, usize)>,
 }
 
 impl<'a> Attachment<'a> {
-    /// `folder` is where the command will run.
+    /// Finds the coding agent that a command starts. `folder` is where the command will run.
     pub(super) fn of(command: &'a Command, folder: &Path) -> Result<Self, Error> {
         let words = [&command.program].into_iter().chain(&command.arguments);
         let is_launcher = |word: &str| LAUNCHERS.contains(&file_name(word));
