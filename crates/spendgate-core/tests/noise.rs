@@ -57,7 +57,7 @@ fn verdicts(growth: f64) -> [f64; 2] {
     };
     let all: Vec<Verdict> = (0..TRIALS).map(verdict).collect();
     let shares = [Verdict::Pass, Verdict::Fail]
-        .map(|it| all.iter().filter(|&&one| one == it).count() as f64 / TRIALS as f64);
+        .map(|wanted| all.iter().filter(|&&one| one == wanted).count() as f64 / TRIALS as f64);
     println!("at {growth} times the baseline, {shares:?} pass and fail");
     shares
 }

@@ -19,7 +19,7 @@ pub struct ContextRules {
 #[derive(Clone, Debug, Default, Deserialize)]
 #[serde(deny_unknown_fields, default)]
 pub struct StressSettings {
-    /// Empty for the usual ladder.
+    /// The sizes of history to try. If it is empty, the default sizes are used.
     pub sizes: Vec<Tokens>,
     pub window: Option<Tokens>,
 }
@@ -59,7 +59,7 @@ fn count<'de, D: Deserializer<'de>>(deserializer: D) -> Result<Option<u64>, D::E
 pub struct Tokens(pub u64);
 
 impl Tokens {
-    /// Smaller than this is taken for a slip, such as `5` for `5k`.
+    /// A smaller size is rejected as a likely typo, such as `5` for `5k`.
     const MIN: f64 = 100.0;
     pub(crate) const MAX: u64 = 4_000_000;
 }

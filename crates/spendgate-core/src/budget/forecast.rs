@@ -15,7 +15,7 @@ pub struct Forecast {
 
 #[derive(Debug)]
 struct ModelStats {
-    /// Names the model and terms that answer to the name asked for.
+    /// The latest charge, which shows the model and terms that the requested name resolves to.
     last_charge: Charge,
     tokens_per_byte: f64,
     replies: u64,
@@ -23,18 +23,19 @@ struct ModelStats {
 }
 
 impl Forecast {
-    /// A little high for English, and about right for JSON, code and Chinese.
+    /// This ratio is a little high for English, and about right for JSON, code and Chinese.
     const TOKENS_PER_BYTE: f64 = 0.3;
     const OUTPUT_TOKENS: u64 = 200;
-    /// For a model that reasons, until it has answered once.
+    /// The reasoning tokens assumed for a reasoning model until it has answered once.
     const REASONING_TOKENS: u64 = 1000;
     /// The longest reply of current models, where a request sets no limit.
     const MAX_OUTPUT_TOKENS: u64 = 128_000;
 
     pub fn learn(&mut self, record: &Record) {
-        let Some(charge) = record.bill.charges.first().filter(|_| record.bill.basis != Basis::Unknown) else {
+        if record.bill.basis == Basis::Unknown {
             return;
-        };
+        }
+        let Some(charge) = record.bill.charges.first() else { return };
         let earlier = self.by_model.remove(&record.request.model);
         let (replies, output) = earlier.map_or((0, 0), |stats| (stats.replies, stats.output_tokens));
         let stats = ModelStats {
@@ -52,7 +53,7 @@ impl Forecast {
         self.by_model.contains_key(model)
     }
 
-    /// `asked` is an empty charge to the model that the request names.
+    /// Predicts a request's charge. `asked` is an empty charge to the model that the request names.
     pub fn charge(&self, record: &Record, parent: Option<&Record>, asked: Charge) -> Charge {
         let stats = self.by_model.get(&record.request.model);
         let per_byte = stats.map_or(Self::TOKENS_PER_BYTE, |stats| stats.tokens_per_byte);
@@ -75,7 +76,7 @@ impl Forecast {
         let unlimited = || book.window(likely).unwrap_or(u64::MAX).min(Self::MAX_OUTPUT_TOKENS);
         let replies = request.billing_options.get("n").and_then(|n| n.parse().ok()).unwrap_or(1);
         let output = if request.embeds { 0 } else { request.output_cap.unwrap_or_else(unlimited) };
-        // No cache, and a token for every byte.
+        // At worst nothing is cached, and every byte is a token.
         let input = likely.usage.input_tokens.max(weight(record) as u64);
         Charge {
             usage: Usage::new(input, output.saturating_mul(replies).min(u32::MAX.into())),

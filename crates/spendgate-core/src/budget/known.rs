@@ -23,29 +23,32 @@ struct FaultName(#[serde(deserialize_with = "keyword")] FaultKind);
 
 impl Known {
     pub(super) fn validate(&self) -> Result<(), String> {
-        match self.why.trim().is_empty() || self.fault.is_empty() {
-            true => Err(format!(
+        if self.why.trim().is_empty() || self.fault.is_empty() {
+            return Err(format!(
                 "the [[known]] entry for `{}` needs a `fault`, and a `why` that gives the reason",
                 self.check
-            )),
-            false => Ok(()),
+            ));
         }
+        Ok(())
     }
 
-    /// Why a finding is accepted, if it is under every fault that may have caused it.
+    /// Returns the reason for accepting a finding, if the entries cover every fault that may have caused it.
     pub(crate) fn reason<'a>(entries: &'a [Self], finding: &Finding, run: &Run) -> Option<&'a str> {
         let records = &run.ledger.records;
-        let entries = Vec::from_iter(entries.iter().filter(|it| it.check == finding.check));
+        let entries = Vec::from_iter(entries.iter().filter(|entry| entry.check == finding.check));
         let concerned = finding.requests.iter().filter_map(|&index| records.get(index));
-        let calls = BTreeSet::from_iter(concerned.map(|it| (it.kind, it.call)));
-        let at_those_calls = records.iter().filter(|it| calls.contains(&(it.kind, it.call)));
-        let mut faults = BTreeSet::from_iter(at_those_calls.filter_map(|it| it.fault));
+        let calls = BTreeSet::from_iter(concerned.map(|record| (record.kind, record.call)));
+        let at_those_calls = records.iter().filter(|record| calls.contains(&(record.kind, record.call)));
+        let mut faults = BTreeSet::from_iter(at_those_calls.filter_map(|record| record.fault));
         if faults.is_empty() {
             faults.extend(
-                records.iter().filter_map(|it| it.fault).chain(run.faults_elsewhere.iter().map(|it| it.kind)),
+                records
+                    .iter()
+                    .filter_map(|record| record.fault)
+                    .chain(run.faults_elsewhere.iter().map(|fault| fault.kind)),
             );
         }
-        let entry = |fault| entries.iter().find(|it| it.fault.iter().any(|name| name.0 == fault));
+        let entry = |fault| entries.iter().find(|entry| entry.fault.iter().any(|name| name.0 == fault));
         Some(faults.into_iter().map(entry).collect::<Option<Vec<_>>>()?.first()?.why.trim())
     }
 }

@@ -11,13 +11,13 @@ use crate::util::{Scalar, parse_duration};
 
 pub type Limits = BTreeMap<Metric, Limit>;
 
-/// With no part set, the metric is not limited.
+/// A limit on one metric. If no field is set, the metric is not limited.
 #[derive(Clone, Copy, Debug, Default, PartialEq)]
 pub struct Limit {
     /// The share by which the metric may pass its baseline: 0.1 for `"+10%"`.
     pub growth: Option<f64>,
     pub max: Option<f64>,
-    /// For the completion rate, where more is better.
+    /// A floor. Only the completion rate takes one, since there more is better.
     pub min: Option<f64>,
 }
 
@@ -53,7 +53,7 @@ fn percent(text: &str) -> Result<f64, String> {
         .ok_or_else(|| format!("`{text}` is not a percentage; write it like \"+10%\""))
 }
 
-/// A number, dollars, or a length of time in seconds.
+/// Parses a number, an amount of dollars, or a duration, which it returns in seconds.
 fn amount(text: &str) -> Result<f64, String> {
     let value = number(text.trim_start_matches('$')).filter(|&value| value >= 0.0);
     value.or_else(|| parse_duration(text).ok().map(|time| time.as_secs_f64())).ok_or_else(|| {

@@ -36,17 +36,17 @@ impl Mode {
         }
     }
 
-    /// It is held to a baseline.
+    /// Whether the run is compared with a baseline.
     pub(crate) fn is_gate(self) -> bool {
         self.purpose == Purpose::Gate
     }
 
-    /// It is to become the baseline.
+    /// Whether the run is to become the baseline.
     pub(crate) fn is_refresh(self) -> bool {
         self.purpose == Purpose::Refresh
     }
 
-    /// It has no default limits.
+    /// Whether the run has no default limits.
     pub(crate) fn only_meters(self) -> bool {
         matches!(self.purpose, Purpose::Meter | Purpose::Describe)
     }
@@ -55,27 +55,27 @@ impl Mode {
         self.purpose == Purpose::Describe
     }
 
-    /// spendgate passed its requests to a provider.
+    /// Whether the run's requests went to a provider.
     pub(crate) fn is_live(self) -> bool {
         self.source == Source::Live
     }
 
-    /// It was read from a file.
+    /// Whether the run was read from a file.
     pub(crate) fn is_imported(self) -> bool {
         self.source == Source::Import
     }
 
-    /// A recording answered it.
+    /// Whether a recording answered the run.
     pub(crate) fn is_replay(self) -> bool {
         self.source == Source::Replay
     }
 
-    /// A real model answered, now or in the past, so its figures differ from one run to the next.
+    /// Whether a real model answered, now or in the past. If so, figures differ from one run to the next.
     pub(crate) fn has_real_model(self) -> bool {
         self.is_live() || self.is_imported()
     }
 
-    /// Faults were planned, whether or not any fired.
+    /// Whether faults were planned, even if none fired.
     pub(crate) fn is_under_chaos(self) -> bool {
         self.is_under_chaos
     }
@@ -84,12 +84,12 @@ impl Mode {
         self.had_fault
     }
 
-    /// After a fault it got a made-up reply, so its spend says nothing of what a real model would cost.
+    /// Whether the run got a synthetic reply after a fault. If so, its spend is not what a real model would cost.
     pub(crate) fn is_guessing(self) -> bool {
         self.is_guessing
     }
 
-    /// It must keep to its recording or script. After a fault an agent may rightly leave that path.
+    /// Whether the run must follow its recording or script. After a fault, an agent may rightly leave it.
     pub(crate) fn must_follow_recording(self) -> bool {
         !self.has_real_model() && !self.had_fault
     }

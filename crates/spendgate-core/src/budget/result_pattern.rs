@@ -16,9 +16,13 @@ impl ResultPattern {
             "" => {
                 return Err("a pattern is empty, and would fit every result; write one, or remove it".into());
             }
-            it if it.ends_with('$') || REGEX_SIGNS.iter().any(|sign| it.contains(sign)) => it.to_owned(),
-            it if it.contains('*') => format!("(?s)^{}$", regex::escape(it).replace(r"\*", ".*")),
-            it => regex::escape(it),
+            pattern if pattern.ends_with('$') || REGEX_SIGNS.iter().any(|sign| pattern.contains(sign)) => {
+                pattern.to_owned()
+            }
+            pattern if pattern.contains('*') => {
+                format!("(?s)^{}$", regex::escape(pattern).replace(r"\*", ".*"))
+            }
+            pattern => regex::escape(pattern),
         };
         RegexBuilder::new(&source).case_insensitive(true).build().map(Self).map_err(|error| {
             let why = error.to_string().lines().last().unwrap_or_default().replace("error: ", "");
@@ -26,7 +30,7 @@ impl ResultPattern {
         })
     }
 
-    /// `None` if there are no patterns.
+    /// Whether any pattern matches the result, or `None` if there are no patterns.
     pub(super) fn any(patterns: &[Self], result: &str) -> Option<bool> {
         (!patterns.is_empty()).then(|| patterns.iter().any(|pattern| pattern.0.is_match(result.trim())))
     }

@@ -19,7 +19,7 @@ const DEFAULT_RETRIES: f64 = 3.0;
 #[derive(Clone, Debug, Default, Deserialize)]
 #[serde(deny_unknown_fields, default)]
 pub struct Scenario {
-    /// Absent where a Rust test runs the scenario.
+    /// The command that runs the agent. It is absent where a Rust test runs the scenario.
     pub command: Option<Command>,
     pub verify: Option<Command>,
     #[serde(deserialize_with = "duration")]
@@ -145,7 +145,7 @@ impl Scenario {
         for (&metric, limit) in self
             .limits
             .iter()
-            .chain(self.agents.values().chain(self.cases.values()).flat_map(|it| &it.limits))
+            .chain(self.agents.values().chain(self.cases.values()).flat_map(|rules| &rules.limits))
         {
             let is_rate = metric == Metric::CompletionRate;
             if is_rate && (limit.growth.is_some() || limit.max.is_some() || limit.min > Some(1.0)) {
@@ -158,10 +158,10 @@ impl Scenario {
             }
         }
         let is_address = |ready: &str| {
-            ["http://", "https://"].iter().any(|it| ready.trim().to_lowercase().starts_with(it))
+            ["http://", "https://"].iter().any(|scheme| ready.trim().to_lowercase().starts_with(scheme))
         };
         if let Some((name, Service { ready, .. })) =
-            self.services.iter().find(|(_, it)| !is_address(&it.ready))
+            self.services.iter().find(|(_, service)| !is_address(&service.ready))
         {
             return Err(format!(
                 "the service `{name}` has `{ready}` for `ready`; write an address, like http://127.0.0.1:8000/health"
@@ -257,7 +257,7 @@ impl Scenario {
             Some(_) if !is_per_case(metric) => Some((*metric, Limit::growth(limit.growth?))),
             _ => Some((*metric, *limit)),
         });
-        // The longest pattern is the most particular, and has the last word.
+        // The longest pattern is the most specific, so its limits override the others.
         let mut own = Vec::from_iter(self.cases.iter().filter(|(pattern, _)| fits_case(pattern, name)));
         own.sort_by_key(|(pattern, _)| pattern.len());
         let limits = inherited.chain(own.into_iter().flat_map(|(_, rules)| rules.limits.clone())).collect();
@@ -266,7 +266,7 @@ impl Scenario {
 
     /// Whether its runs may overlap.
     pub fn parallel(&self) -> bool {
-        // A service has one port.
+        // A service listens on a fixed port, so two runs cannot each start it.
         self.parallel.unwrap_or(false) && self.services.is_empty()
     }
 }

@@ -80,7 +80,7 @@ impl ToolRules {
         self.max_result_tokens.unwrap_or(10_000)
     }
 
-    /// The most tokens of a result that get no finding. Up to the limit, a larger one only warns.
+    /// The largest result, in tokens, that gets no finding. Between this size and the limit, a result warns.
     pub(crate) fn quiet_result_tokens(&self) -> u64 {
         self.max_result_tokens.unwrap_or(4_999)
     }

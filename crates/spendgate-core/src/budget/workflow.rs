@@ -40,7 +40,8 @@ impl Workflow {
     }
 
     pub(super) fn validate(&self) -> Result<(), String> {
-        if let Some(pattern) = self.patterns().skip(self.called.len()).find(|it| it.times.is_some()) {
+        if let Some(pattern) = self.patterns().skip(self.called.len()).find(|pattern| pattern.times.is_some())
+        {
             return Err(format!("{pattern} has `times`, which applies only in `called`; move it there"));
         }
         if self.order.iter().any(|calls| calls.len() < 2) {
@@ -50,7 +51,7 @@ impl Workflow {
     }
 }
 
-/// Picks out calls.
+/// A pattern that selects tool calls.
 #[derive(Clone, Debug)]
 pub(crate) struct CallPattern {
     pub(crate) target: Target,
@@ -93,7 +94,9 @@ struct WrittenPattern {
 
 impl WrittenPattern {
     fn read(self) -> Result<CallPattern, &'static str> {
-        let name = |name: Option<String>| name.map(|it| it.trim().to_owned()).filter(|it| !it.is_empty());
+        let name = |written: Option<String>| {
+            written.map(|name| name.trim().to_owned()).filter(|name| !name.is_empty())
+        };
         let target = match (name(self.tool), name(self.skill)) {
             (Some(tool), None) => Target::Tool(tool),
             (None, Some(skill)) => Target::Skill(skill),
@@ -127,7 +130,7 @@ impl<'de> Deserialize<'de> for CallPattern {
     }
 }
 
-/// How many there may be. Both ends are included.
+/// An inclusive range for a number of calls or sub-agents.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub(crate) struct Count {
     pub(crate) min: usize,

@@ -113,7 +113,7 @@ mod tests {
         });
         let real = json!({ "note": "n", "order": { "id": 1 } });
         let order = |variant| {
-            misshape(variant, &real, Some(&schema)).map(|(it, usable)| (it["order"].clone(), usable))
+            misshape(variant, &real, Some(&schema)).map(|(result, usable)| (result["order"].clone(), usable))
         };
         assert_eq!(order(Variant::MissingField), Some((json!({}), false)));
         assert_eq!(order(Variant::Null), Some((json!({ "id": null }), false)));

@@ -35,7 +35,7 @@ impl Part {
         }
     }
 
-    /// Its name, together with that of the same part of other tools.
+    /// The name of its kind, which does not say which tool it belongs to.
     pub(crate) fn kind(&self) -> &'static str {
         match self {
             Self::ToolDefinition(_) => "tool definitions",
@@ -49,7 +49,7 @@ impl Part {
         }
     }
 
-    /// The same for every tool.
+    /// Drops the tool's name, so that the same part of different tools compares equal.
     pub(crate) fn without_name(&self) -> Self {
         match self {
             Self::ToolDefinition(_) => Self::ToolDefinition(String::new()),
@@ -91,11 +91,12 @@ impl Span {
         Self { part, block: None, tokens, read: 0, write: 0, rates }
     }
 
-    /// Equal for spans with the same content.
+    /// Returns a digest that is equal for spans with the same content.
     pub(super) fn identity(&self) -> Option<Digest> {
         let block = self.block.as_ref()?;
-        let size =
-            block.pixels().map_or(block.opaque_bytes(), |it| u64::from(it.width) * u64::from(it.height));
+        let size = block
+            .pixels()
+            .map_or(block.opaque_bytes(), |image| u64::from(image.width) * u64::from(image.height));
         Some(if size == 0 { block.digest() } else { block.digest().then(Digest::quick(size.to_le_bytes())) })
     }
 
@@ -142,7 +143,7 @@ fn rates(charge: &Charge, cost: f64, pricing: Pricing<'_>) -> Rates {
     }
     let listed = |usage: Usage| {
         let plain = Charge { usage, extras: BTreeMap::new(), quote: None, ..charge.clone() };
-        let dollars = pricing.book.cost_of_calls(&plain, 1, pricing.date).map(|it| it.dollars());
+        let dollars = pricing.book.cost_of_calls(&plain, 1, pricing.date).map(|cost| cost.dollars());
         dollars.unwrap_or_else(|| Ratios::USUAL.weigh(&usage, 1.0))
     };
     let Usage { input_tokens: all, cache_read_tokens, cache_write_tokens, long_cache_write_tokens, .. } =

@@ -41,7 +41,7 @@ pub struct CacheRule {
 pub(crate) enum CacheKind {
     /// Only a prefix that a request marks is cached.
     Marked,
-    /// So is the prompt up to its latest user or tool message.
+    /// Marked prefixes are cached, and so is the prompt up to its latest user or tool message.
     Breakpoints,
     /// Any start that a prompt shares with an earlier one can be read.
     Prefix,
@@ -89,7 +89,7 @@ pub(super) struct Ratios(f64, f64, f64);
 impl Ratios {
     pub(super) const USUAL: Self = Self(0.1, 1.25, 5.0);
 
-    /// `long_write` is what a long-lived write costs, in ordinary writes.
+    /// Converts usage to uncached input tokens. `long_write` is what a long-lived write costs, in ordinary writes.
     pub(super) fn weigh(self, usage: &Usage, long_write: f64) -> f64 {
         let Self(read, write, output) = self;
         let written =

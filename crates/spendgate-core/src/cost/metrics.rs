@@ -53,7 +53,7 @@ pub enum Metric {
 
 #[warn(missing_docs)]
 impl Metric {
-    /// Those that one run has a value of.
+    /// The metrics that a single run has a value for.
     pub(crate) const OF_ONE_RUN: [Self; 16] = [
         Self::Requests,
         Self::Retries,
@@ -73,20 +73,20 @@ impl Metric {
         Self::LatencyP95,
     ];
 
-    /// Those that are limited unless a scenario says otherwise.
+    /// The metrics that are limited unless a scenario says otherwise.
     pub(crate) const SPEND: [Self; 3] = [Self::Requests, Self::TotalTokens, Self::CostUsd];
 
-    /// It rests on single calls, so spend that is known only as a sum leaves it short.
+    /// Whether the metric needs each call's figures, and so is too low where only a sum is known.
     pub(crate) fn needs_each_call(self) -> bool {
         matches!(self, Self::Requests | Self::Retries | Self::MeanContextTokens | Self::PeakContextTokens)
     }
 
-    /// Only a live run can show it.
+    /// Whether the metric is a latency, which only a live run can measure.
     pub(crate) fn is_latency(self) -> bool {
         matches!(self, Self::LatencyMedian | Self::LatencyP95)
     }
 
-    /// Two values, with as many digits as it takes to tell them apart.
+    /// Formats two values with as many digits as it takes to tell them apart.
     pub(crate) fn format_apart(self, a: f64, b: f64) -> [String; 2] {
         let usual = [a, b].map(|value| self.format(value));
         let sign = if self == Self::CostUsd { "$" } else { "" };
@@ -263,10 +263,14 @@ impl Sums {
 
     /// An unknown bill adds nothing, so a record may be billed again once more is known.
     pub(super) fn bill(&mut self, record: &Record, cost: Option<Usd>) {
-        let Some(usage) = record.bill.usage().filter(|_| spends(record)) else { return };
+        if !spends(record) {
+            return;
+        }
+        let Some(usage) = record.bill.usage() else { return };
         self.unknown = self.unknown.saturating_sub(1);
         self.unpriced += u64::from(cost.is_none());
-        (self.usage, self.cost) = (self.usage + usage, self.cost + cost.unwrap_or_default());
+        self.usage = self.usage + usage;
+        self.cost = self.cost + cost.unwrap_or_default();
         self.basis = self.basis.max(record.bill.basis);
         let context = record.bill.main_usage().input_tokens;
         if record.kind == RecordKind::Llm && context > 0 {
@@ -306,8 +310,8 @@ impl Sums {
 /// The seconds that a provider took to answer.
 pub(super) fn wait(record: &Record) -> Option<f64> {
     let is_timed = record.kind == RecordKind::Llm && record.source == Source::Live && record.is_good();
-    Some(record.ended.saturating_sub(record.started).as_secs_f64())
-        .filter(|&seconds| is_timed && seconds > 0.0)
+    let seconds = record.ended.saturating_sub(record.started).as_secs_f64();
+    (is_timed && seconds > 0.0).then_some(seconds)
 }
 
 /// For each tool, how often models asked for it and how often a tool layer saw it run.
@@ -332,9 +336,9 @@ pub(crate) fn tool_calls<'a>(records: impl Iterator<Item = &'a Record>) -> BTree
 }
 
 pub(super) fn counted_once(mut asked_and_run: AskedAndRun<&str>) -> BTreeMap<&str, u64> {
-    let names =
-        |of: fn(&(u64, u64)) -> u64| asked_and_run.iter().filter(move |it| of(it.1) > 0).map(|it| *it.0);
-    let own_names = own_names(names(|it| it.0), names(|it| it.1));
+    let asked_names = asked_and_run.iter().filter(|(_, (asked, _))| *asked > 0).map(|(name, _)| *name);
+    let run_names = asked_and_run.iter().filter(|(_, (_, run))| *run > 0).map(|(name, _)| *name);
+    let own_names = own_names(asked_names, run_names);
     // A tool that models know by a longer name is counted under that one.
     for (name, own) in BTreeMap::from_iter(own_names).into_iter().filter(|(name, own)| name != own) {
         let asked = asked_and_run[name].0;

@@ -16,7 +16,7 @@ pub struct OwnPrice {
     cache_read_mtok: Option<Usd>,
     cache_write_mtok: Option<Usd>,
     cache_write_1h_mtok: Option<Usd>,
-    /// Per thousand.
+    /// The price of a thousand web searches.
     web_searches_kcount: Option<Usd>,
     /// Rates for every token of a call whose prompt is longer than `above`.
     long_context: Option<Box<OwnPrice>>,

@@ -20,7 +20,7 @@ impl Pairing {
         Self { is_taken: vec![false; old], partners: vec![None; new] }
     }
 
-    /// An item with no key sits this round out.
+    /// Pairs the items that are still unpaired and have equal keys. Items with no key are skipped.
     pub(crate) fn by<'a, T, K: Hash + Eq>(
         mut self,
         (old, new): (&'a [T], &'a [T]),
@@ -28,16 +28,20 @@ impl Pairing {
     ) -> Self {
         let mut waiting = HashMap::<K, VecDeque<usize>>::new();
         for (index, item) in old.iter().enumerate().filter(|(index, _)| !self.is_taken[*index]) {
-            key(item).into_iter().for_each(|key| waiting.entry(key).or_default().push_back(index));
+            if let Some(key) = key(item) {
+                waiting.entry(key).or_default().push_back(index);
+            }
         }
         for (partner, item) in self.partners.iter_mut().zip(new).filter(|(partner, _)| partner.is_none()) {
             *partner = key(item).and_then(|key| waiting.get_mut(&key)?.pop_front());
-            partner.iter().for_each(|&index| self.is_taken[index] = true);
+            if let Some(index) = *partner {
+                self.is_taken[index] = true;
+            }
         }
         self
     }
 
-    /// In the order of the new list, and then what only the old one has.
+    /// Returns the pairs in the order of the new list, followed by the items that only the old list has.
     pub(crate) fn pairs(self) -> Vec<Pair> {
         let gone = self.is_taken.iter().enumerate().filter(|(_, is_taken)| !**is_taken);
         let present = self.partners.into_iter().enumerate().map(|(index, partner)| (partner, Some(index)));
@@ -59,7 +63,8 @@ enum Trait {
     Reply,
 }
 
-/// From the surest to the loosest. A replay serves the same replies, and a live run at least asks the same.
+/// The traits that each round compares, from the strictest to the loosest. A replay serves the same replies,
+/// and a live run at least asks the same questions.
 const ROUNDS: [&[Trait]; 13] = {
     use Trait::{Messages, Model, ModelAndTools, Opening, Reply, Setup, Turn};
     [

@@ -33,7 +33,7 @@ pub struct PriceRow {
     pub loose: bool,
     /// The service tier that was used, if the row has no rate for it. The cost may be off by it.
     pub unlisted_tier: Option<String>,
-    /// Likewise the fees, such as `web searches`.
+    /// The fees that the row has no rate for, such as `web searches`.
     pub unlisted_fees: Vec<String>,
 }
 
@@ -84,7 +84,7 @@ impl PriceBook {
         self.table.as_ref().unwrap_or_else(|| Table::built_in())
     }
 
-    /// The error names a `same_as` that leads to no price.
+    /// Checks that every `same_as` leads to a price.
     pub fn check_aliases(&self) -> Result<(), String> {
         let mut aliases = self.own.iter().filter_map(|(model, price)| Some((model, price.same_as.as_ref()?)));
         match aliases.find(|(_, alias)| self.find_row(None, alias).is_none()) {
@@ -100,14 +100,16 @@ impl PriceBook {
         self.own.get(&model.to_lowercase()).and_then(|price| price.same_as.as_deref()).unwrap_or(model)
     }
 
-    /// Whether the model may reason before it answers this request. One that the table lacks may.
+    /// Whether the model may reason before it answers this request. An unlisted model is assumed to.
     pub(crate) fn may_reason(&self, request: &Request) -> bool {
         let facts = || self.table().facts(self.listed_name(&request.model));
         !request.embeds
-            && request.reasons.unwrap_or_else(|| facts().is_none_or(|it| it.reasons == Reasons::ByDefault))
+            && request
+                .reasons
+                .unwrap_or_else(|| facts().is_none_or(|facts| facts.reasons == Reasons::ByDefault))
     }
 
-    /// `None` for a request that no cache serves.
+    /// Returns how a request is cached, or `None` if no cache serves it.
     pub fn cache_rule(&self, request: &Request) -> Option<CacheRule> {
         let automatic = request.cache.as_ref()?.automatic;
         let look_up = || self.table().fact_of_family(self.listed_name(&request.model), |facts| facts.cache);
@@ -129,7 +131,7 @@ impl PriceBook {
         matches!(self.rates(charge), Some(Rates::Table(_))) && self.unlisted(&tiered).0.is_none()
     }
 
-    /// `None` if any part of the bill is unknown or has no price.
+    /// Prices a bill. Returns `None` if any part of the bill is unknown or has no price.
     pub fn cost(&self, bill: &Bill, date: Timestamp) -> Option<Usd> {
         bill.usage()?;
         bill.charges.iter().map(|charge| self.cost_of_calls(charge, 1, date)).sum()
@@ -159,7 +161,7 @@ impl PriceBook {
             None => (None, false),
         };
         let (unlisted_tier, unlisted_fees) =
-            if row.is_some() && charge.quote.is_none() { self.unlisted(charge) } else { Default::default() };
+            if row.is_some() && charge.quote.is_none() { self.unlisted(charge) } else { (None, Vec::new()) };
         PriceRow { model: charge.model.clone(), row, loose, unlisted_tier, unlisted_fees }
     }
 
@@ -173,7 +175,7 @@ impl PriceBook {
         // A provider may borrow another's row.
         let rows = providers.flat_map(|provider| provider.models().map(move |model| (provider.id(), model)));
         let (_, model) =
-            rows.filter(|(_, it)| it.id() == row.id).max_by_key(|(id, _)| *id == row.provider)?;
+            rows.filter(|(_, model)| model.id() == row.id).max_by_key(|(id, _)| *id == row.provider)?;
         model.context_window()
     }
 
@@ -186,10 +188,10 @@ impl PriceBook {
             cost(charge).is_some_and(|with| with > Usd::ZERO && Some(with) == cost(&without))
         };
         // A project's own rates hold for whichever tier it uses.
-        let tier = charge.terms.get("service_tier").filter(|_| {
-            matches!(self.rates(charge), Some(Rates::Table(_)))
-                && is_ignored(&|charge| charge.terms.retain(|term, _| term != "service_tier"))
-        });
+        let is_tier_unlisted = charge.terms.contains_key("service_tier")
+            && matches!(self.rates(charge), Some(Rates::Table(_)))
+            && is_ignored(&|charge| charge.terms.retain(|term, _| term != "service_tier"));
+        let tier = if is_tier_unlisted { charge.terms.get("service_tier") } else { None };
         let fees = FEES.into_iter().filter(|fee| {
             charge.extras.contains_key(*fee)
                 && is_ignored(&|charge| charge.extras.retain(|extra, _| extra != fee))
@@ -229,7 +231,8 @@ impl PriceBook {
     }
 
     fn rates(&self, charge: &Charge) -> Option<Rates<'_>> {
-        let names = || std::iter::once(&charge.model).chain(&charge.asked_model).map(|n| n.to_lowercase());
+        let names =
+            || std::iter::once(&charge.model).chain(&charge.asked_model).map(|name| name.to_lowercase());
         let own = names().find_map(|name| self.own.get(&name).or_else(|| self.own.get(undated(&name))));
         match own {
             Some(OwnPrice { same_as: Some(alias), .. }) => self.table_row(None, alias).map(Rates::Table),
@@ -391,7 +394,8 @@ mod tests {
     #[test]
     fn a_rate_card_gives_just_what_the_table_would_for_every_row() {
         let (book, mut by_card) = (PriceBook::default(), 0);
-        let rows = include_str!("../../data/models.txt").lines().filter_map(|it| it.strip_prefix("price "));
+        let rows =
+            include_str!("../../data/models.txt").lines().filter_map(|line| line.strip_prefix("price "));
         for (provider, json) in rows.filter_map(|row| row.split_once(' ')) {
             let id =
                 serde_json::from_str::<serde_json::Value>(json).unwrap()["id"].as_str().unwrap().to_owned();

@@ -17,12 +17,12 @@ type Rates = [u64; 6];
 pub(super) struct RateCard {
     /// The largest prompt of each tier but the last, in order.
     tops: Vec<u64>,
-    /// `None` where the price is no sum of whole rates, such as with a fee for each request.
+    /// Each tier's rates, or `None` where the price is not a sum of whole rates, as with a fee per request.
     tiers: Vec<OnceLock<Option<Rates>>>,
 }
 
 impl RateCard {
-    /// `None` if the rows have prices that change within a day.
+    /// Makes an empty card with the rows' tiers. Returns `None` if their prices change within a day.
     pub(super) fn of<'a>(rows: impl Iterator<Item = &'a str>) -> Option<Self> {
         let mut tops = Vec::new();
         let mut left: Vec<Value> = rows.map(|row| serde_json::from_str(row).ok()).collect::<Option<_>>()?;
@@ -45,7 +45,7 @@ impl RateCard {
         Some(Self { tiers: vec![OnceLock::new(); tops.len() + 1], tops })
     }
 
-    /// Just what `ask` would say of this usage, or else `None`.
+    /// Returns exactly the cost that `ask` would give for this usage, or `None` if the card cannot.
     pub(super) fn cost(&self, usage: &Usage, ask: impl Fn(&Usage) -> Option<Usd>) -> Option<Usd> {
         let tier = self.tops.partition_point(|&top| top < usage.input_tokens);
         let prompt =

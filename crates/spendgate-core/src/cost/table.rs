@@ -20,7 +20,7 @@ pub struct Table {
     providers: Vec<Provider>,
     /// The name and the JSON of each model, sorted by name.
     models: Vec<(Range<usize>, Range<usize>)>,
-    /// Knows only which provider makes which model.
+    /// A calculator with no prices, which only finds the provider that makes a model.
     makers: OnceLock<Option<Calculator>>,
 }
 
@@ -68,13 +68,14 @@ impl Table {
     }
 
     fn index(text: Cow<'static, str>) -> Result<Self, FileError> {
-        let (mut providers, mut models) = (Vec::<Provider>::new(), Vec::new());
+        let mut providers: Vec<Provider> = Vec::new();
+        let mut models = Vec::new();
         let span = |part: &str| {
             let start = part.as_ptr().addr() - text.as_ptr().addr();
             start..start + part.len()
         };
         let lines = (1..).zip(text.trim_start_matches('\u{feff}').lines().map(str::trim_ascii));
-        for (line, written) in lines.filter(|(_, it)| !it.is_empty() && !it.starts_with('#')) {
+        for (line, written) in lines.filter(|(_, written)| !written.is_empty() && !written.starts_with('#')) {
             let (kind, rest) = written.split_once(' ').unwrap_or_default();
             let (name, json) = rest.split_once(' ').unwrap_or_default();
             match (kind, providers.last_mut()) {
@@ -100,10 +101,14 @@ impl Table {
     /// The JSON of a provider's row, and of any other that names it.
     pub(super) fn rows_naming(&self, provider: &str, row: &str) -> impl Iterator<Item = &str> {
         let own = self.provider(provider);
-        let others =
-            own.iter().flat_map(|it| &it.fallback_model_providers).filter_map(|id| self.provider(id));
-        let (providers, quoted) = (Vec::from_iter(others.chain(own)), format!("\"{row}\""));
-        let rows = providers.into_iter().flat_map(|it| &it.prices).map(|json| &self.text[json.clone()]);
+        let others = own
+            .iter()
+            .flat_map(|provider| &provider.fallback_model_providers)
+            .filter_map(|id| self.provider(id));
+        let providers = Vec::from_iter(others.chain(own));
+        let quoted = format!("\"{row}\"");
+        let rows =
+            providers.into_iter().flat_map(|provider| &provider.prices).map(|json| &self.text[json.clone()]);
         rows.filter(move |json| json.contains(&quoted))
     }
 
@@ -114,7 +119,8 @@ impl Table {
     fn decoded<'a>(&self, provider: &'a Provider) -> Result<&'a Calculator, &'a String> {
         let decode = || {
             let others = provider.fallback_model_providers.iter().filter_map(|id| self.provider(id));
-            let all = [provider].into_iter().chain(others).map(|it| self.json(it, &it.prices));
+            let all =
+                [provider].into_iter().chain(others).map(|provider| self.json(provider, &provider.prices));
             calculator(all).map_err(|error| error.to_string())
         };
         provider.calculator.get_or_init(decode).as_ref()
@@ -130,9 +136,11 @@ impl Table {
     pub(super) fn provider_at(&self, url: &str) -> Option<&str> {
         // Compiling a pattern is slow, and one that fits must spell out at least the start of the domain.
         let domain = url.split('/').nth(2)?.rsplit('.').nth(1)?;
-        let likely =
-            self.providers.iter().filter(|it| it.api_pattern.contains(domain.get(..5).unwrap_or(domain)));
-        let addresses = calculator(likely.map(|it| self.json(it, &[]))).ok()?;
+        let likely = self
+            .providers
+            .iter()
+            .filter(|provider| provider.api_pattern.contains(domain.get(..5).unwrap_or(domain)));
+        let addresses = calculator(likely.map(|provider| self.json(provider, &[]))).ok()?;
         Some(&self.provider(addresses.find_provider(None, Some(url)).ok()??.id())?.id)
     }
 
@@ -140,8 +148,8 @@ impl Table {
     pub(super) fn maker_of(&self, model: &str) -> Option<&str> {
         let makers = self.makers.get_or_init(|| {
             let any_model = r#"{"id":"any","match":{"starts_with":""},"prices":{}}"#;
-            let stub = |it: &Provider| {
-                let (id, names) = (&it.id, it.model_match.as_ref()?);
+            let stub = |provider: &Provider| {
+                let (id, names) = (&provider.id, provider.model_match.as_ref()?);
                 Some(format!(r#"{{"id":"{id}","name":"-","api_pattern":"-","model_match":{names},"models":[{any_model}]}}"#))
             };
             calculator(self.providers.iter().filter_map(stub)).ok()
@@ -152,7 +160,7 @@ impl Table {
         Some(&self.provider(&id)?.id)
     }
 
-    /// The facts of this very model.
+    /// Returns the facts listed for exactly this model, with no fallback to its family.
     pub fn facts(&self, model: &str) -> Option<Facts> {
         let name = plain_name(model);
         self.at_or_before(&name).filter(|(found, _)| *found == name).map(|(_, facts)| facts)
@@ -164,7 +172,8 @@ impl Table {
         let mut starts = [0].into_iter().chain(name.match_indices('-').map(|(at, _)| at + 1));
         starts.find_map(|start| {
             let (found, facts) = self.at_or_before(&name[start..])?;
-            fact(facts).filter(|_| found.split('-').next() == name[start..].split('-').next())
+            let is_same_family = found.split('-').next() == name[start..].split('-').next();
+            if is_same_family { fact(facts) } else { None }
         })
     }
 
@@ -202,9 +211,11 @@ mod tests {
     #[test]
     fn a_provider_is_chosen_as_the_whole_table_would_choose_it_and_no_other_is_decoded() {
         let table = Table::index(Table::built_in().text.clone()).unwrap();
-        let whole = calculator(table.providers.iter().map(|it| table.json(it, &[]))).unwrap();
-        let plain =
-            table.providers.iter().map(|it| it.api_pattern.replace("(?:/|$)", "/").replace('\\', "") + "/v1");
+        let whole = calculator(table.providers.iter().map(|provider| table.json(provider, &[]))).unwrap();
+        let plain = table
+            .providers
+            .iter()
+            .map(|provider| provider.api_pattern.replace("(?:/|$)", "/").replace('\\', "") + "/v1");
         let others = [
             "https://api.anthropic.com/v1",
             "https://shop.openai.azure.com/openai",
@@ -220,19 +231,20 @@ mod tests {
             .filter(|url| !url.contains(['(', '[']) && !url.contains("./"))
             .chain(others.map(String::from))
         {
-            let expected = whole.find_provider(None, Some(&url)).unwrap().map(|it| it.id());
+            let expected = whole.find_provider(None, Some(&url)).unwrap().map(|provider| provider.id());
             assert_eq!(table.provider_at(&url), expected, "{url}");
         }
         assert_eq!(table.maker_of("claude-sonnet-5"), Some("anthropic"));
         assert!(table.prices("openai").is_some());
-        let decoded = table.providers.iter().filter(|it| it.calculator.get().is_some());
-        assert!(decoded.map(|it| &it.id).eq(["openai"]));
+        let decoded = table.providers.iter().filter(|provider| provider.calculator.get().is_some());
+        assert!(decoded.map(|provider| &provider.id).eq(["openai"]));
     }
 
     #[test]
     fn a_model_has_its_facts_under_every_catalogues_name() {
-        let cache =
-            |model| Table::built_in().fact_of_family(model, |it| it.cache).map(|it| (it.kind, it.minimum));
+        let cache = |model| {
+            Table::built_in().fact_of_family(model, |facts| facts.cache).map(|rule| (rule.kind, rule.minimum))
+        };
         for (model, expected) in [
             ("claude-haiku-5-5", Some((CacheKind::Marked, 512))),
             ("claude-opus-4-5@20251101", Some((CacheKind::Marked, 4096))),
@@ -255,7 +267,7 @@ mod tests {
             ("claude-sonnet-5", Some(Reasons::ByDefault)),
             ("gpt-4.1-successor", None),
         ] {
-            assert_eq!(Table::built_in().facts(model).map(|it| it.reasons), expected, "{model}");
+            assert_eq!(Table::built_in().facts(model).map(|facts| facts.reasons), expected, "{model}");
         }
     }
 
@@ -270,7 +282,7 @@ mod tests {
             ("claude-sonnet-4-5", 4000, 3000, false, 1568),
             ("claude-sonnet-5-5", 2356, 1530, false, 4675),
         ] {
-            let rule = Table::built_in().fact_of_family(model, |it| it.image).unwrap();
+            let rule = Table::built_in().fact_of_family(model, |facts| facts.image).unwrap();
             assert_eq!(
                 rule.tokens(Pixels { width, height, low_detail }).round(),
                 f64::from(tokens),

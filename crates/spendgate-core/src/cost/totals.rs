@@ -15,7 +15,7 @@ pub struct Totals {
 }
 
 impl Totals {
-    /// Until its bill comes, a request makes the tokens and the cost unknown.
+    /// Counts a new request. Until it is billed, the total tokens and cost are unknown.
     pub fn open(&mut self, record: &Record) {
         self.sums.open(record);
     }

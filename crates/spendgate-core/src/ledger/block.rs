@@ -60,7 +60,7 @@ pub struct Block {
     opaque_bytes: u64,
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pixels: Option<Pixels>,
-    /// About how long the long values were that the text has lost to redaction.
+    /// Roughly how many bytes of long values redaction has removed from the text.
     #[serde(default, skip_serializing_if = "is_default")]
     redacted_bytes: u64,
     text: String,
@@ -139,10 +139,16 @@ impl Block {
 
     /// The block without its credentials. `None` if it has none.
     pub(crate) fn redacted(&self, scrubber: &Scrubber) -> Option<Self> {
-        let places = Some(scrubber.find(&self.text)).filter(|places| !places.is_empty())?;
-        // A reply is served without its values, and comes back so.
-        let counted = places.iter().filter(|_| !self.kind.is_reply());
-        let bytes: usize = counted.map(|place| place.len() - place.len() % Self::REDACTED_STEP).sum();
+        let places = scrubber.find(&self.text);
+        if places.is_empty() {
+            return None;
+        }
+        // A replayed reply is already redacted when the agent sends it back, so its lost bytes are not counted.
+        let bytes: usize = if self.kind.is_reply() {
+            0
+        } else {
+            places.iter().map(|place| place.len() - place.len() % Self::REDACTED_STEP).sum()
+        };
         Some(
             self.with_text(scrubber.scrub(&self.text))
                 .with_redacted_bytes(self.redacted_bytes + bytes as u64),
@@ -213,8 +219,10 @@ impl Block {
         struct Definition {
             model: String,
         }
-        let text = Some(&self.text).filter(|_| self.kind == BlockKind::ToolDefinition)?;
-        serde_json::from_str::<Definition>(text).ok().map(|definition| definition.model)
+        if self.kind != BlockKind::ToolDefinition {
+            return None;
+        }
+        serde_json::from_str::<Definition>(&self.text).ok().map(|definition| definition.model)
     }
 
     /// Identifies the content. The id is left out, since it differs on every run.
@@ -294,7 +302,7 @@ fn shorten_whole_numbers(value: &mut serde_json::Value) {
         Array(items) => items.iter_mut().for_each(shorten_whole_numbers),
         Object(fields) => fields.values_mut().for_each(shorten_whole_numbers),
         Number(number) => {
-            if let Some(whole) = number.as_f64().filter(|it| it.fract() == 0.0 && it.abs() < 1e15) {
+            if let Some(whole) = number.as_f64().filter(|float| float.fract() == 0.0 && float.abs() < 1e15) {
                 *number = (whole as i64).into();
             }
         }

@@ -131,7 +131,7 @@ pub enum Variant {
     ExtraField,
 }
 
-/// A rule's turn at one attempt.
+/// Records that a rule selected an attempt, and whether its fault could be applied.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub struct Injection {
     /// The attempt's index in the ledger.

@@ -8,7 +8,7 @@ use serde_json::value::RawValue;
 
 #[derive(Clone, Debug, Default)]
 pub struct Servers {
-    /// Kept only while recording.
+    /// The requests and their answers. They are kept only while recording.
     pub exchanges: Vec<McpCall>,
     /// Each listed tool's definition, by server and then by name.
     pub tools: BTreeMap<String, BTreeMap<String, Value>>,
@@ -49,7 +49,7 @@ pub enum ProblemKind {
 }
 
 impl Servers {
-    /// Keeps the first of each kind for each server.
+    /// Records a problem, unless the same server already has one of its kind.
     pub fn note(&mut self, problem: Problem) {
         if !self.problems.iter().any(|known| (known.kind, &known.server) == (problem.kind, &problem.server)) {
             self.problems.push(problem);

@@ -3,11 +3,11 @@
 use super::site::SAME_START;
 use super::{Block, BlockKind, Request};
 
-/// How much of a text's start, or end, is read.
+/// How many bytes at each end of a text are searched for a mention of summarising.
 const GLANCE: usize = 2000;
 
 impl Request {
-    /// Whether both are set up as the same agent. One that has lost its system prompt still is.
+    /// Whether both requests are set up as the same agent. Losing the system prompt does not change the agent.
     pub(crate) fn has_role_of(&self, other: &Self) -> bool {
         let (own, others) = (self.tool_names(), other.tool_names());
         let systems = self.blocks(BlockKind::System).next().zip(other.blocks(BlockKind::System).next());
@@ -19,7 +19,7 @@ impl Request {
     }
 
     pub(crate) fn tool_names(&self) -> Vec<Option<&str>> {
-        let mut names: Vec<_> = self.blocks(BlockKind::ToolDefinition).map(|it| it.name()).collect();
+        let mut names: Vec<_> = self.blocks(BlockKind::ToolDefinition).map(|tool| tool.name()).collect();
         names.sort_unstable();
         names
     }
@@ -29,7 +29,7 @@ impl Request {
         self.prompt
             .last()
             .map(AsRef::as_ref)
-            .filter(|it| it.kind() == BlockKind::User && speaks_of_summary(it))
+            .filter(|block| block.kind() == BlockKind::User && speaks_of_summary(block))
     }
 }
 

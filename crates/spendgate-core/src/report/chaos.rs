@@ -60,7 +60,7 @@ impl LeftRun {
         Self { profile: profile.to_owned(), cell, case: case.map(str::to_owned) }
     }
 
-    /// The first of their faults, each with its number of runs.
+    /// Lists up to `most` of the runs' faults, each with its number of runs.
     #[doc(hidden)]
     pub fn listed(runs: &[LeftRun], most: usize) -> String {
         let mut counts: Vec<(String, usize)> = Vec::new();
@@ -97,13 +97,15 @@ pub enum Reaction {
 impl Reaction {
     fn of(run: &Run) -> Option<Self> {
         let records = &run.ledger.records;
-        let index = records.iter().position(|it| it.kind == RecordKind::Tool && it.fault.is_some())?;
+        let index =
+            records.iter().position(|record| record.kind == RecordKind::Tool && record.fault.is_some())?;
         let (struck, later) = (&records[index], &records[index + 1..]);
-        if later.iter().any(|it| it.retry && (it.kind, it.call) == (struck.kind, struck.call)) {
+        if later.iter().any(|record| record.retry && (record.kind, record.call) == (struck.kind, struck.call))
+        {
             return Some(Self::Retried);
         }
         match run.ending {
-            _ if later.iter().any(|it| it.started >= struck.ended) => Some(Self::WentOn),
+            _ if later.iter().any(|record| record.started >= struck.ended) => Some(Self::WentOn),
             _ if run.failed_a_test => Some(Self::GaveUp),
             Ending::Completed | Ending::Contradicted(_) => Some(Self::WentOn),
             Ending::Failed(_) => Some(Self::GaveUp),
@@ -161,8 +163,13 @@ impl ChaosReport {
     pub(crate) fn of(schedule: &Schedule, run: &Run) -> Self {
         let ledger = &run.ledger;
         let count = |rule: Option<usize>, kind, planned| {
-            let injections =
-                |applied| ledger.injections.iter().filter(|s| s.rule == rule && s.applied == applied).count();
+            let injections = |applied| {
+                ledger
+                    .injections
+                    .iter()
+                    .filter(|injection| injection.rule == rule && injection.applied == applied)
+                    .count()
+            };
             FaultCount { kind, planned, fired: injections(true), not_applicable: injections(false) }
         };
         let rules = schedule

@@ -75,7 +75,7 @@ pub struct ContextParts {
 }
 
 impl Entry {
-    /// `sizes` holds the tokens of each prompt block.
+    /// Makes the entry for a record. `sizes` holds the tokens of each prompt block.
     #[doc(hidden)]
     pub fn of(record: &Record, sizes: &[u64], cost_usd: Option<Usd>) -> Self {
         let sum = |kind| {

@@ -18,24 +18,28 @@ impl Omitted {
 }
 
 fn summed<'a>(entries: impl Iterator<Item = &'a Entry>) -> Vec<Omitted> {
-    let (mut sums, mut positions) = (Vec::<Omitted>::new(), HashMap::<_, usize>::new());
-    for it in entries {
-        let outcome = format!("{:?}", (it.source, it.fault, it.failure.as_ref().map(|it| it.kind), it.basis));
-        let known = (it.usage.is_some(), it.cost_usd.is_some());
-        let kind = (it.kind, &it.model, &it.upstream, &it.tool_calls, it.retry, outcome, known);
-        match *positions.entry(kind).or_insert(sums.len()) {
-            at if at < sums.len() => sums[at].add(it),
-            _ => sums.push(Omitted { attempts: 1, sum: Entry { context: None, ..it.clone() } }),
+    let mut sums: Vec<Omitted> = Vec::new();
+    let mut positions = HashMap::new();
+    for entry in entries {
+        let failure = entry.failure.as_ref().map(|failure| failure.kind);
+        let outcome = format!("{:?}", (entry.source, entry.fault, failure, entry.basis));
+        let known = (entry.usage.is_some(), entry.cost_usd.is_some());
+        let kind =
+            (entry.kind, &entry.model, &entry.upstream, &entry.tool_calls, entry.retry, outcome, known);
+        let position = *positions.entry(kind).or_insert(sums.len());
+        match sums.get_mut(position) {
+            Some(sum) => sum.add(entry),
+            None => sums.push(Omitted { attempts: 1, sum: Entry { context: None, ..entry.clone() } }),
         }
     }
     sums
 }
 
-/// The positions of the attempts that say most of what a fault did, in order.
-fn telling(run: &RunReport) -> Vec<usize> {
-    let strike = run.ledger.iter().position(|it| it.fault.is_some());
-    let guess = run.ledger.iter().position(|it| it.source == Source::Synthetic);
-    let found = HashSet::<&usize>::from_iter(run.findings.iter().flat_map(|it| &it.requests));
+/// Returns, in order, the positions of the attempts that best show what a fault did.
+fn most_relevant(run: &RunReport) -> Vec<usize> {
+    let strike = run.ledger.iter().position(|entry| entry.fault.is_some());
+    let guess = run.ledger.iter().position(|entry| entry.source == Source::Synthetic);
+    let found = HashSet::<&usize>::from_iter(run.findings.iter().flat_map(|finding| &finding.requests));
     let mut kept = Vec::from_iter(0..run.ledger.len());
     kept.sort_by_key(|&at| {
         (![strike, guess].contains(&Some(at)), !found.contains(&at), at.abs_diff(strike.unwrap_or_default()))
@@ -46,7 +50,8 @@ fn telling(run: &RunReport) -> Vec<usize> {
 }
 
 fn excerpt(run: &RunReport) -> RunReport {
-    let (kept, mut short) = (telling(run), run.clone());
+    let kept = most_relevant(run);
+    let mut short = run.clone();
     let moved = |at: usize| kept.binary_search(&at).ok();
     let left_out = run.ledger.iter().enumerate().filter(|(at, _)| moved(*at).is_none());
     short.ledger_omitted = summed(left_out.map(|(_, entry)| entry));
@@ -58,14 +63,14 @@ fn excerpt(run: &RunReport) -> RunReport {
         let follow = |at: &mut usize| moved(*at).map(|new| *at = new).is_some();
         step.asked.iter_mut().chain(&mut step.ran).all(follow)
     });
-    short.agents.retain(|agent| short.ledger.iter().any(|it| it.agent == agent.id));
+    short.agents.retain(|agent| short.ledger.iter().any(|entry| entry.agent == agent.id));
     short
 }
 
-/// The report as it is stored. A run that people are shown stays whole.
+/// Shortens a report for storage. Runs that have a section in the summary are kept whole.
 pub fn abridged(report: &Report) -> Cow<'_, Report> {
     let place =
-        |run: &RunReport| Some((run.name.clone(), run.chaos.as_ref().filter(|it| it.explored)?.order));
+        |run: &RunReport| Some((run.name.clone(), run.chaos.as_ref().filter(|chaos| chaos.explored)?.order));
     let is_long = |run: &RunReport| run.ledger.len() > MAX_ATTEMPTS && place(run).is_some();
     if !report.runs.iter().any(is_long) {
         return Cow::Borrowed(report);

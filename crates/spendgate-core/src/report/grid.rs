@@ -13,7 +13,7 @@ pub struct Grid<'a> {
     pub name: &'a str,
     pub columns: Vec<Column<'a>>,
     pub rows: Vec<GridRow<'a>>,
-    /// What a cell with no run shows. In a part of a divided job, it may be another part's.
+    /// The text of a cell with no run. In a shard, such a cell may belong to another shard.
     blank: &'static str,
 }
 
@@ -51,7 +51,7 @@ impl Grid<'_> {
         }
     }
 
-    /// Says so if no tool was struck, or could have been.
+    /// Returns a note if the sweep had no tool call to inject a fault into.
     pub fn untested_tools(&self) -> Option<String> {
         let runs = || self.rows.iter().flat_map(|row| row.runs.iter().flatten());
         let has_tools = self.rows.iter().any(|row| row.kind.strikes_tools())
@@ -84,7 +84,8 @@ pub(super) fn grids(report: &Report) -> Vec<Grid<'_>> {
             row.or_default().insert(Column { case: case.as_deref(), call: cell.call }, made);
         }
     }
-    let is_part = report.shard.is_some() || report.findings().any(|it| it.check == Check::MissingShard);
+    let is_part =
+        report.shard.is_some() || report.findings().any(|finding| finding.check == Check::MissingShard);
     let blank = if is_part { "-" } else { "n/a" };
     let grids = scenarios.into_iter().map(|(name, rows)| {
         let columns: BTreeSet<Column<'_>> = rows.values().flat_map(|row| row.keys().copied()).collect();

@@ -5,7 +5,7 @@ use std::collections::BTreeMap;
 use super::{Report, RunReport};
 use crate::budget::{Finding, Severity};
 
-/// More runs under faults than this are read by their causes, and not one by one.
+/// With more chaos runs than this, the summary groups them by cause instead of listing each.
 const MAX_SINGLE_RUNS: usize = 3;
 
 /// A cause, as its worst run shows it.
@@ -20,14 +20,14 @@ pub struct Group<'a> {
 }
 
 impl Report {
-    /// The runs under faults that are read by their causes.
+    /// The chaos runs that the summary groups by cause.
     pub(super) fn grouped_runs(&self) -> impl Iterator<Item = &RunReport> {
         let is_many = self.runs.iter().filter(|run| run.chaos.is_some()).count() > MAX_SINGLE_RUNS;
         self.runs.iter().filter(move |run| run.chaos.as_ref().is_some_and(|chaos| is_many || chaos.explored))
     }
 }
 
-/// The worst cause comes first, and those that are accepted last.
+/// Groups the runs' findings by cause. The worst cause comes first, and known ones come last.
 pub(super) fn groups<'a>(runs: impl Iterator<Item = &'a RunReport>) -> Vec<Group<'a>> {
     let mut causes = BTreeMap::<_, Vec<(&RunReport, &Finding)>>::new();
     for run in runs {
@@ -36,15 +36,16 @@ pub(super) fn groups<'a>(runs: impl Iterator<Item = &'a RunReport>) -> Vec<Group
             causes.entry(cause).or_default().push((run, finding));
         }
     }
-    let is_behind = |(run, it): &(&RunReport, &Finding)| {
-        it.severity == Severity::Fail && run.findings.first().is_some_and(|main| main.check != it.check)
+    let is_symptom = |(run, finding): &(&RunReport, &Finding)| {
+        finding.severity == Severity::Fail
+            && run.findings.first().is_some_and(|main| main.check != finding.check)
     };
     let (symptoms, causes): (Vec<_>, Vec<_>) =
-        causes.into_values().partition(|all| all.iter().all(is_behind));
+        causes.into_values().partition(|all| all.iter().all(is_symptom));
     let worst = |mut all: Vec<(&'a RunReport, &'a Finding)>| {
         all.dedup_by(|a, b| std::ptr::eq(a.0, b.0));
         let &(run, finding) =
-            all.iter().min_by_key(|(run, it)| (run.reproducer.is_none(), run.badness(it)))?;
+            all.iter().min_by_key(|(run, finding)| (run.reproducer.is_none(), run.badness(finding)))?;
         Some(Group { run, finding, runs: all.len(), symptoms: Vec::new() })
     };
     let mut groups = Vec::from_iter(causes.into_iter().filter_map(worst));

@@ -59,7 +59,7 @@ impl Rung {
     #[doc(hidden)]
     pub fn cells(&self) -> [String; 9] {
         let shown =
-            |metric: Metric| self.metrics.get(metric).map_or("unknown".into(), |it| metric.format(it));
+            |metric: Metric| self.metrics.get(metric).map_or("unknown".into(), |value| metric.format(value));
         let outcome = match (self.verdict, self.check) {
             (Verdict::Pass, Some(check)) => format!("warn: {check}"),
             (verdict, Some(check)) => format!("{verdict}: {check}"),
@@ -94,7 +94,7 @@ impl Ladder {
         "",
     ];
 
-    /// What the table comes to, in sentences.
+    /// The conclusions to print below the table.
     #[doc(hidden)]
     pub fn conclusions(&self) -> Vec<String> {
         let what = if self.growth_of == Metric::CostUsd { "cost" } else { "tokens" };

@@ -8,7 +8,7 @@ use super::{Grid, Group, Report, RunReport};
 use crate::budget::{Finding, Severity, Verdict};
 use crate::util::{FileError, check_format, text};
 
-/// Of more runs than this, those with nothing to save are only counted.
+/// With more runs than this, advice leaves out the runs that have nothing to save.
 const MAX_ADVISED: usize = 10;
 
 impl Report {
@@ -39,7 +39,7 @@ impl Report {
             !run.is_explored()
                 || run.main_finding().is_some_and(|main| causes.insert((run.name.clone(), main.check)))
         };
-        // A run that has a reproducer speaks for the others with its cause.
+        // A run that has a reproducer is shown in place of the others with the same cause.
         let reproduced = self.runs.iter().filter(|run| run.reproducer.is_some());
         let reproduced: Vec<_> =
             reproduced.filter_map(|run| Some((&run.name, run.main_finding()?.check))).collect();
@@ -66,7 +66,7 @@ impl Report {
         if self.runs.len() > MAX_ADVISED {
             sections.retain(|run| !run.is_advice() || run.savings.iter().flatten().next().is_some());
         }
-        // Under faults, the worst harm leads.
+        // Among chaos runs, the one with the most serious finding comes first.
         let harm = |run: &RunReport| run.main_finding().map(Finding::precedence);
         sections.sort_by_key(|run| run.chaos.as_ref().map(|_| (harm(run).is_none(), harm(run))));
         sections
@@ -80,7 +80,7 @@ impl Report {
         groups
     }
 
-    /// One for each scenario that was swept.
+    /// Returns a grid for each scenario that was swept.
     #[doc(hidden)]
     pub fn grids(&self) -> Vec<Grid<'_>> {
         grids(self)

@@ -41,7 +41,7 @@ pub struct PartTotals {
 }
 
 impl SiteTotals {
-    /// The dearest first. `costs` are those of the ledger's records.
+    /// Returns every call site, the most expensive first. `costs` are those of the ledger's records.
     pub(crate) fn all(
         (ledger, costs): (&Ledger, &[Priced<'_>]),
         estimator: &Estimator,
@@ -70,7 +70,11 @@ impl SiteTotals {
                 model: scrubber.scrub(&records.first()?.request.model),
                 name: ledger.name_of_site(&records, scrubber),
                 requests: records.len() as u64,
-                tokens: records.iter().filter_map(|it| it.bill.usage()).map(|it| it.total_tokens()).sum(),
+                tokens: records
+                    .iter()
+                    .filter_map(|record| record.bill.usage())
+                    .map(|usage| usage.total_tokens())
+                    .sum(),
                 cost_usd,
                 parts: parts.collect(),
             })

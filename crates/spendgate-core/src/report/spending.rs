@@ -10,7 +10,7 @@ pub(super) fn percent(share: f64) -> String {
 }
 
 impl Saving {
-    /// `saves $0.0213 a run (61%), $21.30 a month`.
+    /// The amount in words, such as `saves $0.0213 a run (61%), $21.30 a month`.
     #[doc(hidden)]
     pub fn amount(&self) -> String {
         let share = percent(self.share);
@@ -66,7 +66,7 @@ impl SiteTotals {
         let parts = parts
             .iter()
             .take(2)
-            .filter(|it| it.0 >= 0.05)
+            .filter(|(share, _)| *share >= 0.05)
             .map(|(share, part)| format!("{} {part}", percent(*share)));
         [
             text::excerpt(&self.name, 64),

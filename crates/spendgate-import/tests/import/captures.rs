@@ -104,7 +104,8 @@ fn a_har_file_is_read_in_order_of_time_and_without_the_browsing() {
     ]);
     assert_eq!((run.format, totals(&run), metrics(&run).retries), (Some(Format::Har), (2, 100), 1));
     assert_eq!(run.ledger.records[1].started.as_secs(), 4);
-    let unmetered: Vec<_> = run.ledger.of_kind(RecordKind::Unmetered).map(|it| it.request.target()).collect();
+    let unmetered: Vec<_> =
+        run.ledger.of_kind(RecordKind::Unmetered).map(|record| record.request.target()).collect();
     assert_eq!((unmetered, run.ledger.gaps.len()), (vec!["POST /v1/novel"], 0));
 }
 

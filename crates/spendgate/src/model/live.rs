@@ -27,7 +27,7 @@ pub(super) async fn forward(
     }
     let host = client::host(&request);
     attempt.mark_sent(call.charge(Usage::default()));
-    // Totals do not say which requests raced for the cache.
+    // A session that keeps only totals has no use for which requests raced for the cache.
     let notes_races = !attempt.session.plan().keeps_totals_only;
     if notes_races {
         attempt.session.state().builder.send(attempt.index);

@@ -34,7 +34,7 @@ pub(super) async fn pass(call: Box<Call>, next: impl Stage) -> Outcome {
         return Ok(if holds_others_up { response.map(read_ahead) } else { response });
     }
     drop(answer.in_flight);
-    // An agent that loops on refusals must leave room for whoever is to stop it.
+    // Yield, so that an agent that loops on refusals cannot starve the task that would stop it.
     tokio::task::yield_now().await;
     Ok(answer.response)
 }

@@ -23,7 +23,8 @@ async fn read_whole(answer: Answer) -> Answer {
     let Answer { mut in_flight, response, hides_usage, .. } = answer;
     let mut reader = Reader::new(&in_flight.call, response.status().as_u16(), response.headers());
     let (head, mut body) = response.into_parts();
-    let (mut steps, mut end) = (Vec::new(), End::Complete);
+    let mut steps = Vec::new();
+    let mut end = End::Complete;
     while let (End::Complete, Some(frame)) = (end, body.frame().await) {
         match frame.map(|frame| frame.into_data().unwrap_or_default()) {
             Ok(chunk) => {

@@ -8,8 +8,9 @@ use super::{Proposal, SavingKind};
 use crate::util::text;
 
 pub(super) fn ask_once(group: &Group<'_>) -> Vec<Proposal> {
-    let (records, mut seen) = (group.records(), HashSet::new());
-    // Two tests that ask the same say nothing of what the agent does in use.
+    let records = group.records();
+    let mut seen = HashSet::new();
+    // Only repeats within one case count: two tests that send the same request are not the agent's waste.
     let is_repeat = |&index: &usize| {
         let (record, request) = (&records[index], &records[index].request);
         let asked = (&record.case, request.digest(), request.output_cap, &request.service_tier);

@@ -32,8 +32,8 @@ impl Candidates {
             for (position, (_, features)) in calls.iter().enumerate() {
                 features.words().for_each(|word| holders.entry(word).or_default().push(position as u32));
             }
-            // What all have tells none apart.
-            holders.retain(|_, it| it.len() < calls.len());
+            // A word that every call has cannot tell them apart.
+            holders.retain(|_, positions| positions.len() < calls.len());
         }
         let mut shortest = Vec::from_iter(0..calls.len());
         shortest.sort_by_key(|&at| calls[at].1.len());
@@ -51,12 +51,13 @@ impl Candidates {
     fn shortlist(&self, new: &Features) -> BTreeSet<usize> {
         let mut words = Vec::from_iter(new.words().filter_map(|word| self.holders.get(&word)));
         words.sort_by_key(|holders| holders.len());
-        let (mut hits, mut counted, mut next_look) =
-            (HashMap::<u32, usize>::with_capacity(2 * FIRST_ROUND), 0, FIRST_ROUND);
+        let mut hits = HashMap::<u32, usize>::with_capacity(2 * FIRST_ROUND);
+        let mut counted = 0;
+        let mut next_look = FIRST_ROUND;
         for (done, holders) in (1..).zip(&words) {
             holders.iter().for_each(|&call| *hits.entry(call).or_default() += 1);
             counted += holders.len();
-            // A word that many have takes long to count, so the look comes before it.
+            // A common word takes long to count, so check for a clear leader before counting it.
             let with_next = counted + words.get(done).map_or(0, |next| next.len());
             if with_next < next_look {
                 continue;
@@ -77,6 +78,6 @@ impl Candidates {
         if ranked.len() > SHORTLIST {
             ranked.select_nth_unstable(SHORTLIST);
         }
-        ranked.iter().take(SHORTLIST).map(|it| it.2).chain(self.shortest.iter().copied()).collect()
+        ranked.iter().take(SHORTLIST).map(|&(_, _, call)| call).chain(self.shortest.iter().copied()).collect()
     }
 }

@@ -46,12 +46,13 @@ impl Words {
     pub(super) fn difference(&self, other: &Self) -> impl Iterator<Item = u64> {
         let mut rest = &other.0[..];
         self.iter().filter(move |word| {
-            rest = &rest[rest.iter().take_while(|it| *it < word).count()..];
+            rest = &rest[rest.iter().take_while(|other_word| *other_word < word).count()..];
             rest.first() != Some(word)
         })
     }
 
-    /// From 0 to 1; a text that contains the other scores at least a half. `None` if both are empty.
+    /// Scores the overlap from 0 to 1, or returns `None` if both are empty. A text that contains the other
+    /// scores at least a half.
     pub(super) fn overlap(&self, other: &Self) -> Option<f64> {
         let (smaller, larger) = (self.len().min(other.len()) as f64, self.len().max(other.len()) as f64);
         let shared = (self.len() - self.difference(other).count()) as f64;

@@ -51,7 +51,7 @@ impl Families {
         self.keep(GaugeVec::new(Opts::new(name, help), labels))
     }
 
-    /// With the buckets that OpenTelemetry advises for GenAI durations.
+    /// Creates a histogram with the buckets that OpenTelemetry advises for GenAI durations.
     pub fn seconds(&self, name: &str, help: &str, labels: &[&str]) -> HistogramVec {
         let buckets = (0..14).map(|doublings| 0.01 * f64::from(1 << doublings)).collect();
         self.keep(HistogramVec::new(HistogramOpts::new(name, help).buckets(buckets), labels))

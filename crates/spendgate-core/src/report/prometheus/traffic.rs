@@ -1,4 +1,4 @@
-//! What ledger entries add up to.
+//! The counters and histograms that ledger entries are added to.
 
 use prometheus::{CounterVec, Histogram, HistogramVec};
 
@@ -9,7 +9,7 @@ use crate::report::Entry;
 const MAX_MODELS: usize = 64;
 const MAX_UPSTREAMS: usize = 16;
 const MAX_TOOLS: usize = 128;
-/// A report that was edited may claim any number of attempts.
+/// The most observations made for one summed entry, since an edited report may claim any number.
 const MAX_SUMMED: u64 = 100_000;
 
 type TokenCount = fn(&Usage) -> u64;
@@ -41,7 +41,7 @@ pub struct Traffic {
 }
 
 impl Traffic {
-    /// `scope` names the labels that every family starts with.
+    /// Creates the metric families. `scope` names the labels that every family starts with.
     pub fn new(families: &Families, scope: &[&str]) -> Self {
         let model = [scope, &["gen_ai_request_model", "upstream"]].concat();
         let tool = with(scope, "gen_ai_tool_name");
@@ -89,7 +89,7 @@ impl Traffic {
         self.add_sum(scope, entry, 1);
     }
 
-    /// `entry` holds the usage, cost and duration of this many attempts that are otherwise alike.
+    /// Adds several similar attempts at once. `entry` holds their total usage, cost and duration.
     pub fn add_sum(&self, scope: &[&str], entry: &Entry, attempts: u64) {
         let times = attempts as f64;
         if let Some(fault) = entry.fault {
@@ -102,8 +102,8 @@ impl Traffic {
             }
             RecordKind::Unmetered => self.unmetered.with_label_values(scope).inc_by(times),
             kind => {
-                let (model, upstream) =
-                    (self.models.admit(&entry.model), self.upstreams.admit(&entry.upstream));
+                let model = self.models.admit(&entry.model);
+                let upstream = self.upstreams.admit(&entry.upstream);
                 let labels = [scope, &[&model, &upstream]].concat();
                 self.add_spend(&labels, entry, times);
                 if kind == RecordKind::Llm {
@@ -149,6 +149,8 @@ fn with<'a>(labels: &[&'a str], last: &'a str) -> Vec<&'a str> {
 }
 
 fn observe(seconds: &Histogram, entry: &Entry, times: f64) {
-    (0..(times as u64).min(MAX_SUMMED))
-        .for_each(|_| seconds.observe((entry.ended - entry.started).max(0.0) / times));
+    let mean = (entry.ended - entry.started).max(0.0) / times;
+    for _ in 0..(times as u64).min(MAX_SUMMED) {
+        seconds.observe(mean);
+    }
 }

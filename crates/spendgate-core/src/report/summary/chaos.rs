@@ -8,7 +8,7 @@ use crate::report::group::groups;
 use crate::report::{Group, LeftRun, Report, RunReport};
 use crate::util::text;
 
-/// This many causes get their run, their fix and their command.
+/// How many causes are shown in full, with their run, their fix and their command.
 const MAX_IN_FULL: usize = 5;
 const MAX_CAUSES: usize = 14;
 const MAX_QUOTED: usize = 3;
@@ -25,7 +25,9 @@ impl Page {
             if position <= MAX_IN_FULL {
                 self.gap();
             }
-            let also = symptoms.iter().map(|it| format!("With it: fail [{}] {}", it.check, it.message));
+            let also = symptoms
+                .iter()
+                .map(|symptom| format!("With it: fail [{}] {}", symptom.check, symptom.message));
             if !is_in_full {
                 self.line(
                     2,
@@ -41,7 +43,9 @@ impl Page {
                 self.quote(&finding.details[finding.details.len().saturating_sub(MAX_QUOTED)..]);
             }
             self.line(6, &finding.fix);
-            if let Some(next) = run.next.as_ref().filter(|_| finding.severity > Severity::Warn) {
+            if finding.severity > Severity::Warn
+                && let Some(next) = &run.next
+            {
                 self.line(6, format!("{}: {}", next.purpose, next.command));
             }
         }
@@ -65,7 +69,9 @@ impl Page {
                     0,
                     format!("Sweep of {}: {each}. A .html or .md --report shows every cell.", grid.name),
                 );
-                grid.untested_tools().into_iter().for_each(|note| self.line(0, note));
+                if let Some(note) = grid.untested_tools() {
+                    self.line(0, note);
+                }
             }
         }
         for (run, chaos) in report.runs.iter().filter_map(|run| Some((run, run.chaos.as_ref()?))) {

@@ -9,7 +9,7 @@ use crate::cost::{Estimator, Part, Pricing, Span, spans};
 use crate::ledger::{Block, BlockKind, Ledger, MAIN_AGENT, Record, RecordKind};
 use crate::util::{Digest, Scrubber, diff, text};
 
-/// Of each block, where a whole run is shown.
+/// The most lines shown of each block when a whole run is printed.
 const MAX_LINES: usize = 4;
 const MAX_CHARACTERS: usize = 160;
 
@@ -19,7 +19,7 @@ pub struct Conversation<'a> {
     pub pricing: Pricing<'a>,
     pub scrubber: &'a Scrubber,
     pub cases: &'a Selection,
-    /// One call of one case, which is then shown whole.
+    /// If set, only this call is shown, and none of its text is cut.
     pub call: Option<u32>,
 }
 
@@ -38,17 +38,19 @@ fn name(block: &Block) -> String {
 }
 
 impl Conversation<'_> {
-    /// The error says which case or call there is none of, and what to ask for instead.
+    /// Renders the conversation. If the chosen case or call does not exist, the error says what to ask for.
     pub fn text(&self) -> Result<String, String> {
-        let (estimator, mut page) = (self.ledger.estimator(), Page::default());
-        let (mut shown, mut case) = (HashSet::new(), None);
+        let estimator = self.ledger.estimator();
+        let mut page = Page::default();
+        let mut shown = HashSet::new();
+        let mut case = None;
         for (number, record) in self.chosen()? {
             if record.case != case {
                 case.clone_from(&record.case);
                 page.gap();
                 page.line(0, format!("Case {}", case.as_deref().unwrap_or_default()));
             }
-            self.request(&mut page, (number, record), &estimator, &mut shown);
+            self.request(&mut page, number, record, &estimator, &mut shown);
         }
         Ok(page.0.join("\n").trim_end().to_owned())
     }
@@ -58,13 +60,14 @@ impl Conversation<'_> {
         let all = self.ledger.call_order().into_iter().map(|index| &self.ledger.records[index]);
         let all = Vec::from_iter(all.filter(|record| record.kind == RecordKind::Llm));
         let is_chosen =
-            |record: &&&Record| record.case.as_ref().map_or(self.cases.is_all(), |it| self.cases.has(it));
-        let (mut firsts, mut chosen) = (HashMap::new(), Vec::new());
+            |record: &&&Record| record.case.as_ref().map_or(self.cases.is_all(), |case| self.cases.has(case));
+        let mut firsts = HashMap::new();
+        let mut chosen = Vec::new();
         for &record in all.iter().filter(is_chosen) {
             chosen.push((record.call + 1 - *firsts.entry(&record.case).or_insert(record.call), record));
         }
         let last = chosen.iter().map(|(number, _)| *number).max();
-        match (self.call, last, all.first().and_then(|it| it.case.as_deref())) {
+        match (self.call, last, all.first().and_then(|record| record.case.as_deref())) {
             (_, None, Some(case)) => {
                 Err(format!("no case fits `--case`; use a part of a name such as `{case}`"))
             }
@@ -80,17 +83,20 @@ impl Conversation<'_> {
             )),
             (Some(call), Some(last), _) => {
                 chosen.retain(|(number, _)| *number == call);
-                let unknown = || format!("there is no call {call}; give --call a number from 1 to {last}");
-                Some(chosen).filter(|chosen| !chosen.is_empty()).ok_or_else(unknown)
+                if chosen.is_empty() {
+                    return Err(format!("there is no call {call}; give --call a number from 1 to {last}"));
+                }
+                Ok(chosen)
             }
         }
     }
 
-    /// `shown` holds the blocks that have been printed, which are only counted from then on.
+    /// Prints one request. Blocks in `shown` were printed earlier, so they are only counted.
     fn request(
         &self,
         page: &mut Page,
-        (number, record): (u32, &Record),
+        number: u32,
+        record: &Record,
         estimator: &Estimator,
         shown: &mut HashSet<Digest>,
     ) {
@@ -125,12 +131,12 @@ impl Conversation<'_> {
         };
         let spans = spans(record, cost.unwrap_or_default().dollars(), estimator, self.pricing);
         let is_new = Vec::from_iter(
-            spans.iter().map(|it| it.block.as_ref().is_none_or(|it| shown.insert(it.digest()))),
+            spans.iter().map(|span| span.block.as_ref().is_none_or(|block| shown.insert(block.digest()))),
         );
         shown.extend(record.reply.blocks.iter().map(|block| block.digest()));
         let spans =
             Vec::from_iter(spans.iter().zip(is_new.into_iter().map(|is_new| is_new || self.call.is_some())));
-        for run in spans.chunk_by(|a, b| !a.1 && !b.1) {
+        for run in spans.chunk_by(|(_, is_new), (_, next_is_new)| !is_new && !next_is_new) {
             let tokens = run.iter().map(|(span, _)| span.tokens).sum();
             let dollars = run.iter().map(|(span, _)| span.dollars()).sum();
             match run[0] {
@@ -152,8 +158,9 @@ impl Conversation<'_> {
         if self.call.is_some() {
             return text.lines().map(str::to_owned).collect();
         }
-        let lines =
-            Vec::from_iter(diff::pieces(&text).into_iter().map(str::trim_end).filter(|it| !it.is_empty()));
+        let lines = Vec::from_iter(
+            diff::pieces(&text).into_iter().map(str::trim_end).filter(|line| !line.is_empty()),
+        );
         let (lines, most) =
             if block.kind() == BlockKind::ToolDefinition { (vec![&*text], 1) } else { (lines, MAX_LINES) };
         let more =

@@ -16,10 +16,11 @@ fn signed(from: u64, to: u64, turns: usize) -> String {
 }
 
 impl Page {
-    /// A line for each agent, and the turns of the first.
+    /// Prints a line for each agent, and a table of the first agent's turns.
     pub(super) fn context_growth(&mut self, run: &RunReport) {
         let mut turns_of: HashMap<&str, Vec<&Entry>> = HashMap::new();
-        let answered = run.ledger.iter().filter(|it| it.kind == RecordKind::Llm && it.failure.is_none());
+        let answered =
+            run.ledger.iter().filter(|entry| entry.kind == RecordKind::Llm && entry.failure.is_none());
         for turn in answered.filter(|turn| context(turn) > 0) {
             turns_of.entry(&turn.agent).or_default().push(turn);
         }
@@ -36,7 +37,7 @@ impl Page {
         }
     }
 
-    /// Of a long conversation, the ends and the largest steps.
+    /// Prints a table of turns. A long conversation shows only its first, its last and its largest steps.
     fn turns(&mut self, turns: &[&Entry]) {
         let mut shown: Vec<usize> = (0..turns.len()).collect();
         shown.sort_by_key(|&index| {

@@ -164,9 +164,13 @@ impl Page {
             }
             models => {
                 let mut table = heading("model");
-                models.iter().for_each(|it| {
-                    table.row(spend(format!("- {}", it.model), &it.metrics, priced(&it.price_row)))
-                });
+                for totals in models {
+                    table.row(spend(
+                        format!("- {}", totals.model),
+                        &totals.metrics,
+                        priced(&totals.price_row),
+                    ));
+                }
                 self.table(&table);
             }
         }
@@ -249,13 +253,13 @@ impl fmt::Display for Report {
         sections.retain(|run| {
             run.chaos
                 .as_ref()
-                .is_none_or(|chaos| !chaos.explored && grouped.iter().all(|it| it.is_explored()))
+                .is_none_or(|chaos| !chaos.explored && grouped.iter().all(|other| other.is_explored()))
         });
         sections.iter().for_each(|run| page.run(run));
         page.causes(&grouped);
         page.gap();
         for Group { run, finding, runs, .. } in
-            self.explored_warnings().into_iter().filter(|it| it.run.chaos.is_none())
+            self.explored_warnings().into_iter().filter(|group| group.run.chaos.is_none())
         {
             let runs = text::count(runs, "run");
             page.line(0, format!("warn [{}] {}, in {runs}: {}", finding.check, run.name, finding.message));
