@@ -4,13 +4,14 @@
 
 use std::fs;
 use std::path::{Path, PathBuf};
+use std::time::Duration;
 
 use serde_json::{Value, json};
-use spendgate_tests::{Project, Provider, items};
+use spendgate_tests::{Agent, Project, Provider, Reply, items};
 
 use crate::mcp::{Shop, Transport};
 use crate::shell_suite::{Suite, tests};
-use crate::support::{BASELINE, RECORDING, project};
+use crate::support::{BASELINE, RECORDING, project, triple_prompt};
 
 fn versions() -> Vec<PathBuf> {
     let folders = fs::read_dir(Path::new(env!("CARGO_MANIFEST_DIR")).join("stored")).unwrap();
@@ -183,4 +184,149 @@ fn a_pull_request_that_records_the_first_format_anew_is_held_to_the_old_baseline
     agent["system"] = json!(agent["system"].as_str().unwrap().repeat(3));
     project.write("agent.json", agent.to_string()).spendgate("baseline refresh").assert_exit(0);
     project.spendgate("gate --against HEAD").assert_exit(1);
+}
+
+/// The folders that every format has, each with the files of one project.
+///
+/// A folder's `rules.toml` is its scenario without the command, and its `bill.json` is what the release that wrote
+/// it reported for a replay.
+const PROJECTS: [&str; 7] = [
+    "longer-prompt",
+    "longer-prompt-cached",
+    "script",
+    "script-cached",
+    "known-contract",
+    "known-loop",
+    "live-runs",
+];
+
+/// Restores these folders of every format, one project at a time.
+fn stored_projects(names: &[&str]) -> impl Iterator<Item = Project> {
+    let in_version = |version: PathBuf| names.iter().map(move |name| version.join(name));
+    versions().into_iter().flat_map(in_version).map(|folder| {
+        println!("{}", folder.display());
+        let project = project();
+        let rules = fs::read_to_string(folder.join("rules.toml")).unwrap_or_default();
+        project.add_folder(&folder).scenario("refund", &rules);
+        project
+    })
+}
+
+fn change_agent(project: &Project, change: impl FnOnce(&mut Agent)) {
+    let mut agent = serde_json::from_str(&project.read("agent.json")).unwrap();
+    change(&mut agent);
+    project.agent(&agent);
+}
+
+#[test]
+fn a_stored_project_passes_the_same_agent_and_fails_a_dearer_one() {
+    for project in stored_projects(&PROJECTS) {
+        // No room is left for growth, so a baseline that is read too low fails.
+        project.write("spendgate.toml", "[defaults.limits]\ncost_usd = '+1%'\ntotal_tokens = '+1%'");
+        let outcome = project.judge("gate");
+        assert_keeps(
+            &outcome.assert_exit(0).run().json["metrics"],
+            &read_json(project.path("bill.json")),
+            "",
+        );
+
+        // A baseline that is read too high would let this small rise pass.
+        change_agent(&project, |agent| agent.system += &ADDED.repeat(agent.system.len() / ADDED.len() / 10));
+        project.judge("gate").assert_exit(1).run().assert_finding("over-limit", "fail");
+    }
+}
+
+#[test]
+fn a_stored_project_is_opened_by_every_command_and_passes_after_a_free_refresh() {
+    for project in stored_projects(&PROJECTS) {
+        project.git("init --initial-branch main");
+        project.commit();
+        // The first release stored no requests for a script, so there are none to show or to compare with.
+        let has_requests =
+            ["budgets/recordings", "budgets/requests"].iter().any(|folder| project.path(folder).exists());
+        let open_with_every_command = || {
+            for line in ["gate", "gate --against main", "history refund"] {
+                project.spendgate(line).assert_exit(0);
+            }
+            if has_requests {
+                project.spendgate("show refund").assert_exit(0);
+                project.spendgate("diff main refund").assert_exit(0);
+            }
+        };
+        open_with_every_command();
+        project.git("switch --create refreshed");
+        project.spendgate("baseline refresh").assert_exit(0);
+        open_with_every_command();
+
+        change_agent(&project, triple_prompt);
+        project.spendgate("baseline refresh").assert_exit(0);
+        project.spendgate("gate").assert_exit(0);
+        project.judge("gate --against main").assert_exit(1).run().assert_finding("over-limit", "fail");
+        project.spendgate("show refund").assert_exit(0);
+        project.commit().spendgate("history refund").assert_exit(0);
+    }
+}
+
+#[test]
+fn a_stored_baseline_that_accepted_a_cached_prompt_fails_without_the_cache() {
+    for project in stored_projects(&["longer-prompt-cached", "script-cached"]) {
+        change_agent(&project, |agent| agent.cache_control = false);
+        project.judge("gate").assert_exit(1).run().assert_finding("over-limit", "fail");
+    }
+}
+
+#[test]
+fn a_stored_finding_is_known_until_it_grows() {
+    let mut more_repeats = vec![Reply::call("get_order", json!({ "order_id": "A1" })); 8];
+    more_repeats.push(Reply::text("Done."));
+    for (name, check, worse) in [
+        ("known-contract", "contract", Reply::lookups(6)),
+        ("known-loop", "repeated-tool-call", more_repeats),
+    ] {
+        let provider = Provider::with().plan(worse).start();
+        for project in stored_projects(&[name]) {
+            let project = project.upstream(&provider);
+            let assert_known_until_it_grows = || {
+                let outcome = project.judge("gate");
+                let findings = items(&outcome.assert_exit(0).run().json["findings"]);
+                let of_check = Vec::from_iter(findings.iter().filter(|finding| finding["check"] == check));
+                assert!(!of_check.is_empty(), "{outcome}");
+                assert!(of_check.iter().all(|finding| finding["known"] == true), "{outcome}");
+                project.judge("gate --live").assert_exit(1).run().assert_finding(check, "fail");
+            };
+            assert_known_until_it_grows();
+            project.spendgate("baseline refresh").assert_exit(0);
+            assert_known_until_it_grows();
+        }
+    }
+}
+
+#[test]
+fn a_stored_contract_finding_excuses_no_other_breach() {
+    for project in stored_projects(&["known-contract"]) {
+        change_agent(&project, |agent| {
+            agent.tools[0].result = agent.tools[0].result.replace("\"delivered\"", "7")
+        });
+        project.judge("gate").assert_exit(1).run().assert_finding("contract", "fail");
+    }
+}
+
+#[test]
+fn stored_live_runs_give_a_live_gate_its_interval_and_its_latency() {
+    let (fast, slow) = (Duration::ZERO, Duration::from_secs(2));
+    for mut project in stored_projects(&["live-runs"]) {
+        // Each stored reply took a little over 100 ms.
+        project.scenario("refund", "parallel = true\n[limits]\nlatency_median = '+900%'");
+        for (delay, code) in [(fast, 0), (slow, 1)] {
+            let provider = Provider::with().plan(Reply::lookups(1)).delay(delay).start();
+            project = project.upstream(&provider);
+            let outcome = project.judge("gate --live --runs 3");
+            let comparison = items(&outcome.assert_exit(code).runs()[0].json["comparison"]);
+            let row = |metric: &str| comparison.iter().find(|row| row["metric"] == metric).unwrap();
+            assert_eq!(row("latency_median")["standing"], if code == 0 { "within" } else { "over" });
+            // Every new run costs the same, so the width of this interval comes from the stored samples.
+            let interval = &row("cost_usd")["interval"];
+            assert!(interval[0].as_f64() < interval[1].as_f64(), "{outcome}");
+        }
+    }
 }
