@@ -28,6 +28,8 @@ jobs:
     timeout-minutes: 60
     permissions:
       contents: read
+    outputs:
+      artifact: ${{ steps.upload.outputs.artifact-id }}
     steps:
       - uses: actions/checkout@v6
         with:
@@ -50,11 +52,19 @@ jobs:
           if [[ $LIVE == true && $ONLY_STALE == true ]]; then live+=(--only-stale); fi
           status=0
           spendgate baseline refresh "${live[@]}" --report "$reports/refresh.md" || status=$?
+          # What one scenario has stored is paid for, so it is proposed even if another has failed.
+          mkdir -p "$reports"
+          if ((status != 0)); then
+            printf '\n**The refresh failed, and only a part may be stored.** See [its log](%s).\n' \
+              "$GITHUB_SERVER_URL/$GITHUB_REPOSITORY/actions/runs/$GITHUB_RUN_ID" >>"$reports/refresh.md"
+          fi
           cat "$reports/refresh.md" >>"$GITHUB_STEP_SUMMARY"
           git add --all budgets
           git diff --cached --binary -- budgets/baselines budgets/recordings budgets/requests >"$reports/refresh.patch"
           exit "$status"
       - uses: actions/upload-artifact@v7
+        id: upload
+        if: ${{ !cancelled() }}
         with:
           name: refresh
           path: ${{ runner.temp }}/spendgate
@@ -62,6 +72,7 @@ jobs:
 
   propose:
     needs: refresh
+    if: ${{ !cancelled() && needs.refresh.outputs.artifact != '' }}
     runs-on: ubuntu-latest
     timeout-minutes: 5
     permissions:

@@ -6,10 +6,10 @@ use std::os::unix::fs::{PermissionsExt, symlink};
 use std::path::Path;
 
 use serde_json::{Value, json};
-use spendgate_tests::{Agent, Api, Outcome, Project, items, text};
+use spendgate_tests::{Agent, Api, Outcome, Project, Provider, Reply, items, text};
 
 use crate::shell_suite::{Suite, tests};
-use crate::support::{BASELINE, Recorded, binary, project, triple_prompt};
+use crate::support::{BASELINE, RECORDING, Recorded, binary, project, project_with, triple_prompt};
 
 const ACTION: &str = "actions/spendgate/action.yml";
 const GATE: &str = "workflows/spendgate-gate.yml";
@@ -303,4 +303,36 @@ fn a_refresh_opens_a_pull_request_only_when_a_baseline_changed() {
 
     let live = [("inputs.live", "true"), ("max-cost", "0.000001"), ("OPENAI_API_KEY", "dummy")];
     step(project, REFRESH, "Refresh", &live).assert_exit(1).assert_mentions("breaker-open");
+}
+
+#[test]
+fn a_failed_refresh_still_proposes_what_another_scenario_paid_for() {
+    // The first stops spendgate with a verdict, and the second with an error and no report.
+    for (command, code) in [("['false']", 4), ("['true']\nworkspace = 'absent'", 2)] {
+        let provider = Provider::with().plan(Reply::lookups(1)).start();
+        let project = &project_with(&provider, &Agent::new(Api::Chat));
+        project.scenario("refund", "");
+        add_workflows(project);
+        project.git("init --bare ../remote");
+        project.git("remote add origin ../remote");
+        project.write("budgets/second.toml", format!("command = {command}")).commit();
+
+        let live = [("inputs.live", "true"), ("max-cost", "1"), ("OPENAI_API_KEY", "dummy")];
+        step(project, REFRESH, "Refresh", &live).assert_exit(code);
+        project.git("reset --hard");
+        step(project, REFRESH, "Open a pull request", &[]).assert_exit(0);
+        assert!(
+            project.git("-C ../remote show --name-only --format= spendgate/refresh-1-1").contains(RECORDING)
+        );
+        assert!(project.read("../gh-body").contains("The refresh failed"));
+        project.judge("gate refund").assert_exit(0);
+    }
+
+    // GitHub skips whatever follows a failure, unless its condition has a status function.
+    let workflow: Value =
+        serde_saphyr::from_str(&of_this_repository(&format!("ci/github/{REFRESH}"))).unwrap();
+    let jobs = &workflow["jobs"];
+    for after_refresh in [items(&jobs["refresh"]["steps"]).last().unwrap(), &jobs["propose"]] {
+        assert!(text(&after_refresh["if"]).starts_with("${{ !cancelled()"), "{after_refresh}");
+    }
 }
