@@ -6,6 +6,7 @@ mod interrupt;
 mod mcp;
 mod options;
 mod output;
+mod process_tree;
 mod progress;
 mod proxy;
 mod runner;

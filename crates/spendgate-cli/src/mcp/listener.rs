@@ -16,7 +16,7 @@ use tokio::task::{JoinHandle, JoinSet};
 
 use super::bridge::{self, Commands};
 use super::link::Link;
-use crate::runner::{RUN_FOLDER, ancestors};
+use crate::process_tree::{RUN_FOLDER, ancestors};
 
 const PORT_FILE: &str = ".mcp-port";
 

@@ -20,7 +20,7 @@ use tokio::time::timeout;
 
 use super::link::{Frame, Hello, Link, Sender, Signal, read_lines, write_lines};
 use super::{bridge, listener, name};
-use crate::runner::{RUN_FOLDER, Tree};
+use crate::process_tree::{RUN_FOLDER, Tree};
 use crate::{interrupt, output};
 
 /// How long a server has to end once it is asked to, or once it has closed its output.

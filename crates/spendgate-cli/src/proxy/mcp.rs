@@ -13,7 +13,7 @@ use tokio::sync::{mpsc, oneshot};
 use tower::BoxError;
 
 use super::client;
-use super::relay::remove_hop_by_hop;
+use super::headers::remove_hop_by_hop;
 use super::resumption::Resumption;
 
 type Reply = Result<Response<Body>, BoxError>;

@@ -4,6 +4,7 @@ mod authority;
 mod bursts;
 mod client;
 mod functions;
+mod headers;
 mod hosts;
 mod intercept;
 mod mcp;

@@ -3,7 +3,7 @@
 use std::sync::{Arc, Mutex, PoisonError};
 
 use bytes::Bytes;
-use http::header::{self, HeaderMap, HeaderName};
+use http::header::{self, HeaderMap};
 use http::request::Parts;
 use http::{Method, Request, Response, Uri};
 use http_body_util::{BodyExt, Full, LengthLimitError, Limited};
@@ -19,20 +19,9 @@ use spendgate_wire::{MAX_BODY_BYTES, Rendered};
 use tower::{BoxError, Layer, ServiceExt};
 
 use super::functions::Functions;
+use super::headers::remove_hop_by_hop;
 use super::intercept::{Granted, Opened};
 use super::{Interceptor, Upstreams, client, plugins};
-
-/// Headers that describe one connection, and so must not be forwarded.
-static HOP_BY_HOP: [HeaderName; 8] = [
-    header::CONNECTION,
-    HeaderName::from_static("keep-alive"),
-    HeaderName::from_static("proxy-connection"),
-    header::PROXY_AUTHORIZATION,
-    header::TE,
-    header::TRANSFER_ENCODING,
-    header::UPGRADE,
-    header::EXPECT,
-];
 
 pub(super) struct Relay {
     pub(super) upstreams: Arc<Upstreams>,
@@ -232,10 +221,4 @@ fn out_of_the_read_buffer(headers: &mut HeaderMap, body: Bytes) -> Bytes {
         }
     }
     if body.len() < BUFFER_BYTES { Bytes::copy_from_slice(&body) } else { body }
-}
-
-pub(super) fn remove_hop_by_hop(headers: &mut HeaderMap) {
-    for name in &HOP_BY_HOP {
-        headers.remove(name);
-    }
 }

@@ -5,7 +5,6 @@ use std::io::{ErrorKind, IsTerminal, Read, Seek, SeekFrom};
 use std::os::unix::process::ExitStatusExt;
 use std::path::{Path, PathBuf};
 use std::process::Stdio;
-use std::time::Duration;
 
 use rustix::process::Signal;
 use spendgate::Error;
@@ -15,11 +14,7 @@ use spendgate_core::util::{Scrubber, text};
 use tempfile::TempDir;
 
 use super::guard;
-use super::tree::Tree;
-
-pub(crate) const RUN_FOLDER: &str = "SPENDGATE_RUN_DIR";
-/// How long a process has to end once it is asked to.
-pub(super) const NOTICE: Duration = Duration::from_secs(1);
+use crate::process_tree::{NOTICE, RUN_FOLDER, Tree};
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub(crate) enum Streams {

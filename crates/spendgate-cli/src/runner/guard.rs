@@ -13,8 +13,7 @@ use std::time::{Duration, Instant};
 
 use rustix::process::Signal;
 
-use super::child::NOTICE;
-use super::tree::Tree;
+use crate::process_tree::{NOTICE, Tree};
 
 /// The name under which this program is the guard. As a subcommand, shells would offer to complete it.
 const NAME: &str = "spendgate-guard";

@@ -7,7 +7,6 @@ pub(crate) mod guard;
 mod interception;
 mod keys;
 mod services;
-mod tree;
 mod workspace;
 
 use std::num::NonZeroUsize;
@@ -15,7 +14,7 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use attach::Attachment;
-pub(crate) use child::{Launch, RUN_FOLDER, Streams};
+pub(crate) use child::{Launch, Streams};
 use env_file::EnvFile;
 pub(crate) use keys::missing_key;
 use spendgate::internal::{Executor, FileWatch, LoadedScenario, Project, RunOptions, Worker};
@@ -24,7 +23,6 @@ use spendgate_core::budget::{Command, Escapes, Scenario, Settings};
 use spendgate_core::{Ending, Run};
 use tokio::sync::Semaphore;
 use tokio::time::Instant;
-pub(crate) use tree::{Tree, ancestors};
 
 use crate::interrupt;
 use crate::mcp::RelayListener;

@@ -1,22 +1,28 @@
 //! Finds every process of a run, also those that have left its process group.
 
 use std::collections::HashMap;
+use std::time::Duration;
 use std::{fs, process};
 
 use rustix::process::{Pid, Signal, kill_process, kill_process_group};
 use serde::{Deserialize, Serialize};
 
+/// The variable by which a process knows the folder of its run.
+pub(crate) const RUN_FOLDER: &str = "SPENDGATE_RUN_DIR";
+/// How long a process has to end once it is asked to.
+pub(crate) const NOTICE: Duration = Duration::from_secs(1);
+
 #[derive(Clone, Debug, Serialize, Deserialize)]
 pub(crate) struct Tree {
     /// A child that has not been waited for, so its id is still its own.
-    pub(super) root: Option<u32>,
-    pub(super) groups: Vec<u32>,
+    pub(crate) root: Option<u32>,
+    pub(crate) groups: Vec<u32>,
     /// An entry of the environment that only this run's processes have. Empty if there is none.
-    pub(super) mark: String,
+    pub(crate) mark: String,
 }
 
 impl Tree {
-    pub(super) fn marked(mark: String) -> Self {
+    pub(crate) fn marked(mark: String) -> Self {
         Self { root: None, groups: Vec::new(), mark }
     }
 
@@ -39,7 +45,7 @@ impl Tree {
         members.len()
     }
 
-    pub(super) fn is_alive(&self) -> bool {
+    pub(crate) fn is_alive(&self) -> bool {
         !self.members().is_empty()
     }
 
