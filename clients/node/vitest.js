@@ -1,21 +1,67 @@
 // A setup file for vitest, which makes each test a case of the spendgate run that started it.
 import { relative } from "node:path";
-import { afterAll, beforeEach, expect } from "vitest";
+import { afterAll, beforeAll, beforeEach, expect } from "vitest";
 import { becomeWorker, run, tell } from "./proxy.js";
+
+/** @typedef {import("vitest").RunnerTask} Task */
+
+/** @param {Task} task */
+function nameOf(task) {
+  const names = [task.name];
+  for (let suite = task.suite; suite; suite = suite.suite) names.unshift(suite.name);
+  return [task.file.name, ...names].join(" > ");
+}
+
+/**
+ * The tests and `describe` blocks in a file or in a block, at any depth.
+ * @param {Task} task
+ * @returns {Task[]}
+ */
+function within(task) {
+  return "tasks" in task ? task.tasks.flatMap((child) => [child, ...within(child)]) : [];
+}
 
 if (run.url) {
   await becomeWorker();
+  const path = relative(".", expect.getState().testPath ?? "");
   // What a file does outside its tests, such as in `beforeAll`, is a case of its own.
-  const file = `(fixture ${relative(".", expect.getState().testPath ?? "")})`;
+  const file = `(fixture ${path})`;
   await tell("start", { case: file, set_up: true });
   run.test = file;
-  afterAll(async () => void (await tell("end", { case: file })));
+  // No hook runs in a file that cannot be imported or whose tests are all skipped, so it is skipped until one does.
+  await tell("end", { case: path, outcome: "skipped" });
+  await tell("deselected", { cases: [file] });
+
+  /** The names that have started, or have been reported as skipped. */
+  const reported = new Set();
+  /** @param {Task} root */
+  const reportSkipped = async (root) => {
+    for (const task of within(root).filter(({ mode }) => mode === "skip" || mode === "todo")) {
+      const name = nameOf(task);
+      if (reported.has(name)) continue;
+      reported.add(name);
+      await tell("end", { case: name, outcome: "skipped" });
+    }
+  };
+
+  // These hooks get the file as their last argument. Its position depends on the version of vitest.
+  beforeAll(async function () {
+    await reportSkipped(arguments[arguments.length - 1]);
+    // The file runs after all, which takes back both of the skips above.
+    await tell("end", { case: path });
+    await tell("end", { case: file });
+    await tell("start", { case: file });
+  });
+  afterAll(async function () {
+    // A `beforeAll` that fails skips the tests of its block.
+    await reportSkipped(arguments[arguments.length - 1]);
+    await tell("end", { case: file });
+  });
 
   beforeEach(async (context) => {
     const { task } = context;
-    const names = [task.name];
-    for (let suite = task.suite; suite; suite = suite.suite) names.unshift(suite.name);
-    const name = [task.file.name, ...names].join(" > ");
+    const name = nameOf(task);
+    reported.add(name);
     if ((await tell("start", { case: name, inside: file })).left_out) {
       await tell("end", { case: name, outcome: "skipped" });
       context.skip();

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Generator
+from pathlib import Path
 from typing import Any
 
 import pytest
@@ -33,8 +34,19 @@ class Cases:
         self.tearing_down: dict[object, str] = {}
 
     def pytest_collectreport(self, report: pytest.CollectReport) -> None:
+        """A folder, module or class that was not collected still has tests, whose names are unknown."""
+        name = report.nodeid or "."
+        if not report.passed:
+            _proxy.tell("end", case=name, outcome="skipped")
         if report.failed:
-            _proxy.tell("end", case=report.nodeid or ".", outcome="failed", message="it cannot be collected")
+            # A name has one outcome, and this failure must not be taken for that of a new test.
+            _proxy.tell("end", case=f"collecting {name}", outcome="failed", message="it cannot be collected")
+
+    @pytest.hookimpl(hookwrapper=True)
+    def pytest_ignore_collect(self, collection_path: Path, config: pytest.Config) -> Wrapper:
+        result = yield
+        if result.excinfo is None and result.get_result() and collection_path.name != "__pycache__":
+            _proxy.tell("end", case=id_of(collection_path, config), outcome="skipped")
 
     def pytest_deselected(self, items: list[pytest.Item]) -> None:
         _proxy.tell("deselected", cases=[name_of(item) for item in items])
@@ -95,6 +107,15 @@ class Cases:
 
     def used_by(self, item: pytest.Item) -> list[str]:
         return [self.fixtures[it] for it in getattr(item, "fixturenames", ()) if it in self.fixtures]
+
+
+def id_of(path: Path, config: pytest.Config) -> str:
+    """The id that pytest would give a path: from the root folder, or else from the argument that holds it."""
+    arguments = [(config.invocation_params.dir / argument).resolve() for argument in config.args]
+    for folder in [config.rootpath, *arguments]:
+        if folder in path.parents:
+            return path.relative_to(folder).as_posix()
+    return path.as_posix()
 
 
 def name_of(item: pytest.Item) -> str:
