@@ -4,7 +4,7 @@ use std::collections::BTreeSet;
 use std::fs;
 
 use serde_json::{Value, json};
-use spendgate_tests::Project;
+use spendgate_tests::{Project, text};
 
 use crate::manual::{code_blocks, pages, repository};
 use crate::support::project;
@@ -51,7 +51,14 @@ fn name_lists(root: &Value, schema: &Value, depth: usize) -> Vec<(BTreeSet<Strin
     }
     lists.extend(properties.map(|it| (it.keys().cloned().collect(), json!({ "zzz": 1 }))));
     let words = schema.get("enum").map(|words| serde_json::from_value(words.clone()).unwrap());
-    lists.extend(words.map(|words| (words, json!("zzz"))));
+    // Words that have descriptions are listed one by one.
+    let described = schema["oneOf"].as_array().map(|choices| {
+        let words = choices
+            .iter()
+            .flat_map(|choice| choice["enum"].as_array().into_iter().flatten().chain(choice.get("const")));
+        words.map(|word| text(word).to_owned()).collect()
+    });
+    lists.extend(words.or(described).map(|words| (words, json!("zzz"))));
     lists
 }
 
@@ -104,5 +111,25 @@ fn the_manuals_examples_and_the_shipped_files_fit_a_schema_and_are_read() {
             _ => Script::parse(&text).err(),
         };
         assert_eq!(problem, None, "{text}");
+    }
+}
+
+#[test]
+fn a_schema_describes_its_keys_and_refuses_values_of_the_wrong_kind() {
+    assert!(text(&schema("scenario")["properties"]["timeout"]["description"]).contains("10m by default"));
+    for (file, right, wrong) in [
+        ("scenario", json!({ "timeout": "30s" }), json!({ "timeout": 30 })),
+        ("scenario", json!({ "parallel": true }), json!({ "parallel": null })),
+        ("scenario", json!({ "verify": ["true"] }), json!({ "verify": [] })),
+        ("scenario", json!({ "runs_per_month": "1_000" }), json!({ "runs_per_month": 0 })),
+        ("scenario", json!({ "limits": { "cost_usd": "+5%" } }), json!({ "limits": { "cost_usd": true } })),
+        ("scenario", json!({ "checks": { "hung": "warn" } }), json!({ "checks": { "hung": "loud" } })),
+        ("settings", json!({ "upstreams": { "a": "http://a.test" } }), json!({ "upstreams": { "a": {} } })),
+        ("profile", json!({ "fault": [{ "kind": "kill" }] }), json!({ "fault": [{ "call": 1 }] })),
+        ("script", json!({ "reply": [{ "text": "Done", "delay": "1s" }] }), json!({})),
+    ] {
+        let validator = jsonschema::validator_for(&schema(file)).unwrap();
+        assert!(validator.is_valid(&right), "{right}");
+        assert!(!validator.is_valid(&wrong), "{wrong}");
     }
 }

@@ -1,6 +1,6 @@
 //! Which runs a sweep makes, and how it reports them.
 
-use spendgate_tests::{Agent, Outcome, Provider, Reply, items, text};
+use spendgate_tests::{Agent, Outcome, Provider, Reply, Runtime, items, text};
 
 use crate::shell_suite::{Suite, Test, test, tests};
 use crate::support::Recorded;
@@ -31,6 +31,21 @@ fn a_quick_sweep_leads_with_the_worst_harm_on_one_screen() {
         |check: &str| quick.stdout.find(&format!("fail [{check}]")).unwrap_or_else(|| panic!("{quick}"));
     assert!(place("wrong-success") < place("retry-storm") && quick.stdout.lines().count() <= 45, "{quick}");
     assert_eq!(quick.stderr.matches("found wrong-success").count(), 1, "it is printed when found\n{quick}");
+}
+
+#[test]
+#[ignore = "needs Python"]
+fn a_terminal_gets_a_progress_bar_and_a_log_gets_no_escape_codes() {
+    const IN_A_TERMINAL: &str = "import pty, sys; pty.spawn(sys.argv[1:])";
+    let project = exhibit("swallows-errors", "parallel = true").env("TERM", "xterm");
+    let logged = project.spendgate("chaos --quick --jobs 25");
+    assert!(!logged.assert_exit(1).stderr.contains(['\r', '\x1b']), "{logged}");
+
+    let (python, binary) = (Runtime::python(), project.binary());
+    let shown = project.execute(&[&python, "-c", IN_A_TERMINAL, &binary, "chaos", "--quick", "--jobs", "25"]);
+    shown.assert_mentions("[#").assert_mentions("runs, about").assert_mentions("found wrong-success");
+    let (_, after_the_bar) = shown.stdout.rsplit_once("runs, about").unwrap();
+    assert!(after_the_bar.lines().next().unwrap().contains("\x1b[2K"), "the bar is cleared\n{shown}");
 }
 
 #[test]

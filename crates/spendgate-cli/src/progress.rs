@@ -2,80 +2,67 @@
 
 use std::cell::{Cell, RefCell};
 use std::collections::BTreeSet;
-use std::io::{IsTerminal, Write};
+use std::io::Write;
 use std::time::{Duration, Instant};
 
+use indicatif::{HumanDuration, ProgressBar, ProgressDrawTarget, ProgressStyle};
 use spendgate::{Check, RunReport, Severity};
 use spendgate_core::util::text::printable;
 
-const WIDTH: usize = 24;
+const TEMPLATE: &str = "[{bar:24}] {pos} of {len} runs, about {eta} left";
 const LOG_EVERY: Duration = Duration::from_secs(15);
 
 #[derive(Debug)]
 pub(crate) struct Progress {
-    started: Instant,
+    /// It clears its line when it is dropped.
+    bar: ProgressBar,
     logged: Cell<Instant>,
-    planned: Cell<usize>,
-    done: Cell<usize>,
     /// The scenario, check and tool of each failure that has been shown.
     shown: RefCell<BTreeSet<(String, Check, Option<String>)>>,
 }
 
 impl Progress {
     pub(crate) fn new() -> Self {
-        Self {
-            started: Instant::now(),
-            logged: Instant::now().into(),
-            planned: 0.into(),
-            done: 0.into(),
-            shown: RefCell::default(),
-        }
+        let style =
+            ProgressStyle::with_template(TEMPLATE).expect("the template is valid").progress_chars("# ");
+        let bar = ProgressBar::with_draw_target(Some(0), ProgressDrawTarget::hidden()).with_style(style);
+        Self { bar, logged: Instant::now().into(), shown: RefCell::default() }
     }
 
     pub(crate) fn plan(&self, runs: usize) {
-        self.planned.update(|planned| planned + runs);
+        self.bar.inc_length(runs as u64);
     }
 
     /// A long job shows each cause as soon as it is found.
     pub(crate) fn show_new_findings(&self, run: &RunReport) {
-        let mut stderr = std::io::stderr();
-        let clear = if stderr.is_terminal() { "\r\x1b[K" } else { "" };
         for finding in run.findings.iter().filter(|finding| finding.severity == Severity::Fail) {
             if self.shown.borrow_mut().insert((run.name.clone(), finding.check, finding.tool.clone())) {
                 let (title, case) = (run.title(), finding.case.as_deref().unwrap_or_default());
                 // The message names the case.
                 let title = title.strip_suffix(&format!(" in {case}")).unwrap_or(&title);
                 let line = format!("found {} in {title}: {}", finding.check, finding.message);
-                let _ = writeln!(stderr, "{clear}{}", printable(&line));
+                self.print(&printable(&line));
             }
         }
     }
 
     pub(crate) fn advance(&self) {
-        self.done.update(|done| done + 1);
-        let (done, planned) = (self.done.get(), self.planned.get().max(self.done.get()));
-        let left = self.started.elapsed().mul_f64((planned - done) as f64 / done as f64).as_secs();
-        let filled = WIDTH * done / planned;
-        let line = format!(
-            "[{:<WIDTH$}] {done} of {planned} runs, about {}m {:02}s left",
-            "#".repeat(filled),
-            left / 60,
-            left % 60
-        );
-        let mut stderr = std::io::stderr();
-        if stderr.is_terminal() && planned > 1 {
-            let _ = write!(stderr, "\r\x1b[K{line}");
-        } else if done < planned && self.logged.get().elapsed() > LOG_EVERY {
+        let (done, planned) = (self.bar.position() + 1, self.bar.length().unwrap_or_default());
+        // The bar appears once a run has ended, so that it has an estimate and follows the output of `setup`.
+        if planned > 1 && self.bar.is_hidden() {
+            self.bar.set_draw_target(ProgressDrawTarget::stderr());
+        }
+        self.bar.update(|state| {
+            state.set_len(planned.max(done));
+            state.set_pos(done);
+        });
+        if self.bar.is_hidden() && done < planned && self.logged.get().elapsed() > LOG_EVERY {
             self.logged.set(Instant::now());
-            let _ = writeln!(stderr, "{line}");
+            self.print(&format!("{done} of {planned} runs, about {:#} left", HumanDuration(self.bar.eta())));
         }
     }
-}
 
-impl Drop for Progress {
-    fn drop(&mut self) {
-        if std::io::stderr().is_terminal() && self.planned.get() > 1 {
-            let _ = write!(std::io::stderr(), "\r\x1b[K");
-        }
+    fn print(&self, line: &str) {
+        self.bar.suspend(|| _ = writeln!(std::io::stderr(), "{line}"));
     }
 }

@@ -5,22 +5,29 @@ use std::str::FromStr;
 use serde::{Deserialize, Deserializer, de};
 
 use crate::util::Scalar;
+#[cfg(feature = "schemars")]
+use crate::util::written;
 
 #[derive(Clone, Debug, Default, Deserialize)]
 #[serde(deny_unknown_fields, default)]
+#[cfg_attr(feature = "schemars", derive(schemars::JsonSchema))]
 pub struct ContextRules {
     /// Texts that a conversation must keep once it has them.
     #[serde(deserialize_with = "pinned")]
     pub pinned: Vec<String>,
+    /// The most compactions in one conversation.
     #[serde(deserialize_with = "count")]
+    #[cfg_attr(feature = "schemars", schemars(with = "Option<written::Amount>"))]
     pub max_compactions: Option<u64>,
 }
 
 #[derive(Clone, Debug, Default, Deserialize)]
 #[serde(deny_unknown_fields, default)]
+#[cfg_attr(feature = "schemars", derive(schemars::JsonSchema))]
 pub struct StressSettings {
     /// The sizes of history to try. If it is empty, the default sizes are used.
     pub sizes: Vec<Tokens>,
+    /// A smaller context window to enforce.
     pub window: Option<Tokens>,
 }
 
@@ -56,6 +63,7 @@ fn count<'de, D: Deserializer<'de>>(deserializer: D) -> Result<Option<u64>, D::E
 
 /// A size, as in `5000`, `5_000`, `5k` or `0.2M`.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[cfg_attr(feature = "schemars", derive(schemars::JsonSchema), schemars(with = "written::Amount"))]
 pub struct Tokens(pub u64);
 
 impl Tokens {

@@ -6,14 +6,20 @@ use serde::Deserialize;
 
 use super::{Check, Finding, Run};
 use crate::ledger::FaultKind;
+#[cfg(feature = "schemars")]
+use crate::util::written;
 use crate::util::{keyword, one_or_many};
 
 #[derive(Clone, Debug, Deserialize)]
 #[serde(deny_unknown_fields)]
+#[cfg_attr(feature = "schemars", derive(schemars::JsonSchema))]
 pub(crate) struct Known {
     #[serde(deserialize_with = "keyword")]
+    #[cfg_attr(feature = "schemars", schemars(with = "written::Name<Check>"))]
     check: Check,
+    /// One fault, or a list.
     #[serde(deserialize_with = "one_or_many")]
+    #[cfg_attr(feature = "schemars", schemars(with = "written::OneOrMany<FaultKind>"))]
     fault: Vec<FaultName>,
     why: String,
 }

@@ -7,12 +7,19 @@ use serde::de::{self, MapAccess};
 use serde::{Deserialize, Deserializer};
 
 use crate::cost::Metric;
+#[cfg(feature = "schemars")]
+use crate::util::written;
 use crate::util::{Scalar, parse_duration};
 
 pub type Limits = BTreeMap<Metric, Limit>;
 
-/// A limit on one metric. If no field is set, the metric is not limited.
+/// `"+N%"` over the baseline, an absolute number, or `"off"`. If no field is set, the metric is not limited.
 #[derive(Clone, Copy, Debug, Default, PartialEq)]
+#[cfg_attr(
+    feature = "schemars",
+    derive(schemars::JsonSchema),
+    schemars(with = "written::Either<written::Amount, Parts>")
+)]
 pub struct Limit {
     /// The share by which the metric may pass its baseline: 0.1 for `"+10%"`.
     pub growth: Option<f64>,
@@ -63,6 +70,7 @@ fn amount(text: &str) -> Result<f64, String> {
 
 #[derive(Deserialize)]
 #[serde(deny_unknown_fields)]
+#[cfg_attr(feature = "schemars", derive(schemars::JsonSchema), schemars(inline))]
 struct Parts {
     growth: Option<Scalar>,
     max: Option<Scalar>,

@@ -11,6 +11,8 @@ use serde::{Deserialize, Deserializer};
 use super::{Check, ContextRules, Known, Limit, Limits, StressSettings, ToolRules, Workflow, fits_case};
 use crate::cost::Metric;
 use crate::replay::Mask;
+#[cfg(feature = "schemars")]
+use crate::util::written;
 use crate::util::{FileError, Scalar, duration, from_toml, keyword, text, whole_number};
 
 const DEFAULT_AMPLIFICATION: f64 = 4.0;
@@ -18,12 +20,17 @@ const DEFAULT_RETRIES: f64 = 3.0;
 
 #[derive(Clone, Debug, Default, Deserialize)]
 #[serde(deny_unknown_fields, default)]
+#[cfg_attr(feature = "schemars", derive(schemars::JsonSchema))]
 pub struct Scenario {
     /// The command that runs the agent. It is absent where a Rust test runs the scenario.
     pub command: Option<Command>,
+    /// Runs after the agent exits 0, and looks at the world.
     pub verify: Option<Command>,
+    /// For the command, and again for `verify`. 10m by default.
     #[serde(deserialize_with = "duration")]
+    #[cfg_attr(feature = "schemars", schemars(with = "Option<written::Time>"))]
     pub timeout: Option<Duration>,
+    /// Whether its runs may overlap.
     parallel: Option<bool>,
     /// A folder that each run gets a fresh copy of, to run in.
     pub workspace: Option<PathBuf>,
@@ -39,38 +46,49 @@ pub struct Scenario {
     pub env_file: Option<PathBuf>,
     /// Servers that start behind the proxy, before the command.
     pub services: BTreeMap<String, Service>,
+    /// Regular expressions for text that differs on every run.
     pub masks: Vec<Mask>,
     /// Request options, and unmetered endpoints, whose changes cost nothing.
     free_options: Vec<String>,
+    /// Projects a change in cost over a month.
     #[serde(deserialize_with = "whole_number")]
+    #[cfg_attr(feature = "schemars", schemars(with = "Option<written::Count>"))]
     pub runs_per_month: Option<u64>,
+    /// How many times the baseline a run may spend under chaos. 4 by default.
     #[serde(deserialize_with = "factor")]
+    #[cfg_attr(feature = "schemars", schemars(with = "Option<written::Amount>"))]
     amplification: Option<f64>,
+    #[cfg_attr(feature = "schemars", schemars(with = "BTreeMap<written::Name<Metric>, Limit>"))]
     pub limits: Limits,
     /// Limits for the agents whose id or name fits the key.
     pub agents: BTreeMap<String, Rules>,
     /// Limits for the cases whose name fits the key.
     pub cases: BTreeMap<String, Rules>,
-    /// Rules for the tools whose name fits the key. [`Self::tool`] gives those of one tool.
+    /// Rules for the tools whose name fits the key.
     pub tools: BTreeMap<String, ToolRules>,
     pub context: ContextRules,
     pub stress: StressSettings,
     pub workflow: Workflow,
+    /// Chaos findings that are accepted.
     pub(crate) known: Vec<Known>,
     #[serde(skip)]
     is_written: bool,
     #[serde(deserialize_with = "check_settings")]
+    #[cfg_attr(feature = "schemars", schemars(with = "BTreeMap<written::Name<Check>, Setting>"))]
     pub checks: BTreeMap<Check, Setting>,
 }
 
 #[derive(Clone, Debug, Default, Deserialize)]
 #[serde(deny_unknown_fields, default)]
+#[cfg_attr(feature = "schemars", derive(schemars::JsonSchema))]
 pub struct Rules {
+    #[cfg_attr(feature = "schemars", schemars(with = "BTreeMap<written::Name<Metric>, Limit>"))]
     pub limits: Limits,
 }
 
 #[derive(Clone, Debug, Deserialize)]
 #[serde(deny_unknown_fields)]
+#[cfg_attr(feature = "schemars", derive(schemars::JsonSchema))]
 pub struct Service {
     pub command: Command,
     /// An address that answers a GET with success once the service can be used.
@@ -79,6 +97,7 @@ pub struct Service {
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Deserialize)]
 #[serde(rename_all = "kebab-case")]
+#[cfg_attr(feature = "schemars", derive(schemars::JsonSchema))]
 pub enum Setting {
     Fail,
     Warn,
@@ -273,6 +292,7 @@ impl Scenario {
 
 /// A program and its arguments. No shell reads them.
 #[derive(Clone, Debug, PartialEq, Eq)]
+#[cfg_attr(feature = "schemars", derive(schemars::JsonSchema), schemars(with = "Vec<String>", extend("minItems" = 1)))]
 pub struct Command {
     pub program: String,
     pub arguments: Vec<String>,

@@ -7,13 +7,18 @@ use serde::Deserialize;
 
 use super::{Command, Scenario};
 use crate::cost::OwnPrice;
+#[cfg(feature = "schemars")]
+use crate::util::written;
 use crate::util::{FileError, SecretRules, from_toml, whole_number};
 
 #[derive(Clone, Debug, Default, Deserialize)]
 #[serde(deny_unknown_fields, default)]
+#[cfg_attr(feature = "schemars", derive(schemars::JsonSchema))]
 pub struct Settings {
     /// Runs once, before any scenario.
     pub setup: Option<Command>,
+    /// Where live requests go.
+    #[cfg_attr(feature = "schemars", schemars(with = "BTreeMap<String, written::Either<String, Upstream>>"))]
     pub upstreams: BTreeMap<String, Upstream>,
     /// MCP servers that the proxy relays over Streamable HTTP.
     pub mcp: BTreeMap<String, McpUpstream>,
@@ -21,6 +26,7 @@ pub struct Settings {
     pub ask_for_usage: Option<bool>,
     /// A table of models to use in place of the built-in one, by its path from the project's root.
     pub models: Option<PathBuf>,
+    /// Dollars per million tokens, by model.
     pub prices: BTreeMap<String, OwnPrice>,
     pub secrets: SecretRules,
     /// What each scenario has unless it says otherwise.
@@ -62,6 +68,7 @@ impl Settings {
 /// Written as an address, or as a table that also names the variable which the agent reads it from.
 #[derive(Clone, Debug, Deserialize)]
 #[serde(remote = "Self", deny_unknown_fields)]
+#[cfg_attr(feature = "schemars", derive(schemars::JsonSchema), schemars(rename = "Upstream"))]
 pub struct Upstream {
     pub url: String,
     pub variable: Option<String>,
@@ -78,10 +85,12 @@ impl<'de> Deserialize<'de> for Upstream {
 
 #[derive(Clone, Debug, Deserialize)]
 #[serde(deny_unknown_fields, expecting = "a table, like { url = \"http://127.0.0.1:3001/mcp\" }")]
+#[cfg_attr(feature = "schemars", derive(schemars::JsonSchema))]
 pub struct McpUpstream {
     pub url: String,
     /// The variable that the agent reads the relay's address from.
     pub variable: Option<String>,
     #[serde(default, deserialize_with = "whole_number")]
+    #[cfg_attr(feature = "schemars", schemars(with = "Option<written::Count>"))]
     pub max_result_bytes: Option<usize>,
 }

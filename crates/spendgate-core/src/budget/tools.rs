@@ -6,35 +6,55 @@ use serde::{Deserialize, Deserializer};
 use serde_json::Value;
 
 use super::result_pattern::ResultPattern;
+#[cfg(feature = "schemars")]
+use crate::util::written;
 use crate::util::{Schema, one_or_many, switch, text, whole_number};
 
 #[derive(Clone, Debug, Default, Deserialize)]
 #[serde(deny_unknown_fields, default)]
+#[cfg_attr(feature = "schemars", derive(schemars::JsonSchema))]
 pub struct ToolRules {
+    /// It has a side effect, and must never run twice with the same arguments.
     #[serde(deserialize_with = "switch")]
     once: Option<bool>,
+    /// It may repeat itself without limit.
     #[serde(deserialize_with = "switch")]
     exempt: Option<bool>,
+    /// The most turns running in which it is called. 3 by default.
     #[serde(deserialize_with = "whole_number")]
+    #[cfg_attr(feature = "schemars", schemars(with = "Option<written::Count>"))]
     max_streak: Option<usize>,
+    /// The most equal calls with equal results. 2 by default.
     #[serde(deserialize_with = "whole_number")]
+    #[cfg_attr(feature = "schemars", schemars(with = "Option<written::Count>"))]
     max_repeats: Option<usize>,
+    /// The most turns that bring nothing new. 3 by default.
     #[serde(deserialize_with = "whole_number")]
+    #[cfg_attr(feature = "schemars", schemars(with = "Option<written::Count>"))]
     max_idle_turns: Option<usize>,
+    /// The largest result. 10,000 by default.
     #[serde(deserialize_with = "whole_number")]
+    #[cfg_attr(feature = "schemars", schemars(with = "Option<written::Count>"))]
     max_result_tokens: Option<u64>,
+    /// Results that mean that it failed.
     #[serde(deserialize_with = "one_or_many")]
+    #[cfg_attr(feature = "schemars", schemars(with = "written::OneOrMany<String>"))]
     failed_if: Vec<ResultPattern>,
+    /// Results that mean that it did not run again.
     #[serde(deserialize_with = "one_or_many")]
+    #[cfg_attr(feature = "schemars", schemars(with = "written::OneOrMany<String>"))]
     skipped_if: Vec<ResultPattern>,
     /// The JSON Schema of its arguments, in place of the one on the wire.
     #[serde(deserialize_with = "schema")]
+    #[cfg_attr(feature = "schemars", schemars(with = "Option<written::Contract>"))]
     pub arguments: Option<Value>,
     /// The JSON Schema of a result that is not an error.
     #[serde(deserialize_with = "schema")]
+    #[cfg_attr(feature = "schemars", schemars(with = "Option<written::Contract>"))]
     pub result: Option<Value>,
     /// The JSON Schema of an error result.
     #[serde(deserialize_with = "schema")]
+    #[cfg_attr(feature = "schemars", schemars(with = "Option<written::Contract>"))]
     pub error: Option<Value>,
 }
 

@@ -7,10 +7,13 @@ use serde::de::{self, MapAccess};
 use serde::{Deserialize, Deserializer};
 use serde_json::Value;
 
+#[cfg(feature = "schemars")]
+use crate::util::written;
 use crate::util::{Scalar, switch};
 
 #[derive(Clone, Debug, Default, Deserialize)]
 #[serde(deny_unknown_fields, default)]
+#[cfg_attr(feature = "schemars", derive(schemars::JsonSchema))]
 pub struct Workflow {
     pub(crate) called: Vec<CallPattern>,
     pub(crate) never_called: Vec<CallPattern>,
@@ -53,6 +56,11 @@ impl Workflow {
 
 /// A pattern that selects tool calls.
 #[derive(Clone, Debug)]
+#[cfg_attr(
+    feature = "schemars",
+    derive(schemars::JsonSchema),
+    schemars(with = "written::Either<String, WrittenPattern>")
+)]
 pub(crate) struct CallPattern {
     pub(crate) target: Target,
     /// A table of patterns for some of the arguments, or one pattern for all of their text.
@@ -83,10 +91,14 @@ impl fmt::Display for CallPattern {
 
 #[derive(Default, Deserialize)]
 #[serde(deny_unknown_fields, default)]
+#[cfg_attr(feature = "schemars", derive(schemars::JsonSchema), schemars(inline))]
 struct WrittenPattern {
     tool: Option<String>,
     skill: Option<String>,
+    /// Patterns for the arguments.
+    #[cfg_attr(feature = "schemars", schemars(with = "Option<written::TableOrText>"))]
     with: Option<Value>,
+    /// Whether the result must be a success, or an error.
     #[serde(deserialize_with = "switch")]
     ok: Option<bool>,
     times: Option<Count>,
@@ -135,6 +147,21 @@ impl<'de> Deserialize<'de> for CallPattern {
 pub(crate) struct Count {
     pub(crate) min: usize,
     pub(crate) max: usize,
+}
+
+#[cfg(feature = "schemars")]
+impl schemars::JsonSchema for Count {
+    fn schema_name() -> std::borrow::Cow<'static, str> {
+        "Count".into()
+    }
+
+    fn json_schema(generator: &mut schemars::SchemaGenerator) -> schemars::Schema {
+        let number = generator.subschema_for::<written::Amount>();
+        schemars::json_schema!({ "anyOf": [
+            number,
+            { "type": "object", "additionalProperties": false, "properties": { "min": number, "max": number } },
+        ] })
+    }
 }
 
 impl Count {

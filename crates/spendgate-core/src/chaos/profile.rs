@@ -5,6 +5,8 @@ use std::time::Duration;
 use serde::{Deserialize, Deserializer, Serialize, Serializer, de};
 
 use crate::ledger::{FaultKind, Variant};
+#[cfg(feature = "schemars")]
+use crate::util::written;
 use crate::util::{FileError, Scalar, duration, from_toml, is_default, keyword, whole_number};
 
 /// The largest result that a fault makes.
@@ -12,6 +14,7 @@ const MAX_BYTES: usize = 16 << 20;
 
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
 #[serde(deny_unknown_fields, default)]
+#[cfg_attr(feature = "schemars", derive(schemars::JsonSchema))]
 pub struct Profile {
     #[serde(skip)]
     pub name: String,
@@ -24,6 +27,7 @@ pub struct Profile {
 
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(rename_all = "kebab-case")]
+#[cfg_attr(feature = "schemars", derive(schemars::JsonSchema))]
 pub enum Expect {
     /// The agent must finish its task in spite of the faults.
     Complete,
@@ -34,45 +38,61 @@ pub enum Expect {
 
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(deny_unknown_fields, default)]
+#[cfg_attr(feature = "schemars", derive(schemars::JsonSchema))]
 pub struct Quota {
     #[serde(deserialize_with = "whole_number")]
+    #[cfg_attr(feature = "schemars", schemars(with = "Option<written::Count>"))]
     pub requests_per_minute: Option<u64>,
     #[serde(deserialize_with = "whole_number")]
+    #[cfg_attr(feature = "schemars", schemars(with = "Option<written::Count>"))]
     pub tokens_per_minute: Option<u64>,
 }
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 #[serde(deny_unknown_fields)]
+#[cfg_attr(feature = "schemars", derive(schemars::JsonSchema))]
 pub struct FaultRule {
     #[serde(deserialize_with = "keyword")]
     pub kind: FaultKind,
+    /// Which call, from 1. Every call by default.
     #[serde(default, deserialize_with = "whole_number")]
+    #[cfg_attr(feature = "schemars", schemars(with = "Option<written::Count>"))]
     pub call: Option<u32>,
+    /// How many attempts in a row, or `"always"`.
     pub times: Option<Times>,
+    /// From 0 to 1, or like `"25%"`.
     pub probability: Option<Probability>,
     /// The window in which the rule strikes, from the run's first request.
     #[serde(default, deserialize_with = "duration", serialize_with = "write_duration")]
+    #[cfg_attr(feature = "schemars", schemars(with = "Option<written::Time>"))]
     pub from: Option<Duration>,
     #[serde(default, deserialize_with = "duration", serialize_with = "write_duration")]
+    #[cfg_attr(feature = "schemars", schemars(with = "Option<written::Time>"))]
     pub until: Option<Duration>,
     pub model: Option<String>,
     pub upstream: Option<String>,
     pub agent: Option<String>,
     pub tool: Option<String>,
+    /// In a suite, the case that it strikes.
     pub case: Option<String>,
     #[serde(default, deserialize_with = "duration", serialize_with = "write_duration")]
+    #[cfg_attr(feature = "schemars", schemars(with = "Option<written::Time>"))]
     pub retry_after: Option<Duration>,
+    /// How long a silence lasts. 2s by default.
     #[serde(default, deserialize_with = "duration", serialize_with = "write_duration")]
+    #[cfg_attr(feature = "schemars", schemars(with = "Option<written::Time>"))]
     pub duration: Option<Duration>,
     #[serde(default, deserialize_with = "keyword", skip_serializing_if = "is_default")]
     pub at: Position,
     /// The most requests that the agent may send into this fault, which tests its own circuit breaker.
     #[serde(default, deserialize_with = "whole_number")]
+    #[cfg_attr(feature = "schemars", schemars(with = "Option<written::Count>"))]
     pub max_requests: Option<usize>,
     #[serde(default, deserialize_with = "some_keyword")]
     pub variant: Option<Variant>,
     /// The size of an oversized result.
     #[serde(default, deserialize_with = "whole_number")]
+    #[cfg_attr(feature = "schemars", schemars(with = "Option<written::Count>"))]
     pub bytes: Option<usize>,
 }
 
@@ -83,6 +103,7 @@ fn some_keyword<'de, D: Deserializer<'de>>(deserializer: D) -> Result<Option<Var
 /// Where in a stream's content a fault strikes.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(rename_all = "kebab-case")]
+#[cfg_attr(feature = "schemars", derive(schemars::JsonSchema))]
 pub enum Position {
     Start,
     #[default]
@@ -213,6 +234,7 @@ impl Profile {
 
 /// How many attempts in a row a fault strikes.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[cfg_attr(feature = "schemars", derive(schemars::JsonSchema), schemars(with = "written::Count"))]
 pub enum Times {
     Count(u32),
     Always,
@@ -239,6 +261,7 @@ impl<'de> Deserialize<'de> for Times {
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Serialize)]
+#[cfg_attr(feature = "schemars", derive(schemars::JsonSchema), schemars(with = "written::Amount"))]
 pub struct Probability(pub f64);
 
 impl<'de> Deserialize<'de> for Probability {

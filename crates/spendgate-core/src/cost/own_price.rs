@@ -6,10 +6,13 @@ use serde::Deserialize;
 
 use crate::ledger::{Usage, Usd};
 use crate::util::whole_number;
+#[cfg(feature = "schemars")]
+use crate::util::written;
 
 /// A model's price in dollars per million tokens, set by the project.
 #[derive(Clone, Debug, Default, PartialEq, Deserialize)]
 #[serde(deny_unknown_fields, default)]
+#[cfg_attr(feature = "schemars", derive(schemars::JsonSchema))]
 pub struct OwnPrice {
     input_mtok: Option<Usd>,
     output_mtok: Option<Usd>,
@@ -21,6 +24,7 @@ pub struct OwnPrice {
     /// Rates for every token of a call whose prompt is longer than `above`.
     long_context: Option<Box<OwnPrice>>,
     #[serde(deserialize_with = "whole_number")]
+    #[cfg_attr(feature = "schemars", schemars(with = "Option<written::Count>"))]
     above: Option<u64>,
     free: bool,
     /// A model in the table whose price this one has.

@@ -12,6 +12,7 @@ macro_rules! fault_kinds {
         #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize)]
         #[serde(rename_all = "kebab-case")]
         #[non_exhaustive]
+        #[cfg_attr(feature = "schemars", derive(schemars::JsonSchema))]
         pub enum FaultKind {
             $($(#[$doc])* $name,)*
         }
@@ -114,6 +115,7 @@ enum Effect {
 #[serde(rename_all = "kebab-case")]
 #[non_exhaustive]
 #[warn(missing_docs)]
+#[cfg_attr(feature = "schemars", derive(schemars::JsonSchema))]
 pub enum Variant {
     /// The tool never runs.
     BeforeEffect,

@@ -11,6 +11,11 @@ const PICOS_PER_DOLLAR: u128 = 1_000_000_000_000;
 
 /// An amount of US dollars, held in picodollars. Stored as a decimal string.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord, Hash)]
+#[cfg_attr(
+    feature = "schemars",
+    derive(schemars::JsonSchema),
+    schemars(inline, description = "US dollars.", with = "crate::util::written::Amount")
+)]
 pub struct Usd(u128);
 
 impl Usd {

@@ -46,6 +46,11 @@ static DEFAULT: LazyLock<Regex> = LazyLock::new(|| {
 
 /// A user's own mask: a regular expression. It is shared, since a clone of a `Regex` starts with a cold cache.
 #[derive(Clone, Debug)]
+#[cfg_attr(
+    feature = "schemars",
+    derive(schemars::JsonSchema),
+    schemars(inline, description = "A regular expression.", with = "String")
+)]
 pub struct Mask(Arc<Regex>);
 
 impl<'de> Deserialize<'de> for Mask {

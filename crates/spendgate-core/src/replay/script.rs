@@ -6,10 +6,13 @@ use std::time::Duration;
 use serde::{Deserialize, Deserializer, Serialize, de};
 
 use crate::ledger::{Block, BlockKind};
+#[cfg(feature = "schemars")]
+use crate::util::written;
 use crate::util::{FileError, duration, from_toml};
 
 #[derive(Clone, Debug, Default, Serialize, Deserialize)]
 #[serde(deny_unknown_fields, default)]
+#[cfg_attr(feature = "schemars", derive(schemars::JsonSchema), schemars(extend("required" = ["reply"])))]
 pub struct Script {
     #[serde(rename = "reply")]
     pub replies: Vec<ScriptedReply>,
@@ -17,21 +20,25 @@ pub struct Script {
 
 #[derive(Clone, Debug, Default, Serialize, Deserialize)]
 #[serde(deny_unknown_fields, default)]
+#[cfg_attr(feature = "schemars", derive(schemars::JsonSchema))]
 pub struct ScriptedReply {
     #[serde(skip_serializing_if = "Option::is_none")]
     pub text: Option<String>,
     #[serde(skip_serializing_if = "Vec::is_empty")]
     pub tool_calls: Vec<ScriptedCall>,
     #[serde(deserialize_with = "duration", skip_serializing)]
+    #[cfg_attr(feature = "schemars", schemars(with = "Option<written::Time>"))]
     pub delay: Option<Duration>,
 }
 
 #[derive(Clone, Debug, Serialize, Deserialize)]
 #[serde(deny_unknown_fields)]
+#[cfg_attr(feature = "schemars", derive(schemars::JsonSchema))]
 pub struct ScriptedCall {
     pub name: String,
     /// JSON text. It is written as a table, or as a string where TOML cannot say it.
     #[serde(default = "no_arguments", deserialize_with = "arguments")]
+    #[cfg_attr(feature = "schemars", schemars(with = "written::TableOrText"))]
     pub arguments: String,
 }
 

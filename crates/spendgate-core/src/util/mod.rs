@@ -11,6 +11,8 @@ mod syntax;
 pub mod text;
 mod tokens;
 pub mod weight;
+#[cfg(feature = "schemars")]
+pub(crate) mod written;
 
 pub use self::digest::Digest;
 pub use self::folder::{WORKING_FOLDER, replace_folder};

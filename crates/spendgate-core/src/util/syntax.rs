@@ -95,6 +95,11 @@ pub(crate) fn check_format(found: u32, supported: u32) -> Result<(), FileError> 
 }
 
 /// A string or a number, as text.
+#[cfg_attr(
+    feature = "schemars",
+    derive(schemars::JsonSchema),
+    schemars(inline, with = "super::written::Amount")
+)]
 pub(crate) struct Scalar(pub(crate) String);
 
 impl<'de> Deserialize<'de> for Scalar {

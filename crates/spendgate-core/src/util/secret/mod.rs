@@ -18,6 +18,7 @@ pub(crate) const REDACTED: &str = "[redacted]";
 /// The `[secrets]` table of `spendgate.toml`.
 #[derive(Clone, Debug, Default, Deserialize)]
 #[serde(deny_unknown_fields, default)]
+#[cfg_attr(feature = "schemars", derive(schemars::JsonSchema))]
 pub struct SecretRules {
     /// Text that matches one of these patterns is removed too. If a pattern has a group, only the group is removed.
     patterns: Vec<Pattern>,
@@ -26,6 +27,7 @@ pub struct SecretRules {
 }
 
 #[derive(Clone, Debug)]
+#[cfg_attr(feature = "schemars", derive(schemars::JsonSchema), schemars(inline, with = "String"))]
 struct Pattern(Regex);
 
 impl<'de> Deserialize<'de> for Pattern {
