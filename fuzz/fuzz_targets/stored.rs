@@ -4,12 +4,13 @@
 
 use std::sync::Arc;
 
-use spendgate_core::budget::{Baseline, CaseBaseline, Purpose, Scenario, Selection, Settings};
+use spendgate_core::budget::{Purpose, Scenario, Selection, Settings};
 use spendgate_core::chaos::Profile;
 use spendgate_core::cost::{PriceBook, Table};
 use spendgate_core::judge::{CalledTools, Judge};
 use spendgate_core::replay::{Recording, Script};
 use spendgate_core::report::{Conversation, Report};
+use spendgate_core::stored::{BaselineFile, StoredCase, Suite, Summary};
 use spendgate_core::util::Scrubber;
 use spendgate_core::{Pricing, Run};
 
@@ -25,10 +26,18 @@ fn read(recording: Recording) {
         call: None,
     }
     .text();
-    Judge::new("fuzzed", &scenario, None, (&book, pricing.date), Purpose::Describe)
+    Judge::new("fuzzed", &scenario, &book, pricing.date, Purpose::Describe)
         .with_advice(Some(CalledTools(Arc::new(|_| false))))
         .advise(&Run { ledger: ledger.clone(), ..Run::default() })
         .to_string();
+}
+
+/// What a gate does with a baseline that has no recording, which takes the earlier formats through their migration.
+fn open(baseline: BaselineFile) {
+    let _ = baseline.to_text();
+    if let BaselineFile::Case(summary) = baseline {
+        let _ = StoredCase::parse(*summary, None, None, "/project");
+    }
 }
 
 libfuzzer_sys::fuzz_target!(|text: &str| {
@@ -38,8 +47,9 @@ libfuzzer_sys::fuzz_target!(|text: &str| {
         Script::parse(text).err(),
         Table::parse(text).err(),
         Profile::parse("fuzzed", text).map(|profile| profile.to_text()).err(),
-        Baseline::parse(text).map(|baseline| baseline.to_text()).err(),
-        CaseBaseline::parse(text).map(|baseline| baseline.to_text()).err(),
+        BaselineFile::parse(text).map(open).err(),
+        StoredCase::parse(Summary::default(), Some(text), None, "/project").err(),
+        Suite::parse_names(text).err(),
         Recording::parse(text, "/project").map(read).err(),
         Report::parse(text).map(|report| report.to_string()).err(),
     ];

@@ -2,7 +2,7 @@
 //!
 //! This crate is internal. What users can rely on is re-exported by the `spendgate` crate.
 //! Its folders form layers, in this order, and each imports only those before it: `util`, `ledger`, `cost`,
-//! `chaos`, `replay`, `budget`, `analysis`, `report`, `judge`.
+//! `chaos`, `replay`, `budget`, `stored`, `analysis`, `report`, `judge`.
 //!
 //! A `pub` method of a re-exported type is public API, unless it is `#[doc(hidden)]`, which marks what only the
 //! other crates need.
@@ -15,6 +15,7 @@ pub mod judge;
 pub mod ledger;
 pub mod replay;
 pub mod report;
+pub mod stored;
 #[cfg(test)]
 mod testing;
 pub mod util;

@@ -6,10 +6,12 @@ use std::time::Duration;
 use jiff::Timestamp;
 
 use crate::budget::{Ending, Run};
+use crate::judge::Changes;
 use crate::ledger::{
     Basis, Bill, Block, BlockKind, Charge, Failure, FailureKind, Record, Reply, Request, Source, Usage,
 };
 use crate::replay::{Arrival, LedgerBuilder, Recording};
+use crate::stored::{StoredCase, Suite};
 
 /// Has no price unless a test gives it one.
 pub(crate) const MODEL: &str = "house-model";
@@ -77,5 +79,19 @@ impl Agent {
     pub(crate) fn end(self, ending: Ending) -> Run {
         let (ledger, source) = (self.builder.ledger().clone(), self.source());
         Run { ledger, ending, source, recording: self.recording, ..Run::default() }
+    }
+}
+
+impl Suite {
+    /// The suite as it is read back once these changes have been written.
+    pub(crate) fn with(&self, changes: &Changes) -> Self {
+        let mut suite = Self { is_whole: changes.is_whole, ..self.clone() };
+        suite.cases.retain(|name, _| !changes.removed.contains(name));
+        for files in &changes.stored {
+            let case = StoredCase::parse(files.summary.clone(), Some(&files.text), None, "").unwrap();
+            suite.cases.insert(case.name().to_owned(), Arc::new(case));
+        }
+        suite.without_calls = changes.without_calls.clone().unwrap_or(suite.without_calls);
+        suite
     }
 }

@@ -6,8 +6,8 @@ use std::path::{Path, PathBuf};
 use regex::Regex;
 
 /// A folder of core imports only those before it.
-const LAYERS: [&str; 9] =
-    ["util", "ledger", "cost", "chaos", "replay", "budget", "analysis", "report", "judge"];
+const LAYERS: [&str; 10] =
+    ["util", "ledger", "cost", "chaos", "replay", "budget", "stored", "analysis", "report", "judge"];
 
 type Module = Vec<String>;
 

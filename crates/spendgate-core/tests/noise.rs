@@ -6,6 +6,7 @@ use spendgate_core::budget::{Purpose, Scenario};
 use spendgate_core::chaos::draw;
 use spendgate_core::cost::PriceBook;
 use spendgate_core::judge::Judge;
+use spendgate_core::stored::{StoredCase, Suite};
 use spendgate_core::{Basis, Bill, Charge, Ending, Ledger, Record, Request, Run, Usage, Verdict};
 
 const TRIALS: u64 = 400;
@@ -45,15 +46,12 @@ fn verdicts(growth: f64) -> [f64; 2] {
             .unwrap();
     let (scenario, book) = (Scenario::default(), PriceBook::new(&settings.prices));
     let verdict = |seed| {
-        let prices = (&book, jiff::Timestamp::UNIX_EPOCH);
-        let refresh = Judge::new("noisy", &scenario, None, prices, Purpose::Refresh);
-        let baseline = refresh.snapshot(&runs(seed, "baseline", 10_000.0)).unwrap().baseline;
-        Judge::new("noisy", &scenario, Some(&baseline), prices, Purpose::Gate).judge(&runs(
-            seed,
-            "now",
-            10_000.0 * growth,
-        ))[0]
-            .verdict
+        let judge = |purpose| Judge::new("noisy", &scenario, &book, jiff::Timestamp::UNIX_EPOCH, purpose);
+        let (_, changes) = judge(Purpose::Refresh).refresh(&runs(seed, "baseline", 10_000.0), false);
+        let files = &changes.stored[0];
+        let stored =
+            Suite::whole(StoredCase::parse(files.summary.clone(), Some(&files.text), None, "").unwrap());
+        judge(Purpose::Gate).with_stored(&stored).judge(&runs(seed, "now", 10_000.0 * growth))[0].verdict
     };
     let all: Vec<Verdict> = (0..TRIALS).map(verdict).collect();
     let shares = [Verdict::Pass, Verdict::Fail]

@@ -93,7 +93,7 @@ pub(crate) fn compact(status: u16, mut document: Json) -> Option<Answer> {
     Some(Answer { bytes, ..Answer::new(status, document.encode()) })
 }
 
-/// Returns the vectors of a recorded exchange. Format 1 has them in the document.
+/// Returns the vectors of a recorded exchange. They are in its document unless they were compacted.
 pub fn stored_vectors(exchange: &Record) -> Vec<Arc<[u8]>> {
     let Some(answer) = &exchange.answer else { return Vec::new() };
     let mut document = Json::parse(&*answer.document).unwrap_or_default();

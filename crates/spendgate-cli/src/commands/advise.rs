@@ -7,7 +7,7 @@ use spendgate::report::Skipped;
 use spendgate::{Error, RunReport, Verdict};
 use spendgate_core::budget::{Purpose, Scenario};
 use spendgate_core::judge::{self, Judge};
-use spendgate_core::{Ledger, Run, Source};
+use spendgate_core::{Run, Source};
 use spendgate_import::{Detail, Imported};
 
 use super::scenarios;
@@ -55,11 +55,7 @@ impl Advise {
             let runs_per_month = project.scenario(&name)?.runs_per_month;
             match scenarios::stored_requests(&project, &name)? {
                 Ok((ledger, date)) => {
-                    let run = Run {
-                        ledger: Ledger::clone(&ledger),
-                        scrubber: project.own_scrubber(),
-                        ..Run::default()
-                    };
+                    let run = Run { ledger, scrubber: project.own_scrubber(), ..Run::default() };
                     runs.push(self.advice(&project, (&name, runs_per_month), run, date));
                 }
                 Err(reason) => skipped.push(Skipped::new(&name, reason)),
@@ -94,7 +90,7 @@ impl Advise {
     ) -> RunReport {
         let mut scenario = Scenario::default();
         scenario.runs_per_month = self.runs_per_month.or(own_runs);
-        let judge = Judge::new(name, &scenario, None, (&project.prices, date), Purpose::Describe);
+        let judge = Judge::new(name, &scenario, &project.prices, date, Purpose::Describe);
         let mut report =
             judge.with_advice(Some(project.called_tools())).advise(&Run { source: Source::Import, ..run });
         let savings = || report.savings.iter().flatten();

@@ -7,7 +7,7 @@ use spendgate::internal::{LoadedScenario, Project, check_name};
 use spendgate::{Check, Error, Finding, RunReport, Severity};
 use spendgate_core::budget::Settings;
 use spendgate_core::judge;
-use spendgate_core::util::text;
+
 use tempfile::TempDir;
 
 use super::scenarios;
@@ -117,42 +117,6 @@ impl Commit {
         Ok(Self { reference: reference.to_owned(), moved_from, project, _folder: folder })
     }
 
-    /// Puts this commit's baseline in the place of a scenario's own, and notes where they differ.
-    fn hold_to_baseline(&self, loaded: &mut LoadedScenario, current: &Project) -> Result<(), Error> {
-        let (name, root, reference) = (loaded.name.clone(), current.root.to_string_lossy(), &self.reference);
-        let baseline = self.project.baseline(&name).map_err(|error| error.within(reference))?;
-        let own = loaded.clone();
-        let differs = if let Some(earlier) =
-            self.project.suite(&name, &root).map_err(|error| error.within(reference))?
-        {
-            let (held, differs) = loaded
-                .suite
-                .as_ref()
-                .map_or((earlier.clone(), loaded.baseline.is_some()), |own| own.held_to(&earlier));
-            if let added @ 1.. = held.0.values().filter(|case| case.is_added).count() {
-                let added = text::count(added, "new case");
-                loaded.notes.push(format!("{reference} has no baseline of {added}, so both totals include what each was recorded with."));
-            }
-            loaded.hold_to(held);
-            differs
-        } else if baseline.is_some() {
-            loaded.baseline = self.project.simulated_baseline(&name, &root)?;
-            baseline.map(|it| it.to_text().ok()) != current.baseline(&name)?.map(|it| it.to_text().ok())
-        } else {
-            loaded
-                .notes
-                .push(format!("{reference} has no baseline of this scenario, so it is held to its own."));
-            false
-        };
-        if differs {
-            loaded.refreshed = Some(Box::new(own));
-            loaded.notes.push(format!(
-                "The baseline has been changed, and the one in {reference} still applies until a maintainer merges the change."
-            ));
-        }
-        Ok(())
-    }
-
     /// The scenarios to run under this commit's rules, and reports of those that it has and the project lacks.
     pub(super) fn hold(
         &self,
@@ -179,7 +143,7 @@ impl Commit {
                     loaded
                         .notes
                         .extend(moved.map(|root| format!("{} has this project in {root}.", self.reference)));
-                    self.hold_to_baseline(&mut loaded, current)?;
+                    loaded.compare_with(&self.project, &self.reference)?;
                     if self.project.settings.prices != current.settings.prices
                         || self.project.settings.models != current.settings.models
                     {

@@ -1,16 +1,16 @@
-use std::borrow::Cow;
 use std::path::{Path, PathBuf};
 
 use clap::Args;
 use jiff::Timestamp;
 use spendgate::internal::Project;
 use spendgate::{Error, RunReport, Verdict};
-use spendgate_core::budget::{Baseline, Purpose, Scenario};
+use spendgate_core::budget::{Purpose, Scenario};
+use spendgate_core::stored::Suite;
 
 use spendgate_core::judge;
 use spendgate_core::judge::Judge;
 use spendgate_core::{Run, Source};
-use spendgate_import::{Detail, Format, Imported};
+use spendgate_import::{Detail, Imported};
 
 use crate::options::{self, ReportFiles};
 use crate::output;
@@ -37,7 +37,8 @@ struct Rules {
     project: Project,
     /// Without one, findings are only warnings.
     scenario: Option<Scenario>,
-    baseline: Option<Baseline>,
+    /// A file names no cases, so it is held to all the stored ones together.
+    baseline: Suite,
     priced_at: Timestamp,
 }
 
@@ -73,32 +74,23 @@ impl Rules {
         let project = home.as_ref().map_or_else(options::current_project, |(root, _)| Project::at(root))?;
         let scenario = budget.map(|file| project.scenario_in(file)).transpose()?;
         let baseline = home.map(|(_, name)| project.stored(&name, &project.root.to_string_lossy()));
-        let baseline = baseline.transpose()?.flatten();
-        let priced_at = baseline.as_ref().map_or_else(Timestamp::now, |baseline| baseline.priced_at);
+        let baseline = baseline.transpose()?.unwrap_or_default().as_one();
+        let priced_at = baseline.priced_at().unwrap_or_else(Timestamp::now);
         Ok(Self { project, scenario, baseline, priced_at })
     }
 
     fn judge(&self, imported: Imported, has_reports: bool) -> RunReport {
-        let Imported { name, ledger, notes, scrubber, format, .. } = imported;
+        let Imported { name, ledger, notes, scrubber, .. } = imported;
         let scrubber = scrubber.with_rules(&self.project.settings.secrets);
         let unlimited = Scenario::default();
-        let purpose = match (&self.scenario, &self.baseline) {
-            (_, Some(_)) => Purpose::Gate,
-            (Some(_), None) => Purpose::Meter,
-            (None, None) => Purpose::Describe,
+        let purpose = match &self.scenario {
+            _ if !self.baseline.is_empty() => Purpose::Gate,
+            Some(_) => Purpose::Meter,
+            None => Purpose::Describe,
         };
-        let mut baseline = self.baseline.as_ref().map(Cow::Borrowed);
-        // A transcript has no prompts, so against the baseline's it would seem to have dropped them all.
-        if let Some(baseline) = baseline.as_mut().filter(|_| format.is_some_and(Format::is_transcript)) {
-            baseline.to_mut().requests = None;
-        }
-        let judge = Judge::new(
-            &name,
-            self.scenario.as_ref().unwrap_or(&unlimited),
-            baseline.as_deref(),
-            (&self.project.prices, self.priced_at),
-            purpose,
-        );
+        let scenario = self.scenario.as_ref().unwrap_or(&unlimited);
+        let judge = Judge::new(&name, scenario, &self.project.prices, self.priced_at, purpose)
+            .with_stored(&self.baseline);
         let judge = if has_reports { judge } else { judge.without_tool_trace() };
         let mut report = judge.judge_one(&Run { ledger, scrubber, source: Source::Import, ..Run::default() });
         report.notes.extend(notes);

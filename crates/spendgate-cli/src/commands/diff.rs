@@ -53,9 +53,10 @@ impl Diff {
         let (folder, reference) = (project.root.to_string_lossy(), printable(&self.reference));
         let then = earlier.stored(name, &folder).map_err(|error| error.within(&reference))?;
         let masks = project.scenario(name).map(|scenario| scenario.masks).unwrap_or_default();
-        Ok(match (then, project.stored(name, &folder)?) {
-            (Some(then), Some(now)) => {
-                let pricing = Pricing { book: &project.prices, date: now.priced_at };
+        let now = project.stored(name, &folder)?;
+        Ok(match (then.priced_at(), now.priced_at()) {
+            (Some(_), Some(date)) => {
+                let pricing = Pricing { book: &project.prices, date };
                 Changes {
                     name,
                     versions: [&then, &now],

@@ -6,6 +6,7 @@ use spendgate::internal::{Project, write_atomically};
 use spendgate::{Error, Verdict};
 use spendgate_core::budget::{Purpose, Scenario};
 use spendgate_core::judge::Judge;
+use spendgate_core::stored::Suite;
 use spendgate_core::util::text;
 use spendgate_core::util::text::printable;
 use spendgate_core::{Ending, Run, Source};
@@ -49,11 +50,7 @@ impl Import {
             run.scrubber.add_if_credential(&name.to_string_lossy(), &value.to_string_lossy());
         }
         let script = scenario.script.as_ref().filter(|file| project.root.join(file).exists());
-        if !self.force
-            && (script.is_some()
-                || project.baseline(&self.scenario)?.is_some()
-                || project.has_cases(&self.scenario)?)
-        {
+        if !self.force && (script.is_some() || project.has_baseline(&self.scenario)) {
             return Err(self.would_replace());
         }
         let lines = match run.format.is_some_and(Format::is_transcript) {
@@ -93,10 +90,12 @@ impl Import {
             scrubber: imported.scrubber.clone(),
             ..Run::default()
         };
-        let judge = Judge::new(name, scenario, None, (&project.prices, now), Purpose::Refresh);
-        let mut snapshot = judge.snapshot(&[run]).expect("a completed run has a snapshot");
-        snapshot.baseline.note = Some(format!("imported from {}", imported.scrubber.scrub(&imported.name)));
-        let written = project.store_pair(name, &snapshot)?;
+        let mut changes = Judge::new(name, scenario, &project.prices, now, Purpose::Refresh).import(&run);
+        for files in &mut changes.stored {
+            files.summary.note = Some(format!("imported from {}", imported.scrubber.scrub(&imported.name)));
+        }
+        project.store(name, &changes, &Suite::default())?;
+        let written = &Project::stored_files(name)[..2];
         let replay =
             if scenario.command.is_some() { format!("spendgate gate {name}") } else { "cargo test".into() };
         Ok([

@@ -41,9 +41,9 @@ impl Run {
         let mut scenario = Scenario::default();
         scenario.intercept = Some(self.intercept);
         // Endless rate limits cost nothing, so no cap on spend would end them.
-        let under_chaos = profile
-            .as_ref()
-            .map(|_| Breaker::explicit(Caps::for_scenario(&scenario, None, false), "of a run under chaos"));
+        let under_chaos = profile.as_ref().map(|_| {
+            Breaker::explicit(Caps::for_scenario(&scenario, [None; 3], false), "of a run under chaos")
+        });
         let session = project
             .session()
             .schedule(profile.map(|profile| Schedule { profile, seed: self.seed }), &scenario);
@@ -62,7 +62,7 @@ impl Run {
         let run = runner.drive(&session, &mut launch, &command, &scenario, None).await?;
 
         let name = command.program.rsplit('/').next().unwrap_or_default();
-        let judge = Judge::new(name, &scenario, None, (&project.prices, Timestamp::now()), Purpose::Meter);
+        let judge = Judge::new(name, &scenario, &project.prices, Timestamp::now(), Purpose::Meter);
         let report = judge::conclude(vec![judge.judge_one(&run)], Vec::new());
         output::to_stderr(format!("\n{report}"));
         self.reports.write(&report)

@@ -2,14 +2,13 @@
 
 use std::cell::OnceCell;
 use std::collections::BTreeSet;
-use std::sync::Arc;
 
 use futures_util::{FutureExt, StreamExt, stream};
 use jiff::Timestamp;
 use spendgate::internal::{LoadedScenario, Project};
 use spendgate::report::{CaseStatus, Skipped};
 use spendgate::{Check, Error, Finding, Report, RunReport, Severity, Verdict};
-use spendgate_core::budget::{Baseline, Selection, fits_case};
+use spendgate_core::budget::{Selection, fits_case};
 use spendgate_core::judge;
 use spendgate_core::util::text;
 use spendgate_core::{Ending, Ledger};
@@ -147,12 +146,14 @@ pub(super) fn publish(report: &Report, files: &ReportFiles) -> Result<Verdict, E
 pub(super) fn stored_requests(
     project: &Project,
     name: &str,
-) -> Result<Result<(Arc<Ledger>, Timestamp), String>, Error> {
-    Ok(match project.stored(name, &project.root.to_string_lossy())? {
-        Some(Baseline { requests: Some(requests), priced_at, .. }) => Ok((requests, priced_at)),
-        Some(_) => Err(format!(
+) -> Result<Result<(Ledger, Timestamp), String>, Error> {
+    let suite = project.stored(name, &project.root.to_string_lossy())?;
+    let requests = suite.requests();
+    Ok(match suite.priced_at() {
+        Some(_) if requests.records.is_empty() => Err(format!(
             "its baseline was stored without its requests; run `spendgate baseline refresh {name}`"
         )),
+        Some(date) => Ok((requests, date)),
         None => Err(format!("it has no recording; make one with `spendgate baseline refresh {name} --live`")),
     })
 }

@@ -1,6 +1,6 @@
 //! Stops a run before it spends past a cap.
 
-use super::{Baseline, Scenario};
+use super::Scenario;
 use crate::cost::Metric;
 use crate::ledger::Usd;
 use crate::util::text;
@@ -22,14 +22,14 @@ pub struct Caps {
 
 impl Caps {
     /// The caps of one run of a scenario. They lie well above its limits, so that those decide the verdict.
-    pub fn for_scenario(scenario: &Scenario, baseline: Option<&Baseline>, live: bool) -> Self {
+    /// `usual` holds the requests, tokens and dollars that the run is expected to spend, where those are known.
+    pub fn for_scenario(scenario: &Scenario, usual: [Option<f64>; 3], live: bool) -> Self {
         let headroom = if live { LIVE_HEADROOM } else { REPLAY_HEADROOM }.max(scenario.amplification() + 1.0);
         let [requests, tokens, cost] = [0, 1, 2].map(|index| {
             let metric = Metric::SPEND[index];
             let limit = scenario.limits.get(&metric).copied().unwrap_or_default();
             let factor = headroom.max(2.0 * (1.0 + limit.growth.unwrap_or_default()));
-            let usual = baseline.and_then(|baseline| baseline.largest(metric));
-            let derived = usual.map(|usual| (usual * factor).max(usual + MIN_ROOM[index]));
+            let derived = usual[index].map(|usual| (usual * factor).max(usual + MIN_ROOM[index]));
             let above_max = limit.max.map(|max| (2.0 * max).max(max + MIN_ROOM[index]));
             derived.into_iter().chain(above_max).reduce(f64::max)
         });

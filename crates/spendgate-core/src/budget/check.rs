@@ -94,6 +94,10 @@ pub enum Check {
     NewCase,
     /// A case did not run to its end.
     UnfinishedCase,
+    /// A tool that worked when the case was stored now gives an error.
+    ToolFailed,
+    /// The provider gave an error in the place of an answer, so the figures are not those of the whole task.
+    ProviderError,
     /// A client refused the run's certificate, or ignores `HTTPS_PROXY`.
     NotIntercepted,
     /// A tool ran on arguments that a fault had broken.
@@ -178,6 +182,8 @@ impl Check {
             Self::StaleRecording => (280, RulesOut),
             Self::UnfinishedCase => (285, RulesOut),
             Self::NewCase => (355, Judged),
+            Self::ToolFailed => (275, Judged),
+            Self::ProviderError => (277, Judged),
             Self::Collapsed => (290, Judged),
             Self::FaultNotFired => (300, Judged),
             Self::Unpriced => (310, Judged),
@@ -208,7 +214,8 @@ impl Check {
             }
             CommandFailed | NoBaseline | NoCalls | StaleRecording | Collapsed | FaultNotFired | Unpriced
             | UnknownFigure | TooNoisy | ScenarioRemoved | MissingShard | LoosePrice | DisputedTotal
-            | LowerBound | Unmetered | McpServer | NewCase | UnfinishedCase | NotIntercepted => None,
+            | LowerBound | Unmetered | McpServer | NewCase | UnfinishedCase | NotIntercepted | ToolFailed
+            | ProviderError => None,
         }
     }
 

@@ -92,6 +92,34 @@ pub struct Finding {
     /// The rules that were broken. Each is accepted by itself, so that accepting one excuses no other.
     #[serde(skip)]
     pub(crate) rules: Vec<String>,
+    /// The kind of limit that was passed, if one was.
+    #[serde(skip)]
+    pub(crate) bound: Option<Bound>,
+    #[serde(skip)]
+    pub(crate) remedy: Remedy,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(crate) enum Bound {
+    /// It is relative to the baseline, so a refresh moves it.
+    Growth,
+    Absolute,
+}
+
+/// The command that would settle a finding, if what it found is intended.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+pub(crate) enum Remedy {
+    /// No command would. The code or the scenario must change.
+    #[default]
+    None,
+    /// A refresh, which for a replay needs no key.
+    Accept,
+    /// A live refresh of what is stale or new.
+    RecordStale,
+    /// A live refresh of everything.
+    RecordAll,
+    RunAgain,
+    MoreRuns,
 }
 
 pub(crate) type Precedence = (Reverse<Severity>, bool, Option<Harm>, u16);
@@ -104,6 +132,20 @@ impl Finding {
 
     pub(crate) fn measuring(self, observed: f64, allowed: f64) -> Self {
         Self { observed: Some(observed), allowed: Some(allowed), ..self }
+    }
+
+    pub(crate) fn settled_by(self, remedy: Remedy) -> Self {
+        Self { remedy, ..self }
+    }
+
+    pub(crate) fn past(self, bound: Bound) -> Self {
+        let remedy = if bound == Bound::Growth { Remedy::Accept } else { Remedy::None };
+        Self { bound: Some(bound), remedy, ..self }
+    }
+
+    /// Whether it keeps a run from passing.
+    pub(crate) fn is_serious(&self) -> bool {
+        self.severity > Severity::Warn
     }
 
     pub(crate) fn about(self, requests: impl IntoIterator<Item = usize>) -> Self {
@@ -166,6 +208,16 @@ impl Finding {
             owner: None,
             case: None,
             rules: Vec::new(),
+            bound: None,
+            remedy: match check {
+                Check::StaleRecording | Check::NewCase | Check::ProviderError => Remedy::RecordStale,
+                Check::ToolFailed => Remedy::RecordAll,
+                Check::UnfinishedCase => Remedy::RunAgain,
+                Check::TooNoisy => Remedy::MoreRuns,
+                Check::Collapsed | Check::Unpriced | Check::LoosePrice => Remedy::Accept,
+                _ if check.can_be_accepted() => Remedy::Accept,
+                _ => Remedy::None,
+            },
         }
     }
 }

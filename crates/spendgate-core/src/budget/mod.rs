@@ -1,8 +1,6 @@
 //! What a run may do, and what it is held to.
 
-mod baseline;
 mod breaker;
-mod case;
 mod check;
 mod context;
 mod figures;
@@ -14,30 +12,31 @@ mod mode;
 mod result_pattern;
 mod run;
 mod scenario;
+mod selection;
 mod settings;
-mod simulated;
+
 mod tools;
 mod workflow;
 
-pub use self::baseline::{Baseline, Samples};
 pub use self::breaker::{Breaker, Caps, Spend};
-pub(crate) use self::case::{ACCEPTED, HeldTo};
-pub use self::case::{CaseBaseline, Selection, StoredCase, Suite, case_name, fits_case, is_shared};
+
 pub use self::check::{Check, Harm};
 pub use self::context::{ContextRules, StressSettings, Tokens};
 pub use self::figures::Figures;
-pub(crate) use self::finding::Precedence;
+pub(crate) use self::finding::{Bound, Precedence, Remedy};
 pub use self::finding::{Finding, Severity, Verdict};
 pub use self::forecast::Forecast;
 pub(crate) use self::known::Known;
 pub use self::limit::{Limit, Limits};
 pub(crate) use self::mode::Mode;
 pub use self::mode::Purpose;
-pub use self::run::{CaseRun, Ending, Escapes, FaultElsewhere, FileFate, Outcome, Run, SuiteRun};
+pub use self::run::{CaseRun, Ending, Escapes, FaultElsewhere, FileFate, Outcome, Run, Told};
 pub use self::scenario::{Command, Rules, Scenario, Service, Setting};
+pub use self::selection::{Selection, fits_case};
 pub use self::settings::{McpUpstream, Settings, Upstream};
 pub use self::tools::ToolRules;
 pub(crate) use self::tools::fits_tool;
 pub use self::workflow::Workflow;
 pub(crate) use self::workflow::{CallPattern, Count, Target};
 pub use crate::ledger::OUTSIDE;
+pub use crate::replay::{case_name, is_shared};

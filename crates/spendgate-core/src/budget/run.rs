@@ -1,13 +1,13 @@
 //! One execution of a scenario, as it is handed to the judge.
 
-use std::collections::{BTreeMap, BTreeSet};
+use std::collections::{BTreeMap, BTreeSet, HashSet};
 use std::path::PathBuf;
 use std::sync::Arc;
 use std::time::Duration;
 
 use super::Selection;
 use crate::chaos::{FaultRule, Schedule};
-use crate::ledger::{FailureKind, FaultKind, Fit, Ledger, Record, RecordKind, Source, mcp};
+use crate::ledger::{FailureKind, FaultKind, Fit, Ledger, OUTSIDE, Record, RecordKind, Source, mcp};
 use crate::replay::Recording;
 use crate::util::Scrubber;
 
@@ -46,14 +46,12 @@ pub struct Run {
     pub scrubber: Scrubber,
     /// What became of the files that the scenario's workflow names.
     pub files: BTreeMap<PathBuf, FileFate>,
-    /// Recorded replies that it does not use are no sign of a change.
-    pub may_leave_replies: bool,
-    /// The command failed after a new case was turned away, and nothing says that this one had ended by then.
-    pub may_be_cut_short: bool,
     /// In a run that paid only for what is stale, how many requests the recording answered.
     pub replayed: Option<usize>,
-    /// Where it has cases. `ledger` then holds all of theirs, with the calls of each numbered from 1.
-    pub suite: Option<SuiteRun>,
+    /// Each case that made a request, where any case is named or stored. `ledger` then holds the requests of all,
+    /// with the calls of each numbered from 1. Use [`Self::cases`] to read them.
+    pub parts: BTreeMap<String, CaseRun>,
+    pub told: Told,
 }
 
 #[derive(Clone, Copy, Debug)]
@@ -72,12 +70,13 @@ pub struct Escapes {
     pub old_node: Option<String>,
 }
 
+/// What the plugins have told of a run's tests.
 #[derive(Clone, Debug, Default)]
-pub struct SuiteRun {
-    /// Each case that made a request.
-    pub cases: BTreeMap<String, CaseRun>,
+pub struct Told {
     /// What a plugin said of each test, whether or not that made a request.
     pub outcomes: BTreeMap<String, Outcome>,
+    /// The tests that failed after spendgate had refused a request of the run.
+    pub failed_after_a_refusal: BTreeSet<String>,
     /// Requests that named no case while several were running.
     pub unplaced: usize,
     /// The tests that a plugin has run.
@@ -86,7 +85,7 @@ pub struct SuiteRun {
     pub needs: BTreeMap<String, String>,
 }
 
-impl SuiteRun {
+impl Told {
     /// The least that must be run for a case to make its calls.
     pub fn focus_on(&self, case: &str) -> Selection {
         let outer = std::iter::successors(Some(case), |it| self.needs.get(*it).map(String::as_str));
@@ -100,7 +99,7 @@ impl SuiteRun {
 
 #[derive(Clone, Debug)]
 pub struct CaseRun {
-    /// The stored case that it was taken for.
+    /// The stored case whose replies it was given.
     pub stored: Option<String>,
     pub run: Run,
 }
@@ -147,12 +146,21 @@ pub enum Ending {
 }
 
 impl Run {
+    /// Each case that made a request, sorted by name, with the stored case whose replies it was given. A run that
+    /// names no case is one unnamed case, [`OUTSIDE`].
+    pub fn cases(&self) -> impl Iterator<Item = (&str, Option<&str>, &Self)> {
+        let named = self.parts.iter().map(|(name, case)| (name.as_str(), case.stored.as_deref(), &case.run));
+        let unnamed =
+            self.parts.is_empty().then(|| (OUTSIDE, self.recording.as_ref().map(|_| OUTSIDE), self));
+        named.chain(unnamed)
+    }
+
     pub fn completed(&self) -> bool {
         self.ending == Ending::Completed
     }
 
     /// A replay that could turn to the provider, as what it came to be: live if anything must be recorded anew.
-    pub fn as_paid(mut self) -> Self {
+    pub fn resolve_source(mut self) -> Self {
         let is_new = |record: &Record| match record.kind {
             RecordKind::Tool => self.replays_tools && !matches!(record.fit, Fit::Same(_)),
             _ => record.source == Source::Live,
@@ -166,10 +174,39 @@ impl Run {
         if self.ledger.records.iter().any(is_new)
             || (self.replays_tools && self.ledger.mcp.exchanges.iter().any(is_unrecorded))
         {
+            self.take_recorded_durations();
             (self.source, self.recording) = (Source::Live, None);
             self.ledger.records.iter_mut().for_each(|record| record.fit = Fit::Unrecorded);
         }
         Self { replays_tools: false, ..self }
+    }
+
+    /// Gives each replayed request the durations that the provider took over it.
+    pub(crate) fn take_recorded_durations(&mut self) {
+        let Some(recording) = &self.recording else { return };
+        for record in self.ledger.records.iter_mut().filter(|record| record.source == Source::Replay) {
+            if let Some(exchange) = record.fit.exchange() {
+                record.take_durations_of(&recording.exchanges()[exchange]);
+            }
+        }
+    }
+
+    /// The recorded replies of a model that no request was given, by their index in the recording.
+    pub(crate) fn unused_replies(&self) -> Vec<usize> {
+        let used = HashSet::<usize>::from_iter(
+            self.ledger.records.iter().filter_map(|record| record.fit.exchange()),
+        );
+        let exchanges = self.recording.iter().flat_map(|recording| recording.exchanges()).enumerate();
+        exchanges
+            .filter(|(index, exchange)| exchange.is_chat() && !used.contains(index))
+            .map(|(index, _)| index)
+            .collect()
+    }
+
+    /// Whether it was replayed, and was given every reply of its recording.
+    pub(crate) fn used_its_recording(&self) -> bool {
+        self.recording.as_ref().is_some_and(|recording| !recording.is_empty())
+            && self.unused_replies().is_empty()
     }
 
     pub fn had_fault(&self) -> bool {

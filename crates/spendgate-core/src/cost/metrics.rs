@@ -86,6 +86,12 @@ impl Metric {
         matches!(self, Self::LatencyMedian | Self::LatencyP95)
     }
 
+    /// Returns whether the figure of several cases is the sum of theirs.
+    pub(crate) fn is_a_sum(self) -> bool {
+        !self.is_latency()
+            && !matches!(self, Self::MeanContextTokens | Self::PeakContextTokens | Self::CompletionRate)
+    }
+
     /// Formats two values with as many digits as it takes to tell them apart.
     pub(crate) fn format_apart(self, a: f64, b: f64) -> [String; 2] {
         let usual = [a, b].map(|value| self.format(value));

@@ -16,7 +16,7 @@ mod totals;
 
 pub(crate) use self::breakdown::{Part, Span, spans};
 pub use self::causes::Cause;
-pub(crate) use self::causes::{CACHE_WRITES, Explainer, Parts, calls_and_retried};
+pub(crate) use self::causes::{Explainer, calls_and_retried};
 pub use self::estimate::Estimator;
 pub(crate) use self::estimate::image_tokens;
 pub(crate) use self::facts::{CacheKind, plain_name};

@@ -4,6 +4,7 @@ use std::fmt;
 use std::sync::Arc;
 
 use super::Judge;
+use super::assess::Assessor;
 use super::measured::Measured;
 use crate::analysis::{Advice, Advisor};
 use crate::budget::{Run, Verdict};
@@ -47,17 +48,21 @@ impl Judge<'_> {
         let (findings, comparison, next) = Default::default();
         RunReport { verdict: Verdict::Pass, findings, comparison, next, ..report }
     }
+}
 
+impl Assessor<'_> {
     /// A run that was disturbed or cut short is not how the agent usually spends.
     pub(super) fn advice(&self, measured: &Measured<'_>) -> Option<Advice> {
         let (run, mode) = (measured.run, measured.mode);
         let is_usual = !mode.is_under_chaos() && (run.completed() || mode.only_describes());
-        let elsewhere =
-            self.called_tools.as_ref().filter(|_| is_usual && self.scope != super::Scope::Case)?;
+        let elsewhere = self.judge.called_tools.as_ref()?;
+        if !is_usual || !self.scope.is_total {
+            return None;
+        }
         let own = run.ledger.called_tools();
         let advisor = Advisor {
             estimator: &measured.estimator,
-            pricing: self.pricing,
+            pricing: self.judge.pricing,
             scrubber: &run.scrubber,
             is_called: &|tool| own.contains(tool) || elsewhere.0(tool),
             runs_per_month: self.scenario.runs_per_month,

@@ -3,20 +3,20 @@
 use std::collections::BTreeSet;
 
 use super::Judge;
-use super::verdict::{conclude, make_warnings, not_run, revise};
-use crate::budget::{Check, Ending, Finding, Run, Severity, Verdict};
+use super::verdict::{add_finding, conclude, not_run};
+use crate::budget::{Check, Finding, Severity, Verdict};
 use crate::ledger::FaultKind;
 use crate::report::{ChaosReport, HOW_TO_ATTACH_TOOLS, LeftRun, Report, RunReport, Shard};
 
 impl Judge<'_> {
     /// Among many runs, one in which no fault fired proves nothing, and spoils nothing.
-    pub fn judge_one_of_many(&self, run: &Run) -> RunReport {
-        let mut report = self.judge_one(run);
-        if run.ending == Ending::Interrupted {
-            revise(&mut report, |findings| findings.retain(|it| it.check == Check::CommandFailed));
-        }
-        set_severity_of_unfired(&mut report, Severity::Warn);
-        report
+    pub fn among_many(self, is_one_of_many: bool) -> Self {
+        Self { is_one_of_many, ..self }
+    }
+
+    /// Judges a run whose failure of this check did not come back when its faults were replayed.
+    pub fn with_unconfirmed(self, check: Check) -> Self {
+        Self { unconfirmed: Some(check), ..self }
     }
 }
 
@@ -57,13 +57,16 @@ pub fn insist_on_a_fault(runs: &mut [RunReport]) {
     let fired = runs.iter().filter(|run| run.chaos.as_ref().is_some_and(ChaosReport::fired));
     let fired: BTreeSet<_> = fired.map(group).collect();
     for run in runs.iter_mut().filter(|run| !fired.contains(&group(run))) {
-        set_severity_of_unfired(run, Severity::Inconclusive);
+        let unfired =
+            Vec::from_iter(run.findings.iter().filter(|finding| finding.check == Check::FaultNotFired));
+        if let [only] = unfired[..]
+            && !only.is_serious()
+        {
+            let message = "no fault fired in any run of this profile";
+            let finding = Finding::new(Check::FaultNotFired, Severity::Inconclusive, message, &only.fix);
+            add_finding(run, finding);
+        }
     }
-}
-
-fn set_severity_of_unfired(run: &mut RunReport, severity: Severity) {
-    let is_unfired = |it: &&mut Finding| it.check == Check::FaultNotFired && it.severity != Severity::Fail;
-    revise(run, |findings| findings.iter_mut().filter(is_unfired).for_each(|it| it.severity = severity));
 }
 
 /// Whether a failure counts only if it comes back. A busy machine or a jittered wait can look like no backoff once.
@@ -71,12 +74,13 @@ pub fn may_be_chance(check: Check) -> bool {
     check == Check::NoBackoff
 }
 
-/// Takes note that a run's failure did not come back when its faults were replayed.
-pub fn mark_flaky(run: &mut RunReport, check: Check) {
+/// Takes note that a run's failure did not come back when its faults were replayed. If it may have been chance, the
+/// run takes the judgement that it has with that failure [unconfirmed](Judge::with_unconfirmed).
+pub fn mark_flaky(run: &mut RunReport, unconfirmed: Option<RunReport>) {
     run.chaos.iter_mut().for_each(|chaos| chaos.flaky = true);
     run.notes.push("This failure is flaky: it did not come back when its faults were replayed.".into());
-    if may_be_chance(check) {
-        revise(run, |findings| make_warnings(findings, check));
+    if let Some(RunReport { verdict, findings, cases, .. }) = unconfirmed {
+        *run = RunReport { verdict, findings, cases, ..std::mem::take(run) };
     }
 }
 

@@ -1,7 +1,9 @@
 //! Holds a set of runs to their baseline and their limits.
 
+use super::baseline::Baseline;
 use super::check::Scope;
-use crate::budget::{Baseline, Check, Figures, Finding, Limit, Limits, Mode, Scenario, Severity};
+use super::unrecorded::Unrecorded;
+use crate::budget::{Bound, Check, Figures, Finding, Limit, Limits, Mode, Remedy, Scenario, Severity};
 use crate::cost::{Metric, Metrics};
 use crate::ledger::{Agent, Usd};
 use crate::report::{Comparison, Standing};
@@ -31,6 +33,11 @@ pub(crate) struct Side<'a> {
     pub(crate) comparable: &'a Figures,
     /// Under chaos, the same without the retries that the scenario allows.
     pub(crate) beyond_retries: Option<&'a Figures>,
+    /// The same as `comparable` with the new cases too, where there are any.
+    pub(crate) with_new_cases: Option<&'a Figures>,
+    pub(crate) unrecorded: Option<&'a Unrecorded>,
+    /// Its figures are only what it is sure to spend.
+    pub(crate) is_floor: bool,
     pub(crate) agents: &'a [Agent],
     pub(crate) is_lower_bound: bool,
     pub(crate) hides_tool_calls: bool,
@@ -59,6 +66,8 @@ pub(crate) struct Budget<'a> {
     pub(crate) scope: Scope,
     pub(crate) sides: Vec<Side<'a>>,
     pub(crate) completion_rate: f64,
+    /// The runs may have ended before they had spent all that they would.
+    pub(crate) may_be_short: bool,
 }
 
 #[derive(Default)]
@@ -75,6 +84,8 @@ struct Values {
     billed: Option<Vec<f64>>,
     now: Option<Vec<f64>>,
     then: Option<Vec<f64>>,
+    /// `now` with the new cases too.
+    with_new_cases: Option<Vec<f64>>,
     /// The most that a run is known to have come to.
     at_least: f64,
     /// `now` and `then` leave out the models that have no price.
@@ -96,7 +107,7 @@ impl Budget<'_> {
             let cached = |metrics: &Metrics| metrics.get(*metric).is_some_and(|tokens| tokens > 0.0);
             let uses_cache = matches!(metric, Metric::CacheReadTokens | Metric::CacheWriteTokens)
                 && (self.sides.iter().any(|side| cached(&side.comparable.metrics))
-                    || self.baseline.is_some_and(|baseline| cached(&baseline.cold().metrics)));
+                    || self.baseline.is_some_and(|baseline| cached(&baseline.figures.metrics)));
             ALWAYS_SHOWN.contains(metric) || limits.contains_key(metric) || uses_cache
         };
         for metric in Metric::OF_ONE_RUN.into_iter().filter(shown) {
@@ -151,7 +162,7 @@ impl Budget<'_> {
         }
         let mut limits = self.scenario.limits.clone();
         let has_baseline_for =
-            |metric: &Metric| self.baseline.is_some_and(|it| known(&it.bill.metrics, *metric).is_some());
+            |metric: &Metric| self.baseline.is_some_and(|it| known(&it.figures.metrics, *metric).is_some());
         let spend = Metric::SPEND.into_iter().filter(has_baseline_for);
         if self.mode.is_under_chaos() {
             limits.remove(&Metric::Retries);
@@ -167,13 +178,13 @@ impl Budget<'_> {
                 .entry(Metric::Retries)
                 .or_insert(Limit { max: self.scenario.most_retries(), ..Limit::default() });
         }
-        if self.scope == Scope::Total {
+        if !self.scope.is_case {
             limits.remove(&Metric::Retries);
         }
         // The tokens of another model have other weights, and say nothing of its cost.
         let can_be_weighed = |it: &Baseline| {
-            it.bill.metrics.weighted_tokens.is_some()
-                && self.sides.iter().all(|side| it.bill.has_models_of(side.bill))
+            it.figures.metrics.weighted_tokens.is_some()
+                && self.sides.iter().all(|side| it.figures.has_models_of(side.bill))
         };
         if self.baseline.is_some_and(can_be_weighed) && !self.mode.only_meters() {
             let of_cost = self
@@ -200,9 +211,7 @@ impl Budget<'_> {
         let each = |figures: for<'a> fn(&'a Side<'a>) -> &'a Figures| {
             self.sides.iter().filter_map(move |side| figures(side).of_agent(agent))
         };
-        let stored = self.baseline.and_then(|it| {
-            if self.mode.has_real_model() { it.without_warm_start() } else { it.cold() }.of_agent(agent)
-        });
+        let stored = self.baseline.and_then(|baseline| baseline.figures.of_agent(agent));
         // One model with no price must not lift the limit from the others.
         let is_partial = stored.is_some_and(|it| it.get(metric).is_none() && known(it, metric).is_some());
         let figure =
@@ -214,8 +223,9 @@ impl Budget<'_> {
         Values {
             billed: each(|side| side.bill).map(|metrics| metrics.get(metric)).collect(),
             now: each(|side| side.comparable).map(figure).collect(),
+            with_new_cases: each(|side| side.with_new_cases.unwrap_or(side.comparable)).map(figure).collect(),
             then: samples.or_else(|| Some(vec![figure(stored?)?])),
-            at_least: each(|side| side.bill).filter_map(|it| known(it, metric)).fold(0.0, f64::max),
+            at_least: each(|side| side.bill).filter_map(|metrics| known(metrics, metric)).fold(0.0, f64::max),
             is_partial,
         }
     }
@@ -232,12 +242,20 @@ impl Budget<'_> {
         let limit = if self.mode.is_refresh() { Limit { growth: None, ..limit } } else { limit };
         let ratio =
             values.now.as_ref().zip(values.then.as_ref()).and_then(|(now, then)| Ratio::of(now, then));
+        let [then, now, with_new_cases] = [&values.then, &values.now, &values.with_new_cases]
+            .map(|values| values.as_deref().map(stats::mean));
+        let new_cases = with_new_cases
+            .zip(now)
+            .map(|(all, compared)| all - compared)
+            .filter(|&added| added > 0.0 && metric.is_a_sum());
+        let is_floor = self.sides.iter().any(|side| side.is_floor) && Metric::Retries != metric;
         let mut row = Comparison {
             metric,
             agent: agent.map(str::to_owned),
-            baseline: values.then.as_deref().map(stats::mean),
-            now: values.now.as_deref().map(stats::mean),
-            at_least: false,
+            baseline: then,
+            now: if new_cases.is_some() { with_new_cases } else { now },
+            new_cases,
+            at_least: is_floor || (self.may_be_short && now.zip(then).is_some_and(|(now, then)| now < then)),
             interval: ratio
                 .filter(|ratio| ratio.low < ratio.high)
                 .map(|ratio| [ratio.low - 1.0, ratio.high - 1.0]),
@@ -247,7 +265,9 @@ impl Budget<'_> {
         let over_max = limit.max.and_then(|max| self.over_max(&row, &values, max));
         let growth = limit.growth.filter(|&growth| !self.is_all_allowed_retries(&row, growth));
         let over = over_max.or_else(|| self.over_growth(&row, ratio, growth?));
-        let finding = over.or_else(|| self.unknown(&row, &values, limit));
+        let finding = over
+            .or_else(|| self.unknown(&row, &values, limit))
+            .or_else(|| self.no_room(&row, &values, limit.max?));
         if let Some(finding) = &finding {
             row.standing =
                 if finding.severity == Severity::Inconclusive { Standing::Unclear } else { Standing::Over };
@@ -277,25 +297,51 @@ impl Budget<'_> {
         (!parts.is_empty()).then(|| parts.join(", "))
     }
 
+    /// The new cases that were turned away, which count in the whole run's figures.
+    fn unrecorded(&self, row: &Comparison) -> Option<&Unrecorded> {
+        if row.agent.is_some() { None } else { self.sides[0].unrecorded }
+    }
+
     fn over_max(&self, row: &Comparison, values: &Values, max: f64) -> Option<Finding> {
-        (values.at_least > max * AT_THE_LIMIT).then(|| {
-            let [observed, allowed] = row.metric.format_apart(values.at_least, max);
-            let floor = if values.billed.is_none() { "at least " } else { "" };
+        let added = self.unrecorded(row).map_or(0.0, |unrecorded| unrecorded.least(row.metric));
+        let least = values.at_least + added;
+        (least > max * AT_THE_LIMIT).then(|| {
+            let [observed, allowed] = row.metric.format_apart(least, max);
+            let floor = if values.billed.is_none() || row.at_least || added > 0.0 { "at least " } else { "" };
+            let with_new = if added > 0.0 { " with the new cases" } else { "" };
             let scope = if self.sides.len() > 1 { " in the worst run" } else { "" };
             Finding::new(
                 Check::OverLimit,
                 if self.mode.is_refresh() { Severity::Warn } else { Severity::Fail },
-                format!("{} is {floor}{observed}{scope}; the limit is {allowed}", row.label()),
+                format!("{} is {floor}{observed}{with_new}{scope}; the limit is {allowed}", row.label()),
                 "Bring it down, or raise the limit in the scenario.",
             )
-            .measuring(values.at_least, max)
+            .measuring(least, max)
+            .past(Bound::Absolute)
+        })
+    }
+
+    /// An absolute limit is not shown to be kept if new cases like the stored ones could pass it.
+    fn no_room(&self, row: &Comparison, values: &Values, max: f64) -> Option<Finding> {
+        let unrecorded = self.unrecorded(row).filter(|_| self.mode.is_gate())?;
+        (values.at_least + unrecorded.likely_at_most(row.metric) > max * AT_THE_LIMIT).then(|| {
+            let message = format!(
+                "{} is {} without {} that could take it past the limit of {}",
+                row.label(),
+                row.metric.format(values.at_least),
+                text::count(unrecorded.cases, "new case"),
+                row.metric.format(max)
+            );
+            Finding::new(Check::UnknownFigure, Severity::Inconclusive, message, "Record what is new.")
+                .settled_by(Remedy::RecordStale)
         })
     }
 
     fn over_growth(&self, row: &Comparison, ratio: Option<Ratio>, growth: f64) -> Option<Finding> {
-        let (now, then, factor) = (row.now?, row.baseline?, 1.0 + growth);
+        let (now, then, factor) = (row.comparable()?, row.baseline?, 1.0 + growth);
         let [_, _, change, _] = row.cells();
         let [label, shown_now, shown_then] = [row.label(), row.metric.format(now), row.metric.format(then)];
+        let floor = if row.at_least { "at least " } else { "" };
         let finding = match ratio {
             None if now == 0.0 => return None,
             Some(ratio) if ratio.high <= factor * AT_THE_LIMIT => return None,
@@ -328,11 +374,12 @@ impl Budget<'_> {
                 Check::OverLimit,
                 Severity::Fail,
                 format!(
-                    "{label} went from {shown_then} to {shown_now} ({change}); the limit is {}",
+                    "{label} went from {shown_then} to {floor}{shown_now} ({change}); the limit is {}",
                     text::percent_change(growth)
                 ),
                 "Bring it down, or have it accepted if the increase is intended.",
-            ),
+            )
+            .past(Bound::Growth),
         };
         Some(finding.measuring(now, then * factor))
     }
@@ -371,11 +418,14 @@ impl Budget<'_> {
             .filter(|_| self.mode.has_real_model() && !self.mode.is_under_chaos());
         let Some(floor) = floor else { return };
         let (rate, under) = (self.completion_rate, self.completion_rate * AT_THE_LIMIT < floor);
-        let sampled = self.baseline.and_then(|baseline| baseline.live.as_ref());
+        let usual = self.baseline.filter(|baseline| !baseline.is_estimate).map(|baseline| {
+            baseline.live.as_ref().map_or(1.0, |live| live.completed as f64 / live.runs.max(1) as f64)
+        });
         compared.rows.push(Comparison {
             metric,
             agent: None,
-            baseline: sampled.map(|live| live.completed as f64 / live.runs.max(1) as f64),
+            baseline: usual,
+            new_cases: None,
             now: Some(rate),
             at_least: false,
             interval: None,

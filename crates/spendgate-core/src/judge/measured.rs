@@ -1,14 +1,14 @@
 //! A run's figures, worked out once for the checks, the comparison and the report.
 
-use std::borrow::Cow;
 use std::collections::BTreeSet;
 use std::sync::Arc;
 
 use super::compare::Side;
+use super::price;
 use crate::analysis::{Attempts, Trace};
-use crate::budget::{Baseline, Figures, Mode, Purpose, Run, Scenario};
-use crate::cost::{Estimator, Priced, Pricing, cache};
-use crate::ledger::{Ledger, MAIN_AGENT, Record, RecordKind};
+use crate::budget::{Figures, Mode, Purpose, Run, Scenario};
+use crate::cost::{Estimator, Metrics, Priced, Pricing};
+use crate::ledger::{Ledger, RecordKind};
 
 pub(super) struct Measured<'a> {
     pub(super) run: &'a Run,
@@ -20,48 +20,34 @@ pub(super) struct Measured<'a> {
     pub(super) cold: Figures,
     /// What is compared with the baseline: a live run's bill without its warm start, or else the run from cold.
     pub(super) comparable: Figures,
-    pub(super) compared_ledger: Cow<'a, Ledger>,
+    pub(super) compared_ledger: &'a Ledger,
     beyond_retries: Option<Figures>,
     pub(super) costs: Vec<Priced<'a>>,
 }
 
 impl<'a> Measured<'a> {
     pub(super) fn of(
-        run: &'a Run,
+        priced: &'a price::Priced<'a>,
         purpose: Purpose,
         scenario: &Scenario,
-        baseline: Option<&Baseline>,
         pricing: Pricing<'_>,
     ) -> Self {
-        let mode = Mode::of(run, purpose);
-        // A replay's own bills are estimates, and teach nothing.
-        let billed = run.recording.as_ref().map_or(&run.ledger, |recording| recording.ledger());
-        let estimator =
-            run.recording.as_ref().map_or_else(|| Arc::new(billed.estimator()), |it| it.estimator());
-        let provider_caches = cache::shows_cache_use(billed)
-            || (mode.is_live() && baseline.is_some_and(|baseline| baseline.provider_caches));
-        let cold_ledger = match mode.is_imported() {
-            true => Cow::Borrowed(&run.ledger),
-            false => Cow::Owned(cache::from_cold(&run.ledger, provider_caches, &estimator, pricing.book)),
-        };
+        let (run, cache) = (&*priced.run, &priced.cache);
+        let (mode, estimator, provider_caches) =
+            (Mode::of(run, purpose), cache.estimator.clone(), cache.provider_caches);
         let costs = pricing.each(&run.ledger.records);
         let bill = Figures::of(&run.ledger, &costs, pricing);
-        let figures = |ledger: &Cow<'_, Ledger>| match ledger {
-            Cow::Borrowed(_) => bill.clone(),
-            Cow::Owned(ledger) => Figures::of_ledger(ledger, pricing),
+        let figures = |ledger: Option<&Ledger>| {
+            ledger.map_or_else(|| bill.clone(), |ledger| Figures::of_ledger(ledger, pricing))
         };
-        let cold = figures(&cold_ledger);
-        let (comparable, compared_ledger) = if mode.is_live() {
-            let corrected = cache::without_warm_start(&run.ledger, &cold_ledger, &estimator);
-            let ledger = corrected.map_or(Cow::Borrowed(&run.ledger), Cow::Owned);
-            (figures(&ledger), ledger)
-        } else {
-            (cold.clone(), cold_ledger)
-        };
+        let cold = figures(cache.cold());
+        let compared = cache.compared(mode.has_real_model());
+        let comparable = if mode.has_real_model() { figures(compared) } else { cold.clone() };
+        let compared_ledger = compared.unwrap_or(&run.ledger);
         let trace = Trace::of(&run.ledger, scenario);
         let beyond_retries = mode
             .is_under_chaos()
-            .then(|| Figures::of_ledger(&without_allowed_retries(&compared_ledger, scenario), pricing));
+            .then(|| Figures::of_ledger(&without_allowed_retries(compared_ledger, scenario), pricing));
         Self {
             run,
             mode,
@@ -77,27 +63,11 @@ impl<'a> Measured<'a> {
         }
     }
 
-    /// Its figures, as a baseline with no recording and no accepted findings.
-    pub(super) fn baseline(&self, pricing: Pricing<'_>) -> Baseline {
-        Baseline {
-            format: Baseline::FORMAT,
-            note: None,
-            priced_at: pricing.date,
-            recording: None,
-            provider_caches: self.provider_caches,
-            tool_sequence: self.tool_sequence(),
-            known: Default::default(),
-            bill: self.bill.clone(),
-            cold: (self.cold != self.bill).then(|| self.cold.clone()),
-            billed: self.mode.is_live().then(|| Box::new(self.comparable.clone())),
-            requests: Some(Arc::new(self.run.ledger.clone())),
-            parts: Default::default(),
-            live: None,
-        }
-    }
-
     pub(super) fn side(&self) -> Side<'_> {
         Side {
+            with_new_cases: None,
+            unrecorded: None,
+            is_floor: false,
             bill: &self.bill,
             comparable: &self.comparable,
             beyond_retries: self.beyond_retries.as_ref(),
@@ -111,19 +81,6 @@ impl<'a> Measured<'a> {
                 .next()
                 .map(|it| it.agent.as_str()),
         }
-    }
-
-    /// The tools that models asked for, one agent after another, so that concurrency does not reorder them.
-    pub(super) fn tool_sequence(&self) -> Vec<String> {
-        let ledger = &self.run.ledger;
-        let mut good: Vec<&Record> = ledger
-            .call_order()
-            .into_iter()
-            .map(|index| &ledger.records[index])
-            .filter(|it| it.is_good())
-            .collect();
-        good.sort_by_key(|record| (record.agent != MAIN_AGENT, &record.agent));
-        good.iter().flat_map(|record| record.reply.tool_names()).map(str::to_owned).collect()
     }
 }
 
@@ -141,8 +98,8 @@ fn without_allowed_retries(ledger: &Ledger, scenario: &Scenario) -> Ledger {
 }
 
 /// The run with the median spend.
-pub(super) fn typical<'m, 'r>(runs: &[&'m Measured<'r>]) -> Option<&'m Measured<'r>> {
+pub(super) fn typical<'r, T>(runs: &[&'r T], metrics: impl Fn(&T) -> &Metrics) -> Option<&'r T> {
     let mut sorted = runs.to_vec();
-    sorted.sort_by_key(|measured| measured.bill.metrics.total_tokens);
+    sorted.sort_by_key(|run| metrics(run).total_tokens);
     sorted.get(sorted.len() / 2).copied()
 }

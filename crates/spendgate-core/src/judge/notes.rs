@@ -1,7 +1,7 @@
 //! What a reader should know of how a run's figures came about.
 
 use super::Judge;
-use super::check::Scope;
+use super::assess::Assessor;
 use super::measured::Measured;
 use crate::budget::{Figures, Run};
 use crate::cost::{Metric, Metrics, cache};
@@ -25,15 +25,16 @@ impl Judge<'_> {
             cost.unwrap_or_default()
         )
     }
+}
 
+impl Assessor<'_> {
     /// Whether a cache that the recording had no chance to show would take a tenth off the run.
     fn could_now_be_cached(&self, measured: &Measured<'_>) -> bool {
-        let (run, book) = (measured.run, self.pricing.book);
-        let is_open =
-            !measured.provider_caches && !measured.mode.is_under_chaos() && self.scope != Scope::Case;
+        let (run, book) = (measured.run, self.judge.pricing.book);
+        let is_open = !measured.provider_caches && !measured.mode.is_under_chaos() && self.scope.is_total;
         let Some(recording) = run.recording.as_ref().filter(|_| is_open) else { return false };
         let cached = |ledger| cache::from_cold(ledger, true, &measured.estimator, book);
-        let cost = Figures::of_ledger(&cached(&run.ledger), self.pricing).metrics.cost_usd;
+        let cost = Figures::of_ledger(&cached(&run.ledger), self.judge.pricing).metrics.cost_usd;
         cost.zip(measured.cold.metrics.cost_usd).is_some_and(|(with, without)| with < without.scaled(0.9))
             && !cache::shows_cache_use(&cached(recording.ledger()))
     }
@@ -63,12 +64,6 @@ impl Judge<'_> {
                 text::count(stand_ins, "embedded input")
             ));
         }
-        if typical.mode.must_follow_recording() && run.recording.as_ref().is_some_and(|it| it.format() == 1) {
-            notes.push(
-                "The recording is of format 1, so unknown options, image sizes and the bodies of unmetered requests are not compared. A live refresh would add them."
-                    .into(),
-            );
-        }
         if let (Some(billed), true) = (
             typical.bill.metrics.cost_usd,
             typical.mode.is_replay() && typical.bill.metrics != typical.cold.metrics,
@@ -85,13 +80,10 @@ impl Judge<'_> {
         }
         let lost = run.ledger.model_requests().filter(|it| !it.is_good() && it.source != Source::Synthetic);
         let lost: Vec<_> =
-            lost.filter_map(|it| self.pricing.cost(it)).filter(|&cost| cost > Usd::ZERO).collect();
+            lost.filter_map(|it| self.judge.pricing.cost(it)).filter(|&cost| cost > Usd::ZERO).collect();
         if !lost.is_empty() {
             let (count, cost) = (text::count(lost.len(), "reply"), lost.into_iter().sum::<Usd>().dollars());
             notes.push(format!("{} went on {count} that the agent never got whole.", text::dollars(cost)));
-        }
-        if let Some(replayed) = run.replayed {
-            notes.push(self.payment_note(run, replayed));
         }
         if run.replayed_tools() {
             let skipped = if self.scenario.verify.is_some() { ", and `verify` was skipped" } else { "" };
@@ -103,15 +95,13 @@ impl Judge<'_> {
                     .into(),
             );
         }
-        let accepted = self
-            .baseline
-            .as_ref()
-            .filter(|it| typical.mode.is_live() && it.recording.is_some() && it.live.is_none());
+        let accepted = self.baseline.filter(|baseline| typical.mode.is_live() && baseline.is_estimate);
         let first_input = |metrics: &Metrics| metrics.get(Metric::MeanContextTokens);
         let live: Option<Vec<f64>> =
             counted.iter().map(|measured| first_input(&measured.bill.metrics)).collect();
-        if let Some((estimate, live)) =
-            accepted.and_then(|it| first_input(&it.bill.metrics)).zip(live.as_deref().map(stats::mean))
+        if let Some((estimate, live)) = accepted
+            .and_then(|baseline| first_input(&baseline.figures.metrics))
+            .zip(live.as_deref().map(stats::mean))
         {
             notes.push(format!(
                 "The last replayed estimate was off by {}: {estimate:.0} input tokens a request, against {live:.0} live.",

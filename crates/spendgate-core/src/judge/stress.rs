@@ -1,15 +1,16 @@
 //! Judges the runs of a stress ladder, rung by rung.
 
-use super::change::Change;
-use super::ladder::{floor, sum_up};
+use super::Judge;
+use super::check::UnderLoad;
+use super::ladder::sum_up;
 use super::measured::Measured;
-use super::verdict::{make_warnings, revise};
-use super::{Assessment, Judge};
+use super::verdict::add_finding;
 use crate::analysis::{Carrier, Load, Survey};
 use crate::budget::{Check, Ending, Finding, Run, Scenario, Setting, Severity, StressSettings};
 use crate::cost::Metric;
-use crate::ledger::FailureKind;
+use crate::ledger::{FailureKind, Source};
 use crate::report::RunReport;
+use crate::stored::Suite;
 use crate::util::text;
 
 /// How a ladder was climbed.
@@ -26,52 +27,44 @@ pub struct Climb<'a> {
 impl Judge<'_> {
     /// Judges the runs with no added history, and says whether the ladder can be climbed from them.
     pub fn judge_foot(&self, runs: &[Run], is_interrupted: bool) -> (Vec<RunReport>, bool) {
-        let mut assessment = self.assess_under_stress(runs, false);
         let is_cut_short = is_interrupted || runs.iter().any(|run| run.ledger.breaker.is_some());
         let is_usable = !is_cut_short && runs.iter().any(Run::completed);
+        let mut rules = rules_under_stress(self.scenario, false);
         // How often a live run fails is what the rungs are compared with.
-        for (_, findings) in assessment.runs.iter_mut().filter(|(one, _)| is_usable && one.mode.is_live()) {
-            make_warnings(findings, Check::CommandFailed);
+        if is_usable && runs.iter().all(|run| run.source == Source::Live) {
+            rules.checks.insert(Check::CommandFailed, Setting::Warn);
         }
+        let reports = self.judge_under_stress(runs, &rules, None);
         let is_unsound =
             |finding: &Finding| matches!(finding.severity, Severity::Inconclusive | Severity::Error);
-        let is_sound = !assessment.runs.iter().flat_map(|(_, findings)| findings).any(is_unsound);
-        (self.reports(assessment), is_usable && is_sound)
+        let is_sound = !reports.iter().flat_map(|report| &report.findings).any(is_unsound);
+        (reports, is_usable && is_sound)
     }
 
     /// Judges the runs under one load.
     pub fn judge_rung(&self, load: &Load, runs: &[Run]) -> Vec<RunReport> {
-        let mut assessment = self.assess_under_stress(runs, true);
-        assessment.compared.rows.clear();
-        assessment.change = Change { causes: Vec::new(), monthly_usd: None, ..assessment.change };
-        let rate = runs.iter().filter(|run| run.completed()).count() as f64 / runs.len() as f64;
-        let is_often_enough = floor(self.scenario).map_or(rate > 0.0, |floor| rate >= floor);
-        for (one, findings) in &mut assessment.runs {
-            if let Some(finding) = ending(load, one, one.mode.is_live() && is_often_enough) {
-                findings.retain(|other| other.check != Check::CommandFailed);
-                let mut own = vec![finding.showing(one.run.last_stderr.clone())];
-                self.weigh(&mut own, one, rate > 0.0);
-                findings.extend(own);
-            }
-            if one.run.completed() && !load.was_placed(one.run) {
-                let message = "no history could be added to this run";
-                let fix = "Stress needs an API that can be replayed, and an agent that sets its model up alike in every run.";
-                findings.push(Finding::new(Check::FaultNotFired, Severity::Inconclusive, message, fix));
-            }
-        }
-        let reports = self.reports(assessment).into_iter();
-        reports.map(|report| RunReport { history_tokens: Some(load.tokens), ..report }).collect()
+        let reports = self.judge_under_stress(runs, &rules_under_stress(self.scenario, true), Some(load));
+        let on_the_rung = |report| RunReport {
+            history_tokens: Some(load.tokens),
+            comparison: Vec::new(),
+            causes: Vec::new(),
+            monthly_change_usd: None,
+            ..report
+        };
+        reports.into_iter().map(on_the_rung).collect()
     }
 
     /// The reports of the foot and then of each rung, with the ladder that they make on the first.
     pub fn judge_ladder(&self, climb: &Climb<'_>, mut sets: Vec<Vec<RunReport>>) -> Vec<RunReport> {
-        sets[0][0].findings.extend(unreached_window(climb));
+        if let Some(finding) = unreached_window(climb) {
+            add_finding(&mut sets[0][0], finding);
+        }
         let ladder = sum_up(climb.survey, climb.carrier, (self.scenario, climb.settings), &sets);
         if sets.len() == 1 {
             let message = "no history fits in the model's window, beside what the scenario sends already";
             let finding =
                 Finding::new(Check::FaultNotFired, Severity::Inconclusive, message, "Pass --window.");
-            revise(&mut sets[0][0], |findings| findings.push(finding));
+            add_finding(&mut sets[0][0], finding);
         }
         for report in &mut sets[0] {
             (report.comparison, report.causes, report.monthly_change_usd) = (Vec::new(), Vec::new(), None);
@@ -81,8 +74,12 @@ impl Judge<'_> {
         sets.concat()
     }
 
-    fn assess_under_stress<'r>(&self, runs: &'r [Run], is_loaded: bool) -> Assessment<'r> {
-        Judge { scenario: &rules_under_stress(self.scenario, is_loaded), ..self.clone() }.assess(runs)
+    /// A ladder is climbed by the whole command, so its cases are judged as one.
+    fn judge_under_stress(&self, runs: &[Run], scenario: &Scenario, load: Option<&Load>) -> Vec<RunReport> {
+        let runs = Vec::from_iter(runs.iter().map(|run| Run { parts: Default::default(), ..run.clone() }));
+        let nothing = Suite::default();
+        let suite = if self.suite.is_whole { self.suite } else { &nothing };
+        Judge { scenario, suite, load, ..self.clone() }.judge(&runs)
     }
 }
 
@@ -96,6 +93,16 @@ fn rules_under_stress(scenario: &Scenario, is_loaded: bool) -> Scenario {
         rules.checks.extend([Check::StaleRecording, Check::CacheBroken].map(|check| (check, Setting::Off)));
     }
     rules
+}
+
+/// What a run under a load shows. `is_tolerated` says that enough of the live runs completed.
+pub(super) fn findings(load: &Load, measured: &Measured<'_>, is_tolerated: bool) -> UnderLoad {
+    let run = measured.run;
+    let unplaced = (run.completed() && !load.was_placed(run)).then(|| {
+        let fix = "Stress needs an API that can be replayed, and an agent that sets its model up alike in every run.";
+        Finding::new(Check::FaultNotFired, Severity::Inconclusive, "no history could be added to this run", fix)
+    });
+    UnderLoad { ending: ending(load, measured, is_tolerated), unplaced }
 }
 
 /// What it means that a run under a load did not complete.

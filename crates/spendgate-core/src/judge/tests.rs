@@ -1,7 +1,7 @@
 //! The judge and the comparison, on built ledgers.
 
 use super::*;
-use crate::budget::{Settings, Verdict};
+use crate::budget::{Ending, Settings, Verdict};
 use crate::ledger::{FailureKind, Source, Usage};
 use crate::report::Shard;
 use crate::testing::{Agent, MODEL, request};
@@ -34,9 +34,10 @@ fn judged(scenario: &str, purpose: Purpose, before: &[Run], runs: &[Run]) -> Vec
     let settings =
         Settings::parse(&format!("[prices.{MODEL}]\ninput_mtok = 1000\noutput_mtok = 1000")).unwrap();
     let scenario = Scenario::parse(scenario, &Scenario::default()).unwrap();
-    let prices = (&PriceBook::new(&settings.prices), Timestamp::UNIX_EPOCH);
-    let stored = Judge::new("s", &scenario, None, prices, Purpose::Refresh).snapshot(before);
-    Judge::new("s", &scenario, stored.as_ref().map(|it| &it.baseline), prices, purpose).judge(runs)
+    let book = PriceBook::new(&settings.prices);
+    let judge = |purpose| Judge::new("s", &scenario, &book, Timestamp::UNIX_EPOCH, purpose);
+    let stored = Suite::default().with(&judge(Purpose::Refresh).refresh(before, false).1);
+    judge(purpose).with_stored(&stored).judge(runs)
 }
 
 /// The verdict, and the check of the finding that decided it.

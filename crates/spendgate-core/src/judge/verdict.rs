@@ -1,6 +1,6 @@
 //! From findings to a run's verdict, and from runs to a report's.
 
-use crate::budget::{Check, Finding, Severity, Verdict};
+use crate::budget::{Finding, Severity, Verdict};
 use crate::report::{History, Report, RunReport, Skipped};
 
 pub(super) fn verdict_of(findings: &[Finding]) -> Verdict {
@@ -12,20 +12,16 @@ pub(super) fn verdict_of(findings: &[Finding]) -> Verdict {
     }
 }
 
-/// Puts the finding that decides the verdict first.
-pub(super) fn sort(findings: &mut [Finding]) {
+/// The report with these findings too, the worst first, and the verdict that they all make.
+pub(super) fn with_findings(report: RunReport, more: Vec<Finding>) -> RunReport {
+    let mut findings = [more, report.findings].concat();
     findings.sort_by_key(Finding::precedence);
+    RunReport { verdict: verdict_of(&findings), findings, ..report }
 }
 
-/// Changes a run's findings in the light of other runs, and its verdict with them.
-pub(super) fn revise(run: &mut RunReport, change: impl FnOnce(&mut Vec<Finding>)) {
-    change(&mut run.findings);
-    sort(&mut run.findings);
-    run.verdict = verdict_of(&run.findings);
-}
-
-pub(super) fn make_warnings(findings: &mut [Finding], check: Check) {
-    findings.iter_mut().filter(|it| it.check == check).for_each(|it| it.severity = Severity::Warn);
+/// Adds a finding that only other runs could show.
+pub(super) fn add_finding(report: &mut RunReport, finding: Finding) {
+    *report = with_findings(std::mem::take(report), vec![finding]);
 }
 
 /// The report of something that could not be run at all.

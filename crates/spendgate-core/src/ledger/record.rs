@@ -1,6 +1,6 @@
 //! The ledger: one record for each attempt, whatever the source.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, HashSet};
 use std::sync::Arc;
 use std::time::Duration;
 
@@ -93,7 +93,11 @@ pub struct Record {
     pub tool_results: Vec<Arc<Block>>,
     /// Since the run's first request.
     pub started: Duration,
+    /// When a provider's reply began.
+    pub first_byte: Duration,
     pub ended: Duration,
+    /// How many requests the run had before it, in all of its cases.
+    pub sequence: u64,
     /// When an imported call was made. Others are priced at the run's date.
     pub made_at: Option<Timestamp>,
     pub source: Source,
@@ -123,6 +127,17 @@ pub struct Record {
 impl Record {
     pub fn is_good(&self) -> bool {
         self.failure.is_none()
+    }
+
+    /// Whether it asks a model for a reply, and not for vectors.
+    pub(crate) fn is_chat(&self) -> bool {
+        self.kind == RecordKind::Llm && !self.request.embeds
+    }
+
+    /// Gives a replayed request the durations that the provider took over the recorded one.
+    pub(crate) fn take_durations_of(&mut self, exchange: &Self) {
+        self.first_byte = self.started + exchange.first_byte.saturating_sub(exchange.started);
+        self.ended = self.started + exchange.ended.saturating_sub(exchange.started);
     }
 
     /// `call 2`, or `tool call 2 (refund)`.
@@ -247,6 +262,29 @@ impl Ledger {
     /// Whether any attempt at this record's call got a good answer.
     pub(crate) fn is_answered(&self, record: &Record) -> bool {
         record.is_good() || self.of_kind(record.kind).any(|it| it.call == record.call && it.is_good())
+    }
+
+    /// The model requests that met an error which may pass, and whose call was never answered.
+    pub(crate) fn provider_errors(&self) -> impl Iterator<Item = usize> {
+        use FailureKind::{Auth, Broken, Cut, Overloaded, Quota, RateLimit, Server, Unreachable};
+        let may_pass = |record: &Record| {
+            [RateLimit, Quota, Overloaded, Server, Auth, Unreachable, Cut, Broken]
+                .into_iter()
+                .any(|kind| record.failed_with(kind))
+        };
+        let answered: HashSet<u32> =
+            self.model_requests().filter(|record| record.is_good()).map(|record| record.call).collect();
+        let records = self.records.iter().enumerate();
+        records
+            .filter(move |(_, record)| {
+                record.kind == RecordKind::Llm && may_pass(record) && !answered.contains(&record.call)
+            })
+            .map(|(index, _)| index)
+    }
+
+    /// Whether the text of any of its model requests is known.
+    pub(crate) fn has_prompts(&self) -> bool {
+        self.model_requests().any(|record| !record.request.prompt.is_empty())
     }
 
     /// Record indexes by call and attempt: an order that concurrency does not change.

@@ -105,13 +105,6 @@ pub struct Caching {
     pub retained: bool,
     #[serde(skip_serializing_if = "Vec::is_empty")]
     pub breakpoints: Vec<Breakpoint>,
-    /// Format 1 also holds, in these three, the rule by which its baseline was simulated.
-    #[serde(skip_serializing)]
-    pub minimum_tokens: u64,
-    #[serde(skip_serializing)]
-    pub step_tokens: u64,
-    #[serde(skip_serializing)]
-    pub bills_writes: bool,
 }
 
 /// The request asks for its first `blocks` prompt blocks to be cached.
@@ -149,23 +142,6 @@ impl Request {
 
     pub fn breakpoints(&self) -> &[Breakpoint] {
         self.cache.as_ref().map_or(&[], |caching| &caching.breakpoints)
-    }
-
-    /// Drops what a recording of format 1 does not hold, so that it can be compared with one.
-    pub(crate) fn reduce_to_format_1(&mut self) {
-        self.other_options.clear();
-        if let Callee::Endpoint(_) = self.callee {
-            self.prompt.clear();
-        }
-        if let Some(caching) = &mut self.cache {
-            (caching.opted_out, caching.key, caching.retained) = (false, None, false);
-        }
-        if let Some(HeldHistory::Thread(id)) = &self.held_history {
-            self.held_history = Some(HeldHistory::AfterReply(id.clone()));
-        }
-        for image in self.prompt.iter_mut().filter(|block| block.pixels().is_some()) {
-            *image = Arc::new(Block::clone(image).with_pixels(None));
-        }
     }
 
     /// The name of the model, tool or endpoint that it is sent to.

@@ -1,12 +1,13 @@
 //! Keeps the ledger of a run in progress. Every source of records goes through here.
 
+use std::collections::BTreeSet;
 use std::sync::Arc;
 use std::time::Duration;
 
 use foldhash::{HashMap, HashMapExt, HashSet, HashSetExt};
 
 use super::races::Races;
-use super::{Embedded, Forest, Mask, Masker, Recording, RunSoFar, Vectors};
+use super::{Embedded, Forest, Lack, Mask, Masker, Recording, RunSoFar, Vectors};
 use crate::cost::Estimator;
 use crate::ledger::{
     Agent, Answer, Bill, BlockKind, Failure, Fit, Interner, Ledger, MAIN_AGENT, Record, RecordKind, Reply,
@@ -22,6 +23,8 @@ pub struct Arrival {
     pub upstream: String,
     /// Since the run's first request.
     pub started: Duration,
+    /// How many requests the run has had before it, in all of its cases.
+    pub sequence: u64,
 }
 
 /// Who a request says that it is from.
@@ -39,8 +42,10 @@ pub struct Sender {
 pub struct LedgerBuilder {
     ledger: Ledger,
     recording: Option<Arc<Recording>>,
-    /// Requests are cut down to what a recording of format 1 has, so that they can be compared with it.
-    is_format_1: bool,
+    /// What is taken out of each request, so that it can be compared with the recording.
+    lacks: BTreeSet<Lack>,
+    /// A conversation is answered only if it begins exactly as a recorded one does.
+    needs_exact_openings: bool,
     forests: HashMap<RecordKind, Forest>,
     interner: Interner,
     masker: Masker,
@@ -67,7 +72,8 @@ impl LedgerBuilder {
             taken_ids: recorded_agents.clone().map(|agent| agent.id.clone()).collect(),
             recorded_agents: recorded_agents.map(|agent| agent.id.clone()).zip(0..).collect(),
             listed_ids: HashSet::new(),
-            is_format_1: recording.as_ref().is_some_and(|recording| recording.format() == 1),
+            lacks: recording.as_ref().map(|recording| recording.lacks().clone()).unwrap_or_default(),
+            needs_exact_openings: false,
             recording,
             forests: HashMap::new(),
             interner: Interner::default(),
@@ -81,26 +87,42 @@ impl LedgerBuilder {
 
     /// For a run that may become a new recording.
     pub fn keep_requests_whole(&mut self) {
-        self.is_format_1 = false;
+        self.lacks.clear();
+    }
+
+    /// For a recording that may be another case's, whose replies must not answer a question that is only similar.
+    pub fn require_exact_openings(&mut self) {
+        self.needs_exact_openings = true;
     }
 
     /// Places a request and opens its record. Returns the record's index.
     pub fn open(&mut self, arrival: Arrival) -> usize {
-        let Arrival { kind, mut request, sender, upstream, started } = arrival;
-        let is_format_1 = self.is_format_1;
-        if is_format_1 {
-            request.reduce_to_format_1();
-        }
-        let forest = self.forests.entry(kind).or_insert_with(|| Forest::new(kind, self.recording.clone()));
+        let Arrival { kind, mut request, sender, upstream, started, sequence } = arrival;
+        self.lacks.iter().for_each(|lack| lack.remove_from(&mut request));
+        let forest = self
+            .forests
+            .entry(kind)
+            .or_insert_with(|| Forest::new(kind, self.recording.clone(), self.needs_exact_openings));
         let parent = forest.parent_of(&mut request, &self.ledger.records);
         // History from before the run is of unknown size, like any attachment by reference.
-        if let Some(held) = request.held_history.as_ref().filter(|_| parent.is_none() && !is_format_1) {
+        if let Some(held) = &request.held_history
+            && parent.is_none()
+            && !self.lacks.contains(&Lack::Options)
+        {
             request.other_options.insert("stored history".into(), held.id().to_owned());
         }
         self.interner.intern(&mut request.prompt);
         let request = Arc::new(request);
-        let mut record =
-            Record { kind, parent, request, upstream, started, ended: started, ..Record::default() };
+        let mut record = Record {
+            kind,
+            parent,
+            request,
+            upstream,
+            started,
+            sequence,
+            ended: started,
+            ..Record::default()
+        };
         forest.place(
             &mut record,
             &mut RunSoFar { records: &mut self.ledger.records, masker: &mut self.masker },

@@ -2,28 +2,32 @@
 
 pub mod billing;
 mod builder;
-mod callee;
+mod case_name;
+mod case_pairs;
 pub mod mask;
 mod matching;
 mod once;
-mod openings;
+
 mod pace;
 mod races;
 mod recording;
 mod redaction;
+mod reusable;
 mod script;
-mod trust;
 mod vectors;
 
 pub use self::builder::{Arrival, LedgerBuilder, Sender};
+pub use self::case_name::{case_name, is_shared};
+pub(crate) use self::case_name::{family, last_part};
+pub(crate) use self::case_pairs::{RunCase, pair_cases};
 pub use self::mask::{Mask, Masker};
+pub use self::matching::{CaseMatch, CaseMatcher};
 pub(crate) use self::matching::{Forest, RunSoFar, got_usual_result};
 pub use self::once::counted_once;
-pub use self::openings::Openings;
 pub use self::pace::Pace;
 pub use self::races::HOLD;
-pub use self::recording::Recording;
+pub use self::recording::{Lack, Recording};
 pub use self::redaction::{Redaction, redaction_note};
+pub use self::reusable::ReusableReplies;
 pub use self::script::{Script, ScriptedCall, ScriptedReply};
-pub use self::trust::Trust;
 pub use self::vectors::{Embedded, Vectors};

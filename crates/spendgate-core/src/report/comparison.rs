@@ -19,6 +19,9 @@ pub struct Comparison {
     pub baseline: Option<f64>,
     /// The run's value, or the mean of several runs. `None` if it is unknown.
     pub now: Option<f64>,
+    /// The part of `now` that new cases make up. A growth limit holds the rest, and an absolute limit all of it.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub new_cases: Option<f64>,
     /// `now` is only the least that the run would come to, since its replay ended early or is stale.
     #[serde(default, skip_serializing_if = "is_default")]
     pub at_least: bool,
@@ -50,23 +53,30 @@ impl Comparison {
         self.agent.as_ref().map_or(self.metric.to_string(), |agent| format!("{} of {agent}", self.metric))
     }
 
+    /// The value that is compared with the baseline: `now` without the new cases.
+    pub(crate) fn comparable(&self) -> Option<f64> {
+        Some(self.now? - self.new_cases.unwrap_or_default())
+    }
+
     /// The baseline, the value now, the change and the limit, as text.
     #[doc(hidden)]
     pub fn cells(&self) -> [String; 4] {
         let value = |value: Option<f64>| value.map(|value| self.metric.format(value));
-        let change = match self.baseline.zip(self.now) {
-            _ if self.at_least => String::new(),
-            Some((then, now)) if then == now => "0%".into(),
+        let change = match self.baseline.zip(self.comparable()) {
+            Some((then, now)) if self.at_least && now <= then => String::new(),
+            Some((then, now)) if (now - then).abs() < 1e-13 => "0%".into(),
             Some((0.0, now)) => format!("+{}", self.metric.format(now)),
             Some((then, now)) => text::percent_change(now / then - 1.0),
             None => String::new(),
         };
         let interval =
             self.interval.map(|ends| format!(" ({})", ends.map(text::percent_change).join(" to ")));
+        let new = value(self.new_cases).map(|new| format!(" ({new} new)")).unwrap_or_default();
         [
             value(self.baseline).unwrap_or_default(),
             value(self.now)
-                .map_or("unknown".into(), |now| if self.at_least { format!("at least {now}") } else { now }),
+                .map_or("unknown".into(), |now| if self.at_least { format!("at least {now}") } else { now })
+                + &new,
             change + &interval.unwrap_or_default(),
             self.limit.clone().unwrap_or_default(),
         ]

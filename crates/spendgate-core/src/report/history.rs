@@ -6,9 +6,10 @@ use std::collections::BTreeMap;
 
 use serde::{Deserialize, Serialize};
 
-use crate::budget::{Baseline, CaseBaseline, Selection};
+use crate::budget::Selection;
 use crate::cost::Metric;
 use crate::ledger::Usd;
+use crate::stored::BaselineFile;
 use crate::util::text;
 
 const OWN_CACHES: &str = "Each case is priced with a prompt cache of its own, so what they save by sharing one does not show here. `spendgate diff` prices them together.";
@@ -64,26 +65,22 @@ pub struct Committed {
 
 /// The figures in one file. `None` if it has none that were asked for.
 fn read(text: &str, selection: &Selection) -> Option<Revision> {
-    if let Ok(case) = CaseBaseline::parse(text) {
-        let (requests, total_tokens, cost_usd) = case.spend();
-        let figures = Revision {
-            cases: Some(1),
-            requests: Some(requests),
-            total_tokens,
-            cost_usd,
-            ..Revision::default()
-        };
-        return selection.has(&case.case).then_some(Revision { note: case.note, ..figures });
-    }
-    match Baseline::parse(text) {
-        _ if Baseline::is_of_a_suite(text) || !selection.is_all() => None,
-        Ok(baseline) => {
-            let metrics = &baseline.cold().metrics;
-            let (requests, total_tokens, cost_usd) =
-                (Some(metrics.requests), metrics.total_tokens, metrics.cost_usd);
-            Some(Revision { note: baseline.note, requests, total_tokens, cost_usd, ..Revision::default() })
+    match BaselineFile::parse(text) {
+        Ok(BaselineFile::Suite) => None,
+        Ok(BaselineFile::Case(summary)) => {
+            let is_chosen = summary.case.as_ref().map_or(selection.is_all(), |case| selection.has(case));
+            is_chosen.then(|| Revision {
+                cases: summary.case.is_some().then_some(1),
+                requests: Some(summary.requests),
+                total_tokens: summary.total_tokens(),
+                cost_usd: summary.cost_usd,
+                note: summary.note,
+                ..Revision::default()
+            })
         }
-        Err(_) => Some(Revision { note: Some("(a baseline cannot be read)".into()), ..Revision::default() }),
+        Err(_) => selection
+            .is_all()
+            .then(|| Revision { note: Some("(a baseline cannot be read)".into()), ..Revision::default() }),
     }
 }
 

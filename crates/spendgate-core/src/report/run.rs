@@ -33,7 +33,7 @@ pub struct RunReport {
     pub seconds: f64,
     /// What the whole run came to.
     pub metrics: Metrics,
-    /// A suite's cases, sorted by name. `comparison` is then of the total of those that are compared.
+    /// A suite's cases, sorted by name. `comparison` is then of their total.
     #[serde(skip_serializing_if = "Vec::is_empty")]
     pub cases: Vec<CaseReport>,
     /// The figures of each agent and subagent.
@@ -97,6 +97,9 @@ pub struct Next {
     pub purpose: String,
     /// The command line.
     pub command: String,
+    /// About what it will pay a provider. `None` if it is free, or that is not known.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub cost_usd: Option<Usd>,
 }
 
 /// A run's place among the runs that were judged together.
@@ -159,7 +162,7 @@ impl Next {
     /// A command, with what it is for.
     #[doc(hidden)]
     pub fn new(purpose: &str, command: String) -> Self {
-        Self { purpose: purpose.to_owned(), command }
+        Self { purpose: purpose.to_owned(), command, cost_usd: None }
     }
 }
 
@@ -340,6 +343,12 @@ impl RunReport {
         // Waits differ from one sweep to the next, and must not decide which run leads.
         let size = if finding.check == Check::RetryAfterIgnored { 0 } else { observed };
         Badness(finding.precedence(), !is_main, Reverse(size), Reverse(self.metrics.cost_usd))
+    }
+
+    #[doc(hidden)]
+    #[must_use]
+    pub fn with_next(self, next: Option<Next>) -> Self {
+        Self { next, ..self }
     }
 
     #[doc(hidden)]

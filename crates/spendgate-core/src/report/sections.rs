@@ -11,6 +11,13 @@ use crate::util::{FileError, check_format, text};
 /// With more runs than this, advice leaves out the runs that have nothing to save.
 const MAX_ADVISED: usize = 10;
 
+#[derive(PartialEq)]
+enum Contents {
+    Verdicts,
+    History,
+    Advice,
+}
+
 impl Report {
     #[doc(hidden)]
     pub fn parse(text: &str) -> Result<Report, FileError> {
@@ -86,22 +93,35 @@ impl Report {
         grids(self)
     }
 
+    fn contents(&self) -> Contents {
+        match &self.runs[..] {
+            [] if !self.history.is_empty() => Contents::History,
+            [_, ..] if self.runs.iter().all(RunReport::is_advice) => Contents::Advice,
+            _ => Contents::Verdicts,
+        }
+    }
+
+    /// Whether its verdict says anything.
+    pub(super) fn is_judged(&self) -> bool {
+        self.contents() == Contents::Verdicts
+    }
+
     /// Its verdict or, where nothing was judged, what it holds.
     #[doc(hidden)]
     pub fn heading(&self) -> String {
-        match &self.runs[..] {
-            [] if !self.history.is_empty() => "history".into(),
-            [_, ..] if self.runs.iter().all(RunReport::is_advice) => "advice".into(),
-            _ => self.verdict.to_string(),
+        match self.contents() {
+            Contents::History => "history".into(),
+            Contents::Advice => "advice".into(),
+            Contents::Verdicts => self.verdict.to_string(),
         }
     }
 
     /// One line on the whole report, such as `2 passed, 1 failed`.
     #[doc(hidden)]
     pub fn tally(&self) -> String {
-        match self.heading().as_str() {
-            "history" => return text::count(self.history.len(), "scenario"),
-            "advice" => {
+        match self.contents() {
+            Contents::History => return text::count(self.history.len(), "scenario"),
+            Contents::Advice => {
                 let savings = self.runs.iter().flat_map(|run| run.savings.iter().flatten()).count();
                 return format!(
                     "{} in {}",
@@ -109,7 +129,7 @@ impl Report {
                     text::count(self.runs.len(), "run")
                 );
             }
-            _ => {}
+            Contents::Verdicts => {}
         }
         let names = [
             (Verdict::Fail, "failed"),

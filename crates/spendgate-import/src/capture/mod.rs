@@ -167,6 +167,7 @@ impl Meter {
             sender: spendgate_wire::sender(&exchange.request.headers),
             upstream: exchange.uri.host().unwrap_or_default().to_owned(),
             started: since_start.and_then(|since| since.try_into().ok()).unwrap_or_default(),
+            ..Arrival::default()
         });
         let record = self.builder.record_mut(at);
         (record.made_at, record.source) = (exchange.at, Source::Import);

@@ -8,10 +8,11 @@ use std::fmt::Display;
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
 
+use spendgate_core::CustomCheck;
 use spendgate_core::budget::Purpose;
 use spendgate_core::chaos::Schedule;
 use spendgate_core::judge::conclude;
-use spendgate_core::{CustomCheck, Verdict};
+use spendgate_core::stored::Suite;
 
 use self::in_process::InProcess;
 use crate::project::{LoadedScenario, Project, RunOptions};
@@ -190,7 +191,7 @@ impl Scenario {
         let runs =
             workflow::refresh(&InProcess(agent), &loaded, (&self.options, self.runs), &Storing::default())
                 .await?;
-        if runs.iter().all(|run| run.verdict == Verdict::Pass) {
+        if self.project.has_baseline(&self.name) {
             self.project.claim_name(&self.name)?;
         }
         Ok(conclude(runs, Vec::new()))
@@ -258,15 +259,15 @@ impl Scenario {
     ) -> Result<Report, Error> {
         let (mut loaded, executor) = (self.with_checks(self.project.load(&self.name)?), InProcess(agent));
         let can_run = self.options.live || loaded.can_play_back();
-        if self.project.in_code.needs_no_file && can_run && loaded.total().is_none() {
+        if self.project.in_code.needs_no_file && can_run && !loaded.has_baseline() {
             // Its cases, if it names any, would each need a recording.
-            loaded.judge_whole();
+            loaded.suite = Arc::new(Suite { is_whole: true, ..Suite::default() });
             let runs = [executor.execute(&loaded, self.options.clone()).await?];
             let judge = loaded.judge(Purpose::Refresh, self.options.live);
-            let Some(snapshot) = judge.snapshot(&runs) else {
+            let Some(baseline) = judge.baseline_of(&runs[0]) else {
                 return Ok(conclude(judge.judge(&runs), Vec::new()));
             };
-            loaded.baseline = Some(snapshot.baseline);
+            loaded.suite = Arc::new(baseline);
         }
         Ok(conclude(workflow::chaos(&executor, &loaded, &self.options, &job).await?, Vec::new()))
     }

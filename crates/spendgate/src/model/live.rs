@@ -38,7 +38,9 @@ pub(super) async fn forward(
     });
     let sent = attempt.serve(client(request)).await;
     if notes_races {
-        attempt.session.state().builder.begin_reply(attempt.index);
+        let mut state = attempt.session.state();
+        state.builder.record_mut(attempt.index).first_byte = state.now();
+        state.builder.begin_reply(attempt.index);
     }
     match sent {
         Ok(response) => {

@@ -9,7 +9,7 @@ use spendgate_core::{Basis, Bill, Block, BlockKind, Fit, Reply, Source, Usage};
 use spendgate_wire::{Json, ModelCall, Rendered, stored_vectors};
 
 use super::stage::{Answer, InFlight};
-use crate::session::{Replies, Session, State};
+use crate::session::{Replies, ScriptCursor, Session, State};
 
 const SYNTHETIC_TEXT: &str = "This is a synthetic reply from spendgate.";
 /// Under chaos, a run is ended after this many synthetic replies, since nothing after them is judged.
@@ -52,7 +52,9 @@ pub(super) async fn serve(mut in_flight: Box<InFlight>) -> Answer {
                 recording,
                 is_undisturbed.then_some(&attempt.session),
             ),
-            Replies::Script(script) => scripted(&mut state, attempt.index, call, script),
+            Replies::Script(script) => {
+                scripted(&mut state, &mut attempt.session.script_cursor(), attempt.index, call, script)
+            }
             Replies::Live => None,
         };
         found.unwrap_or_else(|| {
@@ -131,24 +133,32 @@ fn embedded(state: &mut State, index: usize, call: &ModelCall, recording: &Recor
     Some(Found { served, bill, delay: None })
 }
 
-fn scripted(state: &mut State, index: usize, call: &ModelCall, script: &Script) -> Option<Found> {
-    let (record, cursor) = (state.builder.record(index), &mut state.playback);
+fn scripted(
+    state: &mut State,
+    cursor: &mut ScriptCursor,
+    index: usize,
+    call: &ModelCall,
+    script: &Script,
+) -> Option<Found> {
+    let (record, served) = (state.builder.record(index), &mut state.playback);
     let earlier = state.builder.ledger().records[..index].iter().rfind(|it| it.kind == record.kind);
     let left_a_fault =
         earlier.is_some_and(|it| it.fault.is_some() && !it.is_good() && it.call != record.call);
     let starts_over = left_a_fault && record.attempt > 1 && !record.retry;
-    if std::mem::take(&mut cursor.restarted) || starts_over {
+    let is_new_life = std::mem::take(&mut cursor.restarted);
+    let first = *served.first_scripted.get_or_insert(cursor.next);
+    if is_new_life || starts_over {
         let continued =
-            record.parent.and_then(|parent| cursor.scripted_for_call.get(&state.builder.record(parent).call));
-        cursor.next_scripted = continued.map_or(0, |chosen| chosen + 1);
-        cursor.scripted_for_call.remove(&record.call);
+            record.parent.and_then(|parent| served.scripted_for_call.get(&state.builder.record(parent).call));
+        cursor.next = continued.map_or(if is_new_life { 0 } else { first }, |chosen| chosen + 1);
+        served.scripted_for_call.remove(&record.call);
     }
-    let chosen = match cursor.scripted_for_call.get(&record.call).filter(|_| record.retry) {
+    let chosen = match served.scripted_for_call.get(&record.call).filter(|_| record.retry) {
         Some(&chosen) => chosen,
         None => {
-            cursor.scripted_for_call.insert(record.call, cursor.next_scripted);
-            cursor.next_scripted += 1;
-            cursor.next_scripted - 1
+            served.scripted_for_call.insert(record.call, cursor.next);
+            cursor.next += 1;
+            cursor.next - 1
         }
     };
     let line = script.replies.get(chosen)?;

@@ -5,13 +5,15 @@ use std::sync::{Arc, OnceLock};
 
 use jiff::Timestamp;
 use spendgate_core::CustomCheck;
-use spendgate_core::budget::{Baseline, Caps, OUTSIDE, Purpose, Scenario, Selection, Suite};
+use spendgate_core::budget::{Caps, OUTSIDE, Purpose, Scenario, Selection};
 use spendgate_core::judge::Judge;
 use spendgate_core::replay::{Recording, Script};
-use spendgate_core::util::Scrubber;
+use spendgate_core::stored::Suite;
+use spendgate_core::util::{Scrubber, text};
 
-use super::{Project, RunOptions, pair};
-use crate::session::{Replies, Routes, Sources, Tally};
+use super::stored::Damage;
+use super::{Project, RunOptions};
+use crate::session::{Routes, Sources, Tally};
 
 use crate::{Breaker, Error, ErrorKind, Session};
 
@@ -19,23 +21,20 @@ use crate::{Breaker, Error, ErrorKind, Session};
 pub struct LoadedScenario {
     pub name: String,
     pub scenario: Scenario,
-    /// That of the whole run.
-    pub baseline: Option<Baseline>,
-    pub suite: Option<Arc<Suite>>,
+    /// The stored cases that answer its runs.
+    pub(crate) suite: Arc<Suite>,
+    /// The stored cases of an earlier commit, which its runs are held to.
+    pub(crate) earlier: Option<Arc<Suite>>,
     pub selection: Selection,
     pub project: Project,
     /// What a reader of its report should know of how it was put together.
     pub notes: Vec<String>,
     /// Its reports are to list their savings.
     pub advises: bool,
-    /// The scenario with its own baseline, where it is held to another.
-    pub refreshed: Option<Box<Self>>,
     /// The checks that a Rust test brought along.
     pub(crate) custom_checks: Vec<CustomCheck>,
-    /// The stored text, and how it reads in the project's root.
-    recording: Option<(Arc<str>, Arc<Recording>)>,
     script: Option<Arc<Script>>,
-    ignores_cases: bool,
+
     routes: Arc<Routes>,
     /// The environment is read once for all the runs.
     scrubber: OnceLock<Scrubber>,
@@ -43,49 +42,22 @@ pub struct LoadedScenario {
 
 impl Project {
     pub fn load(&self, name: &str) -> Result<LoadedScenario, Error> {
-        let mut loaded = self.load_without_baseline(name)?;
-        let Some((baseline, recording)) = self.load_pair(name)? else {
-            let suite = self.suite(name, &self.root.to_string_lossy())?;
-            return Ok(LoadedScenario {
-                suite: suite.filter(|_| loaded.script.is_none()).map(Arc::new),
-                ..loaded
-            });
-        };
-        if let Some(text) = recording.filter(|_| loaded.script.is_none()) {
-            let recording = loaded.read_recording(&text, &self.root.to_string_lossy())?;
-            loaded.recording = Some((text.into(), recording));
-        }
-        let recording = loaded.recording.as_ref().map(|(_, recording)| &**recording);
-        let baseline = self.explained(name, baseline, recording, &self.root.to_string_lossy());
-        Ok(LoadedScenario { baseline: Some(baseline), ..loaded })
-    }
-
-    /// A scenario's baseline, with its figures worked out again from the recording where that is its own.
-    pub fn simulated_baseline(&self, name: &str, folder: &str) -> Result<Option<Baseline>, Error> {
-        let text = self.load_pair(name).ok().flatten().and_then(|(_, text)| text);
-        let recording = text.and_then(|text| Recording::parse(&text, folder).ok());
-        Ok(self.baseline(name)?.map(|baseline| self.explained(name, baseline, recording.as_ref(), folder)))
+        self.load_with(name, Damage::IsAnError)
     }
 
     /// A live refresh is the way out of a damaged recording, so it does not need to read the old one.
     pub fn load_to_refresh(&self, name: &str, live: bool) -> Result<LoadedScenario, Error> {
-        let bare = self.load_without_baseline(name)?;
-        match (&bare.script, live) {
-            (Some(_), true) => Err(Error::new(format!(
+        let loaded = self.load_with(name, if live { Damage::IsLeftOut } else { Damage::IsAnError })?;
+        if live && loaded.script.is_some() {
+            return Err(Error::new(format!(
                 "{} has a `script`, which a live refresh cannot record; leave out --live, or remove `script`",
                 Self::scenario_file(name)
-            ))),
-            (None, true) if self.has_cases(name)? => {
-                Ok(LoadedScenario { suite: self.sound_part_of_suite(name)?.map(Arc::new), ..bare })
-            }
-            (None, true) => {
-                self.load(name).or_else(|_| Ok(LoadedScenario { baseline: self.baseline(name)?, ..bare }))
-            }
-            (_, false) => self.load(name),
+            )));
         }
+        Ok(loaded)
     }
 
-    fn load_without_baseline(&self, name: &str) -> Result<LoadedScenario, Error> {
+    fn load_with(&self, name: &str, damage: Damage) -> Result<LoadedScenario, Error> {
         let mut scenario = self.scenario(name)?;
         if self.in_code.script.is_some() {
             scenario.script = Some("(in code)".into());
@@ -115,17 +87,17 @@ impl Project {
         Ok(LoadedScenario {
             name: name.to_owned(),
             scenario,
-            baseline: None,
-            suite: None,
+            suite: Arc::new(self.read_stored(name, &self.root.to_string_lossy(), damage)?),
+            earlier: None,
             selection: Selection::default(),
             project: self.clone(),
             notes: Vec::new(),
             advises: false,
-            refreshed: None,
+
             custom_checks: Vec::new(),
-            recording: None,
+
             script,
-            ignores_cases: false,
+
             routes: Arc::default(),
             scrubber: OnceLock::new(),
         })
@@ -142,23 +114,60 @@ impl LoadedScenario {
         self.recordings().next().is_some()
     }
 
-    /// Whether its runs are judged whole, whatever cases they name.
+    pub(crate) fn has_baseline(&self) -> bool {
+        !self.suite.is_empty()
+    }
+
+    /// Whether it is stored as one unnamed case, so that the cases which its runs name are ignored.
     pub fn is_whole(&self) -> bool {
-        self.ignores_cases || self.script.is_some() || (self.suite.is_none() && self.baseline.is_some())
+        self.suite.is_whole
     }
 
-    pub(crate) fn judge_whole(&mut self) {
-        self.ignores_cases = true;
+    /// Holds it to the baselines of an earlier commit, so that a change cannot raise or remove its own.
+    pub fn compare_with(&mut self, earlier: &Project, reference: &str) -> Result<(), Error> {
+        let earlier = earlier
+            .stored(&self.name, &self.project.root.to_string_lossy())
+            .map_err(|error| error.within(reference))?;
+        if earlier.is_empty() {
+            self.notes
+                .push(format!("{reference} has no baseline of this scenario, so it is held to its own."));
+            return Ok(());
+        }
+        let own = self.suite.clone();
+        let has_changed = own.is_whole != earlier.is_whole
+            || own
+                .cases
+                .iter()
+                .any(|(name, case)| earlier.cases.get(name).is_some_and(|then| !case.has_files_of(then)));
+        if has_changed && !own.is_empty() {
+            self.notes.push(format!("The baseline has been changed, and the one in {reference} still applies until a maintainer merges the change."));
+        }
+
+        // Deleting a case's files, or all of them, does not take the case out of the comparison.
+        if own.is_empty() || (own.is_whole && !earlier.is_whole) {
+            self.suite = Arc::new(earlier.clone());
+        } else if !earlier.is_whole {
+            if let added @ 1.. = own.cases.keys().filter(|name| !earlier.cases.contains_key(*name)).count() {
+                self.notes.push(format!(
+                    "This change stores {} under names that {reference} does not have.",
+                    text::count(added, "case")
+                ));
+            }
+            let cases = earlier.cases.clone().into_iter().chain(own.cases.clone()).collect();
+            self.suite = Arc::new(Suite { cases, ..Suite::clone(&own) });
+        }
+        // Nor does a script take the place of their recordings.
+        if !earlier.is_whole && earlier.cases.values().any(|case| !case.recording.is_empty()) {
+            self.script = None;
+        }
+        self.earlier = Some(Arc::new(earlier));
+        Ok(())
     }
 
-    /// Holds it to these cases, in place of its own recording.
-    pub fn hold_to(&mut self, suite: Suite) {
-        (self.suite, self.baseline, self.recording, self.script) = (Some(Arc::new(suite)), None, None, None);
-    }
-
+    /// The recordings that a replay would serve.
     fn recordings(&self) -> impl Iterator<Item = &Recording> {
-        let of_cases = self.suite.iter().flat_map(|suite| suite.0.values()).map(|case| &*case.recording);
-        self.recording.iter().map(|(_, recording)| &**recording).chain(of_cases)
+        let recordings = self.suite.cases.values().map(|case| &*case.recording);
+        recordings.filter(|recording| self.script.is_none() && !recording.is_empty())
     }
 
     /// The dialect of each recorded request.
@@ -180,20 +189,14 @@ impl LoadedScenario {
         }
     }
 
-    /// The baseline of the whole run, which for a suite is the total of its cases.
-    pub fn total(&self) -> Option<Baseline> {
-        self.suite
-            .as_ref()
-            .map(|suite| self.judge(Purpose::Gate, false).total_of(suite))
-            .or(self.baseline.clone())
-    }
-
     /// Prices are those of the baseline's date, so that a gate does not change with the calendar.
     pub fn judge(&self, purpose: Purpose, live: bool) -> Judge<'_> {
         let date = if purpose == Purpose::Refresh && live { now() } else { self.priced_at() };
-        Judge::new(&self.name, &self.scenario, self.baseline.as_ref(), (&self.project.prices, date), purpose)
+        Judge::new(&self.name, &self.scenario, &self.project.prices, date, purpose)
+            .with_stored(&self.suite)
+            .against(self.earlier.as_deref())
             .with_checks(&self.custom_checks)
-            .with_cases(self.suite.as_deref(), &self.selection)
+            .with_selection(&self.selection)
             .with_advice(self.advises.then(|| self.project.called_tools()))
     }
 
@@ -210,17 +213,14 @@ impl LoadedScenario {
         }
         let sources = self.sources(options, folder)?;
         let plan = &mut builder.plan;
-        plan.replies = match &self.script {
-            Some(script) if !options.live => Replies::Script(script.clone()),
-            _ if options.live || self.has_recording() => sources.of(OUTSIDE, Some(OUTSIDE)),
-            _ => {
-                return Err(Error::of(
-                    ErrorKind::NotFound,
-                    format!("{} has no recording; make one with a live refresh", self.name),
-                ));
-            }
-        };
-        let mut caps = Caps::for_scenario(&self.scenario, self.total().as_ref(), options.live);
+        if !options.live && !self.can_play_back() {
+            return Err(Error::of(
+                ErrorKind::NotFound,
+                format!("{} has no recording; make one with a live refresh", self.name),
+            ));
+        }
+        plan.replies = sources.of(OUTSIDE, Some(OUTSIDE));
+        let mut caps = Caps::for_scenario(&self.scenario, self.usual_spend(options), options.live);
         if options.records && options.breaker.is_some() {
             // A new recording may be meant to be far larger, so caps that were asked for replace the derived ones.
             caps = Caps::default();
@@ -236,27 +236,34 @@ impl LoadedScenario {
         if options.in_process {
             (plan.tallies, plan.routes) = (vec![Tally::default()], Some(self.routes.clone()));
         }
-        // Recording all of it again is how a scenario that was stored whole gets its cases.
-        let starts_afresh = options.records && options.payment.is_none();
-        Ok(builder.build_with((!self.is_whole() || starts_afresh).then_some(sources)))
+        Ok(builder.build_with((!self.is_whole() || options.starts_afresh).then_some(sources)))
     }
 
-    /// A run with no cases is all outside them.
+    /// The requests, tokens and dollars that a run is expected to spend, with what it has been quoted.
+    fn usual_spend(&self, options: &RunOptions) -> [Option<f64>; 3] {
+        let mut usual = self.suite.usual_spend();
+        let quoted = options.rerecord.iter().flat_map(|plan| plan.likely);
+        usual.iter_mut().zip(quoted).for_each(|(usual, quoted)| *usual = usual.map(|usual| usual + quoted));
+        usual
+    }
+
     fn sources(&self, options: &RunOptions, folder: &str) -> Result<Sources, Error> {
         let is_home = folder == self.project.root.to_string_lossy();
         let mut recordings = BTreeMap::new();
-        for (name, case) in self.suite.iter().flat_map(|suite| &suite.0) {
+        for (name, case) in &self.suite.cases {
             let recording = if is_home { Ok(case.recording.clone()) } else { case.recording_in(folder) };
             recordings.insert(name.clone(), recording.map_err(|error| Error::in_file(name, &error))?);
         }
-        if let Some((text, recording)) =
-            self.recording.as_ref().filter(|_| !options.live || options.payment.is_some())
-        {
-            let recording = if is_home { recording.clone() } else { self.read_recording(text, folder)? };
-            recordings.insert(OUTSIDE.to_owned(), recording);
-        }
-        let (selection, payment) = (self.selection.clone(), options.payment.clone());
-        Ok(Sources { recordings, selection, is_replay: !options.live, payment, counts_fixtures_once: true })
+        Ok(Sources {
+            recordings,
+            script: if options.live { None } else { self.script.clone() },
+            selection: self.selection.clone(),
+            is_replay: !options.live,
+            has_stored_cases: self.has_baseline() && !self.is_whole(),
+            rerecord: options.rerecord.clone(),
+            pairs: options.pairs.clone(),
+            counts_fixtures_once: true,
+        })
     }
 
     /// Unless the scenario says, recorded MCP servers are replayed where nothing looks at what their tools do.
@@ -270,14 +277,7 @@ impl LoadedScenario {
     }
 
     fn priced_at(&self) -> Timestamp {
-        let newest = || self.recordings().map(Recording::recorded_at).max();
-        self.baseline.as_ref().map(|baseline| baseline.priced_at).or_else(newest).unwrap_or_else(now)
-    }
-
-    fn read_recording(&self, text: &str, folder: &str) -> Result<Arc<Recording>, Error> {
-        Recording::parse(text, folder)
-            .map(Arc::new)
-            .map_err(|error| Error::in_file(pair::recording_file(&self.name), &error))
+        self.earlier.as_ref().unwrap_or(&self.suite).priced_at().unwrap_or_else(now)
     }
 }
 

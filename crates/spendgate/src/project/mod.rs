@@ -6,8 +6,8 @@ mod options;
 mod pair;
 mod profiles;
 mod stored;
-mod suite;
 mod watch;
+mod write;
 
 use std::collections::HashSet;
 use std::path::{Path, PathBuf};
@@ -17,10 +17,11 @@ pub use disk::{read_text, write_atomically};
 pub use loaded::LoadedScenario;
 pub use options::RunOptions;
 pub use profiles::DEFAULT_PROFILES;
-use spendgate_core::budget::{Baseline, Scenario, Settings};
+use spendgate_core::budget::{Scenario, Settings};
 use spendgate_core::cost::{PriceBook, Table};
 use spendgate_core::util::{FileError, Scrubber, text};
 pub use watch::FileWatch;
+pub(crate) use write::Written;
 
 use crate::{Budget, Error, ErrorKind, Script, SessionBuilder};
 
@@ -170,12 +171,6 @@ impl Project {
         let missing = || Error::new(format!("{} does not exist; give a scenario's file", file.display()));
         let read = |text: &str| Scenario::parse(text, &self.settings.defaults);
         disk::parse_file((file, file), disk::MAX_WRITTEN_BYTES, read)?.ok_or_else(missing)
-    }
-
-    /// A scenario's baseline, without its recording. `None` also where each case has its own.
-    pub fn baseline(&self, name: &str) -> Result<Option<Baseline>, Error> {
-        let parse = |text: &str| (!Baseline::is_of_a_suite(text)).then(|| Baseline::parse(text)).transpose();
-        Ok(self.parse(pair::baseline_file(name), parse)?.flatten())
     }
 
     /// The files that a scenario's baseline, recording and accepted requests are stored in.

@@ -6,7 +6,7 @@ use std::time::Duration;
 use spendgate_core::analysis::Load;
 use spendgate_core::budget::Scenario;
 use spendgate_core::chaos::Schedule;
-use spendgate_core::judge::Payment;
+use spendgate_core::judge::{Pairs, RerecordPlan};
 use spendgate_core::util::Scrubber;
 
 use crate::Breaker;
@@ -17,7 +17,11 @@ pub struct RunOptions {
     /// A live run pays only for what the recording cannot answer.
     pub only_stale: bool,
     /// Which recorded replies such a run may serve, once a replay has shown it.
-    pub payment: Option<Arc<Payment>>,
+    pub rerecord: Option<Arc<RerecordPlan>>,
+    /// Which stored case each case is, where a replay has shown it.
+    pub pairs: Arc<Pairs>,
+    /// The run is to replace all that is stored, so it has cases even if the stored one had none.
+    pub starts_afresh: bool,
     /// Knows the credentials that are not in this process's environment.
     pub scrubber: Option<Scrubber>,
     pub records: bool,

@@ -5,9 +5,8 @@
 
 use std::fs::{self, File};
 
-use spendgate_core::budget::{Baseline, CaseBaseline};
-use spendgate_core::judge::Snapshot;
 use spendgate_core::replay::Recording;
+use spendgate_core::stored::BaselineFile;
 
 use super::disk::{self, MAX_RECORDING_BYTES, read_text, write_atomically};
 use super::{BUDGETS, Project};
@@ -21,9 +20,19 @@ pub(super) fn recording_file(name: &str) -> String {
     format!("{BUDGETS}/recordings/{name}.jsonl")
 }
 
-/// The requests of a baseline that a script or a changed replay made. They only explain, so no hash ties them to it.
+/// Where earlier releases kept the accepted requests of a scenario with no cases.
 pub(super) fn requests_file(name: &str) -> String {
     format!("{BUDGETS}/requests/{name}.jsonl")
+}
+
+/// The list of a scenario's tests that make no call.
+pub(super) fn without_calls_file(name: &str) -> String {
+    format!("{BUDGETS}/baselines/{name}/no-calls.jsonl")
+}
+
+/// The name of a case's pair of files.
+pub(super) fn pair_of(name: &str, case: &str) -> String {
+    format!("{name}/{}", BaselineFile::file_stem(case))
 }
 
 fn staged_file(name: &str) -> String {
@@ -31,14 +40,6 @@ fn staged_file(name: &str) -> String {
 }
 
 impl Project {
-    /// The baseline, and the text of its recording if it has one.
-    pub(super) fn load_pair(&self, name: &str) -> Result<Option<(Baseline, Option<String>)>, Error> {
-        let _lock = self.lock();
-        let baseline = self.baseline(name)?;
-        let recording = self.recording_of(name, baseline.as_ref().and_then(|it| it.recording.as_deref()))?;
-        Ok(baseline.map(|baseline| (baseline, recording)))
-    }
-
     /// The recording with this hash. `pair` is a scenario's name, or that and a case's file.
     pub(super) fn recording_of(&self, pair: &str, hash: Option<&str>) -> Result<Option<String>, Error> {
         self.finish_swap(pair, hash)?;
@@ -66,58 +67,16 @@ impl Project {
         }
     }
 
-    /// Returns the files written. Without a new recording, the baseline must belong to the one in place.
-    pub fn store_pair(&self, name: &str, snapshot: &Snapshot) -> Result<Vec<String>, Error> {
-        let (baseline, recording) = (&snapshot.baseline, snapshot.recording.as_deref());
-        let _lock = self.lock();
-        let file = baseline_file(name);
-        let text = baseline.to_text().map_err(|error| Error::in_file(&file, &error))?;
-        let stored = self.baseline(name).ok().flatten().and_then(|stored| stored.recording);
-        self.sweep_temporaries("");
-        if recording.is_none() && baseline.recording.is_some() && stored != baseline.recording {
-            return Err(Error::new(format!(
-                "another refresh replaced {file} while this one ran; run it again"
-            )));
-        }
-        self.write_pair(name, &text, recording, [stored.as_deref(), baseline.recording.as_deref()])?;
-        match &snapshot.requests {
-            Some(requests) => write_atomically(&self.root.join(requests_file(name)), requests)?,
-            None => self.remove(&requests_file(name))?,
-        }
-        let others = [
-            recording.map(|_| recording_file(name)),
-            snapshot.requests.as_ref().map(|_| requests_file(name)),
-        ];
-        Ok([file].into_iter().chain(others.into_iter().flatten()).collect())
-    }
-
-    /// The baseline with its figures worked out again from its recording, and with the requests that they are of.
-    /// A gate can do without those, so damage to them is no error.
-    pub(super) fn explained(
-        &self,
-        name: &str,
-        baseline: Baseline,
-        recording: Option<&Recording>,
-        folder: &str,
-    ) -> Baseline {
-        let baseline = recording.iter().fold(baseline, |it, from| it.simulated_again(from, &self.prices));
-        let text = read_text(&self.root.join(requests_file(name)), MAX_RECORDING_BYTES).ok().flatten();
-        let accepted = text.and_then(|text| Recording::parse(&text, folder).ok());
-        accepted.iter().chain(recording).fold(baseline, Baseline::explained_by)
-    }
-
     /// `old` and `new` are the hashes that the baseline holds, before and after.
     pub(super) fn write_pair(
         &self,
         pair: &str,
         baseline: &str,
-        recording: Option<&str>,
+        recording: &str,
         [old, new]: [Option<&str>; 2],
     ) -> Result<(), Error> {
         self.finish_swap(pair, old)?;
-        if let Some(recording) = recording {
-            write_atomically(&self.root.join(staged_file(pair)), recording)?;
-        }
+        write_atomically(&self.root.join(staged_file(pair)), recording)?;
         let written = write_atomically(&self.root.join(baseline_file(pair)), baseline);
         self.finish_swap(pair, if written.is_ok() { new } else { old }).and(written)
     }
@@ -163,10 +122,15 @@ impl Project {
             orphans.extend(gone.map(|name| format!("{folder}/{name}.{extension}")));
             for name in disk::names(&self.root.join(&folder))? {
                 let inner = format!("{folder}/{name}");
-                let is_used = scenarios.contains(&name) && self.has_cases(&name)?;
+                let is_used =
+                    scenarios.contains(&name) && (self.has_cases(&name) || self.baseline(&name).is_err());
                 if self.root.join(&inner).is_dir() && !is_used {
-                    let of_cases = stems(&inner)?.into_iter().filter(|stem| CaseBaseline::is_file_stem(stem));
+                    let of_cases = stems(&inner)?.into_iter().filter(|stem| BaselineFile::is_file_stem(stem));
                     orphans.extend(of_cases.map(|stem| format!("{inner}/{stem}.{extension}")));
+                    let list = without_calls_file(&name);
+                    if list.starts_with(&inner) && self.root.join(&list).exists() {
+                        orphans.push(list);
+                    }
                 }
             }
         }

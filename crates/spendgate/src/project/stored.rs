@@ -1,32 +1,117 @@
-//! What a project has stored, for the commands that read it and run nothing.
+//! Reads what a project has stored. Each case is a pair of files of its own, so that changes to different ones merge.
 
 use std::collections::HashSet;
 use std::sync::Arc;
 
-use spendgate_core::budget::{Baseline, Purpose, Scenario};
-use spendgate_core::judge::{CalledTools, Judge};
-use spendgate_core::replay::Recording;
+use spendgate_core::judge::CalledTools;
+use spendgate_core::stored::{BaselineFile, StoredCase, Suite, Summary};
 
-use super::{Project, pair};
+use super::disk::{self, MAX_RECORDING_BYTES, read_text};
+use super::pair::{baseline_file, pair_of, recording_file, requests_file, without_calls_file};
+use super::{BUDGETS, Project};
 use crate::Error;
 
+/// What to do about a case whose files are damaged.
+#[derive(Clone, Copy, PartialEq)]
+pub(super) enum Damage {
+    IsAnError,
+    /// A live refresh records it again.
+    IsLeftOut,
+}
+
+impl Damage {
+    fn apply<T>(self, read: Result<Option<T>, Error>) -> Result<Option<T>, Error> {
+        if self == Self::IsLeftOut { Ok(read.ok().flatten()) } else { read }
+    }
+}
+
 impl Project {
-    /// A scenario's baseline with its requests, as they read in `folder`. For a suite, the total of its cases.
-    pub fn stored(&self, name: &str, folder: &str) -> Result<Option<Baseline>, Error> {
-        if let Some(suite) = self.suite(name, folder)? {
-            let date = suite.0.values().map(|case| case.recording.recorded_at()).max().unwrap_or_default();
-            let scenario = Scenario::default();
-            return Ok(Some(
-                Judge::new(name, &scenario, None, (&self.prices, date), Purpose::Gate).total_of(&suite),
-            ));
+    /// A scenario's stored cases, as if they had been recorded in `folder`. It is empty if there are none.
+    pub fn stored(&self, name: &str, folder: &str) -> Result<Suite, Error> {
+        self.read_stored(name, folder, Damage::IsAnError)
+    }
+
+    /// Whether a scenario has a baseline, which need not be sound.
+    pub fn has_baseline(&self, name: &str) -> bool {
+        self.root.join(baseline_file(name)).exists()
+    }
+
+    /// Whether a scenario is stored case by case.
+    pub(super) fn has_cases(&self, name: &str) -> bool {
+        matches!(self.baseline(name), Ok(Some(BaselineFile::Suite)))
+    }
+
+    /// The folders of a scenario's cases: that of their baselines, and that of their recordings.
+    pub fn case_folders(name: &str) -> [String; 2] {
+        ["baselines", "recordings"].map(|folder| format!("{BUDGETS}/{folder}/{name}"))
+    }
+
+    /// `pair` is a scenario's name, or that and a case's file.
+    pub(super) fn baseline(&self, pair: &str) -> Result<Option<BaselineFile>, Error> {
+        self.parse(baseline_file(pair), BaselineFile::parse)
+    }
+
+    pub(super) fn read_stored(&self, name: &str, folder: &str, damage: Damage) -> Result<Suite, Error> {
+        let _lock = self.lock();
+        let mut suite = Suite::default();
+        match self.baseline(name)? {
+            None => _ = self.recording_of(name, None)?,
+            Some(BaselineFile::Case(summary)) => {
+                let only = damage.apply(self.case(name, *summary, folder).map(Some))?;
+                suite = only.map(Suite::whole).unwrap_or_default();
+            }
+            Some(BaselineFile::Suite) => {
+                for pair in self.pairs_of_cases(name)? {
+                    if let Some(case) = damage.apply(self.named_case(name, &pair, folder))? {
+                        suite.cases.insert(case.name().to_owned(), Arc::new(case));
+                    }
+                }
+                suite.without_calls = damage
+                    .apply(self.parse(without_calls_file(name), Suite::parse_names))?
+                    .unwrap_or_default();
+            }
         }
-        let Some((baseline, text)) = self.load_pair(name)? else { return Ok(None) };
-        let recording = text.map(|text| Recording::parse(&text, folder)).transpose();
-        let recording = recording.map_err(|error| Error::in_file(pair::recording_file(name), &error))?;
-        let mut baseline = self.explained(name, baseline, recording.as_ref(), folder);
-        // Format 1 does not hold the changed requests that it accepted, and the recorded ones are the nearest.
-        baseline.requests = baseline.requests.or(recording.map(|it| it.shared_ledger()));
-        Ok(Some(baseline))
+        Ok(suite)
+    }
+
+    pub(super) fn pairs_of_cases(&self, name: &str) -> Result<Vec<String>, Error> {
+        let [baselines, _] = Self::case_folders(name);
+        Ok(disk::stems(&self.root.join(baselines), "toml")?
+            .iter()
+            .map(|stem| format!("{name}/{stem}"))
+            .collect())
+    }
+
+    fn named_case(&self, name: &str, pair: &str, folder: &str) -> Result<Option<StoredCase>, Error> {
+        let summary = match self.baseline(pair)? {
+            None => return Ok(None),
+            Some(BaselineFile::Case(summary)) if summary.case.is_some() => summary,
+            Some(_) => {
+                let file = baseline_file(pair);
+                return Err(Error::new(format!(
+                    "{file} names no case; restore it from version control, or delete it"
+                )));
+            }
+        };
+        let (case, own_pair) = (summary.name(), pair_of(name, summary.name()));
+        if pair != own_pair {
+            return Err(Error::new(format!(
+                "{} is of the case `{case}`, which belongs in {}; restore it from version control, or delete it",
+                baseline_file(pair),
+                baseline_file(&own_pair)
+            )));
+        }
+        self.case(pair, *summary, folder).map(Some)
+    }
+
+    fn case(&self, pair: &str, summary: Summary, folder: &str) -> Result<StoredCase, Error> {
+        let text = self.recording_of(pair, summary.recording.as_deref())?;
+        // The baseline's totals stand in for these requests, so damage to them is no error.
+        let requests = summary
+            .may_have_a_requests_file()
+            .then(|| read_text(&self.root.join(requests_file(pair)), MAX_RECORDING_BYTES).ok()?);
+        StoredCase::parse(summary, text.as_deref(), requests.flatten().as_deref(), folder)
+            .map_err(|error| Error::in_file(recording_file(pair), &error))
     }
 
     pub fn called_tools(&self) -> CalledTools {
@@ -38,11 +123,11 @@ impl Project {
 
     /// A damaged scenario is left out here, and reported when it is run.
     fn read_called_tools(&self) -> HashSet<String> {
-        let mut tools = HashSet::new();
-        for name in self.scenario_names().unwrap_or_default() {
-            let Ok(Some(baseline)) = self.stored(&name, &self.root.to_string_lossy()) else { continue };
-            tools.extend(baseline.requests.iter().flat_map(|it| it.called_tools()).map(str::to_owned));
-        }
-        tools
+        let names = self.scenario_names().unwrap_or_default();
+        let suites = names.iter().filter_map(|name| self.stored(name, &self.root.to_string_lossy()).ok());
+        let cases = suites.flat_map(|suite| suite.cases.into_values());
+        cases
+            .flat_map(|case| Vec::from_iter(case.ledger().called_tools().into_iter().map(str::to_owned)))
+            .collect()
     }
 }

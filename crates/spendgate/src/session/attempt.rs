@@ -1,5 +1,7 @@
 //! One attempt's record, from its arrival until both of its sides are settled.
 
+use std::sync::atomic::Ordering;
+
 use spendgate_core::budget::Spend;
 use spendgate_core::cost::Estimator;
 use spendgate_core::replay::Arrival;
@@ -49,11 +51,12 @@ impl Session {
             redaction.apply(&mut arrival.request, scrubber);
         }
         let started = state.now();
-        let index = state.builder.open(Arrival { started, ..arrival });
+        let sequence = self.shared.common.arrivals.fetch_add(1, Ordering::Relaxed);
+        let index = state.builder.open(Arrival { started, sequence, ..arrival });
         let record = state.builder.record(index);
         let is_live = match &self.plan().replies {
-            Replies::ReplayOrLive(_, trust) => {
-                !trust.covers(record, record.parent.map(|it| state.builder.record(it)))
+            Replies::ReplayOrLive(_, reusable) => {
+                !reusable.covers(record, record.parent.map(|it| state.builder.record(it)))
             }
             replies => matches!(replies, Replies::Live),
         };

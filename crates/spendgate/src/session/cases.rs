@@ -4,19 +4,21 @@ use std::collections::{BTreeMap, BTreeSet};
 use std::sync::{MutexGuard, PoisonError};
 use std::time::Duration;
 
-use spendgate_core::budget::{CaseRun, OUTSIDE, Outcome, SuiteRun, case_name, is_shared};
+use spendgate_core::budget::{CaseRun, OUTSIDE, Outcome, Told, case_name, is_shared};
 use spendgate_core::ledger::mcp::Servers;
 use spendgate_core::ledger::{Ledger, Offsets};
-use spendgate_core::replay::{Arrival, Openings, counted_once};
+use spendgate_core::replay::{Arrival, CaseMatch, CaseMatcher, counted_once};
 use spendgate_core::{Ending, RecordKind, Request, Run, Source};
 
 use super::running::{Place, Running, SHARED_WORKER};
 use super::{Plan, Replies, Session, Sources, Tally};
 
+#[derive(Default)]
 pub(super) struct Cases {
     pub(super) sources: Sources,
     pub(super) running: Running,
     pub(super) outcomes: BTreeMap<String, Outcome>,
+    pub(super) failed_after_a_refusal: BTreeSet<String>,
     pub(super) workers: usize,
     /// For each shared fixture, the worker of each of its set-ups.
     pub(super) set_ups: BTreeMap<String, Vec<usize>>,
@@ -28,10 +30,8 @@ pub(super) struct Cases {
     named: BTreeMap<String, Case>,
     /// What each worker did outside every case. That of the shared address is the session's own.
     outside: BTreeMap<usize, Session>,
-    /// The stored cases that have been recognised under another name.
-    taken: BTreeSet<String>,
-    /// Made on first need.
-    openings: Option<Openings>,
+    /// It is made on first need.
+    matcher: Option<CaseMatcher>,
     unplaced: usize,
 }
 
@@ -39,35 +39,24 @@ pub(super) struct Cases {
 struct Case {
     /// By set-up. A test has one.
     sessions: BTreeMap<usize, Session>,
-    stored: Option<String>,
+    matched: Option<CaseMatch>,
     /// It has made a request that could have shown which stored case it is.
     is_settled: bool,
 }
 
 impl Cases {
     pub(super) fn new(sources: Sources) -> Self {
-        let (running, outcomes, set_ups, rows, uses, collected, named, outside, taken) = Default::default();
-        Self {
-            sources,
-            running,
-            outcomes,
-            workers: 0,
-            set_ups,
-            rows,
-            uses,
-            collected,
-            named,
-            outside,
-            taken,
-            openings: None,
-            unplaced: 0,
-        }
+        Self { sources, ..Self::default() }
     }
 
-    /// Whether a case has been turned away for having no recording.
+    /// Whether a case has been turned away for having no recording that is surely its own.
     pub(super) fn has_refused(&self, name: &str) -> bool {
+        let was_refused = |session: &Session| {
+            matches!(session.plan().replies, Replies::Replay(_)) && session.state().refusals > 0
+        };
         self.named.get(name).is_some_and(|case| {
-            case.stored.is_none() && case.sessions.values().any(|it| it.state().refusals > 0)
+            case.matched.as_ref().is_none_or(|found| found.is_by_name_only)
+                && case.sessions.values().any(was_refused)
         })
     }
 
@@ -75,38 +64,46 @@ impl Cases {
         self.named.values().flat_map(|case| case.sessions.values()).chain(self.outside.values())
     }
 
-    /// What the plugins have told, and no cases yet.
-    fn told(&self) -> SuiteRun {
+    fn told(&self) -> Told {
         // Where several would do, the first by name is kept.
         let fixtures = self.uses.iter().rev().flat_map(|(test, uses)| uses.iter().map(move |it| (it, test)));
         let outer = self.rows.iter().filter(|(outer, _)| !is_shared(outer));
         let rows = outer.flat_map(|(outer, rows)| rows.iter().map(move |it| (it, outer)));
-        SuiteRun {
+        Told {
+            failed_after_a_refusal: self.failed_after_a_refusal.clone(),
             outcomes: self.outcomes.clone(),
             unplaced: self.unplaced,
             tests: self.uses.keys().cloned().collect(),
             needs: fixtures.chain(rows).map(|(case, test)| (case.clone(), test.clone())).collect(),
-            ..SuiteRun::default()
         }
     }
 
-    /// The stored case that a case is, by its name or else by a request.
-    fn recognise(&mut self, name: &str, arrival: &Arrival) -> Option<String> {
-        let recordings = &self.sources.recordings;
-        if recordings.contains_key(name) {
-            return Some(name.to_owned());
+    /// The stored case that a case is taken for, and whether that is the last word.
+    fn recognise(&mut self, name: &str, arrival: &Arrival, plan: &Plan) -> (Option<CaseMatch>, bool) {
+        let Sources { recordings, pairs, .. } = &self.sources;
+        if !self.sources.may_replay(name) {
+            return (None, true);
         }
-        let openings = self
-            .openings
-            .get_or_insert_with(|| Openings::of(recordings.iter().map(|(name, it)| (name, &**it))));
-        let is_free = |it: &str| {
-            it != OUTSIDE
-                && is_shared(it) == is_shared(name)
-                && !(self.outcomes.contains_key(it) || self.named.contains_key(it) || self.taken.contains(it))
-        };
-        let found = openings.find(name, &arrival.request, is_free)?.to_owned();
-        self.taken.insert(found.clone());
-        Some(found)
+        if let Some(known) = pairs.get(name) {
+            return (known.clone(), true);
+        }
+        let needs_an_answer =
+            arrival.kind == RecordKind::Llm || (arrival.kind == RecordKind::Tool && plan.replays_tools);
+        if !needs_an_answer {
+            let own = recordings
+                .contains_key(name)
+                .then(|| CaseMatch { stored: name.to_owned(), is_by_name_only: false });
+            return (own, false);
+        }
+        let matcher = self.matcher.get_or_insert_with(|| {
+            let mut matcher = CaseMatcher::new(recordings, &plan.masks);
+            pairs.values().flatten().for_each(|taken| matcher.take(&taken.stored));
+            matcher
+        });
+        let exists = |other: &str| self.outcomes.contains_key(other) || self.named.contains_key(other);
+        let found = matcher.recognise(name, &arrival.request, &exists);
+        let is_sure = found.as_ref().is_some_and(|found| !found.is_by_name_only);
+        (found, is_sure || arrival.kind == RecordKind::Llm)
     }
 
     fn session_of(&mut self, whole: &Session, name: String, arrival: &Arrival) -> Session {
@@ -120,17 +117,16 @@ impl Cases {
         let mut case = self.named.remove(&name).unwrap_or_default();
         let mut unrecognised = BTreeMap::new();
         if !case.is_settled {
-            case.stored = self.recognise(&name, arrival);
-            if case.stored.is_some()
-                && !matches!(self.sources.of(&name, case.stored.as_deref()), Replies::Live)
-            {
+            let before = case.stored().map(str::to_owned);
+            (case.matched, case.is_settled) = self.recognise(&name, arrival, whole.plan());
+            if case.stored() != before.as_deref() {
                 unrecognised = std::mem::take(&mut case.sessions);
             }
-            case.is_settled = case.stored.is_some() || arrival.kind == RecordKind::Llm;
         }
+        let matched = case.matched.as_ref();
         let session = case.sessions.entry(set_up).or_insert_with(|| {
             let mut plan = Plan {
-                replies: self.sources.of(&name, case.stored.as_deref()),
+                replies: self.sources.of(&name, matched.map(|found| &*found.stored)),
                 case: Some(name.clone()),
                 ..whole.plan().clone()
             };
@@ -138,13 +134,16 @@ impl Cases {
                 plan.tallies.push(Tally::default());
             }
             // It is only to be turned away, which takes nothing from a cap and needs no fault.
-            if case.stored.is_none() && !matches!(plan.replies, Replies::Live) {
+            if matched.is_none() && matches!(plan.replies, Replies::Replay(_)) {
                 (plan.breakers, plan.chaos, plan.load) = (Vec::new(), None, None);
             }
             let session = whole.part(plan);
             unrecognised.values().for_each(|earlier| session.take_over_tool_calls(earlier));
             session
         });
+        if case.is_settled && matched.is_some_and(|found| found.is_by_name_only) {
+            session.state().builder.require_exact_openings();
+        }
         let session = session.clone();
         self.named.insert(name, case);
         session
@@ -152,6 +151,10 @@ impl Cases {
 }
 
 impl Case {
+    fn stored(&self) -> Option<&str> {
+        self.matched.as_ref().map(|found| found.stored.as_str())
+    }
+
     /// Its run, with what several set-ups did alike counted once, and the ledger of each set-up.
     fn run(&self) -> (Run, Vec<Ledger>) {
         let mut runs = self.sessions.values().map(Session::own_run);
@@ -190,8 +193,13 @@ impl Session {
         let (earlier, mut state) = (earlier.state(), self.state());
         for old in earlier.builder.ledger().records.iter().filter(|it| it.kind == RecordKind::Tool) {
             let (request, upstream) = (Request::clone(&old.request), old.upstream.clone());
-            let index =
-                state.builder.open(Arrival { kind: old.kind, request, upstream, ..Arrival::default() });
+            let index = state.builder.open(Arrival {
+                kind: old.kind,
+                request,
+                upstream,
+                sequence: old.sequence,
+                ..Arrival::default()
+            });
             state.builder.deliver(index, old.reply.clone(), old.failure.clone(), Duration::ZERO);
             state.builder.bill(index, old.bill.clone(), old.answer.clone());
             state.builder.record_mut(index).source = old.source;
@@ -245,7 +253,7 @@ impl Session {
         let replayed =
             |ledger: &Ledger| ledger.model_requests().filter(|it| it.source == Source::Replay).count();
         let is_suite = |cases: &MutexGuard<'_, Cases>| {
-            !cases.sources.recordings.is_empty() || cases.sessions().next().is_some()
+            cases.sources.has_stored_cases || cases.sessions().next().is_some()
         };
         let Some(cases) = self.cases().filter(is_suite) else {
             whole.replayed = is_paying.then(|| replayed(&whole.ledger));
@@ -255,7 +263,7 @@ impl Session {
             return cases.named.get(&**name).map(|case| case.run().0).unwrap_or_default();
         }
 
-        let mut suite = cases.told();
+        let mut parts = BTreeMap::new();
         let of_workers = Vec::from_iter(cases.outside.values().map(|session| session.own_run().ledger));
         let (mcp, own) = (whole.ledger.mcp.clone(), whole.clone());
         of_workers.iter().for_each(|ledger| whole.ledger.append(ledger, &Offsets::default()));
@@ -266,23 +274,28 @@ impl Session {
         {
             let run = self.settled(Run { ledger: Ledger { mcp: mcp.clone(), ..ledger }, ..own });
             let stored = cases.sources.recordings.contains_key(OUTSIDE).then(|| OUTSIDE.to_owned());
-            suite.cases.insert(OUTSIDE.into(), CaseRun { stored, run });
+            parts.insert(OUTSIDE.into(), CaseRun { stored, run });
         }
         for (name, case) in &cases.named {
             let (mut run, each) = case.run();
             run.ledger.mcp = Servers { tools: mcp.tools.clone(), ..Servers::default() };
             each.iter().for_each(|ledger| whole.ledger.append(ledger, &Offsets::default()));
-            suite.cases.insert(name.clone(), CaseRun { stored: case.stored.clone(), run });
+            parts.insert(name.clone(), CaseRun { stored: case.stored().map(str::to_owned), run });
         }
 
-        let Sources { is_replay, payment, selection, .. } = &cases.sources;
-        let pays_for_part = !is_replay && (payment.is_some() || !selection.is_all());
+        let Sources { is_replay, rerecord, script, selection, .. } = &cases.sources;
+        let pays_for_part = !is_replay && (rerecord.is_some() || !selection.is_all());
         Run {
-            source: if *is_replay { Source::Replay } else { Source::Live },
+            source: match script {
+                Some(_) => Source::Script,
+                None if *is_replay => Source::Replay,
+                None => Source::Live,
+            },
             recording: None,
             replays_tools: whole.replays_tools && *is_replay,
             replayed: pays_for_part.then(|| replayed(&whole.ledger)),
-            suite: Some(suite),
+            parts,
+            told: cases.told(),
             ..whole
         }
     }

@@ -45,7 +45,7 @@ impl Attempt {
         state.injections[pending.injection].applied = true;
         state.builder.record_mut(self.index).fault = Some(pending.rule.kind);
         if pending.rule.kind == FaultKind::Kill {
-            state.playback.restarted = true;
+            self.session.script_cursor().restarted = true;
             self.session.signal(|signals| signals.kills += 1);
         }
     }

@@ -16,6 +16,7 @@ mod totals;
 mod worker;
 
 use std::collections::{HashMap, HashSet};
+use std::sync::atomic::AtomicU64;
 use std::sync::{Arc, Mutex, MutexGuard, OnceLock, PoisonError};
 use std::time::Duration;
 
@@ -99,6 +100,9 @@ struct Common {
     created: OnceLock<Instant>,
     usage_history: Mutex<UsageHistory>,
     pace: Mutex<Pace>,
+    /// How many requests have arrived.
+    arrivals: AtomicU64,
+    script: Mutex<ScriptCursor>,
     /// The schedule of the chaos layer that shares this session.
     shared_schedule: OnceLock<Arc<Schedule>>,
     /// Why its figures cannot be trusted, whatever the agent made of the error.
@@ -152,8 +156,16 @@ pub(crate) struct Playback {
     pub(crate) vectors: Option<Vectors>,
     /// How often each MCP request has been answered.
     pub(crate) served_mcp: HashMap<Digest, usize>,
-    pub(crate) next_scripted: usize,
+    /// The script's reply to each call, and the first that it gave to this case.
     pub(crate) scripted_for_call: HashMap<u32, usize>,
+    pub(crate) first_scripted: Option<usize>,
+}
+
+/// How far a script has been read. All the cases of a run share it.
+#[derive(Default)]
+pub(crate) struct ScriptCursor {
+    pub(crate) next: usize,
+    /// The agent has been killed since the last reply.
     pub(crate) restarted: bool,
 }
 
@@ -247,7 +259,7 @@ impl Session {
             return unjudged(Check::UnknownFigure, Severity::Inconclusive, why, "Read `metrics()` instead.");
         }
         let Pricing { book, date } = self.pricing();
-        Judge::new(name, &self.plan().scenario, None, (book, date), Purpose::Meter)
+        Judge::new(name, &self.plan().scenario, book, date, Purpose::Meter)
             .judge_one(&Run { in_process: true, ..self.run(Ending::Unknown) })
     }
 
@@ -320,7 +332,8 @@ impl Session {
     fn settled(&self, run: Run) -> Run {
         let (plan, state) = (self.plan(), self.state());
         let estimator = state.builder.estimator();
-        let mut run = if matches!(plan.replies, Replies::ReplayOrLive(..)) { run.as_paid() } else { run };
+        let mut run =
+            if matches!(plan.replies, Replies::ReplayOrLive(..)) { run.resolve_source() } else { run };
         if let Some(recording) = &run.recording {
             billing::correct_cached_share(&mut run.ledger, recording, estimator, &plan.prices);
         } else if run.source == Source::Script {
@@ -368,6 +381,14 @@ impl Session {
 
     pub(crate) fn pace(&self) -> MutexGuard<'_, Pace> {
         self.shared.common.pace.lock().unwrap_or_else(PoisonError::into_inner)
+    }
+
+    pub(crate) fn script_cursor(&self) -> MutexGuard<'_, ScriptCursor> {
+        self.shared.common.script.lock().unwrap_or_else(PoisonError::into_inner)
+    }
+
+    fn has_refused_a_request(&self) -> bool {
+        self.shared.common.signals.borrow().refusals > 0
     }
 
     fn pricing(&self) -> Pricing<'_> {

@@ -4,16 +4,16 @@ use std::collections::BTreeMap;
 use std::sync::Arc;
 
 use spendgate_core::budget::{Selection, is_shared};
-use spendgate_core::judge::Payment;
-use spendgate_core::replay::{Recording, Script, Trust};
+use spendgate_core::judge::{Pairs, RerecordPlan};
+use spendgate_core::replay::{Recording, ReusableReplies, Script};
 
 /// Where replies come from.
 #[derive(Clone, Debug)]
 pub(crate) enum Replies {
     Live,
     Replay(Arc<Recording>),
-    /// The provider answers whatever the recording cannot be trusted with.
-    ReplayOrLive(Arc<Recording>, Arc<Trust>),
+    /// The provider answers whatever the recording may not.
+    ReplayOrLive(Arc<Recording>, Arc<ReusableReplies>),
     Script(Arc<Script>),
 }
 
@@ -39,26 +39,44 @@ impl Replies {
 #[derive(Clone, Debug, Default)]
 pub(crate) struct Sources {
     pub(crate) recordings: BTreeMap<String, Arc<Recording>>,
+    /// It answers all the cases, in the order of their requests.
+    pub(crate) script: Option<Arc<Script>>,
     pub(crate) selection: Selection,
     /// Nothing may reach a provider.
     pub(crate) is_replay: bool,
+    /// The scenario is stored case by case, whether or not this run names any.
+    pub(crate) has_stored_cases: bool,
     /// With this, only what a recording cannot answer is paid for.
-    pub(crate) payment: Option<Arc<Payment>>,
+    pub(crate) rerecord: Option<Arc<RerecordPlan>>,
+    /// Which stored case each case is, as far as an earlier run has shown it.
+    pub(crate) pairs: Arc<Pairs>,
     /// The run is held to a budget, which must not depend on the number of workers.
     pub(crate) counts_fixtures_once: bool,
 }
 
 impl Sources {
+    /// Whether a recording may answer any request of this case.
+    pub(crate) fn may_replay(&self, name: &str) -> bool {
+        self.script.is_none() && (self.is_replay || self.rerecord.is_some() || !self.selection.has(name))
+    }
+
+    /// Whether a plugin should leave a test out. A script needs them all, to stay in step.
+    pub(crate) fn leaves_out(&self, test: &str) -> bool {
+        self.script.is_none() && !self.selection.has(test)
+    }
+
     /// The replies of the case `name`, which is stored as `stored`.
     pub(crate) fn of(&self, name: &str, stored: Option<&str>) -> Replies {
-        let is_left_out = !self.selection.has(name);
+        if let Some(script) = &self.script {
+            return Replies::Script(script.clone());
+        }
         match stored.and_then(|stored| self.recordings.get(stored)).cloned() {
-            recording if self.is_replay || (is_left_out && !is_shared(name)) => {
+            recording if self.is_replay || (self.leaves_out(name) && !is_shared(name)) => {
                 Replies::Replay(recording.unwrap_or_else(|| Arc::new(Recording::empty())))
             }
-            Some(recording) if self.payment.is_some() || is_left_out => {
-                let trust: Option<&Trust> = self.payment.as_ref().and_then(|it| it.trust.get(name));
-                Replies::ReplayOrLive(recording, Arc::new(trust.cloned().unwrap_or_default()))
+            Some(recording) if self.may_replay(name) => {
+                let reusable = self.rerecord.as_ref().and_then(|plan| plan.reusable.get(name));
+                Replies::ReplayOrLive(recording, Arc::new(reusable.cloned().unwrap_or_default()))
             }
             _ => Replies::Live,
         }

@@ -45,7 +45,8 @@ impl Worker {
         // A chosen case that is no test may be a row within any of them.
         let is_within_a_test = matches!(selection, Selection::Patterns(_))
             && stored.keys().filter(is_chosen).any(|name| !cases.outcomes.contains_key(name));
-        let left_out = tests.into_iter().filter(|(name, _)| !is_within_a_test && !selection.has(name));
+        let left_out =
+            tests.into_iter().filter(|(name, _)| !is_within_a_test && cases.sources.leaves_out(name));
         left_out.map(|(_, given)| given).collect()
     }
 
@@ -66,7 +67,7 @@ impl Worker {
         if let Some(outer) = inside.clone().filter(|_| !is_shared(&case)) {
             cases.rows.entry(outer).or_default().push(case.clone());
         }
-        let is_left_out = !is_shared(&case) && !cases.sources.selection.has(&case);
+        let is_left_out = !is_shared(&case) && cases.sources.leaves_out(&case);
         cases.running.start(self.0.worker, case, inside);
         is_left_out
     }
@@ -103,6 +104,10 @@ impl Worker {
         };
         if outcome == Outcome::Passed && (!uses.is_empty() || cases.collected.contains(&case)) {
             cases.uses.insert(case.clone(), uses.iter().map(|name| self.0.case_name(name)).collect());
+        }
+        if matches!(outcome, Outcome::Failed(_)) && cases.sources.is_replay && self.0.has_refused_a_request()
+        {
+            cases.failed_after_a_refusal.insert(case.clone());
         }
         cases.outcomes.insert(case, outcome);
     }

@@ -5,13 +5,15 @@ use std::time::Duration;
 
 use futures_util::{StreamExt, TryStreamExt, stream};
 use spendgate_core::budget::Purpose;
-use spendgate_core::judge::{Judge, insist_on_a_fault, nothing_made, nothing_to_strike, only_counted};
+use spendgate_core::judge::{
+    Judge, insist_on_a_fault, may_be_chance, nothing_made, nothing_to_strike, only_counted,
+};
 use spendgate_core::report::RunReport;
 use spendgate_core::{Check, Ending, Run, Severity, Verdict};
 
 use super::focus::{focus, undisturbed};
 use super::plan::{ChaosJob, Planned};
-use super::reproduce::reproduce;
+use super::reproduce::{Suspects, reproduce};
 use super::shrink::{self, Shrinker};
 use super::{Executor, can_be_judged};
 use crate::Error;
@@ -80,9 +82,9 @@ async fn make(
         let run = executor
             .execute(loaded, RunOptions { chaos: Some(planned.schedule.clone()), ..options.clone() })
             .await?;
-        let judge = loaded.judge(Purpose::Gate, options.live);
         let is_one_of_many = planned.explored || job.runs > Some(1);
-        let mut report = if is_one_of_many { judge.judge_one_of_many(&run) } else { judge.judge_one(&run) };
+        let judge = loaded.judge(Purpose::Gate, options.live).among_many(is_one_of_many);
+        let mut report = judge.judge_one(&run);
         if let Some(chaos) = &mut report.chaos {
             (chaos.order, chaos.cell, chaos.explored) = (planned.order, planned.cell, planned.explored);
             (chaos.case, chaos.unfinished) =
@@ -94,7 +96,20 @@ async fn make(
         if is_one_of_many {
             executor.show_findings(&report);
         }
-        let suspects = (report.verdict == Verdict::Fail && run.had_fault()).then(|| shrink::suspects(&run));
+        let suspects = (report.verdict == Verdict::Fail && run.had_fault()).then(|| {
+            let by_chance = report
+                .findings
+                .iter()
+                .find(|finding| may_be_chance(finding.check) && finding.severity == Severity::Fail);
+            let unconfirmed = by_chance.map(|finding| {
+                let mut report = judge.with_unconfirmed(finding.check).judge_one(&run);
+                if planned.case().is_some() {
+                    report.drop_cases_not_run();
+                }
+                report
+            });
+            Suspects { schedules: shrink::suspects(&run), unconfirmed }
+        });
         Ok::<_, Error>((planned.order, (report, suspects)))
     };
     let is_spent = || options.breaker.as_ref().is_some_and(crate::Breaker::is_open);

@@ -7,7 +7,7 @@ use spendgate_core::budget::{Scenario, is_shared};
 use spendgate_core::chaos::{FaultRule, Position, Profile, Times, corrupt, corrupt_output, draw};
 use spendgate_core::ledger::FaultKind;
 use spendgate_core::report::Cell;
-use spendgate_core::{Block, BlockKind, Ledger, Record, RecordKind, Run};
+use spendgate_core::{Block, BlockKind, Ledger, Record, RecordKind, Run, Source};
 
 use super::priority;
 use crate::project::LoadedScenario;
@@ -35,15 +35,13 @@ struct Candidate<'a> {
 }
 
 fn targets<'a>(clean: &'a Run, loaded: &LoadedScenario) -> Vec<Target<'a>> {
-    let ledgers = match &clean.suite {
-        Some(suite) => {
-            let cases =
-                suite.cases.iter().filter(|(name, case)| case.stored.is_some() && loaded.selection.has(name));
-            Vec::from_iter(cases.map(|(name, case)| (Some(name.as_str()), &case.run.ledger)))
-        }
-        None => vec![(None, &clean.ledger)],
+    let is_named = !clean.parts.is_empty();
+    let is_struck = |(name, stored, run): &(&str, Option<&str>, &Run)| {
+        !is_named || (loaded.selection.has(name) && (stored.is_some() || run.source != Source::Replay))
     };
-    let calls = ledgers.into_iter().flat_map(|(case, ledger)| {
+    let ledgers =
+        clean.cases().filter(is_struck).map(|(name, _, run)| (is_named.then_some(name), &run.ledger));
+    let calls = ledgers.flat_map(|(case, ledger)| {
         ledger.calls().into_iter().map(move |attempts| Target {
             case,
             ledger,
@@ -56,7 +54,7 @@ fn targets<'a>(clean: &'a Run, loaded: &LoadedScenario) -> Vec<Target<'a>> {
 /// Returns each variant of each fault at each call. In a suite, one call stands for its call site or its tool.
 fn candidates<'a>(clean: &'a Run, loaded: &LoadedScenario) -> Vec<Candidate<'a>> {
     let (targets, scenario) = (targets(clean, loaded), &loaded.scenario);
-    let sites = if clean.suite.is_some() { sites(&targets) } else { Vec::from_iter(0..targets.len()) };
+    let sites = if clean.parts.is_empty() { Vec::from_iter(0..targets.len()) } else { sites(&targets) };
     let faults = FaultKind::ALL.iter().flat_map(|&kind| {
         let variants = kind.variants().iter().copied().map(Some);
         variants.chain(kind.variants().is_empty().then_some(None)).map(move |variant| (kind, variant))
@@ -149,7 +147,7 @@ impl Target<'_> {
 /// Returns whether a candidate is a fair test. A test that is killed starts again with fresh fixtures, which says
 /// nothing of the agent.
 fn is_fair(candidate: &Candidate<'_>, clean: &Run) -> bool {
-    candidate.rule.kind != FaultKind::Kill || clean.suite.as_ref().is_none_or(|suite| suite.tests.is_empty())
+    candidate.rule.kind != FaultKind::Kill || clean.told.tests.is_empty()
 }
 
 /// Returns the cells of a sweep, with the likeliest to find a bug first.

@@ -43,12 +43,12 @@ pub(super) async fn focus<'a>(
     planned: &[Planned],
 ) -> Result<Focus<'a>, Error> {
     let mut focus = Focus { whole: loaded, parts: BTreeMap::new() };
-    let Some((suite, clean)) = clean.and_then(|(run, report)| Some((run.suite.as_ref()?, report))) else {
+    let Some((Run { told, .. }, clean)) = clean.filter(|(run, _)| !run.parts.is_empty()) else {
         return Ok(focus);
     };
     for case in BTreeSet::from_iter(planned.iter().filter_map(Planned::case)) {
         let mut part = loaded.clone();
-        part.selection = suite.focus_on(case);
+        part.selection = told.focus_on(case);
         let (run, alone) = undisturbed(executor, &part, options).await?;
         let was_there = |check| clean.findings.iter().any(|it| it.check == check);
         if run.completed()

@@ -16,12 +16,12 @@ pub use chaos::chaos;
 use futures_util::{StreamExt, TryStreamExt, stream};
 pub use plan::ChaosJob;
 
-use spendgate_core::budget::Purpose;
+use spendgate_core::budget::{Outcome, Purpose};
 use spendgate_core::judge::Judge;
 use spendgate_core::report::RunReport;
-use spendgate_core::{Ending, Run, Verdict};
+use spendgate_core::{Check, Ending, Finding, Run, Severity, Verdict};
 pub use store::Storing;
-use store::{NOT_FIT, rescue, store};
+use store::{rescue, store};
 pub use stress::stress;
 
 use crate::Error;
@@ -66,29 +66,56 @@ async fn repeat(
     runs.inspect_ok(|run| was_refused.set(was_refused.get() || stops(run))).try_collect().await
 }
 
-/// The same. To pay only for what is stale, a replay first shows what that is.
+/// Makes runs in which each case gets its own replies. A case is recognised by its first request, so if the whole of
+/// a replay shows that to have been a mistake, the replay is made again.
+async fn repeat_paired(
+    executor: &impl Executor,
+    loaded: &LoadedScenario,
+    options: &RunOptions,
+    runs: usize,
+) -> Result<Vec<Run>, Error> {
+    let made = repeat(executor, loaded, options, runs).await?;
+    match made.first().and_then(|run| loaded.judge(Purpose::Gate, false).corrected_pairs(run)) {
+        Some(pairs) if !executor.is_interrupted() => {
+            repeat(executor, loaded, &RunOptions { pairs: Arc::new(pairs), ..options.clone() }, runs).await
+        }
+        _ => Ok(made),
+    }
+}
+
+/// Makes the runs of a gate or a refresh. To pay only for what is stale, a replay first shows what that is.
 async fn make_runs(
     executor: &impl Executor,
     loaded: &LoadedScenario,
     options: &RunOptions,
     runs: usize,
 ) -> Result<Vec<Run>, Error> {
-    let mut options = options.clone();
-    if options.only_stale && loaded.has_recording() {
-        let free = RunOptions { live: false, records: false, breaker: None, ..options.clone() };
-        let replay = repeat(executor, loaded, &free, 1).await?.remove(0);
-        let judge = loaded.judge(Purpose::Gate, false);
-        // It would fail again, after it had been paid for.
-        if judge.judge(std::slice::from_ref(&replay)).iter().any(|report| report.verdict == Verdict::Error) {
-            return Ok(vec![replay]);
-        }
-        options.payment = Some(Arc::new(judge.payment_after(&replay)));
+    if !(options.only_stale && loaded.has_recording()) {
+        return repeat_paired(executor, loaded, options, runs).await;
     }
+    let free = RunOptions { live: false, records: false, breaker: None, ..options.clone() };
+    let replay = repeat_paired(executor, loaded, &free, 1).await?.remove(0);
+    let judge = loaded.judge(Purpose::Gate, false).against(None).with_advice(None);
+    // What went wrong with the run as a whole would go wrong again, after it had been paid for.
+    let findings = judge.judge_one(&replay).findings;
+    let would_be_wasted = |finding: &Finding| {
+        finding.case.is_none()
+            && (finding.severity == Severity::Error
+                || (finding.check == Check::ToolFailed && finding.severity > Severity::Warn))
+    };
+    if findings.iter().any(would_be_wasted)
+        && replay.told.outcomes.values().all(|outcome| !matches!(outcome, Outcome::Failed(_)))
+    {
+        return Ok(vec![replay]);
+    }
+    let plan = judge.rerecord_plan(&replay);
+    let options =
+        RunOptions { pairs: Arc::new(plan.pairs.clone()), rerecord: Some(Arc::new(plan)), ..options.clone() };
     repeat(executor, loaded, &options, runs).await
 }
 
 fn can_be_judged(loaded: &LoadedScenario, live: bool) -> bool {
-    (loaded.baseline.is_some() || loaded.suite.is_some()) && (live || loaded.can_play_back())
+    loaded.has_baseline() && (live || loaded.can_play_back())
 }
 
 pub async fn gate(
@@ -101,16 +128,14 @@ pub async fn gate(
         return Ok(vec![Judge::without_baseline(&loaded.name, &loaded.scenario)]);
     }
     let runs = make_runs(executor, loaded, options, runs).await?;
-    let mut reports = loaded.judge(Purpose::Gate, options.live).judge(&runs);
-    // What has been accepted already needs no refresh.
-    if let Some(own) =
-        loaded.refreshed.as_ref().filter(|_| reports.iter().any(|report| report.next.is_some()))
-    {
-        let judge =
-            own.judge(Purpose::Gate, options.live).with_cases(own.suite.as_deref(), &loaded.selection);
-        reports.iter_mut().zip(judge.judge(&runs)).for_each(|(report, own)| report.next = own.next);
+    let judge = loaded.judge(Purpose::Gate, options.live);
+    let reports = judge.judge(&runs);
+    if loaded.earlier.is_none() || reports.iter().all(|report| report.next.is_none()) {
+        return Ok(reports);
     }
-    Ok(reports)
+    // A command changes only the project's own baselines, so it is advised only if those need it.
+    let own = judge.against(None).with_advice(None).judge(&runs);
+    Ok(reports.into_iter().zip(own).map(|(report, own)| report.with_next(own.next)).collect())
 }
 
 pub async fn refresh(
@@ -125,19 +150,20 @@ pub async fn refresh(
     if options.live && !storing.dry_run {
         loaded.project.check_writable(&loaded.name)?;
     }
-    let runs =
-        make_runs(executor, loaded, &RunOptions { records: options.live, ..options.clone() }, runs).await?;
-    let is_first = loaded.baseline.is_none() && loaded.suite.is_none();
+    let keeps_replies = loaded.has_recording() && (options.only_stale || !options.live);
+    let options = RunOptions { records: options.live, starts_afresh: !keeps_replies, ..options.clone() };
+    let runs = make_runs(executor, loaded, &options, runs).await?;
+    let is_first = !loaded.has_baseline();
     let judge = loaded.judge(Purpose::Refresh, options.live);
     let judge = judge.with_advice((loaded.advises || is_first).then(|| loaded.project.called_tools()));
-    let mut reports = judge.judge(&runs);
-    let is_fit = !executor.is_interrupted() && reports.iter().all(|report| report.verdict == Verdict::Pass);
-    let notes = match is_fit {
-        true => store(loaded, &judge, &runs, storing).map_err(|error| match options.live {
-            true => rescue(loaded, &judge, (&runs, &reports), storing, &error),
-            false => error,
-        })?,
-        false => vec![NOT_FIT.to_owned()],
+    let (mut reports, mut changes) = judge.refresh(&runs, storing.note.is_some());
+    for files in changes.stored.iter_mut() {
+        files.summary.note.clone_from(&storing.note);
+    }
+    let is_fit = reports.iter().all(|report| report.verdict == Verdict::Pass);
+    let notes = match store(loaded, &changes, &runs, storing, is_fit) {
+        Err(error) if options.live => return Err(rescue(loaded, &changes, &reports, &error)),
+        notes => notes?,
     };
     for report in &mut reports {
         report.notes.extend(notes.clone());

@@ -1,6 +1,6 @@
 //! Gives each cause of failure a profile that brings it back.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 
 use spendgate_core::chaos::Schedule;
 use spendgate_core::judge::{mark_flaky, may_be_chance};
@@ -15,21 +15,29 @@ use crate::Error;
 /// How many runs with one cause are tried for a reproducer.
 const MAX_TRIES: usize = 3;
 
+/// What may bring a failed run back.
+pub(super) struct Suspects {
+    pub(super) schedules: Vec<Schedule>,
+    /// The run's report if a failure that may have been chance does not come back.
+    pub(super) unconfirmed: Option<RunReport>,
+}
+
 pub(super) async fn reproduce<E: Executor>(
     shrinker: &Shrinker<'_, E>,
     reports: &mut [RunReport],
-    suspects: Vec<Option<Vec<Schedule>>>,
+    suspects: Vec<Option<Suspects>>,
 ) -> Result<(), Error> {
     let mut causes: BTreeMap<(Check, Option<String>), Vec<_>> = BTreeMap::new();
     for (index, (report, suspects)) in reports.iter().zip(&suspects).enumerate() {
         let Some(suspects) = suspects else { continue };
         // Fewer faults may bring back only the run's main finding.
-        let most = if is_single_fault(&suspects[0]) { usize::MAX } else { 1 };
+        let most = if is_single_fault(&suspects.schedules[0]) { usize::MAX } else { 1 };
         for finding in report.findings.iter().take(most).filter(|it| it.severity == Severity::Fail) {
             let cause = causes.entry((finding.check, finding.tool.clone())).or_default();
             cause.push((report.badness(finding), index, suspects));
         }
     }
+    let mut handed_back = BTreeSet::new();
     let mut names: BTreeMap<Check, usize> = BTreeMap::new();
     for ((check, _), mut failures) in causes {
         failures.sort_by(|a, b| a.0.cmp(&b.0));
@@ -38,10 +46,13 @@ pub(super) async fn reproduce<E: Executor>(
         for (_, index, suspects) in failures.into_iter().take(tries) {
             let report = &mut reports[index];
             let case = report.chaos.as_ref().and_then(|chaos| chaos.case.clone());
-            let smallest = shrinker.smallest(suspects, (check, case.as_deref())).await?;
+            let smallest = shrinker.smallest(&suspects.schedules, (check, case.as_deref())).await?;
             let Some(schedule) = smallest else {
                 if !shrinker.must_stop() {
-                    mark_flaky(report, check);
+                    mark_flaky(
+                        report,
+                        if may_be_chance(check) { suspects.unconfirmed.clone() } else { None },
+                    );
                 }
                 continue;
             };
@@ -50,7 +61,7 @@ pub(super) async fn reproduce<E: Executor>(
                     .notes
                     .push(format!("{} failed with the same finding.", text::count(others, "other run")));
             }
-            if report.reproducer.is_none() {
+            if handed_back.insert(index) {
                 // It is named for the run's worst finding, beside which the summary shows it.
                 let main = report.main_finding().map_or(check, |main| main.check);
                 let nth = *names.entry(main).and_modify(|nth| *nth += 1).or_insert(1);
@@ -71,13 +82,10 @@ fn hand_back<E>(
 ) -> Result<(), Error> {
     let loaded = shrinker.focus.on(None);
     if !shrinker.job.stores_reproducers {
-        const HEADING: &str = "The smallest profile that brings it back:";
-        if !report.notes.iter().any(|note| note == HEADING) {
-            report.notes.push(HEADING.into());
-            report
-                .notes
-                .extend(profile.to_text().lines().filter(|it| !it.is_empty()).map(|it| format!("    {it}")));
-        }
+        report.notes.push("The smallest profile that brings it back:".into());
+        report.notes.extend(
+            profile.to_text().lines().filter(|line| !line.is_empty()).map(|line| format!("    {line}")),
+        );
         return Ok(());
     }
     let heading = format!("The fewest faults under which {} fails `{check}`.", loaded.name);

@@ -2,8 +2,9 @@
 //!
 //! Many recordings begin with a warm cache, so a replay compares the baseline and the run through this model
 //! and not by their bills. It sees the unmasked text, and takes requests in call order, so that concurrency
-//! does not change its figures. A recording has no times, so a marked entry expires only between
-//! the requests of a file that dates them.
+//! does not change its figures. A marked entry expires only between the requests of a file that dates them.
+
+mod spread;
 
 use std::collections::HashMap;
 use std::sync::Arc;
@@ -37,36 +38,31 @@ pub(crate) fn is_used_by(record: &Record) -> bool {
 /// The ledger as it would have been billed from a cold cache.
 /// The model applies to requests that ask for caching, and to the rest if `provider_caches`.
 pub fn from_cold(ledger: &Ledger, provider_caches: bool, estimator: &Estimator, book: &PriceBook) -> Ledger {
-    let mut rules = HashMap::new();
-    simulate(ledger, provider_caches, estimator, |request| {
-        let automatic = request.cache.as_ref()?.automatic;
-        *rules.entry((request.model.clone(), automatic)).or_insert_with(|| book.cache_rule(request))
-    })
+    simulate(ledger, provider_caches, estimator, book).ledger
 }
 
-/// The same by the rules that a recording of format 1 holds, which its baseline was made by.
-pub(crate) fn from_cold_in_format_1(ledger: &Ledger, provider_caches: bool, estimator: &Estimator) -> Ledger {
-    simulate(ledger, provider_caches, estimator, |request| {
-        let stored = request.cache.as_ref()?;
-        let kind = if stored.automatic { CacheKind::Prefix } else { CacheKind::Marked };
-        Some(CacheRule {
-            kind,
-            minimum: stored.minimum_tokens,
-            step: stored.step_tokens,
-            bills_writes: stored.bills_writes,
-        })
-    })
+/// A ledger as it would have been billed from a cold cache.
+pub(crate) struct Simulated {
+    pub(crate) ledger: Ledger,
+    /// For each request that read from the cache, the request that had put the end of that text there.
+    writers: HashMap<usize, usize>,
 }
 
-fn simulate(
+pub(crate) fn simulate(
     ledger: &Ledger,
     provider_caches: bool,
     estimator: &Estimator,
-    mut rule_of: impl FnMut(&Request) -> Option<CacheRule>,
-) -> Ledger {
+    book: &PriceBook,
+) -> Simulated {
+    let mut rules = HashMap::new();
+    let mut rule_of = |request: &Request| {
+        let automatic = request.cache.as_ref()?.automatic;
+        *rules.entry((request.model.clone(), automatic)).or_insert_with(|| book.cache_rule(request))
+    };
     let mut cache = Cache::default();
     let mut cold = ledger.clone();
     for index in ledger.call_order() {
+        cache.serving = index;
         let record = &ledger.records[index];
         let (request, charge) = (&record.request, cold.records[index].bill.charges.first_mut());
         let (Some(rule), Some(charge)) = (rule_of(request), charge) else { continue };
@@ -82,7 +78,7 @@ fn simulate(
             charge.usage = cache.serve_breakpoints(record, &prefixes(record, estimator), rule, is_automatic);
         }
     }
-    cold
+    Simulated { ledger: cold, writers: cache.writers }
 }
 
 /// The bill, except that a request which found its prompt cached by an earlier run has its figures from `cold`.
@@ -151,18 +147,28 @@ fn lookback(blocks: &[Arc<Block>]) -> usize {
 #[derive(Clone, Copy)]
 struct Entry {
     tokens: u64,
-    raced: bool,
+    writer: Writer,
     long_lived: bool,
     used_at: Option<Timestamp>,
+}
+
+/// The request that first sent some text.
+#[derive(Clone, Copy)]
+struct Writer {
+    index: usize,
+    raced: bool,
 }
 
 #[derive(Default)]
 struct Cache {
     entries: HashMap<Digest, Entry>,
-    /// The blocks that have followed each prefix, and whether the request that first sent each one raced.
-    branches: HashMap<Digest, Vec<(Arc<Block>, bool)>>,
-    /// The same of each prefix.
-    raced: HashMap<Digest, bool>,
+    /// The blocks that have followed each prefix.
+    branches: HashMap<Digest, Vec<(Arc<Block>, Writer)>>,
+    prefixes: HashMap<Digest, Writer>,
+    /// The index of the request that is being served.
+    serving: usize,
+    /// For each request that has read, the request whose text it read.
+    writers: HashMap<usize, usize>,
 }
 
 impl Cache {
@@ -204,14 +210,19 @@ impl Cache {
                 .is_some_and(|(now, then)| now.duration_since(then) > lifetime(entry.long_lived))
             {
                 self.entries.remove(prefix);
-            } else if !(entry.raced && record.raced) {
-                (entry.used_at, read) = (now, read.max(entry.tokens));
+            } else if !(entry.writer.raced && record.raced) {
+                entry.used_at = now;
+                if entry.tokens > read {
+                    read = entry.tokens;
+                    self.writers.insert(self.serving, entry.writer.index);
+                }
             }
         }
         let (mut write, mut long_write) = (0, 0);
+        let writer = Writer { index: self.serving, raced: record.raced };
         for point in points {
             let (prefix, tokens) = prefixes[point.blocks];
-            let entry = Entry { tokens, raced: record.raced, long_lived: point.long_lived, used_at: now };
+            let entry = Entry { tokens, writer, long_lived: point.long_lived, used_at: now };
             let unread = self.entries.entry(prefix).or_insert(entry).tokens.saturating_sub(read);
             write = write.max(unread);
             if point.long_lived {
@@ -223,29 +234,34 @@ impl Cache {
 
     /// The tokens that this prompt shares with the start of any earlier one but its rivals. Remembers the prompt.
     fn longest_shared(&mut self, prompt: &[Arc<Block>], prefixes: &[(Digest, u64)], races: bool) -> u64 {
-        let (mut shared, mut is_whole) = (0, true);
+        let (mut shared, mut is_whole, mut read_from) = (0, true, None);
+        let can_read = |writer: &Writer| !(writer.raced && races);
         for (index, block) in prompt.iter().enumerate() {
             let ((prefix, before), (next, after)) = (prefixes[index], prefixes[index + 1]);
-            let known = self.raced.get(&next).copied();
-            if is_whole && known.is_some_and(|raced| !(raced && races)) {
-                shared = after;
+            let known = self.prefixes.get(&next).copied();
+            if is_whole && known.as_ref().is_some_and(can_read) {
+                (shared, read_from) = (after, known);
                 continue;
             }
             let branches = self.branches.entry(prefix).or_default();
             if std::mem::take(&mut is_whole) {
                 let earlier = branches.iter().rev().take(MAX_BRANCHES);
-                let earlier = earlier.filter(|(it, raced)| it.kind() == block.kind() && !(*raced && races));
-                if let Some(bytes) = earlier.map(|(it, _)| text::shared_start(it.text(), block.text())).max()
-                {
+                let earlier =
+                    earlier.filter(|(other, writer)| other.kind() == block.kind() && can_read(writer));
+                let starts =
+                    earlier.map(|(other, writer)| (text::shared_start(other.text(), block.text()), *writer));
+                if let Some((bytes, writer)) = starts.max_by_key(|(bytes, _)| *bytes) {
                     let tokens = (after - before) as f64 * bytes as f64 / block.text().len().max(1) as f64;
-                    shared = before + tokens as u64;
+                    (shared, read_from) = (before + tokens as u64, Some(writer));
                 }
             }
             if known.is_none() {
-                branches.push((block.clone(), races));
-                self.raced.insert(next, races);
+                let writer = Writer { index: self.serving, raced: races };
+                branches.push((block.clone(), writer));
+                self.prefixes.insert(next, writer);
             }
         }
+        self.writers.extend(read_from.map(|writer| (self.serving, writer.index)));
         shared
     }
 }

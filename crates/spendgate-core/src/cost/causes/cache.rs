@@ -49,10 +49,6 @@ impl Shift {
         then.0 == now.0 && then != now
     }
 
-    pub(super) fn between(usage: [Usage; 2]) -> Self {
-        Self { usage, ..Self::default() }
-    }
-
     /// Keeps its own place, if it has one, since that goes with the first of a line's records.
     pub(super) fn add(&mut self, other: &Self) {
         self.usage = [self.usage[0] + other.usage[0], self.usage[1] + other.usage[1]];

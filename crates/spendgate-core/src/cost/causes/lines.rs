@@ -36,7 +36,7 @@ impl Subject {
             Self::Price(_) => "model price",
             Self::LostCache => "lost cache",
             Self::GainedCache => "gained cache",
-            Self::CacheWrites => super::CACHE_WRITES,
+            Self::CacheWrites => "cache writes",
             Self::Extra => "extra requests",
             Self::Fewer => "fewer requests",
             Self::Retries => "retries",

@@ -3,7 +3,6 @@
 mod cache;
 mod effects;
 mod lines;
-mod totals;
 
 use std::collections::{BTreeMap, HashMap};
 use std::sync::Arc;
@@ -12,14 +11,11 @@ use serde::{Deserialize, Serialize};
 
 use self::effects::Effects;
 use self::lines::{Line, Subject};
-pub(crate) use self::totals::Parts;
+
 use super::pairing::pair_requests;
 use super::{Estimator, Pricing, plain_name, spans};
 use crate::ledger::{Charge, Ledger, Record, RecordKind, Request, Source, Usd};
 use crate::util::{Scrubber, text};
-
-/// The `part` of a cause that is a change in what is written to the cache, and not in what is read.
-pub(crate) const CACHE_WRITES: &str = "cache writes";
 
 /// One reason why the cost moved from the baseline.
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]

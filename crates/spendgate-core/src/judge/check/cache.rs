@@ -39,7 +39,7 @@ pub(super) fn broken(cx: &CheckContext<'_>) -> Vec<Finding> {
 
 /// Whether a replay costs less than its baseline all the same, as it may once old turns are trimmed.
 fn pays_off(cx: &CheckContext<'_>) -> bool {
-    let then = cx.baseline.filter(|_| !cx.mode.is_live()).and_then(|it| it.cold().metrics.cost_usd);
+    let then = cx.baseline.filter(|_| !cx.mode.is_live()).and_then(|it| it.figures.metrics.cost_usd);
     cx.cold.cost_usd.zip(then).is_some_and(|(now, then)| now < then)
 }
 

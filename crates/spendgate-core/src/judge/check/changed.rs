@@ -3,17 +3,18 @@
 use std::collections::{BTreeMap, BTreeSet, HashSet};
 use std::sync::Arc;
 
-use super::CheckContext;
+use super::ReplayContext;
 use super::stale::{diff, stale};
 use crate::budget::Finding;
 use crate::cost::{Metric, image_tokens, plain_name};
 use crate::ledger::{Block, BlockKind, Charge, Fit, Record, RecordKind, Request, Stop, Usage};
+use crate::replay::Lack;
 use crate::util::text;
 
 const UNKNOWN: &str = "and a replay cannot know what that would cost";
 
 /// Each model request of a run that must follow its recording, with its index and its recorded counterpart.
-fn pairs<'a>(cx: &CheckContext<'a>) -> impl Iterator<Item = (usize, &'a Record, &'a Record)> + use<'a> {
+fn pairs<'a>(cx: &ReplayContext<'a>) -> impl Iterator<Item = (usize, &'a Record, &'a Record)> + use<'a> {
     let recording = cx.run.recording.as_ref().filter(|_| cx.mode.must_follow_recording());
     let requests = cx.run.ledger.records.iter().enumerate().filter(|(_, it)| it.kind == RecordKind::Llm);
     requests.filter_map(move |(index, record)| {
@@ -21,8 +22,8 @@ fn pairs<'a>(cx: &CheckContext<'a>) -> impl Iterator<Item = (usize, &'a Record, 
     })
 }
 
-pub(super) fn requests(cx: &CheckContext<'_>) -> Vec<Finding> {
-    let findings_of = |finding: fn(&CheckContext<'_>, &Record, &Record) -> Option<Finding>| {
+pub(super) fn requests(cx: &ReplayContext<'_>) -> Vec<Finding> {
+    let findings_of = |finding: fn(&ReplayContext<'_>, &Record, &Record) -> Option<Finding>| {
         Finding::once(
             pairs(cx)
                 .filter_map(|(index, record, exchange)| Some(finding(cx, record, exchange)?.about([index]))),
@@ -41,12 +42,12 @@ pub(super) fn requests(cx: &CheckContext<'_>) -> Vec<Finding> {
     all.into_iter().flat_map(findings_of).collect()
 }
 
-fn changed(cx: &CheckContext<'_>, record: &Record, what: &str, [old, new]: [Option<String>; 2]) -> Finding {
+fn changed(cx: &ReplayContext<'_>, record: &Record, what: &str, [old, new]: [Option<String>; 2]) -> Finding {
     let [old, new] = [old, new].map(|value| value.unwrap_or("unset".into()));
     stale(cx, format!("{} changed {what} from {old} to {new}, {UNKNOWN}", record.label()))
 }
 
-fn options(cx: &CheckContext<'_>, record: &Record, exchange: &Record) -> Option<Finding> {
+fn options(cx: &ReplayContext<'_>, record: &Record, exchange: &Record) -> Option<Finding> {
     const MAX_SHOWN: usize = 8;
     if record.request.options().eq(exchange.request.options()) {
         return None;
@@ -71,7 +72,7 @@ fn options(cx: &CheckContext<'_>, record: &Record, exchange: &Record) -> Option<
     Some(finding)
 }
 
-fn output_cap(cx: &CheckContext<'_>, record: &Record, exchange: &Record) -> Option<Finding> {
+fn output_cap(cx: &ReplayContext<'_>, record: &Record, exchange: &Record) -> Option<Finding> {
     let caps = [exchange, record].map(|it| it.request.output_cap);
     let would_cut = caps[1].is_some_and(|cap| cap < exchange.bill.main_usage().output_tokens);
     (caps[0] != caps[1] && (exchange.reply.stop == Stop::OutputCap || would_cut))
@@ -79,9 +80,10 @@ fn output_cap(cx: &CheckContext<'_>, record: &Record, exchange: &Record) -> Opti
 }
 
 /// Turning reasoning off is the same as saying nothing only for a model that does not reason unasked.
-fn reasoning(cx: &CheckContext<'_>, record: &Record, exchange: &Record) -> Option<Finding> {
+fn reasoning(cx: &ReplayContext<'_>, record: &Record, exchange: &Record) -> Option<Finding> {
     let (old, new) = (&exchange.request, &record.request);
-    let is_stored = cx.run.recording.as_ref().is_some_and(|recording| recording.format() > 1);
+    let is_stored =
+        cx.run.recording.as_ref().is_some_and(|recording| !recording.lacks().contains(&Lack::Options));
     if !is_stored
         || old.reasons == new.reasons
         || old.billing_options != new.billing_options
@@ -96,7 +98,7 @@ fn reasoning(cx: &CheckContext<'_>, record: &Record, exchange: &Record) -> Optio
         .then(|| changed(cx, record, "`thinking`", [old, new].map(shown)))
 }
 
-fn service_tier(cx: &CheckContext<'_>, record: &Record, exchange: &Record) -> Option<Finding> {
+fn service_tier(cx: &ReplayContext<'_>, record: &Record, exchange: &Record) -> Option<Finding> {
     let tiers = [exchange, record].map(|it| it.request.service_tier.clone());
     let is_priced = |it: &Record| {
         let tier = it.request.service_tier.as_ref().zip(it.bill.charges.first());
@@ -109,7 +111,7 @@ fn service_tier(cx: &CheckContext<'_>, record: &Record, exchange: &Record) -> Op
 }
 
 /// Nothing expires in a replay, so a shorter lifetime would look like a pure saving.
-fn cache_lifetime(cx: &CheckContext<'_>, record: &Record, exchange: &Record) -> Option<Finding> {
+fn cache_lifetime(cx: &ReplayContext<'_>, record: &Record, exchange: &Record) -> Option<Finding> {
     let [old, new] = [exchange, record].map(|it| {
         let long_lived = it.request.breakpoints().iter().filter(|point| point.long_lived).count();
         let is_retained = it.request.cache.as_ref().is_some_and(|caching| caching.retained);
@@ -126,7 +128,7 @@ fn cache_lifetime(cx: &CheckContext<'_>, record: &Record, exchange: &Record) -> 
 }
 
 /// A model cannot call a tool that it is not offered.
-fn withdrawn_tool(cx: &CheckContext<'_>, record: &Record, exchange: &Record) -> Option<Finding> {
+fn withdrawn_tool(cx: &ReplayContext<'_>, record: &Record, exchange: &Record) -> Option<Finding> {
     let offers = |record: &Record, tool: &str| {
         record.request.blocks(BlockKind::ToolDefinition).any(|it| it.name() == Some(tool))
     };
@@ -135,7 +137,7 @@ fn withdrawn_tool(cx: &CheckContext<'_>, record: &Record, exchange: &Record) -> 
 }
 
 /// A model that is not held to a schema may write at any length.
-fn withdrawn_schema(cx: &CheckContext<'_>, record: &Record, exchange: &Record) -> Option<Finding> {
+fn withdrawn_schema(cx: &ReplayContext<'_>, record: &Record, exchange: &Record) -> Option<Finding> {
     let has_schema = |it: &Record| {
         it.request.blocks(BlockKind::ToolDefinition).any(|it| it.name() == Some(Request::OUTPUT_SCHEMA))
     };
@@ -144,7 +146,7 @@ fn withdrawn_schema(cx: &CheckContext<'_>, record: &Record, exchange: &Record) -
 }
 
 /// An attachment that no rule prices must have the dimensions, or about the size, of a recorded one.
-fn attachments(cx: &CheckContext<'_>, record: &Record, exchange: &Record) -> Option<Finding> {
+fn attachments(cx: &ReplayContext<'_>, record: &Record, exchange: &Record) -> Option<Finding> {
     const MAX_CHANGE: f64 = 0.1;
     /// No larger is only an address or an id, which is an option.
     const REFERENCE_BYTES: u64 = 2048;
@@ -178,7 +180,7 @@ fn attachments(cx: &CheckContext<'_>, record: &Record, exchange: &Record) -> Opt
 }
 
 /// What another model would write is not known if it may reason.
-pub(super) fn models(cx: &CheckContext<'_>) -> Vec<Finding> {
+pub(super) fn models(cx: &ReplayContext<'_>) -> Vec<Finding> {
     let is_unknown = |(_, record, exchange): &(usize, &Record, &Record)| {
         let answered = exchange.bill.charges.first().map(|charge| &charge.model);
         let mut known = answered.into_iter().chain([&exchange.request.model]);
@@ -207,7 +209,7 @@ pub(super) fn models(cx: &CheckContext<'_>) -> Vec<Finding> {
 }
 
 /// The factor by which the output of these charges can grow before the run passes a limit.
-fn most_output(cx: &CheckContext<'_>, charges: &[&Charge]) -> Option<f64> {
+fn most_output(cx: &ReplayContext<'_>, charges: &[&Charge]) -> Option<f64> {
     let (book, date) = (cx.pricing.book, cx.pricing.date);
     let dollars = |charge: &Charge| {
         let mut silent = charge.clone();
@@ -217,7 +219,7 @@ fn most_output(cx: &CheckContext<'_>, charges: &[&Charge]) -> Option<f64> {
     // With no price, the limits in tokens are only part of the budget.
     let cost = charges.iter().map(|charge| dollars(charge)).sum::<Option<f64>>()?;
     let tokens = charges.iter().map(|charge| charge.usage.output_tokens as f64).sum();
-    let factors = cx.room.iter().filter_map(|&(metric, room)| {
+    let factors = (cx.room)().into_iter().filter_map(|(metric, room)| {
         let spent = match metric {
             Metric::CostUsd => cost,
             Metric::TotalTokens | Metric::OutputTokens => tokens,
@@ -229,7 +231,7 @@ fn most_output(cx: &CheckContext<'_>, charges: &[&Charge]) -> Option<f64> {
 }
 
 /// A request to an unknown endpoint has no price, so it must be a recorded one, and be sent no more often.
-pub(super) fn unmetered(cx: &CheckContext<'_>) -> Vec<Finding> {
+pub(super) fn unmetered(cx: &ReplayContext<'_>) -> Vec<Finding> {
     let Some(recording) = cx.run.recording.as_ref().filter(|_| cx.mode.must_follow_recording()) else {
         return Vec::new();
     };

@@ -60,8 +60,9 @@ fn dropped(cx: &CheckContext<'_>, links: &[Option<Link>], pin: &str) -> Option<F
         let message = format!("the pinned text \"{shown}\" is in no request");
         let fix = "Put it back in the prompt, or correct `pinned` in the scenario.";
         // A run that ended early may not have come to the pinned text.
-        let is_whole =
-            matches!(cx.run.ending, Ending::Completed | Ending::Unknown) && !cx.run.got_synthetic_reply();
+        let is_whole = matches!(cx.run.ending, Ending::Completed | Ending::Unknown)
+            && !cx.run.got_synthetic_reply()
+            && !cx.is_floor;
         let is_absent = is_whole && last_had.iter().all(Option::is_none);
         return is_absent.then(|| Finding::new(Check::ConstraintDropped, Severity::Fail, message, fix));
     };

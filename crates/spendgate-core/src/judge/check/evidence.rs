@@ -16,6 +16,7 @@ pub(super) fn no_calls(cx: &CheckContext<'_>) -> Vec<Finding> {
         _ if matches!(run.ending, Ending::NotStarted(_)) || run.ledger.breaker.is_some() => {
             return Vec::new();
         }
+        None if cx.had_requests => return Vec::new(),
         // A tool's fault can end the agent before its first model call.
         None if cx.mode.had_fault() => return Vec::new(),
         None if cx.mode.is_imported() => {
@@ -112,7 +113,7 @@ pub(super) fn prices(cx: &CheckContext<'_>) -> Vec<Finding> {
             is_free,
         ))
     });
-    let stored = cx.baseline.filter(|_| !cx.mode.is_refresh()).map(|baseline| &baseline.bill);
+    let stored = cx.baseline.filter(|_| !cx.mode.is_refresh()).map(|baseline| &baseline.figures);
     let has_new_tier = |charge: &Charge| {
         charge.terms.get("service_tier").zip(stored).is_some_and(|(tier, stored)| !stored.has_tier(tier))
     };

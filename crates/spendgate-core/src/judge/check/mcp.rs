@@ -1,6 +1,6 @@
 //! What went wrong with a run's MCP servers.
 
-use super::CheckContext;
+use super::{CheckContext, how_to_record};
 use crate::budget::{Check, Finding, Severity};
 use crate::ledger::mcp::{Problem, ProblemKind};
 
@@ -11,7 +11,7 @@ pub(super) fn problems(cx: &CheckContext<'_>) -> Vec<Finding> {
             // Under chaos an agent may rightly leave the recorded path.
             ProblemKind::NotRecorded if cx.mode.had_fault() => return None,
             ProblemKind::NotRecorded => {
-                let fix = cx.how_to_record();
+                let fix = how_to_record(cx.scenario);
                 return Some(Finding::new(Check::StaleRecording, Severity::Inconclusive, message, fix));
             }
             ProblemKind::Absent if cx.run.recording.is_some() => {

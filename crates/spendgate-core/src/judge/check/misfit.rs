@@ -1,11 +1,11 @@
 //! Finds a recorded reply that breaks a schema which has changed since. What the model would write now is not known.
 
-use super::CheckContext;
+use super::{ReplayContext, how_to_record};
 use crate::budget::{Check, Finding, Severity};
 use crate::ledger::{Block, BlockKind, Record, Request, Stop};
 use crate::util::{ARGUMENT_KEYS, Schema};
 
-pub(super) fn replies(cx: &CheckContext<'_>) -> Vec<Finding> {
+pub(super) fn replies(cx: &ReplayContext<'_>) -> Vec<Finding> {
     let Some(recording) = &cx.run.recording else { return Vec::new() };
     if !cx.mode.must_follow_recording() {
         return Vec::new();
@@ -22,7 +22,7 @@ pub(super) fn replies(cx: &CheckContext<'_>) -> Vec<Finding> {
             "the recorded reply to {} does not fit the new {schema} ({how}), and a replay cannot know what the model would write",
             record.label()
         );
-        Some(Finding::new(Check::StaleRecording, Severity::Inconclusive, message, cx.how_to_record()).about([index]))
+        Some(Finding::new(Check::StaleRecording, Severity::Inconclusive, message, how_to_record(cx.scenario)).about([index]))
     }))
 }
 

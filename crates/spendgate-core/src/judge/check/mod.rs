@@ -10,24 +10,45 @@ mod mcp;
 mod misfit;
 mod outcome;
 mod retries;
+mod service;
 mod stale;
 mod tools;
 mod waste;
 
 pub use custom::{CustomCheck, LedgerView, TracedCall};
-pub(super) use stale::only_leaves_replies;
 
+use super::baseline::Baseline;
+use super::end::EndCause;
 use crate::analysis::Trace;
-use crate::budget::{Baseline, Finding, Mode, Run, Scenario};
+use crate::budget::{Finding, Mode, Run, Scenario};
 use crate::cost::{Estimator, Metric, Metrics, Pricing};
+use crate::ledger::Record;
+use crate::stored::StoredCase;
 
-/// What is being judged. A run with cases is judged as each of them, and then as their total.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub(crate) enum Scope {
-    Run,
-    Case,
-    Total,
+/// What is being judged: a case, the total of a run's cases, or a run's one unnamed case, which is both.
+#[derive(Clone, Copy, Debug)]
+pub(crate) struct Scope {
+    pub(crate) is_case: bool,
+    pub(crate) is_total: bool,
 }
+
+impl Scope {
+    pub(crate) const CASE: Self = Self { is_case: true, is_total: false };
+}
+
+/// The checks of whether a case's replies are those that it would get. They come before it is priced.
+const OF_THE_REPLAY: &[fn(&ReplayContext<'_>) -> Vec<Finding>] = &[
+    stale::misses,
+    stale::unused,
+    stale::lookup,
+    stale::searches,
+    misfit::replies,
+    changed::requests,
+    changed::models,
+    changed::unmetered,
+    service::failed_tools,
+    service::provider_errors,
+];
 
 type Checks = &'static [fn(&CheckContext<'_>) -> Vec<Finding>];
 
@@ -53,13 +74,6 @@ const OF_EACH_CASE: Checks = &[
     cache::broken,
     context::dropped_constraints,
     context::compaction_loops,
-    stale::misses,
-    stale::unused,
-    stale::lookup,
-    misfit::replies,
-    changed::requests,
-    changed::models,
-    changed::unmetered,
     evidence::collapsed,
 ];
 
@@ -96,31 +110,86 @@ pub(crate) struct CheckContext<'a> {
     pub(crate) estimator: &'a Estimator,
     /// Whether the provider was seen to cache prompts unasked.
     pub(crate) provider_caches: bool,
-    /// How far each limited figure is below its limit.
-    pub(crate) room: &'a [(Metric, f64)],
+    pub(crate) end: EndCause,
+    /// Its recording no longer fits, which may be why it failed.
+    pub(crate) is_stale: bool,
+    /// Its ledger holds only what it is sure to spend, and not all that it did.
+    pub(crate) is_floor: bool,
+    /// Requests came that its ledger does not count.
+    pub(crate) had_requests: bool,
+    /// It is one of several live runs, of which a share may fail.
+    pub(crate) completion_rate_decides: bool,
+}
+
+/// What stress has seen of a run with added history.
+#[derive(Default)]
+pub(crate) struct UnderLoad {
+    /// It takes the place of the usual finding on a run that did not complete.
+    pub(crate) ending: Option<Finding>,
+    pub(crate) unplaced: Option<Finding>,
 }
 
 impl CheckContext<'_> {
-    pub(crate) fn findings(&self) -> Vec<Finding> {
-        let checks = match self.scope {
-            Scope::Run => [OF_EACH_CASE, OF_THE_TOTAL],
-            Scope::Case => [OF_EACH_CASE, &[]],
-            Scope::Total => [&[], OF_THE_TOTAL],
-        };
+    pub(crate) fn findings(&self, under_load: UnderLoad) -> Vec<Finding> {
+        let Scope { is_case, is_total } = self.scope;
         // A suite's success is made of that of its cases.
-        let ending = (self.scope != Scope::Total || !self.run.completed()).then(|| outcome::ending(self));
-        ending
+        let answers_for_its_ending = is_case || !self.run.completed();
+        let ending =
+            under_load.ending.or_else(|| answers_for_its_ending.then(|| outcome::ending(self)).flatten());
+        let ending = ending.map(|finding| finding.showing(self.run.last_stderr.clone()));
+        let checks = [is_case.then_some(OF_EACH_CASE), is_total.then_some(OF_THE_TOTAL)]
             .into_iter()
             .flatten()
-            .chain(checks.into_iter().flatten().flat_map(|check| check(self)))
-            .collect()
+            .flatten();
+        ending.into_iter().chain(checks.flat_map(|check| check(self))).chain(under_load.unplaced).collect()
     }
+}
 
-    /// How to store new replies for this scenario.
-    fn how_to_record(&self) -> &'static str {
-        match self.scenario.script {
-            Some(_) => "If the change is intended, update the script and refresh the baseline.",
-            None => "If the change is intended, record again: a live refresh shows what the model now does.",
-        }
+/// Made-up vectors that a search may have rested on.
+#[derive(Clone, Copy)]
+pub(crate) struct StandIns {
+    /// The place in the run of the first request that got one.
+    pub(crate) first: u64,
+}
+
+impl StandIns {
+    /// Whether a model was asked this after such a search.
+    pub(crate) fn precede(self, record: &Record) -> bool {
+        record.is_chat() && record.sequence > self.first
+    }
+}
+
+/// One case, and the stored one that answered it.
+pub(crate) struct ReplayContext<'a> {
+    pub(crate) run: &'a Run,
+    pub(crate) mode: Mode,
+    pub(crate) scenario: &'a Scenario,
+    pub(crate) pricing: Pricing<'a>,
+    pub(crate) end: EndCause,
+    /// It is the whole run.
+    pub(crate) is_unnamed: bool,
+    /// spendgate refused a request of the run, in this case or in another.
+    pub(crate) follows_a_refusal: bool,
+    /// The provider was asked everything anew.
+    pub(crate) pays_for_all: bool,
+    /// Its files in the project.
+    pub(crate) own: Option<&'a StoredCase>,
+    pub(crate) baseline: Option<&'a StoredCase>,
+    pub(crate) stand_ins: Option<StandIns>,
+    /// Works out how far each limited figure is below its limit.
+    pub(crate) room: &'a dyn Fn() -> Vec<(Metric, f64)>,
+}
+
+impl ReplayContext<'_> {
+    pub(crate) fn findings(&self) -> Vec<Finding> {
+        OF_THE_REPLAY.iter().flat_map(|check| check(self)).collect()
+    }
+}
+
+/// How to store new replies for a scenario.
+fn how_to_record(scenario: &Scenario) -> &'static str {
+    match scenario.script {
+        Some(_) => "If the change is intended, update the script and refresh the baseline.",
+        None => "If the change is intended, record again: a live refresh shows what the model now does.",
     }
 }

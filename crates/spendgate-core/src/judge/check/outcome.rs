@@ -5,20 +5,44 @@ use std::time::Duration;
 
 use super::CheckContext;
 use crate::analysis::Attempts;
-use crate::budget::{Check, Ending, Finding, Run, Severity};
+use crate::budget::{Check, Ending, Finding, Remedy, Run, Severity};
 use crate::chaos::{Expect, Position, Times};
+use crate::judge::end::EndCause;
 use crate::ledger::{Block, FailureKind, FaultKind, MAIN_AGENT, Record, RecordKind, Source, UNNAMED_AGENT};
 use crate::util::REDACTED;
 
-pub(super) fn ending(cx: &CheckContext<'_>) -> Vec<Finding> {
-    let run = cx.run;
-    let finding = if cx.mode.had_fault() { ending_under_faults(cx) } else { failure_of_its_own(run) };
-    finding.map(|finding| finding.showing(run.last_stderr.clone())).into_iter().collect()
+pub(super) fn ending(cx: &CheckContext<'_>) -> Option<Finding> {
+    let how = match &cx.run.ending {
+        Ending::Failed(how) | Ending::Contradicted(how) => how,
+        _ => "the command was ended",
+    };
+    match cx.end {
+        _ if cx.mode.had_fault() => ending_under_faults(cx),
+        EndCause::FailedAfterRefusal => {
+            let message = format!("{how}, after spendgate had refused a call that has no recording");
+            let fix = "The refusal may be the cause. Record what is new or stale, and run it again.";
+            Some(
+                Finding::new(Check::UnfinishedCase, Severity::Inconclusive, message, fix)
+                    .settled_by(Remedy::RecordStale),
+            )
+        }
+        EndCause::Unfinished => {
+            let message = format!("a test did not run to its end, and {how}");
+            Some(Finding::new(
+                Check::UnfinishedCase,
+                Severity::Inconclusive,
+                message,
+                "Find why the command or its worker stopped.",
+            ))
+        }
+        _ => failure_of_its_own(cx),
+    }
 }
 
-fn failure_of_its_own(run: &Run) -> Option<Finding> {
-    let error =
-        |message: String, fix| Some(Finding::new(Check::CommandFailed, Severity::Error, message, fix));
+fn failure_of_its_own(cx: &CheckContext<'_>) -> Option<Finding> {
+    let run = cx.run;
+    let severity = if cx.completion_rate_decides { Severity::Warn } else { Severity::Error };
+    let error = |message: String, fix| Some(Finding::new(Check::CommandFailed, severity, message, fix));
     let last_failure = run.ledger.model_requests().last().and_then(|record| record.failure.as_ref());
     let unreachable = last_failure.filter(|failure| failure.kind == FailureKind::Unreachable);
     let nothing_answered = !run.ledger.model_requests().any(Record::is_good);
@@ -35,6 +59,10 @@ fn failure_of_its_own(run: &Run) -> Option<Finding> {
             failure.message.clone(),
             "Start the provider, or correct [upstreams] in spendgate.toml or the base URL variable.",
         ),
+        (Ending::Failed(how) | Ending::Contradicted(how), _) if cx.is_stale => {
+            let fix = "The recording no longer fits, which may be the cause. Only a live run can tell.";
+            Some(Finding::new(Check::CommandFailed, Severity::Warn, how, fix))
+        }
         (Ending::Failed(how) | Ending::Contradicted(how), _) => {
             let provider =
                 last_failure.map(|failure| format!("; its last request failed: {}", failure.message));
@@ -65,7 +93,7 @@ fn ending_under_faults(cx: &CheckContext<'_>) -> Option<Finding> {
         false => "Exit with a non-zero code when the task was not done.",
     };
     match &run.ending {
-        Ending::NotStarted(_) | Ending::Interrupted => failure_of_its_own(run),
+        Ending::NotStarted(_) | Ending::Interrupted => failure_of_its_own(cx),
         Ending::TimedOut(limit) if is_backing_off(cx, *limit) => Some(Finding::new(
             Check::Hung,
             Severity::Warn,

@@ -1,19 +1,17 @@
 //! A replay passes only what it can know.
 
-use std::collections::HashSet;
-
-use super::{CheckContext, Scope};
-use crate::budget::{Check, Ending, Finding, Severity};
-use crate::cost::Metric;
+use super::{ReplayContext, how_to_record};
+use crate::budget::{Check, Ending, Finding, Remedy, Severity};
+use crate::judge::end::EndCause;
 use crate::ledger::{Block, Fit, Record, RecordKind, Request, Source};
 use crate::replay::{Masker, Recording};
 use crate::util::text;
 
-pub(super) fn stale(cx: &CheckContext<'_>, message: String) -> Finding {
-    Finding::new(Check::StaleRecording, Severity::Inconclusive, message, cx.how_to_record())
+pub(super) fn stale(cx: &ReplayContext<'_>, message: String) -> Finding {
+    Finding::new(Check::StaleRecording, Severity::Inconclusive, message, how_to_record(cx.scenario))
 }
 
-pub(super) fn misses(cx: &CheckContext<'_>) -> Vec<Finding> {
+pub(super) fn misses(cx: &ReplayContext<'_>) -> Vec<Finding> {
     let records = cx.run.ledger.records.iter().enumerate();
     let missed = records.filter(|(_, record)| {
         // A request can lose its place, after it was answered, to one that fits the place better.
@@ -44,7 +42,7 @@ pub(super) fn misses(cx: &CheckContext<'_>) -> Vec<Finding> {
 }
 
 /// A lookup is free, but one that was never recorded cannot be answered, and an agent may fail of that.
-pub(super) fn lookup(cx: &CheckContext<'_>) -> Vec<Finding> {
+pub(super) fn lookup(cx: &ReplayContext<'_>) -> Vec<Finding> {
     let has_failed = matches!(cx.run.ending, Ending::Failed(_)) && cx.run.recording.is_some();
     let is_unanswered =
         |it: &Record| it.kind == RecordKind::Unmetered && !it.may_cost_unseen() && it.answer.is_none();
@@ -55,7 +53,7 @@ pub(super) fn lookup(cx: &CheckContext<'_>) -> Vec<Finding> {
     }))
 }
 
-fn nearest_by_history(cx: &CheckContext<'_>, record: &Record, recording: &Recording) -> Option<usize> {
+fn nearest_by_history(cx: &ReplayContext<'_>, record: &Record, recording: &Recording) -> Option<usize> {
     let continued = record.parent.and_then(|parent| cx.run.ledger.records[parent].fit.exchange());
     let alike = |exchange: &Record| {
         exchange.kind == record.kind && exchange.request.target() == record.request.target()
@@ -64,7 +62,7 @@ fn nearest_by_history(cx: &CheckContext<'_>, record: &Record, recording: &Record
 }
 
 /// The blocks that differ, after masks.
-pub(super) fn diff(cx: &CheckContext<'_>, recorded: &Request, sent: &Request) -> Vec<String> {
+pub(super) fn diff(cx: &ReplayContext<'_>, recorded: &Request, sent: &Request) -> Vec<String> {
     const MAX_LINES: usize = 12;
     let masker = Masker::new(cx.scenario.masks.clone());
     let [old, new] = [recorded, sent].map(|request| {
@@ -90,62 +88,67 @@ pub(super) fn diff(cx: &CheckContext<'_>, recorded: &Request, sent: &Request) ->
     lines
 }
 
-pub(super) fn unused(cx: &CheckContext<'_>) -> Vec<Finding> {
+/// A search that rests on a made-up vector may find other texts than it would live, and those are what a model reads.
+pub(super) fn searches(cx: &ReplayContext<'_>) -> Vec<Finding> {
+    let Some(stand_ins) = cx.stand_ins.filter(|_| cx.mode.must_follow_recording()) else { return Vec::new() };
+    let records = || cx.run.ledger.records.iter().enumerate();
+    let made_up = records().filter(|(_, record)| record.stand_ins > 0).map(|(index, record)| {
+        let inputs = text::count(record.stand_ins, "input");
+        let message = format!(
+            "{} embeds {inputs} with no recorded vector, so a replay cannot know what a search would find",
+            record.label()
+        );
+        stale(cx, message).about([index])
+    });
+    let changed = records()
+        .filter(|(_, record)| stand_ins.precede(record) && matches!(record.fit, Fit::Drifted(_)))
+        .map(|(index, record)| {
+            stale(
+                cx,
+                format!("{} has changed after a search that rests on a stand-in vector", record.label()),
+            )
+            .about([index])
+        });
+    Finding::once(made_up.chain(changed))
+}
+
+pub(super) fn unused(cx: &ReplayContext<'_>) -> Vec<Finding> {
     let run = cx.run;
-    let may_have_misread = match run.ending {
-        Ending::Completed | Ending::Contradicted(_) => true,
+    let requests = run.ledger.model_requests().count();
+    let has_drifted = || run.ledger.model_requests().any(|record| matches!(record.fit, Fit::Drifted(_)));
+    let is_a_sign_of_change = match cx.end {
+        EndCause::Finished => run.ending != Ending::Unknown,
         // An agent that fails on the very replies that its requests were given has failed by itself.
-        Ending::Failed(_) => run.ledger.model_requests().any(|record| matches!(record.fit, Fit::Drifted(_))),
+        EndCause::Failed => matches!(run.ending, Ending::Failed(_)) && has_drifted(),
+        EndCause::CommandStopped => cx.follows_a_refusal || has_drifted(),
         _ => false,
     };
+    // A refresh drops them.
+    let can_be_dropped = cx.end == EndCause::Finished && run.completed() && cx.stand_ins.is_none();
+    let is_settled = cx.mode.is_refresh() && can_be_dropped;
     if !cx.mode.must_follow_recording()
-        || !may_have_misread
+        || !is_a_sign_of_change
+        || is_settled
         || run.was_refused()
-        || (cx.metrics.requests == 0 && cx.scope == Scope::Run)
+        || (requests == 0 && cx.is_unnamed)
     {
         return Vec::new();
     }
-    // A refresh drops them.
-    let is_whole = run.completed() && !run.may_be_cut_short;
-    if (cx.mode.is_refresh() && is_whole) || run.may_leave_replies {
-        return Vec::new();
-    }
-    let message = match &run.recording {
-        Some(recording) => {
-            let used: HashSet<usize> =
-                run.ledger.records.iter().filter_map(|record| record.fit.exchange()).collect();
-            let exchanges = recording.exchanges().iter().enumerate();
-            let left = exchanges.filter(|(index, exchange)| {
-                exchange.kind == RecordKind::Llm && !exchange.request.embeds && !used.contains(index)
-            });
-            let left: Vec<_> = left.map(|(_, exchange)| exchange.label()).collect();
-            left.first().map(|first| {
-                format!(
-                    "the agent left {} unused, from {first} on",
-                    text::count(left.len(), "recorded reply")
-                )
-            })
+
+    let Some(recording) = &run.recording else {
+        let usual = cx.baseline.map_or(0, |baseline| baseline.ledger().model_requests().count());
+        let message = format!("the agent used {requests} of the {usual} scripted replies in its baseline");
+        return Vec::from_iter((cx.mode.is_gate() && requests < usual).then(|| stale(cx, message)));
+    };
+    let left = run.unused_replies();
+    Vec::from_iter(left.first().map(|&first| {
+        let (count, first) =
+            (text::count(left.len(), "recorded reply"), recording.exchanges()[first].label());
+        let message = format!("the agent left {count} unused, from {first} on");
+        if !can_be_dropped {
+            return stale(cx, message);
         }
-        None => (cx.baseline.filter(|_| cx.mode.is_gate()))
-            .and_then(|baseline| baseline.bill.metrics.get(Metric::Requests))
-            .filter(|&usual| (cx.metrics.requests as f64) < usual)
-            .map(|usual| {
-                format!(
-                    "the agent used {} of the {usual} scripted replies in its baseline",
-                    cx.metrics.requests
-                )
-            }),
-    };
-    let finding = |message| match is_whole && run.recording.is_some() {
-        true => Finding { fix: DROP_THEM.into(), ..stale(cx, message) },
-        false => stale(cx, message),
-    };
-    message.map(finding).into_iter().collect()
-}
-
-const DROP_THEM: &str = "If a step was removed on purpose, a refresh with no key drops its replies.";
-
-/// Whether a refresh with no key would settle this finding.
-pub(in crate::judge) fn only_leaves_replies(finding: &Finding) -> bool {
-    finding.fix == DROP_THEM
+        let fix = "If a step was removed on purpose, a refresh with no key drops its replies.";
+        Finding::new(Check::StaleRecording, Severity::Inconclusive, message, fix).settled_by(Remedy::Accept)
+    }))
 }

@@ -3,6 +3,7 @@
 //! A run is a forest. A request with none of our replies in its history is a root, and any other hangs under
 //! the last reply in it. A call is a place together with the requests made there.
 
+mod cases;
 mod history;
 mod masked_duplicates;
 mod prose;
@@ -14,6 +15,7 @@ mod words;
 use std::collections::BTreeSet;
 use std::sync::Arc;
 
+pub use cases::{CaseMatch, CaseMatcher};
 use foldhash::{HashMap, HashMapExt};
 use history::{ServedReplies, recorded_parent};
 use masked_duplicates::HiddenValues;
@@ -52,6 +54,7 @@ struct Call {
 pub(crate) struct Forest {
     kind: RecordKind,
     recording: Option<Arc<Recording>>,
+    needs_exact_openings: bool,
     calls: Vec<Call>,
     recorded_under: HashMap<Node, Vec<usize>>,
     recorded_by_content: HashMap<(Node, Digest), usize>,
@@ -74,9 +77,14 @@ pub(crate) struct RunSoFar<'a> {
 }
 
 impl Forest {
-    pub(crate) fn new(kind: RecordKind, recording: Option<Arc<Recording>>) -> Self {
+    pub(crate) fn new(
+        kind: RecordKind,
+        recording: Option<Arc<Recording>>,
+        needs_exact_openings: bool,
+    ) -> Self {
         let mut forest = Self {
             kind,
+            needs_exact_openings,
             recording: recording.clone(),
             calls: Vec::new(),
             recorded_under: HashMap::new(),
@@ -283,6 +291,11 @@ impl Forest {
         };
         let nowhere = |call: &Call, ambiguous| Fit::Nowhere { nearest: Some(call.exchanges[0]), ambiguous };
         match choice {
+            Choice::Clear(call) | Choice::Tied(call, _)
+                if under == Node::Root && self.needs_exact_openings =>
+            {
+                Err(nowhere(&self.calls[call], false))
+            }
             // One to one: a call that is taken has room only for the same request again.
             Choice::Clear(call) => match self.calls[call].attempts.first() {
                 Some(&first) if !is_same_again(new, &run.records[first].request, run.masker) => {

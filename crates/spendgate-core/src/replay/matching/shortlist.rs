@@ -42,9 +42,20 @@ impl Candidates {
     }
 
     pub(super) fn choose(&self, new: &Features) -> Choice {
+        similarity::choose(new, self.nearest(new))
+    }
+
+    /// The calls that are worth comparing with a request.
+    pub(super) fn nearest(&self, new: &Features) -> impl Iterator<Item = (usize, &Features)> + use<'_> {
         let positions =
             if self.calls.len() > FEW { self.shortlist(new) } else { (0..self.calls.len()).collect() };
-        similarity::choose(new, positions.into_iter().map(|at| (self.calls[at].0, &self.calls[at].1)))
+        positions.into_iter().map(|position| self.at(position))
+    }
+
+    /// The call at this position among those that were given.
+    pub(super) fn at(&self, position: usize) -> (usize, &Features) {
+        let (call, features) = &self.calls[position];
+        (*call, features)
     }
 
     /// Counts the request's words from the rarest on, until few calls can still have as many as the leader.

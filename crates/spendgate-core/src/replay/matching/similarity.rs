@@ -101,11 +101,23 @@ impl Features {
         self.parts.iter().map(Words::len).sum()
     }
 
-    fn similarity(&self, other: &Self) -> f64 {
+    pub(super) fn similarity(&self, other: &Self) -> f64 {
         let overlaps: Vec<f64> =
             self.parts.iter().zip(&other.parts).filter_map(|(a, b)| a.overlap(b)).collect();
         let model_breaks_ties = if self.model == other.model { 1e-6 } else { 0.0 };
         overlaps.iter().sum::<f64>() / overlaps.len().max(1) as f64 + model_breaks_ties
+    }
+
+    /// The share that this has of the conversation's words that `own` has and `other` lacks. `None` if there are none.
+    pub(super) fn share_of_question(&self, own: &Self, other: Option<&Self>) -> Option<f64> {
+        let [.., asked] = &self.parts;
+        let [.., own] = &own.parts;
+        let distinct: Vec<u64> = match other {
+            Some(Self { parts: [.., other], .. }) => own.difference(other).collect(),
+            None => own.iter().collect(),
+        };
+        let present = distinct.iter().filter(|&&word| asked.contains(word)).count();
+        (!distinct.is_empty()).then(|| present as f64 / distinct.len() as f64)
     }
 
     /// Whether this has the few words that set `own` apart, and the many of `other` besides. It is then `own`,

@@ -4,11 +4,12 @@ use std::collections::{BTreeMap, BTreeSet, HashMap, HashSet};
 use std::sync::Arc;
 
 use super::{MAX_CAUSES, Page, Table};
-use crate::budget::Baseline;
+
 use crate::cost::pairing::{Pairing, pair_requests};
-use crate::cost::{Explainer, Metric, Part, Pricing, cache, calls_and_retried};
+use crate::cost::{Explainer, Metric, Metrics, Part, Pricing, calls_and_retried};
 use crate::ledger::{Block, Ledger, Record, Request};
 use crate::replay::{Mask, Masker};
+use crate::stored::Suite;
 use crate::util::{Digest, Scrubber, diff, text};
 
 const MAX_CHANGES: usize = 30;
@@ -21,7 +22,7 @@ const MAX_NAMES: usize = 5;
 /// What `spendgate diff` prints of one scenario. Both baselines are priced alike.
 pub struct Changes<'a> {
     pub name: &'a str,
-    pub versions: [&'a Baseline; 2],
+    pub versions: [&'a Suite; 2],
     pub masks: &'a [Mask],
     pub pricing: Pricing<'a>,
     pub scrubber: &'a Scrubber,
@@ -119,30 +120,29 @@ impl Changes<'_> {
     /// `None` if nothing changed.
     pub fn text(&self) -> Option<String> {
         let mut page = Page::default();
-        self.figures(&mut page);
-        match self.versions.map(|baseline| baseline.requests.as_deref()) {
-            [Some(then), Some(now)] => {
-                self.causes(&mut page, then, now);
-                self.cases(&mut page, then, now);
-                self.edits(&mut page, then, now);
-            }
-            _ if page.0.is_empty() => {}
-            _ => {
-                page.gap();
-                page.line(
-                    2,
-                    "One of the baselines was stored without its requests, so only the figures are compared.",
-                );
-            }
+        let [then, now] = self.versions.map(|suite| suite.from_cold(self.pricing));
+        self.figures(&mut page, &then, &now);
+        let lacks_prompts =
+            self.versions.iter().flat_map(|suite| suite.cases.values()).any(|case| case.lacks_prompts());
+        if !lacks_prompts {
+            self.causes(&mut page, &then, &now);
+            self.cases(&mut page, &then, &now);
+            self.edits(&mut page, &then, &now);
+        } else if !page.0.is_empty() {
+            page.gap();
+            page.line(
+                2,
+                "One of the baselines was stored without its requests, so only the figures are compared.",
+            );
         }
         (!page.0.is_empty())
             .then(|| format!("Scenario {}\n\n{}", text::printable(self.name), page.0.join("\n").trim_end()))
     }
 
-    fn figures(&self, page: &mut Page) {
-        let versions = self.versions.map(|baseline| baseline.repriced(self.pricing));
+    fn figures(&self, page: &mut Page, then: &Ledger, now: &Ledger) {
+        let versions = [then, now].map(|ledger| Metrics::of(ledger.records.iter(), self.pricing));
         let values =
-            Metric::SPEND.map(|metric| (metric, versions.each_ref().map(|it| it.cold().metrics.get(metric))));
+            Metric::SPEND.map(|metric| (metric, versions.each_ref().map(|metrics| metrics.get(metric))));
         if values.iter().all(|(_, [then, now])| then == now) {
             return;
         }
@@ -160,11 +160,8 @@ impl Changes<'_> {
 
     fn causes(&self, page: &mut Page, then: &Ledger, now: &Ledger) {
         let estimator = then.estimator();
-        let cold = |ledger, baseline: &Baseline| {
-            cache::from_cold(ledger, baseline.provider_caches, &estimator, self.pricing.book)
-        };
         let explainer = Explainer { estimator: &estimator, pricing: self.pricing, scrubber: self.scrubber };
-        let causes = explainer.causes(&cold(then, self.versions[0]), &cold(now, self.versions[1]));
+        let causes = explainer.causes(then, now);
         if !causes.is_empty() {
             page.gap();
             page.line(2, "What moved:");

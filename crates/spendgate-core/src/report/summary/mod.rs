@@ -270,8 +270,7 @@ impl fmt::Display for Report {
         self.skipped
             .iter()
             .for_each(|skipped| page.line(0, format!("SKIPPED  {}: {}", skipped.name, skipped.reason)));
-        let is_judged = self.heading() == self.verdict.to_string();
-        if is_judged && (sections.len() != 1 || self.runs.len() > 1 || !self.skipped.is_empty()) {
+        if self.is_judged() && (sections.len() != 1 || self.runs.len() > 1 || !self.skipped.is_empty()) {
             page.gap();
             page.line(0, format!("{}: {}.", self.verdict.to_string().to_uppercase(), self.tally()));
         } else if self.runs.len() > 1 {

@@ -177,7 +177,7 @@ impl<'c> Contracts<'c> {
         // What the baseline has accepted must not crowd out what is new.
         let is_accepted = |rule: &str| {
             cx.baseline
-                .is_some_and(|it| it.accepted_size(&Finding::name_of(Check::Contract, name, rule)).is_some())
+                .is_some_and(|it| it.known.size(&Finding::name_of(Check::Contract, name, rule)).is_some())
         };
         let mut shown: Vec<_> = by_rule.iter().collect();
         shown.sort_by_key(|(rule, _)| is_accepted(rule));

@@ -16,6 +16,7 @@ impl CheckContext<'_> {
     pub(super) fn went_to_its_end(&self) -> bool {
         let run = self.run;
         matches!(run.ending, Ending::Completed | Ending::Contradicted(_) | Ending::Unknown)
+            && !self.is_floor
             && !run.was_refused()
             && !run.got_synthetic_reply()
             && (self.metrics.requests > 0 || !self.trace.steps.is_empty())

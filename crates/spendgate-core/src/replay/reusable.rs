@@ -6,9 +6,9 @@ use super::Recording;
 use crate::ledger::{BlockKind, Fit, Ledger, Record, Source};
 use crate::util::Digest;
 
-/// The default trusts the reply to a request that has not changed.
+/// By default, the reply to a request that has not changed is served again.
 #[derive(Clone, Debug, Default)]
-pub struct Trust {
+pub struct ReusableReplies {
     /// The requests that a replay has answered, with nothing in doubt.
     answered: HashSet<Digest>,
     /// The exchanges that answered them, and those that must not be served again.
@@ -16,19 +16,19 @@ pub struct Trust {
     unsound: HashSet<usize>,
 }
 
-impl Trust {
+impl ReusableReplies {
     /// Learns from a replay. `stale` holds the indexes of the records whose cost it could not know.
     pub fn of(replay: &Ledger, stale: &HashSet<usize>, recording: &Recording) -> Self {
-        let (mut trust, roots) = (Self::default(), recording.ledger().roots());
+        let (mut reusable, roots) = (Self::default(), recording.ledger().roots());
         let (mut bound, mut broken) = (HashSet::new(), HashSet::new());
         for (index, record) in replay.records.iter().enumerate() {
             let is_sound =
                 !stale.contains(&index) && record.stand_ins == 0 && record.source != Source::Synthetic;
             if is_sound {
-                trust.answered.extend(record.request.embeds.then(|| record.request.digest()));
-                trust.sound.extend(record.fit.exchange());
+                reusable.answered.extend(record.request.embeds.then(|| record.request.digest()));
+                reusable.sound.extend(record.fit.exchange());
             } else if !record.request.embeds {
-                trust.unsound.extend(record.fit.exchange());
+                reusable.unsound.extend(record.fit.exchange());
                 let continued = record.parent.and_then(|parent| replay.records[parent].fit.exchange());
                 broken.extend(continued.map(|exchange| roots[exchange]));
                 bound.extend(continued.filter(|_| is_bound(record)).map(|exchange| roots[exchange]));
@@ -36,11 +36,19 @@ impl Trust {
         }
         for (index, exchange) in recording.exchanges().iter().enumerate() {
             bound.extend(is_bound(exchange).then_some(roots[index]));
-            broken.extend((!trust.sound.contains(&index)).then_some(roots[index]));
+            broken.extend((!reusable.sound.contains(&index)).then_some(roots[index]));
         }
+        // The provider is asked again where it gave an error that may have passed.
+        reusable.unsound.extend(recording.ledger().provider_errors());
+        broken.extend(recording.ledger().provider_errors().map(|index| roots[index]));
         let is_lost = |index: &usize| bound.contains(&roots[*index]) && broken.contains(&roots[*index]);
-        trust.unsound.extend((0..roots.len()).filter(is_lost));
-        trust
+        reusable.unsound.extend((0..roots.len()).filter(is_lost));
+        reusable
+    }
+
+    /// Whether a request that reaches this exchange must go to the provider.
+    pub(crate) fn rules_out(&self, exchange: usize) -> bool {
+        self.unsound.contains(&exchange)
     }
 
     /// Whether the recording may answer a request. Once a conversation has gone live, it stays so.

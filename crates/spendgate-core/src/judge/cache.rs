@@ -1,0 +1,93 @@
+//! A ledger's bills as they are compared, which must not depend on what an earlier run left in the provider's cache.
+
+use std::collections::HashMap;
+use std::sync::Arc;
+
+use crate::budget::Run;
+use crate::cost::{Estimator, PriceBook, cache};
+use crate::ledger::{Ledger, Source, Usage};
+use crate::replay::Recording;
+
+pub(super) struct ColdStart {
+    pub(super) estimator: Arc<Estimator>,
+    /// Whether the provider was seen to cache prompts unasked.
+    pub(super) provider_caches: bool,
+    /// The ledger as the model of the cache bills it. `None` for a file, whose own bills are taken.
+    cold: Option<Ledger>,
+    /// The provider's bills without their warm start, where it had one.
+    live: Option<Ledger>,
+    /// The usage of the requests that share cached text with other cases, with each write spread over its readers.
+    shared: HashMap<usize, Usage>,
+}
+
+impl ColdStart {
+    /// `baseline_caches` says that the provider was seen to cache when the baseline was recorded.
+    pub(super) fn of_run(run: &Run, baseline_caches: bool, book: &PriceBook) -> Self {
+        let is_known_to_cache = baseline_caches && run.source == Source::Live;
+        Self::of(&run.ledger, run.recording.as_deref(), run.source, is_known_to_cache, book)
+    }
+
+    /// A replay's own bills are estimates, so it learns from its recording.
+    pub(super) fn of(
+        ledger: &Ledger,
+        recording: Option<&Recording>,
+        source: Source,
+        is_known_to_cache: bool,
+        book: &PriceBook,
+    ) -> Self {
+        let estimator = recording.map_or_else(|| Arc::new(ledger.estimator()), Recording::estimator);
+        let provider_caches = is_known_to_cache
+            || recording.map_or_else(|| cache::shows_cache_use(ledger), Recording::shows_cache_use);
+        if source == Source::Import {
+            return Self { estimator, provider_caches, cold: None, live: None, shared: HashMap::new() };
+        }
+        let simulated = cache::simulate(ledger, provider_caches, &estimator, book);
+        let live = if source == Source::Live {
+            cache::without_warm_start(ledger, &simulated.ledger, &estimator)
+        } else {
+            None
+        };
+        Self {
+            shared: simulated.spread_writes(),
+            cold: Some(simulated.ledger),
+            live,
+            estimator,
+            provider_caches,
+        }
+    }
+
+    /// The same for one case, whose records begin at `start` in the joined ledger that this is of.
+    pub(super) fn of_case(&self, start: usize, own: &Ledger) -> Self {
+        let slice = |joined: Option<&Ledger>| {
+            let mut ledger = own.clone();
+            for (index, record) in (start..).zip(&mut ledger.records) {
+                if let Some(joined) = joined {
+                    record.bill = joined.records[index].bill.clone();
+                }
+                if let Some((usage, charge)) = self.shared.get(&index).zip(record.bill.charges.first_mut()) {
+                    charge.usage = *usage;
+                }
+            }
+            ledger
+        };
+        let shares = (start..start + own.records.len()).any(|index| self.shared.contains_key(&index));
+        Self {
+            estimator: self.estimator.clone(),
+            provider_caches: self.provider_caches,
+            cold: Some(slice(self.cold.as_ref())),
+            live: (self.live.is_some() || shares).then(|| slice(self.live.as_ref())),
+            shared: HashMap::new(),
+        }
+    }
+
+    /// `None` where that is the ledger itself.
+    pub(super) fn cold(&self) -> Option<&Ledger> {
+        self.cold.as_ref()
+    }
+
+    /// What is compared: a real model's bills without their warm start, or else the run from cold. `None` where that
+    /// is the ledger itself.
+    pub(super) fn compared(&self, has_real_model: bool) -> Option<&Ledger> {
+        if has_real_model { self.live.as_ref() } else { self.cold() }
+    }
+}

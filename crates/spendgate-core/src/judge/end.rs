@@ -1,0 +1,192 @@
+//! Why each case, and the command as a whole, ended as it did. This is worked out once, before anything is checked.
+
+use std::collections::HashSet;
+
+use crate::budget::{Ending, Outcome, Run, Told, is_shared};
+use crate::replay::{family, last_part};
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(crate) enum EndCause {
+    /// It ran to its end.
+    Finished,
+    /// It is work that tests share, and some of it may have gone with tests that did not run.
+    FinishedInPart,
+    /// It ended badly, and answers for that itself.
+    Failed,
+    /// It failed after spendgate had refused another case's request, which may be why.
+    FailedAfterRefusal,
+    /// The command ended badly, and nothing says whether this case had ended by then.
+    CommandStopped,
+    /// It never ended, or the command stopped before it.
+    Unfinished,
+    /// It needs a fixture or a row that was turned away.
+    Blocked,
+    /// It has no recording, so its first model call was refused.
+    TurnedAway,
+    /// `--case` left it out.
+    LeftOut,
+    /// It exists, and was not run.
+    Skipped,
+    /// Nothing was heard of it, but it may lie within a test that was not run.
+    MaybeGone,
+    Gone,
+}
+
+impl EndCause {
+    /// Whether the case has figures that can be judged.
+    pub(super) fn is_measured(self) -> bool {
+        matches!(
+            self,
+            Self::Finished
+                | Self::FinishedInPart
+                | Self::Failed
+                | Self::FailedAfterRefusal
+                | Self::CommandStopped
+        )
+    }
+
+    /// The cause for a case that made a request or that a plugin ran. `got_its_replies` says that it used all of a
+    /// recording, so that no refusal elsewhere can have kept it from its work.
+    pub(super) fn of_case(name: &str, whole: &Run, own: Option<&Run>, got_its_replies: bool) -> Self {
+        let follows_a_refusal = whole.told.failed_after_a_refusal.contains(name)
+            && !got_its_replies
+            && !own.is_some_and(Run::was_refused);
+        match whole.told.outcomes.get(name) {
+            Some(Outcome::Unfinished) => Self::Unfinished,
+            Some(Outcome::Blocked) => Self::Blocked,
+            Some(Outcome::Failed(_)) if follows_a_refusal && !whole.had_fault() => Self::FailedAfterRefusal,
+            Some(Outcome::Failed(_)) => Self::Failed,
+            Some(Outcome::Passed | Outcome::Skipped) => Self::Finished,
+            None if is_cut_short(whole) => Self::CommandStopped,
+            None => Self::Finished,
+        }
+    }
+
+    /// The ending that the checks see for a measured case.
+    pub(super) fn ending(self, name: &str, own: &Run, whole: &Run) -> Ending {
+        match (self, whole.told.outcomes.get(name)) {
+            (_, Some(Outcome::Failed(why))) if why.is_empty() => Ending::Failed("it failed".into()),
+            (_, Some(Outcome::Failed(why))) => Ending::Failed(format!("it failed with {why}")),
+            (Self::CommandStopped, _) if own.had_fault() => whole.ending.clone(),
+            (Self::CommandStopped, _) => Ending::Unknown,
+            _ => Ending::Completed,
+        }
+    }
+}
+
+/// Whether the command may not have got to all of its cases.
+pub(super) fn is_cut_short(whole: &Run) -> bool {
+    !matches!(whole.ending, Ending::Completed | Ending::Contradicted(_))
+}
+
+/// The tests, modules and folders that exist and were not run.
+pub(super) struct NotRun<'a> {
+    names: HashSet<&'a str>,
+    /// The families and the last parts of those names.
+    resemblances: HashSet<String>,
+}
+
+impl<'a> NotRun<'a> {
+    pub(super) fn of(whole: &'a Run) -> Self {
+        let Told { outcomes, .. } = &whole.told;
+        let not_run = outcomes
+            .iter()
+            .filter(|(name, outcome)| **outcome != Outcome::Passed && !whole.parts.contains_key(*name));
+        let names = HashSet::from_iter(not_run.map(|(name, _)| name.as_str()));
+        let resemblances = names.iter().flat_map(|name| [family(name), last_part(name).to_owned()]).collect();
+        Self { names, resemblances }
+    }
+
+    pub(super) fn has_any(&self) -> bool {
+        !self.names.is_empty()
+    }
+
+    /// Whether a name is one of them, or lies in one.
+    pub(super) fn covers(&self, name: &str) -> bool {
+        let outer = ["::", "/", " > "]
+            .into_iter()
+            .flat_map(|separator| name.match_indices(separator).map(|(end, _)| &name[..end]));
+        outer.chain([name]).any(|outer| self.names.contains(outer))
+    }
+
+    /// The cause for a stored case of which the run has no sign.
+    pub(super) fn cause_of_absence(&self, name: &str, whole: &Run) -> EndCause {
+        let is_a_test = last_part(name) != name && !is_shared(name);
+        let may_be_within = !self.names.is_empty()
+            && (!is_a_test
+                || self.resemblances.contains(&family(name))
+                || self.resemblances.contains(last_part(name)));
+        match whole.told.outcomes.get(name) {
+            Some(Outcome::Skipped) if !whole.parts.contains_key(name) => EndCause::Skipped,
+            _ if is_cut_short(whole) => EndCause::Unfinished,
+            _ if self.covers(name) => EndCause::Skipped,
+            _ if may_be_within => EndCause::MaybeGone,
+            _ => EndCause::Gone,
+        }
+    }
+}
+
+/// A case as the command's ending sees it.
+pub(super) struct Ended<'a> {
+    pub(super) name: &'a str,
+    pub(super) cause: EndCause,
+    pub(super) was_refused: bool,
+}
+
+/// The ending that the command answers for, which leaves out the failures that its cases answer for.
+pub(super) fn of_total(whole: &Run, cases: &[Ended<'_>], has_verify: bool) -> (Ending, EndCause) {
+    let Told { outcomes, failed_after_a_refusal, .. } = &whole.told;
+    let turned_away =
+        Vec::from_iter(cases.iter().filter(|case| case.cause == EndCause::TurnedAway && case.was_refused));
+    let has_case = |cause| cases.iter().any(|case| case.cause == cause && outcomes.contains_key(case.name));
+    let names = HashSet::<&str>::from_iter(cases.iter().map(|case| case.name));
+    let mut failed_without_calls = outcomes.iter().filter_map(|(name, outcome)| match outcome {
+        Outcome::Failed(why) if !names.contains(name.as_str()) => Some((name, why)),
+        _ => None,
+    });
+    let answered_by_cases = (Ending::Completed, EndCause::Finished);
+    let after_refusal = if whole.had_fault() {
+        answered_by_cases.clone()
+    } else {
+        (whole.ending.clone(), EndCause::FailedAfterRefusal)
+    };
+
+    match &whole.ending {
+        Ending::Completed | Ending::Unknown => (whole.ending.clone(), EndCause::Finished),
+        Ending::Failed(how) => {
+            let own = failed_without_calls.clone().find(|(name, _)| !failed_after_a_refusal.contains(*name));
+            if let Some((name, why)) = own.or_else(|| failed_without_calls.next()) {
+                let cause = if own.is_some() { EndCause::Failed } else { EndCause::FailedAfterRefusal };
+                return (Ending::Failed(format!("{name} failed ({why}), and {how}")), cause);
+            }
+            let has_died = whole.parts.keys().any(|name| outcomes.get(name) == Some(&Outcome::Unfinished));
+            let is_told = !has_verify && turned_away.iter().all(|case| outcomes.contains_key(case.name));
+            if has_case(EndCause::Failed)
+                || has_case(EndCause::FailedAfterRefusal)
+                || (has_died && has_case(EndCause::Unfinished))
+            {
+                answered_by_cases
+            } else if outcomes.values().any(|outcome| *outcome == Outcome::Unfinished) {
+                (whole.ending.clone(), EndCause::Unfinished)
+            } else if turned_away.is_empty() {
+                let has_failed_elsewhere =
+                    outcomes.values().any(|outcome| matches!(outcome, Outcome::Failed(_)));
+                if has_failed_elsewhere {
+                    answered_by_cases
+                } else {
+                    (whole.ending.clone(), EndCause::Failed)
+                }
+            } else if is_told {
+                answered_by_cases
+            } else {
+                after_refusal
+            }
+        }
+        Ending::Contradicted(_) | Ending::TimedOut(_) | Ending::Stopped
+            if !turned_away.is_empty() && !whole.had_fault() =>
+        {
+            after_refusal
+        }
+        ending => (ending.clone(), EndCause::Failed),
+    }
+}

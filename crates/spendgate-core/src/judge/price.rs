@@ -1,0 +1,168 @@
+//! Prices both sides of a comparison. The cases share one prompt cache, as they do when they run.
+
+use std::borrow::Cow;
+use std::sync::Arc;
+
+use super::Judge;
+use super::baseline::{Baseline, billed_like};
+use super::cache::ColdStart;
+use super::members::{Cases, Member};
+use super::unrecorded::Unrecorded;
+use crate::budget::{Outcome, Run};
+use crate::cost::cache;
+use crate::ledger::Source;
+use crate::replay::{Recording, billing};
+use crate::report::CaseStatus;
+use crate::stored::Joined;
+
+pub(super) struct Priced<'r> {
+    pub(super) run: Cow<'r, Run>,
+    pub(super) cache: ColdStart,
+}
+
+/// A case or a total, and what it is held to.
+pub(super) struct Part<'r> {
+    pub(super) now: Priced<'r>,
+    pub(super) baseline: Option<Baseline>,
+}
+
+pub(super) struct Prices<'r> {
+    /// For each member, its figures if it was measured apart from the total.
+    pub(super) cases: Vec<Option<Part<'r>>>,
+    pub(super) total: Part<'r>,
+    /// The total of the cases that have a baseline, where some have none.
+    pub(super) compared: Option<Priced<'r>>,
+    pub(super) unrecorded: Option<Unrecorded>,
+}
+
+impl Judge<'_> {
+    pub(super) fn price<'r>(&self, cases: &Cases<'r>) -> Prices<'r> {
+        let whole_baseline =
+            |source| Some(Baseline::alone(cases.whole_baseline.as_ref()?, source, self.pricing));
+        let mut parts = Vec::from_iter(cases.members.iter().map(|_| None));
+        if let [Member { run: Some(run), .. }] = &cases.members[..]
+            && cases.is_unnamed
+        {
+            let total = self.part(run.clone(), whole_baseline(run.source));
+            return Prices { cases: parts, total, compared: None, unrecorded: None };
+        }
+
+        let measured = Vec::from_iter(cases.members.iter().filter(|member| member.run.is_some()));
+        let (compared, new) =
+            measured.split_at(measured.partition_point(|member| member.status == CaseStatus::Compared));
+        let all = self.total_run(cases, &measured);
+
+        // The new cases have a cache of their own here, or their share of its writes would hide growth in the others.
+        let [compared_total, _] = [(compared, 0), (new, compared.len())].map(|(group, first)| {
+            if group.is_empty() {
+                return None;
+            }
+            let run = if group.len() == measured.len() { all.clone() } else { self.total_run(cases, group) };
+            let start = measured[..first]
+                .iter()
+                .filter_map(|member| member.run.as_ref())
+                .map(|run| run.ledger.records.len())
+                .sum();
+            let (total, each) = self.price_group(group, run, &all, start);
+            let positions =
+                (0..cases.members.len()).filter(|&position| cases.members[position].run.is_some());
+            positions.skip(first).zip(each).for_each(|(position, part)| parts[position] = Some(part));
+            Some(total)
+        });
+
+        let unrecorded = self.unrecorded(cases, &parts);
+        let (total, compared) = match (whole_baseline(all.source), compared_total) {
+            (None, Some(total)) if new.is_empty() => (total, None),
+            (None, Some(Part { now, baseline })) => (self.part(Cow::Owned(all), baseline), Some(now)),
+            (baseline, _) => (self.part(Cow::Owned(all), baseline), None),
+        };
+        Prices { cases: parts, total, compared, unrecorded }
+    }
+
+    pub(super) fn part<'r>(&self, run: Cow<'r, Run>, baseline: Option<Baseline>) -> Part<'r> {
+        let baseline_caches = baseline.as_ref().is_some_and(|baseline| baseline.provider_caches);
+        Part {
+            now: Priced { cache: ColdStart::of_run(&run, baseline_caches, self.pricing.book), run },
+            baseline,
+        }
+    }
+
+    /// The total of some cases and each of them. `joined` is their run, and they begin at `start` in that of `all`.
+    fn price_group<'r>(
+        &self,
+        group: &[&Member<'r>],
+        joined: Run,
+        all: &Run,
+        start: usize,
+    ) -> (Part<'r>, Vec<Part<'r>>) {
+        let Joined { ledger: stored, recorded } =
+            Joined::of_stored(group.iter().filter_map(|member| member.baseline()));
+        let teaches = joined.source != Source::Script && !recorded.records.is_empty();
+        let recorded = teaches.then(|| Recording::holding(recorded, self.pricing.date));
+        let before =
+            ColdStart::of(&stored, recorded.as_ref(), billed_like(joined.source), false, self.pricing.book);
+        let baseline = Baseline::of_total(&stored, &before, joined.source, self.pricing);
+        let total = self.part(Cow::Owned(joined), Some(baseline));
+
+        let (mut now_start, mut stored_start, mut parts) = (0, 0, Vec::new());
+        for (member, run) in group.iter().filter_map(|member| Some((member, member.run.as_deref()?))) {
+            let mut run = run.clone();
+            let billed = &all.ledger.records[start + now_start..];
+            run.ledger
+                .records
+                .iter_mut()
+                .zip(billed)
+                .for_each(|(record, billed)| record.bill = billed.bill.clone());
+            let cache = total.now.cache.of_case(now_start, &run.ledger);
+            now_start += run.ledger.records.len();
+            let baseline = member.baseline().map(|stored| {
+                let cache = before.of_case(stored_start, stored.ledger());
+                stored_start += stored.ledger().records.len();
+                Baseline::of_case(stored, &cache, run.source, self.pricing)
+            });
+            parts.push(Part { now: Priced { run: Cow::Owned(run), cache }, baseline });
+        }
+        (total, parts)
+    }
+
+    /// The run that some of the measured cases make together.
+    fn total_run(&self, cases: &Cases<'_>, members: &[&Member<'_>]) -> Run {
+        let whole = cases.whole;
+        let runs = || members.iter().filter_map(|member| Some((&*member.name, member.run.as_deref()?)));
+        let Joined { mut ledger, recorded } =
+            Joined::of(runs().map(|(name, run)| (name, &run.ledger, run.recording.as_deref())));
+        ledger.mcp = whole.ledger.mcp.clone();
+        if !members.iter().any(|member| member.is_floor) {
+            ledger.breaker.clone_from(&whole.ledger.breaker);
+        }
+        let pays_for_none = whole.replayed.is_some() && runs().all(|(_, run)| run.source != Source::Live);
+        let source = if pays_for_none { Source::Replay } else { whole.source };
+        let recording =
+            (source == Source::Replay).then(|| Arc::new(Recording::holding(recorded, self.pricing.date)));
+        // By itself, each case was billed for writing what they share.
+        if let Some(recording) = &recording {
+            billing::correct_cached_share(&mut ledger, recording, &recording.estimator(), self.pricing.book);
+        } else if source == Source::Script {
+            ledger = cache::from_cold(&ledger, false, &ledger.estimator(), self.pricing.book);
+        }
+        Run {
+            ledger,
+            source,
+            recording,
+            ending: cases.ending.clone(),
+            failed_a_test: whole.told.outcomes.values().any(|outcome| matches!(outcome, Outcome::Failed(_))),
+            verified: whole.verified,
+            in_process: whole.in_process,
+            replays_tools: whole.replays_tools,
+            last_stderr: whole.last_stderr.clone(),
+            escapes: whole.escapes.clone(),
+            chaos: whole.chaos.clone(),
+            has_cost_cap: whole.has_cost_cap,
+            took: whole.took,
+            start_up: whole.start_up,
+            scrubber: whole.scrubber.clone(),
+            files: whole.files.clone(),
+            ..Run::default()
+        }
+    }
+}

@@ -1,0 +1,201 @@
+//! What a run must pay for to bring the recordings up to date, as a replay has shown it. The same plan gives the
+//! price that a report quotes, the caps of that run, and the replies that it may serve again.
+
+use std::collections::{BTreeMap, HashMap, HashSet};
+
+use super::Judge;
+use super::end::EndCause;
+use super::members::{Cases, Member};
+use crate::budget::Run;
+use crate::cost::Metrics;
+use crate::ledger::{Fit, Ledger, Record, RecordKind, Request, Source, Usd};
+use crate::replay::{CaseMatch, Recording, ReusableReplies, family};
+
+/// For each case of a run, the stored case that it is.
+pub type Pairs = BTreeMap<String, Option<CaseMatch>>;
+
+#[derive(Clone, Debug, Default)]
+pub struct RerecordPlan {
+    pub pairs: Pairs,
+    /// By case. A run with no cases has them under [`OUTSIDE`](crate::budget::OUTSIDE).
+    pub reusable: BTreeMap<String, ReusableReplies>,
+    /// The requests, tokens and dollars that it will probably pay for.
+    pub likely: [f64; 3],
+    /// One of those requests has no price.
+    is_unpriced: bool,
+}
+
+impl RerecordPlan {
+    pub(super) fn cost(&self) -> Option<Usd> {
+        let [.., dollars] = self.likely;
+        if self.is_unpriced || dollars == 0.0 { None } else { Usd::from_dollars(dollars) }
+    }
+
+    fn add(&mut self, spend: [f64; 3]) {
+        self.likely.iter_mut().zip(spend).for_each(|(sum, added)| *sum += added);
+    }
+}
+
+impl Judge<'_> {
+    /// The right pairs, if a replay gave some case the replies of another. That replay must then be made again.
+    pub fn corrected_pairs(&self, replay: &Run) -> Option<Pairs> {
+        if replay.source != Source::Replay || replay.parts.is_empty() {
+            return None;
+        }
+        let cases = self.pair(replay);
+        let is_wrong = |member: &Member<'_>| {
+            let Some(case) = replay.parts.get(&member.name).filter(|_| member.made.is_some()) else {
+                return false;
+            };
+            let was_answered = case.run.ledger.records.iter().any(|record| record.source == Source::Replay);
+            let paired = member.matched.as_ref().map(|found| &found.stored);
+            member.end != EndCause::LeftOut
+                && paired != case.stored.as_ref()
+                && (paired.is_some() || was_answered)
+        };
+        cases.members.iter().any(is_wrong).then(|| pairs(&cases))
+    }
+
+    pub fn rerecord_plan(&self, replay: &Run) -> RerecordPlan {
+        self.plan(&self.check_replay(self.pair(replay)))
+    }
+
+    pub(super) fn plan(&self, cases: &Cases<'_>) -> RerecordPlan {
+        let mut plan = RerecordPlan { pairs: pairs(cases), ..RerecordPlan::default() };
+        let changed_sites = changed_sites(cases);
+        let usual = self.usual_spend_by_family();
+        let nothing = Ledger::default();
+        for member in
+            cases.members.iter().filter(|member| member.made.is_some() || member.end == EndCause::Unfinished)
+        {
+            let ledger = member.made.map_or(&nothing, |run| &run.ledger);
+            let recording = member
+                .made
+                .map_or(member.own.as_ref().map(|own| &own.recording), |run| run.recording.as_ref());
+            let Some(recording) = recording.filter(|_| member.end != EndCause::LeftOut) else { continue };
+
+            // The second run serves this case only what its own recording has.
+            let is_own = member.own.is_some() || cases.is_unnamed;
+            let reusable = if member.made.is_some() && is_own {
+                ReusableReplies::of(ledger, &member.stale, recording)
+            } else {
+                ReusableReplies::default()
+            };
+            let got_to_its_end =
+                member.end == EndCause::Finished && !member.made.is_some_and(Run::was_refused);
+            let empty = Recording::empty();
+            let paid = to_be_paid(
+                ledger,
+                if is_own { recording } else { &empty },
+                &reusable,
+                (!got_to_its_end).then_some(&changed_sites),
+            );
+            let metrics = Metrics::of(paid.into_iter(), self.pricing);
+            plan.is_unpriced |= metrics.cost_usd.is_none();
+            let mut spend = spend(&metrics);
+            // A case with no recording was refused its first request, and is taken to be like its peers.
+            if !is_own
+                && metrics.requests > 0
+                && let Some(usual) = usual.get(&Some(family(&member.name))).or(usual.get(&None))
+            {
+                spend = [0, 1, 2].map(|figure| spend[figure].max(usual[figure]));
+            }
+            plan.add(spend);
+            if member.made.is_some() {
+                plan.reusable.insert(member.name.clone(), reusable);
+            }
+        }
+        plan
+    }
+
+    /// The mean spend of the stored cases of each family, and under `None` of all.
+    fn usual_spend_by_family(&self) -> HashMap<Option<String>, [f64; 3]> {
+        let mut groups = HashMap::<_, Vec<[f64; 3]>>::new();
+        for (name, case) in &self.suite.cases {
+            let spend = spend(&Metrics::of(case.ledger().records.iter(), self.pricing));
+            [Some(family(name)), None]
+                .into_iter()
+                .for_each(|group| groups.entry(group).or_default().push(spend));
+        }
+        let mean = |spends: Vec<[f64; 3]>| {
+            [0, 1, 2]
+                .map(|figure| spends.iter().map(|spend| spend[figure]).sum::<f64>() / spends.len() as f64)
+        };
+        groups.into_iter().map(|(group, spends)| (group, mean(spends))).collect()
+    }
+}
+
+fn pairs(cases: &Cases<'_>) -> Pairs {
+    let made = cases.members.iter().filter(|member| member.made.is_some());
+    made.map(|member| (member.name.clone(), member.matched.clone())).collect()
+}
+
+fn spend(metrics: &Metrics) -> [f64; 3] {
+    let dollars = metrics.known_cost().unwrap_or_default().dollars();
+    [metrics.requests as f64, metrics.total_tokens.unwrap_or_default() as f64, dollars]
+}
+
+/// One request of each call site at which a recorded request has changed.
+fn changed_sites<'a>(cases: &'a Cases<'_>) -> Vec<&'a Request> {
+    const MAX_SITES: usize = 64;
+    let mut sites: Vec<&Request> = Vec::new();
+    for run in cases.members.iter().filter(|member| member.own.is_some()).filter_map(|member| member.made) {
+        let changed = run.ledger.model_requests().filter_map(|record| match record.fit {
+            Fit::Drifted(exchange) => Some(&*run.recording.as_ref()?.exchanges()[exchange].request),
+            Fit::Nowhere { .. } => Some(&*record.request),
+            _ => None,
+        });
+        for request in changed {
+            if sites.len() < MAX_SITES && !sites.iter().any(|site| site.has_site_of(request)) {
+                sites.push(request);
+            }
+        }
+    }
+    sites
+}
+
+/// The requests that will go to the provider: those of the replay that the recording may not answer, and all that
+/// follow from them. If the replay ended early, recorded requests stand for those that it did not get to, and they
+/// will have changed too at the `changed_sites`.
+fn to_be_paid<'a>(
+    replay: &'a Ledger,
+    recording: &'a Recording,
+    reusable: &ReusableReplies,
+    changed_sites: Option<&Vec<&Request>>,
+) -> Vec<&'a Record> {
+    let (mut goes_live, mut paid) = (Vec::<bool>::new(), Vec::new());
+    let mut reached =
+        HashSet::<usize>::from_iter(replay.records.iter().filter_map(|record| record.fit.exchange()));
+    let mut live_exchanges = HashSet::new();
+    for record in &replay.records {
+        let is_live = record.parent.is_some_and(|parent| goes_live[parent]) || !reusable.covers(record, None);
+        goes_live.push(is_live);
+        if !is_live || record.kind != RecordKind::Llm || record.retry {
+            continue;
+        }
+        // A request that got no reply takes the place of the recorded one that is nearest to it.
+        let replaced = match record.fit {
+            Fit::Nowhere { nearest, .. } => {
+                nearest.filter(|&nearest| changed_sites.is_some() && reached.insert(nearest))
+            }
+            _ => None,
+        };
+        live_exchanges.extend(record.fit.exchange().or(replaced));
+        // What the provider refused has no bill, so its neighbours stand for it.
+        let answered = || recording.ledger().model_requests().find(|exchange| exchange.was_billed());
+        paid.push(if record.was_billed() { record } else { answered().unwrap_or(record) });
+    }
+    let Some(changed_sites) = changed_sites else { return paid };
+    for (index, exchange) in recording.exchanges().iter().enumerate() {
+        let is_live = || {
+            exchange.parent.is_some_and(|parent| live_exchanges.contains(&parent))
+                || reusable.rules_out(index)
+                || changed_sites.iter().any(|site| site.has_site_of(&exchange.request))
+        };
+        if exchange.kind == RecordKind::Llm && !reached.contains(&index) && is_live() {
+            live_exchanges.insert(index);
+            paid.push(exchange);
+        }
+    }
+    paid
+}

@@ -1,0 +1,86 @@
+//! What the new cases that were turned away mean for an absolute limit.
+
+use std::collections::{BTreeMap, HashSet};
+
+use super::Judge;
+use super::end::EndCause;
+use super::members::{Cases, Member};
+use super::price::Part;
+use super::replay::floor;
+use crate::budget::{Bound, Check, Finding, Severity};
+use crate::cost::{Metric, Metrics};
+use crate::ledger::{Ledger, Source};
+
+pub(crate) struct Unrecorded {
+    pub(super) cases: usize,
+    /// For each figure that is a sum, the least that they add to it and what they would add if each were the dearest
+    /// of the stored cases.
+    added: BTreeMap<Metric, [f64; 2]>,
+}
+
+impl Unrecorded {
+    pub(super) fn least(&self, metric: Metric) -> f64 {
+        self.added.get(&metric).map_or(0.0, |[least, _]| *least)
+    }
+
+    pub(super) fn likely_at_most(&self, metric: Metric) -> f64 {
+        self.added.get(&metric).map_or(0.0, |[_, most]| *most)
+    }
+}
+
+impl Member<'_> {
+    /// What a case that was turned away is sure to spend.
+    pub(super) fn least_spend(&self) -> Option<Ledger> {
+        let ledger = &self.made.filter(|_| self.end == EndCause::TurnedAway)?.ledger;
+        let refused: HashSet<usize> = (0..ledger.records.len())
+            .filter(|&index| ledger.records[index].source == Source::Synthetic)
+            .collect();
+        Some(floor(ledger, &refused, None).0)
+    }
+}
+
+impl Judge<'_> {
+    pub(super) fn unrecorded(&self, cases: &Cases<'_>, parts: &[Option<Part<'_>>]) -> Option<Unrecorded> {
+        let least = Vec::from_iter(
+            cases
+                .members
+                .iter()
+                .filter_map(|member| self.least_metrics(member))
+                .filter(|metrics| metrics.requests > 0),
+        );
+        if least.is_empty() {
+            return None;
+        }
+        let added = Metric::OF_ONE_RUN.into_iter().filter(|metric| metric.is_a_sum()).map(|metric| {
+            let stored =
+                parts.iter().flatten().filter_map(|part| part.baseline.as_ref()?.figures.metrics.get(metric));
+            let dearest = stored.fold(0.0, f64::max);
+            let each = least.iter().map(|metrics| metrics.get(metric).unwrap_or_default());
+            (metric, [each.clone().sum(), each.map(|least| least.max(dearest)).sum()])
+        });
+        Some(Unrecorded { added: added.collect(), cases: least.len() })
+    }
+
+    fn least_metrics(&self, member: &Member<'_>) -> Option<Metrics> {
+        Some(Metrics::of(member.least_spend()?.records.iter(), self.pricing))
+    }
+
+    /// The absolute limits of its own that a case's first request passes already.
+    pub(super) fn limits_passed_by(&self, member: &Member<'_>) -> Vec<Finding> {
+        let Some(least) = self.least_metrics(member) else { return Vec::new() };
+        let limits = self.scenario.of_case(&member.name).limits;
+        let passed = limits.into_iter().filter_map(|(metric, limit)| {
+            let (least, max) = (least.get(metric)?, limit.max?);
+            let [observed, allowed] = metric.format_apart(least, max);
+            let message = format!("{metric} is at least {observed}; the limit is {allowed}");
+            let finding = Finding::new(
+                Check::OverLimit,
+                Severity::Fail,
+                message,
+                "Bring it down, or raise the limit in the scenario.",
+            );
+            (least > max).then(|| finding.measuring(least, max).past(Bound::Absolute))
+        });
+        passed.collect()
+    }
+}

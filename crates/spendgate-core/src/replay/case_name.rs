@@ -1,0 +1,65 @@
+//! What a case's name says of it.
+
+use crate::ledger::OUTSIDE;
+use crate::util::{Digest, Scrubber};
+
+/// The plugins' protocol and the stored files reserve the names that start so for shared fixtures.
+const FIXTURE_PREFIX: &str = "(fixture ";
+
+/// Whether a case is work that tests share, which is counted once however often it is repeated.
+pub fn is_shared(case: &str) -> bool {
+    case == OUTSIDE || case.starts_with(FIXTURE_PREFIX)
+}
+
+/// The name under which a case is reported and stored. A test's id may hold a key, or a whole document.
+pub fn case_name(given: &str, scrubber: &Scrubber) -> String {
+    const MAX_BYTES: usize = 400;
+    let name = scrubber.scrub(given);
+    if name.len() <= MAX_BYTES {
+        return name;
+    }
+    let start = &name[..name.floor_char_boundary(MAX_BYTES - 20)];
+    format!("{start}…{:.8}", Digest::of([&name]).to_string())
+}
+
+/// The name without its digits and its parameters in brackets. The rows of one table share it, and their names may
+/// be only positions, which shift when a row is inserted.
+pub(crate) fn family(case: &str) -> String {
+    let mut depth = 0_usize;
+    let outside_brackets = case.chars().filter(|&letter| {
+        let was_inside = depth > 0;
+        match letter {
+            '[' => depth += 1,
+            ']' => depth = depth.saturating_sub(1),
+            _ => {}
+        }
+        !was_inside && depth == 0
+    });
+    String::from_iter(outside_brackets.filter(|letter| !letter.is_ascii_digit())).trim().to_owned()
+}
+
+/// The test's own name, without its file, class or group. It stays when the test is moved.
+pub(crate) fn last_part(case: &str) -> &str {
+    let parameters = case.find('[').unwrap_or(case.len());
+    let starts = ["::", " > "]
+        .into_iter()
+        .filter_map(|separator| Some(case[..parameters].rfind(separator)? + separator.len()));
+    &case[starts.max().unwrap_or(0)..]
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_name_has_a_family_and_a_last_part() {
+        for (name, expected_family, expected_part) in [
+            ("a.py::Desk::test_row[row12]", "a.py::Desk::test_row", "test_row[row12]"),
+            ("a.py::test_row[x::y[0]] [1f2e]", "a.py::test_row", "test_row[x::y[0]] [1f2e]"),
+            ("a.test.js > titles > row 3", "a.test.js > titles > row", "row 3"),
+            ("refund", "refund", "refund"),
+        ] {
+            assert_eq!((&*family(name), last_part(name)), (expected_family, expected_part));
+        }
+    }
+}

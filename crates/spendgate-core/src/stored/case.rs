@@ -1,0 +1,174 @@
+//! One stored case. Its file in `budgets/recordings/` has up to three sections: the recording, the requests that a
+//! refresh with no key has accepted since, and what was measured beyond one run.
+
+use std::collections::BTreeMap;
+use std::sync::Arc;
+
+use jiff::Timestamp;
+
+use super::recording::{ACCEPTED, MEASURED, corrupt, json_line, lines};
+use super::{KnownFindings, Measurements, Summary};
+use crate::cost::Metrics;
+use crate::ledger::Ledger;
+use crate::replay::{Lack, Recording};
+use crate::util::{FileError, Scrubber};
+
+#[derive(Debug)]
+pub struct StoredCase {
+    pub summary: Summary,
+    /// What a replay serves. It is empty where a script answers.
+    pub recording: Arc<Recording>,
+    /// The requests that the case is held to, where those are not the recorded ones.
+    pub(super) accepted: Option<Recording>,
+    pub measured: Measurements,
+    pub(crate) known: KnownFindings,
+    /// The text of its file, if it has one.
+    text: Option<Arc<str>>,
+}
+
+/// What a refresh has found of a case.
+pub(crate) struct Draft {
+    pub(crate) recording: Arc<Recording>,
+    pub(crate) accepted: Option<Recording>,
+    pub(crate) measured: Measurements,
+    pub(crate) known: BTreeMap<String, f64>,
+    /// Its figures by itself, from a cold cache.
+    pub(crate) metrics: Metrics,
+}
+
+impl Draft {
+    /// The case's baseline, and the text of the file that goes with it.
+    pub(crate) fn into_files(
+        self,
+        case: Option<String>,
+        scrubber: &Scrubber,
+        folder: &str,
+    ) -> (Summary, String) {
+        let mut text = self.recording.to_text(scrubber, folder);
+        if let Some(accepted) = &self.accepted {
+            text += &format!("{ACCEPTED}\n{}", accepted.to_text(scrubber, folder));
+        }
+        if self.measured != Measurements::default() {
+            text += &format!("{MEASURED}\n{}", json_line(&self.measured));
+        }
+        let summary = Summary {
+            case,
+            recording: Some(Recording::hash(&text)),
+            runs: self.measured.live.as_ref().map(|live| live.runs).filter(|&runs| runs > 1),
+            known: self.known,
+            ..Summary::of(&self.metrics)
+        };
+        (summary, text)
+    }
+
+    /// The case, for a baseline that is never written.
+    pub(crate) fn into_case(self, case: Option<String>) -> StoredCase {
+        StoredCase {
+            summary: Summary { case, ..Summary::of(&self.metrics) },
+            recording: self.recording,
+            accepted: self.accepted,
+            measured: self.measured,
+            known: KnownFindings { sizes: self.known, ..KnownFindings::default() },
+            text: None,
+        }
+    }
+}
+
+impl StoredCase {
+    /// Reads a case as if it had been recorded in `folder`. `text` is its file in `budgets/recordings/`, and
+    /// `requests` its file in `budgets/requests/`.
+    pub fn parse(
+        summary: Summary,
+        text: Option<&str>,
+        requests: Option<&str>,
+        folder: &str,
+    ) -> Result<Self, FileError> {
+        let section = |heading: &'static str| {
+            let mut lines = lines(text?).skip_while(move |(_, line)| *line != heading);
+            lines.next().map(|(number, _)| (number, lines))
+        };
+        let recording = text.map_or_else(|| Ok(Recording::empty()), |text| Recording::parse(text, folder))?;
+        let accepted = section(ACCEPTED).map(|(_, lines)| Recording::of_lines(lines, folder)).transpose()?;
+        let measured = section(MEASURED).map(|(heading, mut lines)| {
+            let (number, line) = lines.next().unwrap_or((heading, ""));
+            serde_json::from_str(line).map_err(|error| corrupt(number, error.to_string()))
+        });
+        let earlier = &summary.earlier;
+        Ok(Self {
+            accepted: accepted.or_else(|| earlier.accepted(&recording, requests, folder)),
+            measured: measured.transpose()?.unwrap_or_else(|| earlier.measured()),
+            known: earlier.known(&summary.known),
+            recording: Arc::new(recording),
+            text: text.map(Arc::from),
+            summary,
+        })
+    }
+
+    /// A test that made no call.
+    pub(crate) fn without_calls(name: &str) -> Self {
+        Self::unwritten(Some(name.to_owned()), Recording::empty(), None)
+    }
+
+    pub(super) fn unwritten(case: Option<String>, recording: Recording, accepted: Option<Recording>) -> Self {
+        let (measured, known, metrics) = Default::default();
+        Draft { recording: Arc::new(recording), accepted, measured, known, metrics }.into_case(case)
+    }
+
+    pub fn name(&self) -> &str {
+        self.summary.name()
+    }
+
+    fn held_to(&self) -> &Recording {
+        self.accepted.as_ref().unwrap_or(&self.recording)
+    }
+
+    /// The requests that the case is held to.
+    pub fn ledger(&self) -> &Ledger {
+        self.held_to().ledger()
+    }
+
+    /// Whether those were priced by spendgate, and not billed by a provider.
+    pub(crate) fn is_estimate(&self) -> bool {
+        self.accepted.is_some()
+    }
+
+    /// Whether only the counts of those requests were stored.
+    pub fn lacks_prompts(&self) -> bool {
+        self.held_to().lacks().contains(&Lack::Prompts)
+    }
+
+    /// The requests that the case is known by.
+    pub fn known_requests(&self) -> &Ledger {
+        if self.lacks_prompts() { self.recording.ledger() } else { self.ledger() }
+    }
+
+    /// The date whose prices apply to it.
+    pub fn priced_at(&self) -> Timestamp {
+        self.held_to().recorded_at()
+    }
+
+    /// Whether both were read from the same files.
+    pub fn has_files_of(&self, other: &Self) -> bool {
+        let held = |summary: &Summary| {
+            (
+                summary.recording.clone(),
+                summary.known.clone(),
+                summary.requests,
+                summary.total_tokens(),
+                summary.cost_usd,
+            )
+        };
+        held(&self.summary) == held(&other.summary)
+    }
+
+    pub(crate) fn text(&self) -> Option<&str> {
+        self.text.as_deref()
+    }
+
+    /// Its recording, as if that had been made in another folder.
+    pub fn recording_in(&self, folder: &str) -> Result<Arc<Recording>, FileError> {
+        self.text
+            .as_ref()
+            .map_or(Ok(self.recording.clone()), |text| Recording::parse(text, folder).map(Arc::new))
+    }
+}

@@ -1,0 +1,64 @@
+//! What was measured of a case beyond the one run that its recording holds. It is the last line of that file.
+
+use std::collections::BTreeMap;
+
+use serde::{Deserialize, Serialize};
+
+use crate::budget::Check;
+use crate::cost::Metric;
+use crate::ledger::{FaultKind, Usd};
+
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+#[serde(default)]
+pub struct Measurements {
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub live: Option<Samples>,
+    #[serde(skip_serializing_if = "Vec::is_empty")]
+    pub faults: Vec<FaultOutcome>,
+}
+
+/// The figures of each completed live run.
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+pub struct Samples {
+    pub runs: usize,
+    pub completed: usize,
+    /// By the metric's name. A metric that is unknown in any run is left out.
+    pub samples: BTreeMap<String, Vec<f64>>,
+    /// What the recorded run cost at the prices of the samples, by which they follow a change of prices.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub recorded_cost_usd: Option<Usd>,
+}
+
+/// What a case did under one fault.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub struct FaultOutcome {
+    /// The call site or the tool that was struck.
+    pub target: String,
+    pub fault: FaultKind,
+    pub persistent: bool,
+    pub completed: bool,
+    pub requests: u64,
+    pub total_tokens: Option<u64>,
+    pub cost_usd: Option<Usd>,
+    pub findings: Vec<Check>,
+}
+
+impl Samples {
+    /// A metric's value in each run.
+    pub(crate) fn of(&self, metric: Metric) -> Option<&[f64]> {
+        self.samples.get(&metric.to_string()).map(Vec::as_slice).filter(|values| !values.is_empty())
+    }
+
+    /// The samples at other prices, by which the recorded run costs `recorded_cost`.
+    pub(crate) fn repriced(&self, recorded_cost: Option<Usd>) -> Self {
+        let mut repriced = self.clone();
+        if let Some((now, then)) = recorded_cost.zip(self.recorded_cost_usd)
+            && then > Usd::ZERO
+        {
+            let costs = repriced.samples.get_mut(&Metric::CostUsd.to_string());
+            costs.into_iter().flatten().for_each(|cost| *cost *= now.dollars() / then.dollars());
+            repriced.recorded_cost_usd = Some(now);
+        }
+        repriced
+    }
+}
