@@ -228,3 +228,42 @@ fn separate_calls_are_no_subagents_and_delegated_ones_are() {
     let delegated = project_with(&provider, &delegating_agent(Agent::chat())).judge("run -- AGENT");
     assert_eq!(parents(&delegated), 2, "{delegated}");
 }
+
+#[test]
+fn steps_that_share_a_system_prompt_are_named_apart() {
+    let step = |field: &str, message: &str| {
+        let schema = json!({ "type": "object", "properties": { field: { "type": "string" } } });
+        json!({
+            "model": "gpt-4o",
+            "messages": [{ "role": "system", "content": "You plan trips." }, { "role": "user", "content": message }],
+            "response_format": { "type": "json_schema", "json_schema": { "name": "out", "schema": schema } },
+        })
+    };
+    let steps = |sentences: usize| {
+        let extract = |topic| step("facts", &format!("Extract the prices: {}", prose(topic, sentences)));
+        let mut steps =
+            vec![step("plan", "List the towns."), step("letter", "Write a letter to the customer.")];
+        steps.extend(TOPICS.map(extract));
+        steps
+    };
+    let provider = batch::provider();
+    let project = batch::project_sending(&provider, &steps(20));
+    let recorded = project.judge("baseline refresh --live");
+    let sites = items(&recorded.assert_exit(0).run().json["sites"]);
+    assert_eq!(
+        Vec::from_iter(sites.iter().map(|site| (text(&site["name"]), site["requests"].as_u64().unwrap()))),
+        [
+            ("“Extract the prices” → facts", 4),
+            ("“Write a letter to the customer.” → letter", 1),
+            ("“List the towns.” → plan", 1)
+        ]
+    );
+
+    batch::send(&project, &steps(26));
+    let outcome = project.judge("gate");
+    assert_eq!(
+        outcome.assert_exit(1).run().json["causes"][0]["site"],
+        "“Extract the prices” → facts",
+        "{outcome}"
+    );
+}

@@ -10,6 +10,7 @@ mod reply;
 mod request;
 mod role;
 mod site;
+mod step;
 mod tool_names;
 mod usage;
 

@@ -10,7 +10,7 @@ use crate::cost::{Estimator, Priced, Pricing, spans};
 use crate::ledger::{Ledger, Usd};
 use crate::util::Scrubber;
 
-/// The figures of one call site: the requests that share a model, tools and a system prompt.
+/// The figures of one call site: the requests that share a model, tools, an output schema and instructions.
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
 #[non_exhaustive]
 pub struct SiteTotals {
@@ -66,8 +66,9 @@ impl SiteTotals {
                     tokens,
                     cost_usd: cost_usd.and_then(|_| Usd::from_dollars(dollars.max(0.0))),
                 });
-            Some(Self {
-                model: scrubber.scrub(&records.first()?.request.model),
+            let first = &records.first()?.request;
+            let totals = Self {
+                model: scrubber.scrub(&first.model),
                 name: ledger.name_of_site(&records, scrubber),
                 requests: records.len() as u64,
                 tokens: records
@@ -77,9 +78,24 @@ impl SiteTotals {
                     .sum(),
                 cost_usd,
                 parts: parts.collect(),
-            })
+            };
+            Some((totals, first))
         };
-        let mut sites = Vec::from_iter(ledger.sites().into_iter().filter_map(site));
+        let sites = Vec::from_iter(ledger.sites().into_iter().filter_map(site));
+        let mut namesakes = BTreeMap::<_, usize>::new();
+        for (site, _) in &sites {
+            *namesakes.entry((site.name.clone(), site.model.clone())).or_default() += 1;
+        }
+        // The steps of one case or agent would all have its name.
+        let mut sites = Vec::from_iter(sites.into_iter().map(|(mut site, first)| {
+            if namesakes[&(site.name.clone(), site.model.clone())] > 1
+                && let Some(step) = first.name_of_step(scrubber)
+                && step != site.name
+            {
+                site.name = format!("{}: {step}", site.name);
+            }
+            site
+        }));
         sites.sort_by_key(|site| std::cmp::Reverse((site.cost_usd, site.tokens)));
         sites
     }
