@@ -1,4 +1,4 @@
-//! Holds the source of core and of `spendgate` to the shape that docs/architecture.md describes.
+//! Holds the source of core, `spendgate` and the command line to the shape that docs/architecture.md describes.
 
 use std::collections::{BTreeMap, BTreeSet};
 use std::path::{Path, PathBuf};
@@ -133,7 +133,7 @@ fn a_folder_of_core_imports_only_those_before_it() {
 
 #[test]
 fn no_module_is_in_an_import_cycle() {
-    for name in ["spendgate-core", "spendgate"] {
+    for name in ["spendgate-core", "spendgate", "spendgate-cli"] {
         assert_eq!(Crate::read(name).cycles(), [""; 0], "in {name}");
     }
 }
