@@ -122,7 +122,7 @@ fn a_far_dearer_case_in_the_place_of_a_removed_one_must_be_recorded() {
         .set(&tests)
         .free("gate")
         .assert_exit(3)
-        .assert_mentions("test_other may be a removed one")
+        .assert_mentions("test_other may be the removed test_0")
         .assert_mentions("--only-stale");
 }
 
@@ -320,7 +320,7 @@ fn replies_that_a_refused_new_case_kept_the_command_from_are_not_dropped() {
         suite.free("baseline refresh").assert_exit(3);
         assert_eq!(suite.project.files("budgets"), before);
     }
-    suite.project.spendgate(PAY).assert_exit(0).assert_mentions("left out of the comparison: new");
+    suite.project.spendgate(PAY).assert_exit(0).assert_mentions("not in its growth: new");
     suite.provider.take_bill();
     assert_eq!(suite.free("gate").assert_exit(0).run().metric("requests"), 4);
 }

@@ -176,10 +176,10 @@ fn a_pull_request_that_records_the_first_format_anew_is_held_to_the_old_baseline
     let mut agent = read_json(folder.join("agent.json"));
     restore(project.scenario("refund", "").write("agent.json", agent.to_string()), &folder);
     project.git("init");
-    project.commit().spendgate("gate").assert_exit(0).assert_mentions("format 1");
+    project.commit().spendgate("gate").assert_exit(0).assert_mentions("does not hold them");
     project.spendgate("baseline refresh --live").assert_exit(0);
-    assert!(project.read(BASELINE).contains("format = 2"));
-    assert!(!project.spendgate("gate --against HEAD").assert_exit(0).stdout.contains("format 1"));
+    assert!(project.read(BASELINE).contains("format = 3"));
+    assert!(!project.spendgate("gate --against HEAD").assert_exit(0).stdout.contains("does not hold them"));
 
     agent["system"] = json!(agent["system"].as_str().unwrap().repeat(3));
     project.write("agent.json", agent.to_string()).spendgate("baseline refresh").assert_exit(0);

@@ -166,7 +166,7 @@ async fn a_refusal_before_any_output_is_free_outside_three_categories() {
 }
 
 #[tokio::test]
-async fn a_new_model_for_an_advisor_is_priced() {
+async fn a_new_model_for_an_advisor_is_stale() {
     let advised: Serve = |_, request, reply| {
         let model = &request["tools"][0]["model"];
         reply["usage"]["iterations"] =
@@ -175,5 +175,6 @@ async fn a_new_model_for_an_advisor_is_priced() {
     let with =
         |model: &str| json!({ "tools": [{ "type": "advisor_20260301", "name": "advisor", "model": model }] });
     let pair = Pair::record(advised, async |it| it.converse(MESSAGES, &with("claude-haiku-4-5")).await).await;
-    assert_fails(&pair.gate(async |it| it.converse(MESSAGES, &with("claude-opus-5-5")).await).await);
+    let report = pair.gate(async |it| it.converse(MESSAGES, &with("claude-opus-5-5")).await).await;
+    assert_stale(&report, "from claude-haiku-4-5 to claude-opus-5-5");
 }

@@ -60,6 +60,16 @@ fn blobs(folder: &Path, ids: &[&str]) -> Result<Vec<Vec<u8>>, String> {
     ids.iter().map(|id| next().ok_or(format!("git cannot read the file {id}"))).collect()
 }
 
+/// The texts that files under `folder` have in a commit. It is an error if the commit lacks any.
+pub(crate) fn texts(folder: &Path, commit: &str, paths: &[String]) -> Result<Vec<Option<String>>, String> {
+    if paths.is_empty() {
+        return Ok(Vec::new());
+    }
+    let ids = Vec::from_iter(paths.iter().map(|path| format!("{commit}:./{path}")));
+    let contents = blobs(folder, &Vec::from_iter(ids.iter().map(String::as_str)))?;
+    Ok(contents.into_iter().map(|bytes| String::from_utf8(bytes).ok()).collect())
+}
+
 pub(crate) fn is_shallow(folder: &Path) -> bool {
     git(folder, &["rev-parse", "--is-shallow-repository"], "").is_ok_and(|answer| answer.starts_with(b"true"))
 }

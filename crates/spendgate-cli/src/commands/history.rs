@@ -46,6 +46,11 @@ fn commits_of(name: &str, log: &[Committed]) -> Vec<Committed> {
     log.iter().filter_map(own).collect()
 }
 
+/// The path of the recording that belongs to a baseline.
+fn recording_of(baseline: &str) -> String {
+    format!("budgets/recordings{}.jsonl", baseline.trim_start_matches(BASELINES).trim_end_matches(".toml"))
+}
+
 impl History {
     pub(super) fn run(self) -> Result<Verdict, Error> {
         if self.reports.has(&[Format::Junit, Format::Prometheus]) {
@@ -65,6 +70,10 @@ impl History {
         } else {
             options::scenario_names(&self.names)
         };
+        let read_recordings = |commit: &str, baselines: &[&str]| {
+            let paths = Vec::from_iter(baselines.iter().map(|path| recording_of(path)));
+            git::texts(&project.root, commit, &paths).unwrap_or_else(|_| vec![None; paths.len()])
+        };
         let (mut histories, mut skipped) = (Vec::new(), Vec::new());
         for name in &names {
             check_name(name)?;
@@ -75,7 +84,14 @@ impl History {
                     .map(|_| "no commit has its baseline; refresh it, and commit budgets/")?,
                 false => "none of its cases fits --case; `spendgate show` prints their names",
             };
-            let history = report::History::of(name, &self.cases.patterns, commits, notes.clone());
+            let history = report::History::of(
+                name,
+                &self.cases.patterns,
+                commits,
+                notes.clone(),
+                &project.prices,
+                &read_recordings,
+            );
             if history.revisions.is_empty() {
                 skipped.push(Skipped::new(name, reason))
             } else {

@@ -3,8 +3,8 @@
 use std::fmt;
 use std::sync::Arc;
 
+use super::Assessor;
 use super::Judge;
-use super::assess::Assessor;
 use super::measured::Measured;
 use crate::analysis::{Advice, Advisor};
 use crate::budget::{Run, Verdict};

@@ -11,18 +11,10 @@ use super::measured::{Measured, typical};
 use super::members::{Cases, Member};
 use super::price::{Part, Priced, Prices};
 use super::unrecorded::Unrecorded;
-use super::{Judge, ladder, stress, verdict};
+use super::{Assessor, Judge, ladder, stress, verdict};
 use crate::budget::{Check, Ending, Finding, Purpose, Run, Scenario};
 use crate::cost::Metric;
 use crate::report::{ChaosReport, RunReport, Sample, TraceEntry};
-
-pub(super) struct Assessor<'a> {
-    pub(super) judge: &'a Judge<'a>,
-    pub(super) scenario: &'a Scenario,
-    pub(super) baseline: Option<&'a Baseline>,
-    pub(super) scope: Scope,
-    purpose: Purpose,
-}
 
 /// A case or a total, in one run.
 pub(super) struct Subject<'r> {

@@ -1,6 +1,6 @@
 //! How a set of runs differs from its baseline, and why.
 
-use super::assess::Assessor;
+use super::Assessor;
 use super::baseline::tool_sequence;
 use super::measured::Measured;
 use crate::cost::{Cause, Explainer, Metric};

@@ -37,7 +37,8 @@ use std::sync::LazyLock;
 use jiff::Timestamp;
 
 pub use self::advice::CalledTools;
-use self::assess::{Assessor, Subject};
+use self::assess::Subject;
+use self::baseline::Baseline;
 pub use self::chaos::{
     as_shard, insist_on_a_fault, mark_flaky, may_be_chance, merge, nothing_made, nothing_to_strike,
     only_counted,
@@ -77,6 +78,15 @@ pub struct Judge<'a> {
     unconfirmed: Option<Check>,
     /// The history that was added to the runs.
     load: Option<&'a Load>,
+}
+
+/// The judge of one case, or of the total, with the rules and the baseline that apply to it.
+struct Assessor<'a> {
+    judge: &'a Judge<'a>,
+    scenario: &'a Scenario,
+    baseline: Option<&'a Baseline>,
+    scope: Scope,
+    purpose: Purpose,
 }
 
 /// One run, judged.

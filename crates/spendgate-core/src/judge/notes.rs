@@ -1,7 +1,7 @@
 //! What a reader should know of how a run's figures came about.
 
+use super::Assessor;
 use super::Judge;
-use super::assess::Assessor;
 use super::measured::Measured;
 use crate::budget::{Figures, Run};
 use crate::cost::{Metric, Metrics, cache};

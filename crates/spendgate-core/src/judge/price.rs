@@ -70,7 +70,9 @@ impl Judge<'_> {
             Some(total)
         });
 
-        let unrecorded = self.unrecorded(cases, &parts);
+        let baselines =
+            Vec::from_iter(parts.iter().flatten().filter_map(|part: &Part<'_>| part.baseline.as_ref()));
+        let unrecorded = self.unrecorded(cases, &baselines);
         let (total, compared) = match (whole_baseline(all.source), compared_total) {
             (None, Some(total)) if new.is_empty() => (total, None),
             (None, Some(Part { now, baseline })) => (self.part(Cow::Owned(all), baseline), Some(now)),

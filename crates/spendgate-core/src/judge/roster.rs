@@ -74,7 +74,8 @@ impl Judge<'_> {
             |member: &&Member<'_>| member.own.is_none() && (member.run.is_none() || mode.is_gate());
         let new =
             Vec::from_iter(cases.with(CaseStatus::New).filter(is_unrecorded).map(|member| &*member.name));
-        if !new.is_empty() && !(mode.is_refresh() && mode.is_live()) {
+        let is_being_recorded = mode.is_refresh() && mode.is_live();
+        if !new.is_empty() && !is_being_recorded {
             let message =
                 format!("no baseline holds {}: {}", text::count(new.len(), "new case"), listed(&new));
             findings.push(Finding::new(

@@ -5,8 +5,9 @@ use std::collections::HashSet;
 use std::sync::Arc;
 use std::time::Duration;
 
+use super::Assessor;
 use super::Judge;
-use super::assess::{Assessor, Subject};
+use super::assess::Subject;
 use super::baseline::{Baseline, tool_sequence};
 use super::cache::ColdStart;
 use super::check::Scope;

@@ -3,9 +3,9 @@
 use std::collections::{BTreeMap, HashSet};
 
 use super::Judge;
+use super::baseline::Baseline;
 use super::end::EndCause;
 use super::members::{Cases, Member};
-use super::price::Part;
 use super::replay::floor;
 use crate::budget::{Bound, Check, Finding, Severity};
 use crate::cost::{Metric, Metrics};
@@ -40,7 +40,7 @@ impl Member<'_> {
 }
 
 impl Judge<'_> {
-    pub(super) fn unrecorded(&self, cases: &Cases<'_>, parts: &[Option<Part<'_>>]) -> Option<Unrecorded> {
+    pub(super) fn unrecorded(&self, cases: &Cases<'_>, baselines: &[&Baseline]) -> Option<Unrecorded> {
         let least = Vec::from_iter(
             cases
                 .members
@@ -52,8 +52,7 @@ impl Judge<'_> {
             return None;
         }
         let added = Metric::OF_ONE_RUN.into_iter().filter(|metric| metric.is_a_sum()).map(|metric| {
-            let stored =
-                parts.iter().flatten().filter_map(|part| part.baseline.as_ref()?.figures.metrics.get(metric));
+            let stored = baselines.iter().filter_map(|baseline| baseline.figures.metrics.get(metric));
             let dearest = stored.fold(0.0, f64::max);
             let each = least.iter().map(|metrics| metrics.get(metric).unwrap_or_default());
             (metric, [each.clone().sum(), each.map(|least| least.max(dearest)).sum()])

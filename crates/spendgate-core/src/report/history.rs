@@ -3,16 +3,18 @@
 #![warn(missing_docs)]
 
 use std::collections::BTreeMap;
+use std::sync::Arc;
 
 use serde::{Deserialize, Serialize};
 
 use crate::budget::Selection;
-use crate::cost::Metric;
+use crate::cost::{Metric, PriceBook, Pricing, cache};
 use crate::ledger::Usd;
-use crate::stored::BaselineFile;
+use crate::stored::{BaselineFile, StoredCase, Suite};
 use crate::util::text;
 
-const OWN_CACHES: &str = "Each case is priced with a prompt cache of its own, so what they save by sharing one does not show here. `spendgate diff` prices them together.";
+const OWN_CACHES: &str =
+    "Some recordings cannot be read, so there each case is priced with a prompt cache of its own.";
 
 /// How the baseline of a scenario, or of some of its cases, has changed.
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
@@ -61,6 +63,68 @@ pub struct Committed {
     pub date: String,
     pub subject: String,
     pub files: Vec<(String, Option<String>)>,
+}
+
+/// Gives the recordings that belong to some baseline files in a commit.
+type ReadRecordings<'a> = &'a dyn Fn(&str, &[&str]) -> Vec<Option<String>>;
+
+/// A case, and what it costs by itself.
+type PricedCase = (Arc<StoredCase>, Option<Usd>);
+
+/// The cases of a suite as a commit left them, by the path of each one's baseline.
+struct SharedCache<'a> {
+    book: &'a PriceBook,
+    /// A case is `None` if its recording cannot be read.
+    cases: BTreeMap<String, Option<PricedCase>>,
+}
+
+impl SharedCache<'_> {
+    fn cost(&self, cases: impl Iterator<Item = Arc<StoredCase>>) -> Option<Usd> {
+        let suite =
+            Suite { cases: cases.map(|case| (case.name().to_owned(), case)).collect(), ..Suite::default() };
+        suite.total(Pricing { book: self.book, date: suite.priced_at()? }).cost_usd
+    }
+
+    fn update(&mut self, commit: &Committed, selection: &Selection, read_recordings: ReadRecordings<'_>) {
+        let mut changed = Vec::new();
+        for (path, text) in &commit.files {
+            self.cases.remove(path);
+            if let Some(Ok(BaselineFile::Case(summary))) = text.as_deref().map(BaselineFile::parse)
+                && summary.case.as_ref().is_some_and(|case| selection.has(case))
+            {
+                changed.push((path.as_str(), *summary));
+            }
+        }
+        let texts = read_recordings(&commit.commit, &Vec::from_iter(changed.iter().map(|(path, _)| *path)));
+        for ((path, summary), text) in changed.into_iter().zip(texts) {
+            let case =
+                text.and_then(|text| StoredCase::parse(summary, Some(&text), None, "").ok()).map(Arc::new);
+            let priced = case.map(|case| (case.clone(), self.cost([case].into_iter())));
+            self.cases.insert(path.to_owned(), priced);
+        }
+    }
+
+    /// What the cases cost together, as a share of what they cost each with a cache of its own.
+    fn factor(&self) -> Option<f64> {
+        let cases = self.cases.values().map(Option::as_ref).collect::<Option<Vec<_>>>()?;
+        let may_share = |case: &StoredCase| {
+            case.recording.shows_cache_use()
+                || case
+                    .ledger()
+                    .model_requests()
+                    .any(|record| cache::is_used_by(record) || !record.request.breakpoints().is_empty())
+        };
+        if cases.len() < 2 || !cases.iter().any(|(case, _)| may_share(case)) {
+            return Some(1.0);
+        }
+        let alone: Option<Usd> = cases.iter().map(|(_, cost)| *cost).sum();
+        let costs = self.cost(cases.iter().map(|(case, _)| case.clone())).zip(alone);
+        Some(
+            costs
+                .filter(|(_, alone)| *alone > Usd::ZERO)
+                .map_or(1.0, |(together, alone)| together.dollars() / alone.dollars()),
+        )
+    }
 }
 
 /// The figures in one file. `None` if it has none that were asked for.
@@ -112,10 +176,21 @@ impl History {
 
     /// `commits` start with the oldest.
     #[doc(hidden)]
-    pub fn of(name: &str, patterns: &[String], commits: Vec<Committed>, mut notes: Vec<String>) -> History {
+    pub fn of(
+        name: &str,
+        patterns: &[String],
+        commits: Vec<Committed>,
+        mut notes: Vec<String>,
+        book: &PriceBook,
+        read_recordings: ReadRecordings<'_>,
+    ) -> History {
         let selection = Selection::Patterns(patterns.to_vec());
         let (mut files, mut revisions) = (BTreeMap::<String, Revision>::new(), Vec::<Revision>::new());
-        for Committed { commit, date, subject, files: changed } in commits {
+        let mut shared_cache = SharedCache { book, cases: BTreeMap::new() };
+        let mut lacks_recordings = false;
+        for committed in commits {
+            shared_cache.update(&committed, &selection, read_recordings);
+            let Committed { commit, date, subject, files: changed } = committed;
             let (mut notes, mut is_touched) = (Vec::new(), false);
             for (path, text) in changed {
                 let (old, new) = (files.remove(&path), text.and_then(|text| read(&text, &selection)));
@@ -125,16 +200,21 @@ impl History {
             }
             notes.sort();
             notes.dedup();
-            let sum = Revision::sum(files.values());
+            let mut sum = Revision::sum(files.values());
+            match shared_cache.factor() {
+                Some(factor) if factor != 1.0 => sum.cost_usd = sum.cost_usd.map(|cost| cost.scaled(factor)),
+                Some(_) => {}
+                None => lacks_recordings = true,
+            }
             let is_same = revisions
                 .last()
                 .is_some_and(|last| (last.figures(), last.cases) == (sum.figures(), sum.cases));
-            if is_touched && !(is_same && notes.is_empty()) {
+            if (is_touched || !revisions.is_empty()) && !(is_same && notes.is_empty()) {
                 let note = (!notes.is_empty()).then(|| notes.join("; ")).or(sum.note.clone());
                 revisions.push(Revision { commit, date, subject, note, ..sum });
             }
         }
-        if revisions.iter().any(|it| it.cases > Some(1)) {
+        if lacks_recordings {
             notes.push(OWN_CACHES.into());
         }
         History { name: name.to_owned(), cases: patterns.to_vec(), revisions, notes }

@@ -30,7 +30,6 @@ pub(super) fn caching(body: &Json, prompt: &Prompt) -> Caching {
         key: body["prompt_cache_key"].str().map(|key| Digest::of([key]).to_string()),
         retained: body["prompt_cache_retention"] == "24h",
         breakpoints: prompt.breakpoints.iter().copied().chain(implicit).collect(),
-        ..Caching::default()
     }
 }
 
