@@ -20,7 +20,7 @@ pub(crate) fn pages() -> Vec<(PathBuf, String)> {
     let manual = fs::read_dir(repository().join("docs")).unwrap().map(|entry| entry.unwrap().path());
     let paths = manual.filter(|path| path.extension().is_some_and(|it| it == "md"));
     let read = |path| (PathBuf::clone(&path), fs::read_to_string(path).unwrap());
-    paths.chain([repository().join("README.md")]).map(read).collect()
+    paths.chain(["README.md", "CHANGELOG.md"].map(|name| repository().join(name))).map(read).collect()
 }
 
 /// An indented block counts as `sh`.
