@@ -223,6 +223,7 @@ fn separate_calls_are_no_subagents_and_delegated_ones_are() {
     let project = batch::project_sending(&provider, &Vec::from_iter((0..30).map(ask)));
     let separate = project.judge("run -- sh batch.sh");
     assert!(parents(&separate) == 0 && !separate.stdout.contains("conversation-"), "{separate}");
+    assert!(items(&separate.run().json["agents"]).is_empty(), "a lone call is no agent\n{separate}");
 
     let provider = Provider::with().model(delegating_model).start();
     let delegated = project_with(&provider, &delegating_agent(Agent::chat())).judge("run -- AGENT");

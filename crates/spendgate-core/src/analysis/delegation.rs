@@ -1,8 +1,8 @@
 //! Tells a conversation that another one started from one that merely came later.
 
-use std::collections::HashMap;
+use std::collections::{HashMap, HashSet};
 
-use crate::ledger::{Block, BlockKind, Ledger, Record, UNNAMED_AGENT};
+use crate::ledger::{Block, BlockKind, Ledger, MAIN_AGENT, Record, RecordKind, UNNAMED_AGENT};
 
 /// This many requests before and after a conversation are searched for its caller.
 const NEAR: usize = 32;
@@ -27,6 +27,29 @@ fn hands_over(caller: &Record, first: &Record) -> bool {
 }
 
 impl Ledger {
+    /// Returns the ids of the conversations that are one call and no agent, in a run that has several.
+    ///
+    /// No header names such a call, it asks for no tool, and it neither serves another conversation nor starts one.
+    pub(crate) fn lone_calls(&self, callers: &HashMap<&str, &str>) -> HashSet<&str> {
+        if self.agents.len() < 2 {
+            return HashSet::new();
+        }
+        let mut agents =
+            HashSet::<&str>::from_iter(callers.iter().flat_map(|(called, caller)| [*called, *caller]));
+        let mut first_calls = HashMap::new();
+        for record in self.records.iter().filter(|record| record.kind == RecordKind::Llm) {
+            let first_call = *first_calls.entry(&record.agent).or_insert(record.call);
+            if record.call != first_call || record.reply.tool_calls().next().is_some() {
+                agents.insert(&record.agent);
+            }
+        }
+        let named = self.agents.iter().filter(|agent| !agent.id.starts_with(UNNAMED_AGENT));
+        agents.extend(named.filter_map(|agent| agent.parent.as_deref()));
+        let ids = self.agents.iter().map(|agent| agent.id.as_str());
+        ids.filter(|id| (*id == MAIN_AGENT || id.starts_with(UNNAMED_AGENT)) && !agents.contains(id))
+            .collect()
+    }
+
     /// For each conversation that no header names, returns the agent whose tool call it serves, if the traffic
     /// shows one.
     pub(crate) fn callers(&self) -> HashMap<&str, &str> {

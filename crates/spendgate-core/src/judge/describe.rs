@@ -40,7 +40,9 @@ impl<'a> Measured<'a> {
     pub(super) fn agents(&self) -> Vec<AgentTotals> {
         let mut by_agent = Metrics::by(&self.costs, |record| Some(&record.agent));
         let callers = self.run.ledger.callers();
-        let agents = self.run.ledger.agents.iter().map(|agent| AgentTotals {
+        let lone_calls = self.run.ledger.lone_calls(&callers);
+        let agents = self.run.ledger.agents.iter().filter(|agent| !lone_calls.contains(agent.id.as_str()));
+        let agents = agents.map(|agent| AgentTotals {
             metrics: by_agent.remove(&agent.id).unwrap_or_else(|| Metrics::sum(&[])),
             id: agent.id.clone(),
             parent: match agent.id.starts_with(UNNAMED_AGENT) {
