@@ -209,6 +209,43 @@ fn a_tool_that_another_scenario_calls_is_not_unused() {
 }
 
 #[test]
+fn a_tool_is_unused_only_once_a_real_model_has_been_offered_it() {
+    let mut agent = Agent::chat();
+    agent.tools[1].description = prose("refund", 80);
+    let (project, _provider) = looking_up(&agent);
+    let unused = |line: &str| {
+        let outcome = project.judge(line);
+        text(&find(&outcome, "unused-tools").unwrap_or_else(|| panic!("{outcome}"))["message"]).to_owned()
+    };
+    assert!(unused("baseline refresh --live").starts_with("1 tool "));
+
+    agent.tools.extend(spare_tools());
+    project.agent(&agent);
+    for line in ["baseline refresh", "advise", "gate"] {
+        assert!(unused(line).starts_with("1 tool "), "{line}");
+    }
+    for line in ["baseline refresh --live", "advise"] {
+        assert!(unused(line).starts_with("13 tools "), "{line}");
+    }
+}
+
+#[test]
+fn a_script_cannot_show_that_a_tool_is_unused() {
+    let mut agent = Agent::chat();
+    agent.tools.extend(spare_tools());
+    let project = project();
+    let script = "[[reply]]\ntool_calls = [{ name = 'get_order', arguments = { order_id = 'A1' } }]\n[[reply]]\ntext = 'Done'";
+    project.agent(&agent).scenario("refund", "script = 'script.toml'").write("script.toml", script);
+    for line in ["baseline refresh", "advise"] {
+        let outcome = project.judge(line);
+        assert!(
+            outcome.run().metric("requests") == 2 && find(&outcome, "unused-tools").is_none(),
+            "{outcome}"
+        );
+    }
+}
+
+#[test]
 fn a_namespace_whose_tool_is_called_and_a_clients_header_get_no_advice() {
     let namespace = |name: &str, tool: &str| json!({ "type": "namespace", "name": name, "tools": [{ "type": "function", "name": tool, "description": prose(tool, 30) }] });
     let called = json!({ "type": "function_call", "call_id": "c1", "namespace": "shop", "name": "get_order", "arguments": "{}" });

@@ -1,19 +1,27 @@
 //! The report of `spendgate advise`, which judges nothing.
 
+use std::collections::HashSet;
 use std::fmt;
 use std::sync::Arc;
 
 use super::Assessor;
 use super::Judge;
 use super::measured::Measured;
-use crate::analysis::{Advice, Advisor};
+use crate::analysis::{Advice, Advisor, defined_tools};
 use crate::budget::{Run, Verdict};
-use crate::ledger::{BlockKind, Ledger};
+use crate::ledger::{BlockKind, Ledger, Record, Source};
 use crate::report::RunReport;
 
-/// Says whether any of a project's recordings calls a tool. It is asked only once a tool seems unused.
+/// What a project's recordings show of its tools. It is asked only once a tool seems unused.
+pub trait ToolHistory: Send + Sync {
+    /// Whether any scenario calls the tool.
+    fn is_called(&self, tool: &str) -> bool;
+    /// Whether a real model was offered the tool when this scenario was recorded.
+    fn was_offered(&self, scenario: &str, tool: &str) -> bool;
+}
+
 #[derive(Clone)]
-pub struct CalledTools(pub Arc<dyn Fn(&str) -> bool + Send + Sync>);
+pub struct CalledTools(pub Arc<dyn ToolHistory>);
 
 impl fmt::Debug for CalledTools {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
@@ -23,7 +31,7 @@ impl fmt::Debug for CalledTools {
 
 impl Ledger {
     /// The tools that its replies call, or that its histories show to have been called.
-    pub fn called_tools(&self) -> std::collections::HashSet<&str> {
+    pub fn called_tools(&self) -> HashSet<&str> {
         let roots = self.records.iter().filter(|record| record.parent.is_none());
         let blocks = self
             .records
@@ -34,6 +42,20 @@ impl Ledger {
             blocks.filter(|block| matches!(block.kind(), BlockKind::ToolCall | BlockKind::ServerTool));
         calls.filter_map(|call| call.name()).collect()
     }
+
+    /// The tools that its requests define.
+    pub fn offered_tools(&self) -> HashSet<String> {
+        tools_offered_in(&self.records)
+    }
+}
+
+/// A tool in a namespace is named `namespace.tool`.
+fn tools_offered_in<'a>(records: impl IntoIterator<Item = &'a Record>) -> HashSet<String> {
+    let mut seen = HashSet::new();
+    let blocks = records.into_iter().flat_map(|record| &record.request.prompt);
+    let definitions =
+        blocks.filter(|block| block.kind() == BlockKind::ToolDefinition && seen.insert(block.digest()));
+    definitions.flat_map(|definition| defined_tools(definition)).collect()
 }
 
 impl Judge<'_> {
@@ -60,11 +82,17 @@ impl Assessor<'_> {
             return None;
         }
         let own = run.ledger.called_tools();
+        // The records of a stored run do not say who answered them, so only its recording can vouch for those.
+        let reached_a_model = |record: &&Record| {
+            record.source == Source::Import || (mode.is_live() && record.source == Source::Live)
+        };
+        let offered = tools_offered_in(run.ledger.records.iter().filter(reached_a_model));
         let advisor = Advisor {
             estimator: &measured.estimator,
             pricing: self.judge.pricing,
             scrubber: &run.scrubber,
-            is_called: &|tool| own.contains(tool) || elsewhere.0(tool),
+            is_called: &|tool| own.contains(tool) || elsewhere.0.is_called(tool),
+            was_offered: &|tool| offered.contains(tool) || elsewhere.0.was_offered(self.judge.name, tool),
             runs_per_month: self.scenario.runs_per_month,
         };
         Some(advisor.advise(&run.ledger))

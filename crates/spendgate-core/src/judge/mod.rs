@@ -36,7 +36,7 @@ use std::sync::LazyLock;
 
 use jiff::Timestamp;
 
-pub use self::advice::CalledTools;
+pub use self::advice::{CalledTools, ToolHistory};
 use self::assess::Subject;
 use self::baseline::Baseline;
 pub use self::chaos::{

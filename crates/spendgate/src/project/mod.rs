@@ -9,7 +9,6 @@ mod stored;
 mod watch;
 mod write;
 
-use std::collections::HashSet;
 use std::path::{Path, PathBuf};
 use std::sync::{Arc, OnceLock};
 
@@ -34,8 +33,8 @@ pub struct Project {
     pub settings: Arc<Settings>,
     pub prices: Arc<PriceBook>,
     pub(crate) in_code: Arc<InCode>,
-    /// The tools that its recordings call, once they have been read for that.
-    called: Arc<OnceLock<HashSet<String>>>,
+    /// The tools that its recordings offer and call, once they have been read for that.
+    tools: Arc<OnceLock<stored::StoredTools>>,
 }
 
 /// What a Rust test says of its scenario, in place of a file or on top of one.
@@ -73,7 +72,7 @@ impl Project {
             settings: Arc::default(),
             prices: Arc::default(),
             in_code: Arc::default(),
-            called: Arc::default(),
+            tools: Arc::default(),
         };
         let settings = empty.parse(SETTINGS, Settings::parse)?.unwrap_or_default();
         let prices = PriceBook::new(&settings.prices).with_table(empty.table(&settings)?);

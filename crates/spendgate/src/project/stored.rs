@@ -1,9 +1,9 @@
 //! Reads what a project has stored. Each case is a pair of files of its own, so that changes to different ones merge.
 
-use std::collections::HashSet;
+use std::collections::{HashMap, HashSet};
 use std::sync::Arc;
 
-use spendgate_core::judge::CalledTools;
+use spendgate_core::judge::{CalledTools, ToolHistory};
 use spendgate_core::stored::{BaselineFile, StoredCase, Suite, Summary};
 
 use super::disk::{self, MAX_RECORDING_BYTES, read_text};
@@ -115,19 +115,42 @@ impl Project {
     }
 
     pub fn called_tools(&self) -> CalledTools {
-        let project = self.clone();
-        CalledTools(Arc::new(move |tool| {
-            project.called.get_or_init(|| project.read_called_tools()).contains(tool)
-        }))
+        CalledTools(Arc::new(self.clone()))
     }
 
     /// A damaged scenario is left out here, and reported when it is run.
-    fn read_called_tools(&self) -> HashSet<String> {
-        let names = self.scenario_names().unwrap_or_default();
-        let suites = names.iter().filter_map(|name| self.stored(name, &self.root.to_string_lossy()).ok());
-        let cases = suites.flat_map(|suite| suite.cases.into_values());
-        cases
-            .flat_map(|case| Vec::from_iter(case.ledger().called_tools().into_iter().map(str::to_owned)))
-            .collect()
+    fn stored_tools(&self) -> &StoredTools {
+        self.tools.get_or_init(|| {
+            let mut tools = StoredTools::default();
+            for name in self.scenario_names().unwrap_or_default() {
+                let suite = self.stored(&name, &self.root.to_string_lossy()).unwrap_or_default();
+                let offered = tools.offered.entry(name).or_default();
+                for case in suite.cases.values() {
+                    let recorded = case.recording.ledger();
+                    let called = case.ledger().called_tools().into_iter().chain(recorded.called_tools());
+                    tools.called.extend(called.map(str::to_owned));
+                    // Neither accepted requests nor a script's have been sent to a model.
+                    offered.extend(recorded.offered_tools());
+                }
+            }
+            tools
+        })
+    }
+}
+
+#[derive(Debug, Default)]
+pub(super) struct StoredTools {
+    called: HashSet<String>,
+    /// The tools that each scenario's recorded requests define.
+    offered: HashMap<String, HashSet<String>>,
+}
+
+impl ToolHistory for Project {
+    fn is_called(&self, tool: &str) -> bool {
+        self.stored_tools().called.contains(tool)
+    }
+
+    fn was_offered(&self, scenario: &str, tool: &str) -> bool {
+        self.stored_tools().offered.get(scenario).is_some_and(|tools| tools.contains(tool))
     }
 }

@@ -15,6 +15,7 @@ use std::rc::Rc;
 
 use self::forecast::{Edit, Group, Spend};
 pub use self::saving::{Saving, SavingKind};
+pub(crate) use self::tools::defined_tools;
 use crate::cost::{Estimator, Pricing};
 use crate::ledger::{Ledger, Usd};
 use crate::util::{Scrubber, text};
@@ -62,6 +63,8 @@ pub(crate) struct Advisor<'a> {
     pub(crate) scrubber: &'a Scrubber,
     /// Whether any other run is known to call a tool.
     pub(crate) is_called: &'a dyn Fn(&str) -> bool,
+    /// Whether a real model has had the chance to call a tool.
+    pub(crate) was_offered: &'a dyn Fn(&str) -> bool,
     pub(crate) runs_per_month: Option<u64>,
 }
 

@@ -3,7 +3,7 @@
 use std::collections::HashSet;
 
 use super::forecast::{Group, each_request};
-use super::{Proposal, SavingKind};
+use super::{Advisor, Proposal, SavingKind};
 use crate::ledger::{Block, BlockKind, Request};
 use crate::util::text;
 
@@ -18,15 +18,22 @@ fn can_go(block: &Block) -> bool {
         && !block.size().is_deferred
 }
 
-/// Returns whether a defined tool is ever called. A namespace is used if any tool in it is, which a call may name
-/// with or without the namespace.
-fn is_used(block: &Block, is_called: &dyn Fn(&str) -> bool) -> bool {
+/// Returns the name that a block defines, and then `namespace.tool` for each tool in it if it is a namespace.
+pub(crate) fn defined_tools(block: &Block) -> Vec<String> {
     let (name, definition) = (block.name().unwrap_or_default(), block.arguments().unwrap_or_default());
     let members = definition.get("tools").and_then(|tools| tools.as_array()).into_iter().flatten();
-    is_called(name)
-        || members
-            .filter_map(|member| member["name"].as_str())
-            .any(|member| is_called(member) || is_called(&format!("{name}.{member}")))
+    let members = members.filter_map(|member| Some(format!("{name}.{}", member["name"].as_str()?)));
+    std::iter::once(name.to_owned()).chain(members).collect()
+}
+
+/// Returns whether a real model was offered a tool and never called it. A namespace is unused only if every tool in
+/// it is, and a call may name such a tool with or without the namespace.
+fn is_unused(block: &Block, advisor: &Advisor<'_>) -> bool {
+    let (tools, namespace) = (defined_tools(block), format!("{}.", block.name().unwrap_or_default()));
+    let is_called = |tool: &String| {
+        (advisor.is_called)(tool) || tool.strip_prefix(&namespace).is_some_and(advisor.is_called)
+    };
+    !tools.iter().any(is_called) && tools.iter().all(|tool| (advisor.was_offered)(tool))
 }
 
 pub(super) fn drop_unused(group: &Group<'_>) -> Vec<Proposal> {
@@ -36,11 +43,8 @@ pub(super) fn drop_unused(group: &Group<'_>) -> Vec<Proposal> {
         return Vec::new();
     }
     let sizes = group.advisor.estimator.split(first, records[0].bill.main_usage().input_tokens);
-    let tools = first
-        .prompt
-        .iter()
-        .zip(sizes)
-        .filter(|(block, _)| can_go(block) && !is_used(block, group.advisor.is_called));
+    let tools =
+        first.prompt.iter().zip(sizes).filter(|(block, _)| can_go(block) && is_unused(block, group.advisor));
     let mut unused = Vec::from_iter(tools.filter_map(|(block, size)| Some((size, block.name()?))));
     if unused.is_empty() {
         return Vec::new();
