@@ -1,5 +1,5 @@
 # Replays every scenario against the base branch's baselines, and keeps one comment on the pull request.
-# The job that runs the pull request's code has no secrets and cannot write to the repository.
+# The job that replays the pull request's code has no secrets and cannot write to the repository.
 name: Cost gate
 # By this name, a later run finds the commit that was labelled.
 run-name: >-
@@ -87,7 +87,8 @@ jobs:
 
   # A fork's token cannot comment, so its report is in the job summary only.
   comment:
-    needs: gate
+    needs:
+      - gate
     if: ${{ !cancelled() && github.event.pull_request.head.repo.full_name == github.repository }}
     runs-on: ubuntu-latest
     timeout-minutes: 5

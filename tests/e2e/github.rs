@@ -14,6 +14,7 @@ use crate::support::{BASELINE, RECORDING, Recorded, binary, project, project_wit
 const ACTION: &str = "actions/spendgate/action.yml";
 const GATE: &str = "workflows/spendgate-gate.yml";
 const CHAOS: &str = "workflows/spendgate-chaos.yml";
+const DRIFT: &str = "workflows/spendgate-drift.yml";
 const FIND: &str = "Find what was accepted";
 const REFRESH: &str = "workflows/spendgate-refresh.yml";
 
@@ -38,8 +39,12 @@ fn repository(agent: Agent) -> Recorded {
 }
 
 fn add_workflows(project: &Project) {
+    add_workflows_with(project, "");
+}
+
+fn add_workflows_with(project: &Project, flags: &str) {
     project.git("init --initial-branch main");
-    project.spendgate("init --ci github").assert_exit(0);
+    project.spendgate(&format!("init --ci github {flags}")).assert_exit(0);
     project.commit().write("../bin/gh", GH);
     fs::set_permissions(project.path("../bin/gh"), Permissions::from_mode(0o755)).unwrap();
     symlink(binary(), project.path("../bin/spendgate")).unwrap();
@@ -57,6 +62,7 @@ fn step(project: &Project, file: &str, name: &str, expressions: &[(&str, &str)])
         ("PATH", format!("{}:{}", path("bin"), std::env::var("PATH").unwrap())),
         ("RUNNER_TEMP", path("runner")),
         ("GITHUB_STEP_SUMMARY", path("summary")),
+        ("GITHUB_OUTPUT", path("output")),
         ("GITHUB_REPOSITORY", "shop/agent".into()),
         ("GITHUB_SERVER_URL", "https://github.test".into()),
         ("GITHUB_REF_NAME", "main".into()),
@@ -99,9 +105,9 @@ fn init_writes_the_workflows_that_this_repository_uses_and_overwrites_nothing() 
     assert!(project.read("budgets/refund.toml").starts_with("command = "));
     for file in [GATE, CHAOS, REFRESH] {
         let written = project.read(&format!(".github/{file}"));
-        assert_eq!(written, of_this_repository(&format!("ci/github/{file}")));
         assert_eq!(written, of_this_repository(&format!(".github/{file}")));
     }
+    assert!(!project.path(&format!(".github/{DRIFT}")).exists());
     step(&project, ACTION, "Install spendgate", &[]).assert_exit(2).assert_mentions("Set SOURCE");
     project
         .write(&format!(".github/{GATE}"), "mine")
@@ -113,6 +119,7 @@ fn init_writes_the_workflows_that_this_repository_uses_and_overwrites_nothing() 
         "init",
         "init refund",
         "init --ci gitlab",
+        "init other --live -- agent",
         "init --ci github -- agent",
         "init --ci github --install-from ${{a}}",
     ] {
@@ -334,5 +341,47 @@ fn a_failed_refresh_still_proposes_what_another_scenario_paid_for() {
     let jobs = &workflow["jobs"];
     for after_refresh in [items(&jobs["refresh"]["steps"]).last().unwrap(), &jobs["propose"]] {
         assert!(text(&after_refresh["if"]).starts_with("${{ !cancelled()"), "{after_refresh}");
+    }
+}
+
+#[test]
+fn only_the_live_job_gets_keys_and_only_for_a_branch_of_the_repository() {
+    let project = project();
+    project.scenario("refund", "keys = ['HOUSE_KEY']").spendgate("init --ci github").assert_exit(0);
+    project.spendgate("init --ci github --live").assert_exit(0).assert_mentions("It has no live job");
+    fs::remove_file(project.path(&format!(".github/{GATE}"))).unwrap();
+    project.spendgate("init --ci github --live").assert_exit(0).assert_mentions("MAX_COST");
+    assert!(!project.spendgate("init --ci github --live").stdout.contains("no live job"));
+
+    let read = |file| serde_saphyr::from_str::<Value>(&project.read(&format!(".github/{file}"))).unwrap();
+    let gate = read(GATE);
+    let jobs = &gate["jobs"];
+    for (name, job) in jobs.as_object().unwrap() {
+        assert_eq!(job.to_string().contains("secrets."), name == "live", "{name}");
+    }
+    let condition = text(&jobs["live"]["if"]);
+    assert!(condition.contains("&& github.event.pull_request.head.repo.full_name == github.repository"));
+    assert!(!condition.contains("||") && gate["on"].get("pull_request_target").is_none());
+    assert_eq!(jobs["comment"]["needs"], json!(["gate", "live"]));
+    for job in [&jobs["live"], &read(DRIFT)["jobs"]["drift"]] {
+        assert!(job.to_string().contains("secrets.HOUSE_KEY") && !job.to_string().contains(r#":"write""#));
+    }
+}
+
+#[test]
+fn the_required_check_passes_only_if_the_job_that_decides_has() {
+    let project = project();
+    add_workflows_with(&project, "--live");
+    for (replay, scenarios, live, code) in [
+        ("success", "", "skipped", 0),
+        ("success", "suite", "success", 0),
+        ("success", "suite", "failure", 1),
+        ("success", "suite", "cancelled", 1),
+        ("success", "suite", "skipped", 1),
+        ("failure", "", "skipped", 1),
+        ("cancelled", "", "skipped", 1),
+    ] {
+        let results = [("gate.result", replay), ("SCENARIOS", scenarios), ("live.result", live)];
+        step(&project, GATE, "Give the verdict", &results).assert_exit(code);
     }
 }

@@ -1,5 +1,8 @@
 # Replays every scenario against the base branch's baselines, and keeps one comment on the pull request.
-# The job that runs the pull request's code has no secrets and cannot write to the repository.
+# The job that replays the pull request's code has no secrets and cannot write to the repository.
+# begin live
+# Where only the model can tell what a change costs, the job `live` pays it to, under a cap, and never for a fork.
+# end live
 name: Cost gate
 # By this name, a later run finds the commit that was labelled.
 run-name: >-
@@ -19,6 +22,11 @@ concurrency:
 
 jobs:
   gate:
+    # begin live
+    name: replay
+    outputs:
+      scenarios: ${{ steps.ask.outputs.scenarios }}
+    # end live
     runs-on: ubuntu-latest
     timeout-minutes: 30
     permissions:
@@ -29,7 +37,8 @@ jobs:
         with:
           fetch-depth: ${{ contains(github.event.pull_request.labels.*.name, 'cost-accepted') && '0' || '2' }}
           persist-credentials: false
-      - name: Find what was accepted
+      - &find-accepted
+        name: Find what was accepted
         if: ${{ contains(github.event.pull_request.labels.*.name, 'cost-accepted') }}
         env:
           GH_TOKEN: ${{ github.token }}
@@ -54,6 +63,10 @@ jobs:
           git update-ref refs/accepted-cost "$commit"
       - uses: ./.github/actions/spendgate
       - name: Gate
+        # begin live
+        id: replay
+        continue-on-error: true
+        # end live
         working-directory: .
         env:
           BASE: ${{ github.base_ref }}
@@ -78,6 +91,30 @@ jobs:
             cat "$reports/cost.md" >>"$GITHUB_STEP_SUMMARY"
           fi
           exit "$status"
+      # begin live
+      - name: Ask for live runs
+        id: ask
+        if: ${{ steps.replay.outcome != 'success' }}
+        env:
+          IS_OWN_BRANCH: ${{ github.event.pull_request.head.repo.full_name == github.repository }}
+        run: |
+          # Nothing is paid for unless live runs could settle every scenario that did not pass.
+          scenarios=$(jq --raw-output '
+            def asks: any(.findings[]?, .cases[]?.findings[]?;
+              (.check == "changed-prompt" or .check == "stale-recording") and .severity != "warn");
+            [.runs[] | select(.verdict != "pass")] | select(all(asks)) | map(.name) | unique | join(" ")
+          ' "$RUNNER_TEMP/spendgate/cost.json")
+          if [[ -z $scenarios ]]; then
+            echo "::error::The replay did not pass, and live runs could not settle that. See the step Gate."
+            exit 1
+          fi
+          if [[ $IS_OWN_BRANCH != true ]]; then
+            echo "::error::Only live runs can settle this, and a fork or a merge queue gets no key." \
+              "Commit a live refresh, or have a maintainer run one on a branch of this repository."
+            exit 1
+          fi
+          echo "scenarios=$scenarios" >>"$GITHUB_OUTPUT"
+      # end live
       - uses: actions/upload-artifact@v7
         if: ${{ !cancelled() }}
         with:
@@ -85,9 +122,96 @@ jobs:
           path: ${{ runner.temp }}/spendgate
           overwrite: true
 
+  # begin live
+  # The pull request's code gets the keys here. A fork controls what its replay asks for, so the origin is checked again.
+  live:
+    needs: gate
+    if: ${{ needs.gate.outputs.scenarios != '' && github.event.pull_request.head.repo.full_name == github.repository }}
+    runs-on: ubuntu-latest
+    timeout-minutes: 60
+    permissions:
+      actions: read
+      contents: read
+    steps:
+      - uses: actions/checkout@v6
+        with:
+          fetch-depth: ${{ contains(github.event.pull_request.labels.*.name, 'cost-accepted') && '0' || '2' }}
+          persist-credentials: false
+      - *find-accepted
+      - uses: ./.github/actions/spendgate
+      - name: Sample what changed
+        working-directory: .
+        env:
+          # The most that one run of this job may spend, in dollars.
+          MAX_COST: "2"
+          BASE: ${{ github.base_ref }}
+          SCENARIOS: ${{ needs.gate.outputs.scenarios }}
+          # The usual keys, and those that the scenarios name in `keys`.
+          OPENAI_API_KEY: ${{ secrets.OPENAI_API_KEY }}
+          ANTHROPIC_API_KEY: ${{ secrets.ANTHROPIC_API_KEY }}
+          GEMINI_API_KEY: ${{ secrets.GEMINI_API_KEY }}
+        run: |
+          reports=$RUNNER_TEMP/spendgate
+          read -ra scenarios <<<"$SCENARIOS"
+          git update-ref "refs/remotes/origin/$BASE" HEAD^1
+          against=origin/$BASE
+          advice="A new baseline or limit counts once a maintainer adds the label cost-accepted."
+          if git show-ref --quiet --verify refs/accepted-cost; then
+            against="accepted-cost"
+            advice="The label cost-accepted covers the commit that it was put on. To accept more, add it again."
+          fi
+          status=0
+          spendgate gate --live --only-stale --max-cost "$MAX_COST" --against "$against" \
+            --report "$reports/cost.md" --report "$reports/cost.json" -- "${scenarios[@]}" || status=$?
+          if [[ ! -f $reports/cost.md ]]; then exit "$status"; fi
+          if ((status == 0)) && ! jq --exit-status '.skipped | length == 0' "$reports/cost.json" >/dev/null; then
+            status=3
+            advice="**This is not a pass**, since a scenario that needs live runs was skipped."
+          elif ((status == 0)); then
+            advice="Before you merge, store this with \`spendgate baseline refresh $SCENARIOS --live --only-stale\`"
+            advice+=" or the workflow Refresh baselines. Until then, every gate pays for these runs again."
+          fi
+          printf '\n%s\n' "Any other scenario passed in the replay. $advice" >>"$reports/cost.md"
+          cat "$reports/cost.md" >>"$GITHUB_STEP_SUMMARY"
+          exit "$status"
+      - uses: actions/upload-artifact@v7
+        if: ${{ !cancelled() }}
+        with:
+          name: cost
+          path: ${{ runner.temp }}/spendgate
+          overwrite: true
+
+  # This is the check to require. GitHub counts a skipped check as passed, so it runs even after a cancellation.
+  verdict:
+    name: gate
+    needs: [gate, live]
+    if: ${{ always() }}
+    runs-on: ubuntu-latest
+    timeout-minutes: 5
+    steps:
+      - name: Give the verdict
+        env:
+          REPLAY: ${{ needs.gate.result }}
+          SCENARIOS: ${{ needs.gate.outputs.scenarios }}
+          LIVE: ${{ needs.live.result }}
+        run: |
+          if [[ $REPLAY != success ]]; then
+            echo "::error::The job replay did not pass."
+            exit 1
+          fi
+          if [[ -n $SCENARIOS && $LIVE != success ]]; then
+            echo "::error::The job live did not pass."
+            exit 1
+          fi
+
+  # end live
   # A fork's token cannot comment, so its report is in the job summary only.
   comment:
-    needs: gate
+    needs:
+      - gate
+      # begin live
+      - live
+      # end live
     if: ${{ !cancelled() && github.event.pull_request.head.repo.full_name == github.repository }}
     runs-on: ubuntu-latest
     timeout-minutes: 5

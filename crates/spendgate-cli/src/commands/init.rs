@@ -11,7 +11,8 @@ use crate::{options, output};
 #[command(after_help = "\
 Examples:
   spendgate init refund -- python3 agent.py \"Refund order A1\"
-  spendgate init --ci github --install-from git+URL@COMMIT")]
+  spendgate init --ci github --install-from git+URL@COMMIT
+  spendgate init --ci github --live --install-from git+URL@COMMIT")]
 pub(crate) struct Init {
     /// The scenario's name
     #[arg(required_unless_present = "ci", requires = "command")]
@@ -25,6 +26,9 @@ pub(crate) struct Init {
     /// Where CI gets spendgate: a wheel's path or URL, or git+URL@COMMIT
     #[arg(long, value_name = "SOURCE", requires = "ci")]
     install_from: Option<String>,
+    /// Also have CI pay for live runs: of a pull request's changed prompts, and nightly to catch drift
+    #[arg(long, requires = "ci")]
+    live: bool,
 }
 
 #[derive(Clone, Copy, Debug, ValueEnum)]
@@ -63,7 +67,7 @@ impl Init {
             write_scenario(&project, name, self.command)?;
         }
         if let Some(Service::Github) = self.ci {
-            workflows::write(&project, source.as_deref())?;
+            workflows::write(&project, source.as_deref(), self.live)?;
         }
         if let Some(name) = self.name {
             output::to_stdout(format!(

@@ -12,12 +12,30 @@ use crate::output;
 macro_rules! shipped {
     ($($name:literal),*) => { [$(($name, include_str!(concat!("../../github/", $name)))),*] };
 }
-const FILES: [(&str, &str); 4] = shipped!(
+const FILES: [(&str, &str); 5] = shipped!(
     "actions/spendgate/action.yml",
     "workflows/spendgate-gate.yml",
     "workflows/spendgate-chaos.yml",
-    "workflows/spendgate-refresh.yml"
+    "workflows/spendgate-refresh.yml",
+    "workflows/spendgate-drift.yml"
 );
+const GATE: &str = FILES[1].0;
+const DRIFT: &str = FILES[4].0;
+
+/// Keeps or drops the lines between `# begin live` and `# end live`, and drops those two.
+fn with_live_parts(template: &str, is_live: bool) -> String {
+    let (mut text, mut is_inside) = (String::new(), false);
+    for line in template.split_inclusive('\n') {
+        match line.trim() {
+            "# begin live" => is_inside = true,
+            "# end live" => is_inside = false,
+            _ if is_live || !is_inside => text += line,
+            _ => {}
+        }
+    }
+    // Only the live job refers to this anchor, and actionlint rejects one that is unused.
+    if is_live { text } else { text.replace("&find-accepted\n        ", "") }
+}
 
 /// A JSON string is also a YAML one. GitHub would evaluate `${{` in it all the same.
 fn quoted(text: &str) -> Result<String, Error> {
@@ -27,7 +45,7 @@ fn quoted(text: &str) -> Result<String, Error> {
     Ok(serde_json::Value::from(text).to_string())
 }
 
-/// Gives the refresh each key that a scenario names, from the secret of that name.
+/// Gives the live steps each key that a scenario names, from the secret of that name.
 fn with_keys(project: &Project, template: &str) -> Result<String, Error> {
     let line = |key: &str| format!("          {key}: ${{{{ secrets.{key} }}}}\n");
     let last = line("GEMINI_API_KEY");
@@ -69,20 +87,27 @@ pub(super) fn source(project: &Project, given: &str) -> Result<String, Error> {
     Ok(wheel.strip_prefix(repository).unwrap_or(&wheel).to_string_lossy().into_owned())
 }
 
-/// `source` is what pip installs spendgate from.
-pub(super) fn write(project: &Project, source: Option<&str>) -> Result<(), Error> {
+/// `source` is what pip installs spendgate from. `is_live` adds the gate's live job and the nightly live run.
+pub(super) fn write(project: &Project, source: Option<&str>, is_live: bool) -> Result<(), Error> {
     let (root, repository) = (&project.root, repository(project));
     let within = root.strip_prefix(repository).unwrap_or(Path::new("")).to_string_lossy();
     let folder = if within.is_empty() { ".".into() } else { quoted(&within)? };
     let setting = format!("SOURCE: {}", quoted(source.unwrap_or_default())?);
     let mut lacks_source = false;
-    for (name, template) in FILES {
+    for (name, template) in FILES.into_iter().filter(|(name, _)| is_live || *name != DRIFT) {
         let path = repository.join(".github").join(name);
         if path.exists() {
             output::to_stdout(format!("Kept .github/{name}, which exists already."));
+            if is_live
+                && name == GATE
+                && !std::fs::read_to_string(&path).unwrap_or_default().contains("--live")
+            {
+                output::to_stdout("It has no live job. To add one, delete that file and run this again.");
+            }
             continue;
         }
-        let text = template.replace("working-directory: .\n", &format!("working-directory: {folder}\n"));
+        let text = with_live_parts(template, is_live)
+            .replace("working-directory: .\n", &format!("working-directory: {folder}\n"));
         let text = with_keys(project, &text.replace("SOURCE: \"\"", &setting))?;
         lacks_source |= text.contains("SOURCE: \"\"");
         write_atomically(&path, &text)?;
@@ -90,6 +115,11 @@ pub(super) fn write(project: &Project, source: Option<&str>) -> Result<(), Error
     }
     if std::env::current_dir().is_ok_and(|here| here != repository) {
         output::to_stdout(format!("They are in {}.", printable(&repository.to_string_lossy())));
+    }
+    if is_live {
+        output::to_stdout(
+            "Live runs cost money. Add your provider's key to the repository's secrets, and check MAX_COST in the workflows.",
+        );
     }
     if lacks_source {
         output::to_stdout(format!(
