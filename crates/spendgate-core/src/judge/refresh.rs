@@ -30,7 +30,7 @@ pub struct Changes {
     pub left_out: usize,
 }
 
-#[derive(Debug)]
+#[derive(Clone, Debug)]
 pub struct CaseFiles {
     pub summary: Summary,
     pub text: String,
@@ -43,6 +43,16 @@ pub struct CaseFiles {
 impl Changes {
     pub fn is_empty(&self) -> bool {
         self.stored.is_empty() && self.removed.is_empty() && self.without_calls.is_none()
+    }
+
+    /// The files that keep every reply if nothing is moved or removed: those that were paid for and, before them,
+    /// the cases that they would write over, set aside. `stored` gives the case that a name still has.
+    pub fn without_moves<'s>(&self, stored: impl Fn(&str) -> Option<&'s StoredCase>) -> Vec<CaseFiles> {
+        let (paid, free): (Vec<_>, Vec<_>) = self.stored.iter().partition(|files| files.is_paid);
+        let written = HashSet::<&str>::from_iter(paid.iter().map(|files| files.summary.name()));
+        let displaced =
+            free.iter().filter_map(|files| files.former.as_deref()).filter(|former| written.contains(former));
+        displaced.filter_map(stored).filter_map(set_aside).chain(paid.iter().copied().cloned()).collect()
     }
 }
 

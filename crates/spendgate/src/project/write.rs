@@ -13,10 +13,9 @@ use crate::Error;
 
 /// Whether all of a refresh's changes were written.
 #[derive(PartialEq, Eq)]
-
 pub enum Written {
     All,
-    /// Another refresh had changed the same files meanwhile. What this one paid for was written, and nothing else.
+    /// Another refresh had changed the same files meanwhile. What this one paid for was written, and nothing was removed.
     OnlyWhatWasPaidFor,
 }
 
@@ -47,10 +46,9 @@ impl Project {
         };
         let free = changes.stored.iter().filter(|files| !files.is_paid).map(|files| files.summary.name());
         let is_undisturbed = free.chain(changes.removed.iter().map(String::as_str)).all(is_as_read);
-        for files in changes.stored.iter().filter(|files| files.is_paid || is_undisturbed) {
-            self.write_case(&pair(files.summary.name()), files)?;
-        }
+        let write = |files: &CaseFiles| self.write_case(&pair(files.summary.name()), files);
         if is_undisturbed {
+            changes.stored.iter().try_for_each(write)?;
             changes.removed.iter().try_for_each(|case| self.remove_pair(&pair(case)))?;
             match &changes.without_calls {
                 Some(names) if names.is_empty() => self.remove(&without_calls_file(name))?,
@@ -59,6 +57,10 @@ impl Project {
                 }
                 None => {}
             }
+        } else {
+            let still_stored =
+                |case: &str| if is_as_read(case) { read.cases.get(case).map(AsRef::as_ref) } else { None };
+            changes.without_moves(still_stored).iter().try_for_each(write)?;
         }
         // A scenario that was stored whole stays so until all of its cases have been written.
         if is_converted {
