@@ -4,6 +4,7 @@ use std::collections::{BTreeMap, BTreeSet, HashSet};
 use std::sync::Arc;
 
 use super::ReplayContext;
+use super::misfit::is_withdrawn;
 use super::stale::{diff, stale};
 use crate::budget::Finding;
 use crate::cost::{Metric, image_tokens, plain_name};
@@ -16,7 +17,8 @@ const UNKNOWN: &str = "and a replay cannot know what that would cost";
 /// Each model request of a run that must follow its recording, with its index and its recorded counterpart.
 fn pairs<'a>(cx: &ReplayContext<'a>) -> impl Iterator<Item = (usize, &'a Record, &'a Record)> + use<'a> {
     let recording = cx.run.recording.as_ref().filter(|_| cx.mode.must_follow_recording());
-    let requests = cx.run.ledger.records.iter().enumerate().filter(|(_, it)| it.kind == RecordKind::Llm);
+    let requests =
+        cx.run.ledger.records.iter().enumerate().filter(|(_, record)| record.kind == RecordKind::Llm);
     requests.filter_map(move |(index, record)| {
         Some((index, record, &recording?.exchanges()[record.fit.exchange()?]))
     })
@@ -53,8 +55,8 @@ fn options(cx: &ReplayContext<'_>, record: &Record, exchange: &Record) -> Option
         return None;
     }
     // The recorded values have had their credentials removed.
-    let [old, new] = [exchange, record].map(|it| {
-        BTreeMap::from_iter(it.request.options().map(|(name, value)| (name, cx.run.scrubber.scrub(value))))
+    let [old, new] = [exchange, record].map(|side| {
+        BTreeMap::from_iter(side.request.options().map(|(name, value)| (name, cx.run.scrubber.scrub(value))))
     });
     let names: BTreeSet<_> = old.keys().chain(new.keys()).copied().collect();
     let mut names =
@@ -66,14 +68,14 @@ fn options(cx: &ReplayContext<'_>, record: &Record, exchange: &Record) -> Option
         format!("also `{name}`, from {old} to {new}")
     });
     let mut finding = changed(cx, record, &format!("`{first}`"), values(first)).showing(others.collect());
-    if [record, exchange].iter().all(|it| !it.request.billing_options.contains_key(first)) {
+    if [record, exchange].iter().all(|side| !side.request.billing_options.contains_key(first)) {
         finding.fix += &format!(" If it costs nothing, add \"{first}\" to `free_options` in the scenario.");
     }
     Some(finding)
 }
 
 fn output_cap(cx: &ReplayContext<'_>, record: &Record, exchange: &Record) -> Option<Finding> {
-    let caps = [exchange, record].map(|it| it.request.output_cap);
+    let caps = [exchange, record].map(|side| side.request.output_cap);
     let would_cut = caps[1].is_some_and(|cap| cap < exchange.bill.main_usage().output_tokens);
     (caps[0] != caps[1] && (exchange.reply.stop == Stop::OutputCap || would_cut))
         .then(|| changed(cx, record, "its output cap", caps.map(|cap| cap.map(text::thousands))))
@@ -99,9 +101,9 @@ fn reasoning(cx: &ReplayContext<'_>, record: &Record, exchange: &Record) -> Opti
 }
 
 fn service_tier(cx: &ReplayContext<'_>, record: &Record, exchange: &Record) -> Option<Finding> {
-    let tiers = [exchange, record].map(|it| it.request.service_tier.clone());
-    let is_priced = |it: &Record| {
-        let tier = it.request.service_tier.as_ref().zip(it.bill.charges.first());
+    let tiers = [exchange, record].map(|side| side.request.service_tier.clone());
+    let is_priced = |side: &Record| {
+        let tier = side.request.service_tier.as_ref().zip(side.bill.charges.first());
         tier.is_none_or(|(tier, charge)| cx.pricing.book.has_rate_for_tier(charge, tier))
     };
     (tiers[0] != tiers[1]
@@ -112,13 +114,13 @@ fn service_tier(cx: &ReplayContext<'_>, record: &Record, exchange: &Record) -> O
 
 /// Nothing expires in a replay, so a shorter lifetime would look like a pure saving.
 fn cache_lifetime(cx: &ReplayContext<'_>, record: &Record, exchange: &Record) -> Option<Finding> {
-    let [old, new] = [exchange, record].map(|it| {
-        let long_lived = it.request.breakpoints().iter().filter(|point| point.long_lived).count();
-        let is_retained = it.request.cache.as_ref().is_some_and(|caching| caching.retained);
-        (long_lived, it.request.breakpoints().len() - long_lived, is_retained)
+    let [old, new] = [exchange, record].map(|side| {
+        let long_lived = side.request.breakpoints().iter().filter(|point| point.long_lived).count();
+        let is_retained = side.request.cache.as_ref().is_some_and(|caching| caching.retained);
+        (long_lived, side.request.breakpoints().len() - long_lived, is_retained)
     });
-    let still_caches =
-        new.1 > old.1 || record.request.cache.as_ref().is_some_and(|it| it.automatic && !it.opted_out);
+    let still_caches = new.1 > old.1
+        || record.request.cache.as_ref().is_some_and(|caching| caching.automatic && !caching.opted_out);
     let is_shorter = (new.0 < old.0 && still_caches && (new.0 == 0 || new.1 > old.1)) || (old.2 && !new.2);
     is_shorter.then(|| {
         let message =
@@ -129,17 +131,17 @@ fn cache_lifetime(cx: &ReplayContext<'_>, record: &Record, exchange: &Record) ->
 
 /// A model cannot call a tool that it is not offered.
 fn withdrawn_tool(cx: &ReplayContext<'_>, record: &Record, exchange: &Record) -> Option<Finding> {
-    let offers = |record: &Record, tool: &str| {
-        record.request.blocks(BlockKind::ToolDefinition).any(|it| it.name() == Some(tool))
-    };
-    let tool = exchange.reply.tool_names().find(|tool| offers(exchange, tool) && !offers(record, tool))?;
+    let tool =
+        exchange.reply.tool_names().find(|tool| is_withdrawn(tool, &exchange.request, &record.request))?;
     Some(stale(cx, format!("{} does not offer {tool}, which its recorded reply calls", record.label())))
 }
 
 /// A model that is not held to a schema may write at any length.
 fn withdrawn_schema(cx: &ReplayContext<'_>, record: &Record, exchange: &Record) -> Option<Finding> {
-    let has_schema = |it: &Record| {
-        it.request.blocks(BlockKind::ToolDefinition).any(|it| it.name() == Some(Request::OUTPUT_SCHEMA))
+    let has_schema = |side: &Record| {
+        side.request
+            .blocks(BlockKind::ToolDefinition)
+            .any(|block| block.name() == Some(Request::OUTPUT_SCHEMA))
     };
     (has_schema(exchange) && !has_schema(record))
         .then(|| stale(cx, format!("{} has no output schema any more, {UNKNOWN}", record.label())))
@@ -153,10 +155,13 @@ fn attachments(cx: &ReplayContext<'_>, record: &Record, exchange: &Record) -> Op
     fn only_in<'a>(own: &'a Record, other: &Record) -> Vec<&'a Arc<Block>> {
         let key = |block: &Block| (block.digest(), block.opaque_bytes());
         let mut known = Vec::from_iter(other.request.blocks(BlockKind::Media).map(|block| key(block)));
-        let mut is_known =
-            |block: &Block| known.iter().position(|it| *it == key(block)).map(|at| known.swap_remove(at));
-        let unpriced =
-            own.request.blocks(BlockKind::Media).filter(|it| image_tokens(&own.request.model, it).is_none());
+        let mut is_known = |block: &Block| {
+            known.iter().position(|candidate| *candidate == key(block)).map(|at| known.swap_remove(at))
+        };
+        let unpriced = own
+            .request
+            .blocks(BlockKind::Media)
+            .filter(|block| image_tokens(&own.request.model, block).is_none());
         unpriced.filter(|block| is_known(block).is_none()).collect()
     }
     let is_like = |new: &Block, old: &Block| match new.pixels().zip(old.pixels()) {
@@ -205,7 +210,7 @@ pub(super) fn models(cx: &ReplayContext<'_>) -> Vec<Finding> {
     let (old, new) = (&exchange.request.model, &record.request.model);
     let message =
         format!("{} changed its model from {old} to {new}, which may reason more{limit}", record.label());
-    vec![stale(cx, message).about(moved.iter().map(|it| it.0))]
+    vec![stale(cx, message).about(moved.iter().map(|request| request.0))]
 }
 
 /// The factor by which the output of these charges can grow before the run passes a limit.
@@ -256,7 +261,7 @@ pub(super) fn unmetered(cx: &ReplayContext<'_>) -> Vec<Finding> {
         };
         let shown = nearest
             .filter(|_| std::mem::take(&mut is_first))
-            .map(|it| diff(cx, &it.request, &record.request));
+            .map(|exchange| diff(cx, &exchange.request, &record.request));
         let mut finding = stale(cx, format!("{} {what}, {UNKNOWN}", record.label()));
         finding.fix +=
             &format!(" If it costs nothing, add \"{}\" to `free_options` in the scenario.", record.label());

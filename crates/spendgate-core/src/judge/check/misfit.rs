@@ -26,6 +26,23 @@ pub(super) fn replies(cx: &ReplayContext<'_>) -> Vec<Finding> {
     }))
 }
 
+/// Whether the model could still make a call that the reply to request `index` has: its tool is still offered, and it
+/// fits that tool's schema as well as it did.
+pub(super) fn is_still_possible(cx: &ReplayContext<'_>, index: usize, call: &Block) -> bool {
+    let record = &cx.run.ledger.records[index];
+    let Some((recording, exchange)) = cx.run.recording.as_ref().zip(record.fit.exchange()) else {
+        return true;
+    };
+    let (old, new) = (&recording.exchanges()[exchange].request, &record.request);
+    !call.name().is_some_and(|tool| is_withdrawn(tool, old, new)) && of_call(call, old, new).is_none()
+}
+
+pub(super) fn is_withdrawn(tool: &str, old: &Request, new: &Request) -> bool {
+    let offers =
+        |request: &Request| request.blocks(BlockKind::ToolDefinition).any(|block| block.name() == Some(tool));
+    offers(old) && !offers(new)
+}
+
 /// Returns how a recorded call breaks its tool's schema in `new`, where it did not in `old`.
 pub(super) fn of_call(call: &Block, old: &Request, new: &Request) -> Option<String> {
     let (old, new) = changed_definition(call.name()?, old, new)?;

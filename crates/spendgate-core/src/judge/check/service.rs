@@ -2,7 +2,7 @@
 
 use std::collections::{BTreeMap, HashMap};
 
-use super::ReplayContext;
+use super::{ReplayContext, misfit};
 use crate::analysis::Trace;
 use crate::budget::{Check, Finding, Severity};
 use crate::ledger::Source;
@@ -14,8 +14,10 @@ pub(super) fn failed_tools(cx: &ReplayContext<'_>) -> Vec<Finding> {
         return Vec::new();
     };
     let now = Trace::of(&cx.run.ledger, cx.scenario);
+    // A call that the model could no longer make says nothing of its tool.
+    let possible = now.steps.iter().filter(|step| misfit::is_still_possible(cx, step.record, step.call));
     let failed = Vec::from_iter(
-        now.steps.iter().filter_map(|step| Some((step, step.outcome.filter(|outcome| outcome.failed())?))),
+        possible.filter_map(|step| Some((step, step.outcome.filter(|outcome| outcome.failed())?))),
     );
     if failed.is_empty() {
         return Vec::new();
