@@ -26,9 +26,11 @@ impl Crate {
             for path in folder.read_dir().unwrap().map(|entry| entry.unwrap().path()) {
                 let stem = path.file_stem().unwrap().to_str().unwrap().to_owned();
                 let own = [parent.clone(), vec![stem.clone()]].concat();
-                if path.is_dir() {
+                if stem.starts_with("test") {
+                    continue;
+                } else if path.is_dir() {
                     folders.push((path, own));
-                } else if path.extension().is_some_and(|it| it == "rs") && !stem.starts_with("test") {
+                } else if path.extension().is_some_and(|extension| extension == "rs") {
                     let text = std::fs::read_to_string(&path).unwrap();
                     let code = text.split("#[cfg(test)]\nmod tests {").next().unwrap();
                     let code = code.lines().filter(|line| !line.trim_start().starts_with("//"));
@@ -51,8 +53,9 @@ impl Crate {
                 "self" => {}
                 _ if self.0.contains_key(&child) => module = child,
                 _ => {
-                    let imported =
-                        imports(&self.0[&module]).into_iter().find(|it| it.ends_with(&format!("::{name}")));
+                    let imported = imports(&self.0[&module])
+                        .into_iter()
+                        .find(|path| path.ends_with(&format!("::{name}")));
                     let is_ours = |path: &String| {
                         let first = path.split("::").next().unwrap().to_owned();
                         ["crate", "super", "self"].contains(&&*first)
@@ -72,9 +75,10 @@ impl Crate {
         let inline = Regex::new(r"\b(?:crate|super)(?:::\w+)+").unwrap();
         let mut edges = BTreeSet::new();
         for (module, code) in &self.0 {
-            let imported =
-                imports(code).into_iter().filter(|path| inline.find(path).is_some_and(|it| it.start() == 0));
-            for path in imported.chain(inline.find_iter(code).map(|it| it.as_str().to_owned())) {
+            let imported = imports(code)
+                .into_iter()
+                .filter(|path| inline.find(path).is_some_and(|found| found.start() == 0));
+            for path in imported.chain(inline.find_iter(code).map(|found| found.as_str().to_owned())) {
                 let target = self.resolve(module, &path);
                 let shared = module.iter().zip(&target).take_while(|(a, b)| a == b).count();
                 if shared < module.len().min(target.len()) {
@@ -90,7 +94,9 @@ impl Crate {
         let mut edges = self.edges();
         loop {
             let all = edges.clone();
-            edges.retain(|(from, to)| all.iter().any(|it| it.0 == *to) && all.iter().any(|it| it.1 == *from));
+            edges.retain(|(from, to)| {
+                all.iter().any(|edge| edge.0 == *to) && all.iter().any(|edge| edge.1 == *from)
+            });
             if edges == all {
                 return edges
                     .iter()
@@ -147,25 +153,63 @@ fn a_cycle_is_found_through_re_exports() {
         ("b", "fn make() -> crate::A {}"),
         ("c", "use super::A;"),
     ];
-    let module = |path: &str| path.split('/').filter(|it| !it.is_empty()).map(str::to_owned).collect();
+    let module = |path: &str| path.split('/').filter(|name| !name.is_empty()).map(str::to_owned).collect();
     let made_up = Crate(modules.map(|(path, code)| (module(path), code.to_owned())).into());
     assert_eq!(made_up.cycles(), ["a -> b", "b -> a"]);
 }
 
-#[test]
-fn only_the_judge_sets_a_verdict_or_changes_a_severity() {
-    let sets =
-        Regex::new(r"\.(verdict|severity) = |\b(Report|RunReport|Rung|Self) \{[^{}]*\bverdict[,:]").unwrap();
-    let setters = |name: &'static str| {
-        let modules = Crate::read(name).0.into_iter().filter(|(_, code)| {
-            // A struct's own definition names its fields too.
-            sets.find_iter(code).any(|found| !code[..found.start()].ends_with("struct "))
-        });
-        modules
-            .map(|(module, _)| format!("{name}/{}", module.first().map_or("lib", String::as_str)))
-            .collect::<Vec<_>>()
-    };
+/// The modules of all the crates in whose code `is_found` finds something.
+fn modules_where(is_found: impl Fn(&str) -> bool) -> Vec<String> {
     let all = ["spendgate-core", "spendgate", "spendgate-cli", "spendgate-import", "spendgate-report"];
-    let setters: BTreeSet<String> = all.into_iter().flat_map(setters).collect();
-    assert_eq!(setters, BTreeSet::from(["spendgate-core/judge".to_owned()]));
+    let mut found = Vec::new();
+    for name in all.into_iter().chain(["spendgate-wire"]) {
+        let modules = Crate::read(name).0.into_iter().filter(|(_, code)| is_found(code));
+        found.extend(modules.map(|(module, _)| format!("{name}/{}", module.join("/"))));
+    }
+    found
+}
+
+#[test]
+fn only_the_judge_sets_a_verdict() {
+    let sets = Regex::new(r"\.verdict = |\b(Report|RunReport|Rung|Self) \{[^{}]*\bverdict[,:]").unwrap();
+    // A struct's own definition names its fields too.
+    let setters =
+        modules_where(|code| sets.find_iter(code).any(|found| !code[..found.start()].ends_with("struct ")));
+    assert!(!setters.is_empty());
+    assert!(setters.iter().all(|module| module.starts_with("spendgate-core/judge/")), "{setters:?}");
+}
+
+#[test]
+fn a_finding_gets_its_severity_when_it_is_drafted_and_when_it_is_graded() {
+    let assigns = Regex::new(r"\.severity(\s*=[^=>]|[^=;{}()]*\)\s*=[^=>])|&mut [\w.]*\.severity\b").unwrap();
+    for code in ["finding.severity = Warn;", "(a.severity, a.known) = (Warn, true);", "&mut finding.severity"]
+    {
+        assert!(assigns.is_match(code), "{code}");
+    }
+    assert!(!assigns.is_match("finding.severity == Warn"));
+    assert_eq!(modules_where(|code| assigns.is_match(code)), [""; 0]);
+
+    let builds = Regex::new(r"[^>][ (](Finding|Self) \{([^{}()]|\([^()]*\))*\bseverity[,:]").unwrap();
+    assert_eq!(
+        modules_where(|code| builds.is_match(code)),
+        ["spendgate-core/budget/finding", "spendgate-core/judge/grade"]
+    );
+}
+
+#[test]
+fn only_the_migration_tests_a_stored_formats_number() {
+    let (format, number) = (r"(\w+\.)*format\b", r"(\d|(\w+::)*CURRENT\b)");
+    let forms = [
+        format!(r"\b{format}\s*([=!<>]=|[<>])\s*{number}"),
+        format!(r"{number}\s*([=!<>]=|[<>])\s*{format}[^!(]"),
+        format!(r"\bmatch {format} \{{\s*{number}"),
+        format!(r"matches!\({format}, {number}"),
+    ];
+    let compares = Regex::new(&forms.join("|")).unwrap();
+    for code in
+        ["header.format < 2", "migrate::CURRENT == format {", "match format {\n 1", "matches!(format, 1)"]
+    {
+        assert!(compares.is_match(code), "{code}");
+    }
+    assert_eq!(modules_where(|code| compares.is_match(code)), ["spendgate-core/stored/migrate"]);
 }

@@ -1,13 +1,11 @@
 //! The files in `budgets/baselines/`. Each is a few lines for people to review. A gate works a case's figures out
 //! from its requests, so that new prices or a better model of the cache move both sides of a comparison alike.
 
-use std::collections::BTreeMap;
+use serde::Deserialize;
 
-use serde::{Deserialize, Serialize};
-
-use super::migrate;
+use super::{Summary, migrate};
 use crate::cost::Metrics;
-use crate::ledger::{OUTSIDE, Usd};
+use crate::ledger::OUTSIDE;
 use crate::util::{Digest, FileError, from_toml};
 
 const HEADING: &str = "# Written by `spendgate baseline refresh`. Review it like code, and do not edit it.\n";
@@ -17,29 +15,6 @@ pub enum BaselineFile {
     /// It only says that each case has a baseline in the folder of this name.
     Suite,
     Case(Box<Summary>),
-}
-
-/// What a case spends by itself from a cold cache, and which recording is its own.
-#[derive(Clone, Debug, Default, Serialize, Deserialize)]
-pub struct Summary {
-    /// `None` for the one case of a scenario that has no others.
-    pub case: Option<String>,
-    /// Why it was last changed.
-    pub note: Option<String>,
-    pub requests: u64,
-    pub input_tokens: Option<u64>,
-    pub output_tokens: Option<u64>,
-    pub cost_usd: Option<Usd>,
-    /// The hash of its file in `budgets/recordings/`, if it has one.
-    pub recording: Option<String>,
-    /// How many live runs it has samples of, if several.
-    pub runs: Option<usize>,
-    /// The size of each finding that was accepted with it, by its name.
-    #[serde(default, skip_serializing_if = "BTreeMap::is_empty")]
-    pub(crate) known: BTreeMap<String, f64>,
-    /// What an earlier format held here, and today's holds elsewhere.
-    #[serde(skip)]
-    pub(super) earlier: migrate::Earlier,
 }
 
 impl BaselineFile {

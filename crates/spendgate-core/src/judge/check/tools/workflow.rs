@@ -56,8 +56,8 @@ fn counted(cx: &CheckContext<'_>, pattern: &CallPattern, wanted: Count) -> Optio
         Some(first) => format!("called {}, first at {}", text::count(count, "time"), cx.place(first)),
         None => "never called".into(),
     };
-    let finding = failure(format!("{pattern} was {how_often}; the scenario expects {wanted}"));
-    let finding = if count < wanted.min { unless_unseen(cx, finding) } else { finding };
+    let message = format!("{pattern} was {how_often}; the scenario expects {wanted}");
+    let finding = if count < wanted.min { failure_unless_unseen(cx, message) } else { failure(message) };
     let details = steps.iter().take(3).map(|step| cx.show(step)).collect();
     Some(
         finding
@@ -79,18 +79,19 @@ fn in_order(cx: &CheckContext<'_>, earlier: &CallPattern, later: &CallPattern) -
     };
     let message =
         format!("{later} was called at {}, {how} {earlier}, which must come first", cx.place(second));
-    let finding = failure(message).showing(vec![cx.show(second)]).about([second.record]);
-    Some(if cx.run.ledger.unread.hides_tool_calls() { unless_unseen(cx, finding) } else { finding })
+    let may_be_unseen = cx.run.ledger.unread.hides_tool_calls();
+    let finding = if may_be_unseen { failure_unless_unseen(cx, message) } else { failure(message) };
+    Some(finding.showing(vec![cx.show(second)]).about([second.record]))
 }
 
-/// Makes a finding inconclusive if the files lack a part of the run, since what was not found may be in that part.
-fn unless_unseen(cx: &CheckContext<'_>, mut finding: Finding) -> Finding {
+/// The finding is inconclusive if the files lack a part of the run, since what was not found may be in that part.
+fn failure_unless_unseen(cx: &CheckContext<'_>, message: String) -> Finding {
     let ledger = &cx.run.ledger;
-    if !ledger.gaps.is_empty() || ledger.unread.hides_tool_calls() {
-        finding.message += ", and a part of the run is missing";
-        finding.severity = Severity::Inconclusive;
+    if ledger.gaps.is_empty() && !ledger.unread.hides_tool_calls() {
+        return failure(message);
     }
-    finding
+    let message = format!("{message}, and a part of the run is missing");
+    Finding::new(Check::Workflow, Severity::Inconclusive, message, FIX)
 }
 
 /// Reports the rules that cannot be confirmed because a part of the run is missing. That part may hold a call that
@@ -137,8 +138,8 @@ pub(crate) fn subagents(cx: &CheckContext<'_>) -> Vec<Finding> {
         count if count < wanted.min && cx.went_to_its_end() => wanted.min,
         _ => return Vec::new(),
     };
+    let message = format!("{} ran; the scenario expects {wanted}", text::count(names.len(), "subagent"));
     let finding =
-        failure(format!("{} ran; the scenario expects {wanted}", text::count(names.len(), "subagent")));
-    let finding = if names.len() < wanted.min { unless_unseen(cx, finding) } else { finding };
+        if names.len() < wanted.min { failure_unless_unseen(cx, message) } else { failure(message) };
     vec![finding.measuring(names.len() as f64, allowed as f64).showing(names.into_iter().take(10).collect())]
 }

@@ -1,0 +1,107 @@
+//! What is written is read back whole.
+
+use std::collections::BTreeSet;
+use std::sync::Arc;
+use std::time::Duration;
+
+use jiff::Timestamp;
+
+use super::*;
+use crate::budget::{Check, Ending};
+use crate::cost::Metrics;
+use crate::ledger::{Answer, FaultKind, Usage, Usd};
+use crate::replay::{Lack, Recording};
+use crate::testing::{Agent, request};
+use crate::util::Scrubber;
+
+const HOST: &str = "api.example.test";
+
+/// A conversation of two turns, the second of which began after a second.
+fn recording(system: &str) -> Recording {
+    let mut agent = Agent::live();
+    let turns = [system, "user: Hello.", "assistant: Welcome.", r#"user: {"accepted":true}"#];
+    agent.ask(request(&turns[..2]), turns[2], Usage::new(20, 3));
+    agent.ask(request(&turns), "assistant: Noted.", Usage::new(30, 2).with_cache(20, 5, 5));
+    let mut ledger = agent.end(Ending::Completed).ledger;
+    for (second, record) in (0..).zip(&mut ledger.records) {
+        record.upstream = HOST.into();
+        record.answer = Some(Answer::new(200, format!(r#"{{"turn":{second}}}"#)));
+        [record.started, record.first_byte, record.ended] =
+            [0, 250, 900].map(|millis| Duration::from_millis(1000 * second + millis));
+    }
+    Recording::of(&ledger, Timestamp::from_second(1_800_000_000).unwrap())
+}
+
+fn measurements() -> Measurements {
+    let samples =
+        [("requests".to_owned(), vec![2.0, 3.0]), ("cost_usd".to_owned(), vec![0.25, 0.375])].into();
+    let under_a_fault = FaultOutcome {
+        target: "refund".into(),
+        fault: FaultKind::RateLimit,
+        persistent: true,
+        completed: false,
+        requests: 7,
+        total_tokens: Some(55),
+        cost_usd: None,
+        findings: vec![Check::RetryStorm],
+    };
+    Measurements {
+        live: Some(Samples { runs: 3, completed: 2, samples, recorded_cost_usd: Usd::from_dollars(0.25) }),
+        faults: vec![under_a_fault],
+    }
+}
+
+/// The text of a case's baseline, and that of its recording's file.
+fn write(recording: Recording, accepted: Option<Recording>, measured: Measurements) -> [String; 2] {
+    let (known, metrics) = ([("loop refund".to_owned(), 4.0)].into(), Metrics::default());
+    let draft = Draft { recording: Arc::new(recording), accepted, measured, known, metrics };
+    let (summary, text) = draft.into_files(Some("test_refund[é]".into()), &Scrubber::default(), "");
+    [BaselineFile::Case(Box::new(summary)).to_text().unwrap(), text]
+}
+
+fn read([baseline, text]: &[String; 2]) -> StoredCase {
+    let Ok(BaselineFile::Case(summary)) = BaselineFile::parse(baseline) else { panic!("{baseline}") };
+    assert_eq!(summary.recording, Some(Recording::hash(text)));
+    StoredCase::parse(*summary, Some(text), None, "").unwrap()
+}
+
+#[test]
+fn a_case_is_read_back_with_any_of_its_sections() {
+    for (has_accepted, has_measured) in [(false, false), (true, false), (false, true), (true, true)] {
+        let lacks = BTreeSet::from([Lack::Options, Lack::ImageSizes]);
+        let recorded = recording("system: Be brief.").lacking(lacks.clone());
+        let accepted = has_accepted.then(|| recording("system: Be brief and kind."));
+        let measured = if has_measured { measurements() } else { Measurements::default() };
+        let files = write(recorded.clone(), accepted.clone(), measured.clone());
+
+        let case = read(&files);
+        assert_eq!((case.name(), case.known.size("loop refund")), ("test_refund[é]", Some(4.0)));
+        assert_eq!((&case.measured, case.summary.runs), (&measured, has_measured.then_some(3)));
+        assert_eq!((case.recording.lacks(), case.priced_at()), (&lacks, recorded.recorded_at()));
+        let held_to = accepted.as_ref().unwrap_or(&recorded);
+        for (read, written) in
+            [(case.recording.ledger(), recorded.ledger()), (case.ledger(), held_to.ledger())]
+        {
+            assert_eq!(read.records.len(), 2);
+            for (read, written) in read.records.iter().zip(&written.records) {
+                assert_eq!((read.request.digest(), &read.bill), (written.request.digest(), &written.bill));
+                assert_eq!(
+                    (&*read.upstream, read.parent, &read.reply.blocks),
+                    (HOST, written.parent, &written.reply.blocks)
+                );
+                assert_eq!(
+                    [read.started, read.first_byte, read.ended],
+                    [written.started, written.first_byte, written.ended]
+                );
+            }
+        }
+        assert_eq!(write(Recording::clone(&case.recording), case.accepted, case.measured), files);
+    }
+}
+
+#[test]
+fn a_section_that_is_cut_off_is_an_error_at_its_line() {
+    let [_, text] = write(recording("system: Be brief."), None, measurements());
+    let error = StoredCase::parse(Summary::default(), Some(&text[..text.len() - 9]), None, "").unwrap_err();
+    assert_eq!(error.line.map(|(number, _)| number), Some(text.lines().count()));
+}
