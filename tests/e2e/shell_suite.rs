@@ -1,7 +1,8 @@
 //! A suite of tests in a shell script, which speaks the plugins' protocol with curl.
 
 use serde_json::{Value, json};
-use spendgate_tests::{Outcome, Project, Provider, Reply};
+use spendgate_tests::provider::Options;
+use spendgate_tests::{Bill, Outcome, Project, Provider, Reply};
 
 use crate::support::project;
 
@@ -19,12 +20,27 @@ pub(crate) struct Test {
     /// The user's turns in one conversation.
     pub(crate) questions: Vec<String>,
     pub(crate) system: String,
+    /// More fields for the body of each request.
+    pub(crate) options: Value,
+    /// Shell commands that run before its first request.
+    pub(crate) first: &'static str,
     /// Shell commands that run before it ends.
     pub(crate) last: &'static str,
 }
 
 pub(crate) fn test(name: &str, question: &str) -> Test {
-    Test { name: name.into(), questions: vec![question.into()], system: POLICY.repeat(4), last: ":" }
+    let (name, questions, system) = (name.into(), vec![question.into()], POLICY.repeat(4));
+    Test { name, questions, system, options: json!({}), first: ":", last: ":" }
+}
+
+pub(crate) fn test_without_calls(name: &str) -> Test {
+    Test { questions: Vec::new(), ..test(name, "") }
+}
+
+/// A table of tests that are named by their position, as `test_row[0]`.
+pub(crate) fn rows(questions: &[&str]) -> Vec<Test> {
+    let row = |(position, question): (usize, &&str)| test(&format!("test_row[{position}]"), question);
+    questions.iter().enumerate().map(row).collect()
 }
 
 /// Named `test_0` and so on, each with a question of its own.
@@ -33,7 +49,7 @@ pub(crate) fn tests(count: usize) -> Vec<Test> {
     (0..count).map(|n| test(&format!("test_{n}"), &question(n))).collect()
 }
 
-fn answer(task: &str, turn: usize) -> String {
+pub(crate) fn answer(task: &str, turn: usize) -> String {
     format!("Answer {turn} to this: {task}")
 }
 
@@ -46,21 +62,29 @@ impl Test {
         let mut messages = vec![json!({ "role": "system", "content": self.system })];
         let turn = |(turn, question)| {
             messages.push(json!({ "role": "user", "content": question }));
-            let body = json!({ "model": "gpt-4o", "messages": messages });
+            let mut body = json!({ "model": "gpt-4o", "messages": messages });
+            body.as_object_mut().unwrap().extend(self.options.as_object().unwrap().clone());
             messages.push(json!({ "role": "assistant", "content": answer(&self.questions[0], turn) }));
             body
         };
         self.questions.iter().enumerate().map(turn).collect()
     }
 
-    fn script(&self) -> String {
+    /// A shell command that sends its first request, with the case named in a header and no plugin.
+    pub(crate) fn by_header(&self) -> String {
+        let header = quoted(&format!("x-spendgate-case: {}", self.name));
+        format!("ask {} -H {header}", quoted(&self.bodies()[0].to_string()))
+    }
+
+    pub(crate) fn script(&self) -> String {
         let told = |outcome: &str| quoted(&json!({ "case": self.name, "outcome": outcome }).to_string());
         let asks =
             Vec::from_iter(self.bodies().iter().map(|body| format!("ask {} && ", quoted(&body.to_string()))));
-        let (passed, failed, asks, last) = (told("passed"), told("failed"), asks.concat(), self.last);
+        let (passed, failed, asks) = (told("passed"), told("failed"), asks.concat());
+        let (first, last) = (self.first, self.last);
         format!(
             "if tell start {passed} | grep -q true; then tell end {}\n\
-             elif {asks}{last}; then tell end {passed}\n\
+             elif {first} && {asks}{last}; then tell end {passed}\n\
              else tell end {failed} | grep -q true || status=1; fi\n",
             told("skipped")
         )
@@ -71,6 +95,11 @@ pub(crate) fn script(tests: &[Test]) -> String {
     format!("{FUNCTIONS}{}exit ${{status:-0}}\n", String::from_iter(tests.iter().map(Test::script)))
 }
 
+/// A provider whose model gives the answers that a test's later turns quote.
+pub(crate) fn answering() -> Options {
+    Provider::with().model(|conversation| Reply::text(answer(conversation.task(), conversation.turn())))
+}
+
 pub(crate) struct Suite {
     pub(crate) project: Project,
     pub(crate) provider: Provider,
@@ -79,7 +108,10 @@ pub(crate) struct Suite {
 impl Suite {
     /// The scenario `suite`, not yet recorded.
     pub(crate) fn new(tests: &[Test]) -> Self {
-        let provider = Provider::with().model(|it| Reply::text(answer(it.task(), it.turn()))).start();
+        Self::served_by(answering().start(), tests)
+    }
+
+    pub(crate) fn served_by(provider: Provider, tests: &[Test]) -> Self {
         let suite = Self { project: project().upstream(&provider), provider };
         suite.set(tests).rules("");
         suite
@@ -88,9 +120,35 @@ impl Suite {
     #[track_caller]
     pub(crate) fn recorded(tests: &[Test]) -> Self {
         let suite = Self::new(tests);
-        let outcome = suite.project.judge("baseline refresh --live");
-        outcome.assert_exit(0).run().assert_billed(suite.provider.take_bill());
+        suite.record();
         suite
+    }
+
+    /// Records the whole suite, and returns what that cost.
+    #[track_caller]
+    pub(crate) fn record(&self) -> Bill {
+        let (outcome, bill) = (self.project.judge("baseline refresh --live"), self.provider.take_bill());
+        outcome.assert_exit(0).run().assert_billed(bill);
+        bill
+    }
+
+    /// Records what is stale, and returns what that cost.
+    #[track_caller]
+    pub(crate) fn record_stale(&self) -> Bill {
+        self.project.spendgate("baseline refresh --live --only-stale").assert_exit(0);
+        self.provider.take_bill()
+    }
+
+    /// What the provider bills for the suite as it is now.
+    pub(crate) fn true_bill(&self) -> Bill {
+        self.project.spendgate("run -- sh suite.sh");
+        self.provider.take_bill()
+    }
+
+    /// Commits the project as it is now, on the branch `main`.
+    pub(crate) fn commit_as_main(&self) {
+        self.project.git("init --initial-branch main");
+        self.project.commit();
     }
 
     pub(crate) fn set(&self, tests: &[Test]) -> &Self {

@@ -1,5 +1,8 @@
 //! The judge and the comparison, on built ledgers.
 
+mod play;
+mod suites;
+
 use super::*;
 use crate::budget::{Ending, Settings, Verdict};
 use crate::ledger::{FailureKind, Source, Usage};

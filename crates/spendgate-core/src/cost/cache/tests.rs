@@ -43,7 +43,7 @@ fn cold(ledger: &Ledger) -> Ledger {
 fn cached(ledger: &Ledger) -> Vec<(u64, u64)> {
     let thousands = |tokens: u64| (tokens + 500) / 1000;
     let usages = ledger.records.iter().map(|record| record.bill.main_usage());
-    usages.map(|it| (thousands(it.cache_read_tokens), thousands(it.cache_write_tokens))).collect()
+    usages.map(|usage| (thousands(usage.cache_read_tokens), thousands(usage.cache_write_tokens))).collect()
 }
 
 /// The provider's cache was warm, which the model must not believe.
@@ -112,9 +112,68 @@ fn only_what_an_earlier_run_had_cached_is_corrected() {
         ("a warm start", [2, 2, 2], Some([0, 2, 2])),
     ];
     for (name, reads, expected) in cases {
-        let run = ledger(["ab|c", "ab|d", "ab|e"].map(|it| written(CLAUDE, it)).into_iter().zip(reads));
+        let run =
+            ledger(["ab|c", "ab|d", "ab|e"].map(|prompt| written(CLAUDE, prompt)).into_iter().zip(reads));
         let corrected = without_warm_start(&run, &cold(&run), &Estimator::default());
-        let reads = corrected.map(|it| Vec::from_iter(cached(&it).into_iter().map(|(read, _)| read)));
+        let reads = corrected.map(|ledger| Vec::from_iter(cached(&ledger).into_iter().map(|(read, _)| read)));
         assert_eq!(reads, expected.map(Vec::from), "{name}");
     }
+}
+
+/// The usage of one request from each of several cases, before and after the writes are spread.
+fn spread(model: &str, prompts: &[&str], long_lived: bool) -> [Vec<Usage>; 2] {
+    let mut ledger = ledger(prompts.iter().map(|prompt| {
+        let mut request = written(model, prompt);
+        let marks = request.cache.iter_mut().flat_map(|caching| &mut caching.breakpoints);
+        marks.for_each(|mark| mark.long_lived = long_lived);
+        (request, 0)
+    }));
+    for (position, record) in ledger.records.iter_mut().enumerate() {
+        record.case = Some(position.to_string().into());
+    }
+    let simulated = simulate(&ledger, true, &Estimator::default(), &PriceBook::default());
+    let before = Vec::from_iter(simulated.ledger.records.iter().map(|record| record.bill.main_usage()));
+    let moved = simulated.spread_writes();
+    let after = (0..before.len()).map(|index| *moved.get(&index).unwrap_or(&before[index])).collect();
+    [before, after]
+}
+
+#[test]
+fn a_write_is_spread_evenly_over_the_cases_that_use_it() {
+    let cases: [(&[&str], &[u64]); 5] = [
+        (&["abcdef|x", "uvwxyz|y"], &[6, 6]),
+        (&["abcdef|x", "abcdef|y"], &[3, 3]),
+        (&["abcdef|x", "abcdef|y", "abcdef|z"], &[2, 2, 2]),
+        (&["abcdef|x", "abcdef|gh|y", "abcdef|gh|z"], &[2, 3, 3]),
+        (&["abcdef|gh|y", "abcdef|gh|z", "abcdef|x"], &[3, 3, 2]),
+    ];
+    for (prompts, expected) in cases {
+        let [_, after] = spread(CLAUDE, prompts, false);
+        let thousands = Vec::from_iter(after.iter().map(|usage| (usage.cache_write_tokens + 500) / 1000));
+        assert_eq!(thousands, expected, "{prompts:?}");
+    }
+}
+
+#[test]
+fn spreading_keeps_each_requests_size_and_the_sum_of_each_kind_of_token() {
+    const PROMPTS: [&str; 6] = ["ab|x", "ab|y", "ab|cd|x", "ab|cd|ef|", "abc|z", "uv|w"];
+    let mut moved = 0;
+    for (model, long_lived) in [(CLAUDE, false), (CLAUDE, true), ("gpt-4o", false)] {
+        for choice in (0..6 * 6 * 6).step_by(5) {
+            let prompts = [choice % 6, choice / 6 % 6, choice / 36, 3].map(|index| PROMPTS[index]);
+            let [before, after] = spread(model, &prompts, long_lived);
+            assert_eq!(
+                before.iter().copied().sum::<Usage>(),
+                after.iter().copied().sum(),
+                "{model} {prompts:?}"
+            );
+            for (before, after) in before.iter().zip(&after) {
+                assert_eq!(before.total_tokens(), after.total_tokens());
+                assert!(after.cache_read_tokens + after.cache_write_tokens <= after.input_tokens);
+                assert!(after.long_cache_write_tokens <= after.cache_write_tokens);
+            }
+            moved += usize::from(before != after);
+        }
+    }
+    assert!(moved > 100, "only {moved} suites shared anything");
 }
