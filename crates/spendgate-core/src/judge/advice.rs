@@ -36,8 +36,8 @@ impl Ledger {
         let blocks = self
             .records
             .iter()
-            .flat_map(|it| &it.reply.blocks)
-            .chain(roots.flat_map(|it| &it.request.prompt));
+            .flat_map(|record| &record.reply.blocks)
+            .chain(roots.flat_map(|record| &record.request.prompt));
         let calls =
             blocks.filter(|block| matches!(block.kind(), BlockKind::ToolCall | BlockKind::ServerTool));
         calls.filter_map(|call| call.name()).collect()

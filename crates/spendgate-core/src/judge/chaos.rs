@@ -100,7 +100,9 @@ pub fn merge(parts: Vec<Report>) -> Report {
         if part.shard.is_none_or(|shard| !seen.contains(&shard)) {
             seen.extend(part.shard);
             runs.extend(part.runs);
-            skipped.extend(part.skipped.into_iter().filter(|it| !skipped.contains(it)).collect::<Vec<_>>());
+            skipped.extend(
+                part.skipped.into_iter().filter(|scenario| !skipped.contains(scenario)).collect::<Vec<_>>(),
+            );
         }
     }
     if !shards.is_empty() {

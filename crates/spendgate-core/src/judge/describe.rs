@@ -16,7 +16,7 @@ impl<'a> Measured<'a> {
             let seen_whole = input > 0 && !record.request.prompt.is_empty();
             let sizes = if seen_whole { self.estimator.split(&record.request, input) } else { Vec::new() };
             let blocks = record.request.prompt.iter().zip(&sizes);
-            for (block, size) in blocks.filter(|(it, _)| it.kind() == BlockKind::ToolResult) {
+            for (block, size) in blocks.filter(|(block, _)| block.kind() == BlockKind::ToolResult) {
                 *result_tokens.entry(block.name().unwrap_or_default()).or_default() += size;
             }
             let mut entry = Entry::of(record, &sizes, cost);
@@ -70,12 +70,14 @@ impl<'a> Measured<'a> {
         let charges = ledger.records.iter().filter_map(|record| record.bill.charges.first());
         let charges: BTreeMap<&str, _> = charges.map(|charge| (charge.model.as_str(), charge)).collect();
         let billed_as = |record: &'a Record| Some(record.bill.charges.first()?.model.as_str());
-        let answers =
-            ledger.model_requests().filter_map(|it| Some((it.request.model.as_str(), billed_as(it)?)));
+        let answers = ledger
+            .model_requests()
+            .filter_map(|record| Some((record.request.model.as_str(), billed_as(record)?)));
         // An attempt that was not billed goes to the model that answered to the same name.
         let answers: BTreeMap<&str, &str> = answers.collect();
-        let by_model =
-            Metrics::by(&self.costs, |it| billed_as(it).or(answers.get(it.request.model.as_str()).copied()));
+        let by_model = Metrics::by(&self.costs, |record| {
+            billed_as(record).or(answers.get(record.request.model.as_str()).copied())
+        });
         by_model
             .into_iter()
             .map(|(model, metrics)| ModelTotals::new(pricing.book.row(charges[model.as_str()]), metrics))

@@ -27,7 +27,7 @@ pub(super) fn sum_up(
         rung.metrics
             .get(metric)
             .filter(|&spend| is_whole && spend > 0.0)
-            .map(|it| (rung.history_tokens as f64, it))
+            .map(|value| (rung.history_tokens as f64, value))
     };
     let growth = |from: (f64, f64), to: (f64, f64)| {
         (to.0 > from.0).then(|| (to.1 / from.1).powf(1.0 / (to.0 / from.0).log2()) - 1.0)

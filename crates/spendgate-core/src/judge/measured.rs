@@ -79,7 +79,7 @@ impl<'a> Measured<'a> {
                 .ledger
                 .of_kind(RecordKind::Unattributed)
                 .next()
-                .map(|it| it.agent.as_str()),
+                .map(|record| record.agent.as_str()),
         }
     }
 }

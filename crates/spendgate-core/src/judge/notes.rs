@@ -12,13 +12,14 @@ impl Judge<'_> {
     /// What a run that paid only for what is stale has paid for.
     pub(super) fn payment_note(&self, run: &Run, replayed: usize) -> String {
         let requests = run.ledger.model_requests();
-        let costs =
-            Vec::from_iter(requests.filter(|it| it.source == Source::Live).map(|it| self.pricing.cost(it)));
+        let costs = Vec::from_iter(
+            requests.filter(|record| record.source == Source::Live).map(|record| self.pricing.cost(record)),
+        );
         let cost = costs
             .iter()
             .copied()
             .sum::<Option<Usd>>()
-            .map(|it| format!(" ({})", text::dollars(it.dollars())));
+            .map(|cost| format!(" ({})", text::dollars(cost.dollars())));
         format!(
             "Paid for {}{}, and replayed {replayed}.",
             text::count(costs.len(), "call"),
@@ -70,7 +71,7 @@ impl Assessor<'_> {
         ) {
             notes.push(format!("Both sides are compared from a cold prompt cache. With the cache as recorded, the run costs {}.", text::dollars(billed.dollars())));
         }
-        let is_warm = |it: &&Measured<'_>| it.comparable.metrics != it.bill.metrics;
+        let is_warm = |run: &&Measured<'_>| run.comparable.metrics != run.bill.metrics;
         if typical.mode.is_live() && counted.iter().any(is_warm) {
             let billed = typical.bill.metrics.cost_usd.map(|cost| text::dollars(cost.dollars()));
             notes.push(format!(
@@ -78,9 +79,14 @@ impl Assessor<'_> {
                 billed.map(|cost| format!(" The bill was {cost}.")).unwrap_or_default()
             ));
         }
-        let lost = run.ledger.model_requests().filter(|it| !it.is_good() && it.source != Source::Synthetic);
-        let lost: Vec<_> =
-            lost.filter_map(|it| self.judge.pricing.cost(it)).filter(|&cost| cost > Usd::ZERO).collect();
+        let lost = run
+            .ledger
+            .model_requests()
+            .filter(|record| !record.is_good() && record.source != Source::Synthetic);
+        let lost: Vec<_> = lost
+            .filter_map(|record| self.judge.pricing.cost(record))
+            .filter(|&cost| cost > Usd::ZERO)
+            .collect();
         if !lost.is_empty() {
             let (count, cost) = (text::count(lost.len(), "reply"), lost.into_iter().sum::<Usd>().dollars());
             notes.push(format!("{} went on {count} that the agent never got whole.", text::dollars(cost)));

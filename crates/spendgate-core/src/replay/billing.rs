@@ -39,7 +39,7 @@ pub fn bill(
 /// Moves the charge of a tool that has a model of its own, such as an advisor, to the model that it has now.
 fn follow_tool(charge: &mut Charge, recorded: &Request, request: &Request) {
     let is_charged = |tool: &&Arc<Block>| {
-        tool.model_of_tool().is_some_and(|it| plain_name(&it) == plain_name(&charge.model))
+        tool.model_of_tool().is_some_and(|model| plain_name(&model) == plain_name(&charge.model))
     };
     let tool = recorded.blocks(BlockKind::ToolDefinition).find(is_charged);
     let now =

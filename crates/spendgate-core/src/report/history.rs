@@ -160,10 +160,10 @@ impl Revision {
             return Self { note: Some("(removed)".into()), ..Self::default() };
         }
         Self {
-            cases: Some(files.clone().filter_map(|it| it.cases).sum()).filter(|&cases| cases > 0),
-            requests: files.clone().map(|it| it.requests).sum(),
-            total_tokens: files.clone().map(|it| it.total_tokens).sum(),
-            cost_usd: files.map(|it| it.cost_usd).sum(),
+            cases: Some(files.clone().filter_map(|file| file.cases).sum()).filter(|&cases| cases > 0),
+            requests: files.clone().map(|file| file.requests).sum(),
+            total_tokens: files.clone().map(|file| file.total_tokens).sum(),
+            cost_usd: files.map(|file| file.cost_usd).sum(),
             ..Self::default()
         }
     }
@@ -195,7 +195,9 @@ impl History {
             for (path, text) in changed {
                 let (old, new) = (files.remove(&path), text.and_then(|text| read(&text, &selection)));
                 is_touched |= old != new;
-                notes.extend(new.as_ref().filter(|_| old != new).and_then(|it| it.note.clone()));
+                if old != new {
+                    notes.extend(new.as_ref().and_then(|file| file.note.clone()));
+                }
                 files.extend(new.map(|new| (path, new)));
             }
             notes.sort();
@@ -231,9 +233,12 @@ impl History {
     /// The cost, or the tokens where that is unknown, and its value in each revision.
     #[doc(hidden)]
     pub fn spend(&self) -> (Metric, Vec<Option<f64>>) {
-        let is_priced = self.revisions.iter().all(|it| it.cost_usd.is_some() || it.total_tokens.is_none());
+        let is_priced = self
+            .revisions
+            .iter()
+            .all(|revision| revision.cost_usd.is_some() || revision.total_tokens.is_none());
         let (metric, position) = if is_priced { (Metric::CostUsd, 2) } else { (Metric::TotalTokens, 1) };
-        (metric, self.revisions.iter().map(|it| it.figures()[position]).collect())
+        (metric, self.revisions.iter().map(|revision| revision.figures()[position]).collect())
     }
 
     /// A row under the headings for each revision.

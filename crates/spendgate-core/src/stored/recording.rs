@@ -152,7 +152,7 @@ impl Recording {
                 base64: record
                     .answer
                     .as_ref()
-                    .map(|it| BASE64_STANDARD.encode(&it.bytes))
+                    .map(|answer| BASE64_STANDARD.encode(&answer.bytes))
                     .unwrap_or_default(),
                 status: record.answer.as_ref().map(|answer| answer.status),
                 document: record.answer.as_ref().and_then(|a| clean_json(&a.document).ok()),

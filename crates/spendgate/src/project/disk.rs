@@ -105,7 +105,7 @@ pub(super) fn stems(folder: &Path, extension: &str) -> Result<Vec<String>, Error
 
 /// Whether a file can be made in this folder, or in the nearest one above it that exists.
 pub(super) fn check_writable(folder: &Path) -> Result<(), Error> {
-    let existing = folder.ancestors().find(|it| it.exists()).unwrap_or(folder);
+    let existing = folder.ancestors().find(|ancestor| ancestor.exists()).unwrap_or(folder);
     let made = tempfile::Builder::new().prefix(TEMPORARY).tempfile_in(existing);
     made.map(drop).map_err(|error| {
         Error::of(

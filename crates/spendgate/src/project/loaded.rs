@@ -14,7 +14,6 @@ use spendgate_core::util::{Scrubber, text};
 use super::stored::Damage;
 use super::{Project, RunOptions};
 use crate::session::{Routes, Sources, Tally};
-
 use crate::{Breaker, Error, ErrorKind, Session};
 
 #[derive(Clone, Debug)]
@@ -34,7 +33,6 @@ pub struct LoadedScenario {
     /// The checks that a Rust test brought along.
     pub(crate) custom_checks: Vec<CustomCheck>,
     script: Option<Arc<Script>>,
-
     routes: Arc<Routes>,
     /// The environment is read once for all the runs.
     scrubber: OnceLock<Scrubber>,
@@ -93,11 +91,8 @@ impl Project {
             project: self.clone(),
             notes: Vec::new(),
             advises: false,
-
             custom_checks: Vec::new(),
-
             script,
-
             routes: Arc::default(),
             scrubber: OnceLock::new(),
         })
@@ -179,9 +174,9 @@ impl LoadedScenario {
     /// Work that a run would stop for, and that another thread can do while the agent starts: the first price
     /// decodes its provider's table, and the first text that is scrubbed compiles the patterns.
     pub fn warm_up(&self) -> impl FnOnce() + Send + 'static {
-        let first = self.recordings().find_map(|it| it.ledger().model_requests().next());
+        let first = self.recordings().find_map(|recording| recording.ledger().model_requests().next());
         let (bill, prices) =
-            (first.map(|it| it.bill.clone()).unwrap_or_default(), self.project.prices.clone());
+            (first.map(|record| record.bill.clone()).unwrap_or_default(), self.project.prices.clone());
         let date = self.priced_at();
         move || {
             prices.cost(&bill, date);
@@ -271,7 +266,10 @@ impl LoadedScenario {
         let has_servers = self.recordings().any(|recording| {
             let ledger = recording.ledger();
             !ledger.mcp.exchanges.is_empty()
-                || ledger.records.iter().any(|it| it.request.tool().is_some_and(|tool| tool.server.is_some()))
+                || ledger
+                    .records
+                    .iter()
+                    .any(|record| record.request.tool().is_some_and(|tool| tool.server.is_some()))
         });
         self.scenario.replay_tools.unwrap_or(has_servers && self.scenario.verify.is_none())
     }

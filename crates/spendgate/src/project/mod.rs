@@ -120,13 +120,13 @@ impl Project {
             entry.depth() == 0 || !(is_stored || name.starts_with('.') || name == BUDGETS)
         };
         let is_scenario = |path: &PathBuf| {
-            let is_toml =
-                path.is_file() && path.extension().is_some_and(|it| it.eq_ignore_ascii_case("toml"));
+            let is_toml = path.is_file()
+                && path.extension().is_some_and(|extension| extension.eq_ignore_ascii_case("toml"));
             is_toml
                 && read_text(path, disk::MAX_WRITTEN_BYTES)
                     .ok()
                     .flatten()
-                    .is_some_and(|it| Scenario::looks_like_one(&it))
+                    .is_some_and(|text| Scenario::looks_like_one(&text))
         };
         let walk = walkdir::WalkDir::new(self.root.join(BUDGETS)).follow_links(true).sort_by_file_name();
         let nested = walk.into_iter().filter_entry(is_searched).flatten().filter(|entry| entry.depth() > 1);

@@ -25,12 +25,12 @@ impl Project {
     pub fn profile(&self, name_or_file: &str) -> Result<Profile, Error> {
         let path = Path::new(name_or_file);
         if name_or_file.contains(['/', '\\'])
-            || path.extension().is_some_and(|it| it.eq_ignore_ascii_case("toml"))
+            || path.extension().is_some_and(|extension| extension.eq_ignore_ascii_case("toml"))
         {
             let stem = path.file_stem().unwrap_or_default().to_string_lossy();
             let found = if path.exists() { path.to_owned() } else { self.root.join(path) };
             let profile =
-                disk::parse_file((&found, path), MAX_WRITTEN_BYTES, |it| Profile::parse(&stem, it))?;
+                disk::parse_file((&found, path), MAX_WRITTEN_BYTES, |text| Profile::parse(&stem, text))?;
             return profile.ok_or_else(|| {
                 Error::of(
                     ErrorKind::NotFound,

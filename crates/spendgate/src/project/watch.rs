@@ -65,7 +65,7 @@ impl FileWatch {
 }
 
 fn modified(path: &Path) -> Option<SystemTime> {
-    fs::metadata(path).and_then(|it| it.modified()).ok()
+    fs::metadata(path).and_then(|metadata| metadata.modified()).ok()
 }
 
 fn contents(root: &Path) -> io::Result<Contents> {

@@ -56,7 +56,7 @@ impl Session {
         let record = state.builder.record(index);
         let is_live = match &self.plan().replies {
             Replies::ReplayOrLive(_, reusable) => {
-                !reusable.covers(record, record.parent.map(|it| state.builder.record(it)))
+                !reusable.covers(record, record.parent.map(|parent| state.builder.record(parent)))
             }
             replies => matches!(replies, Replies::Live),
         };

@@ -66,9 +66,10 @@ impl Cases {
 
     fn told(&self) -> Told {
         // Where several would do, the first by name is kept.
-        let fixtures = self.uses.iter().rev().flat_map(|(test, uses)| uses.iter().map(move |it| (it, test)));
+        let fixtures =
+            self.uses.iter().rev().flat_map(|(test, uses)| uses.iter().map(move |fixture| (fixture, test)));
         let outer = self.rows.iter().filter(|(outer, _)| !is_shared(outer));
-        let rows = outer.flat_map(|(outer, rows)| rows.iter().map(move |it| (it, outer)));
+        let rows = outer.flat_map(|(outer, rows)| rows.iter().map(move |row| (row, outer)));
         Told {
             failed_after_a_refusal: self.failed_after_a_refusal.clone(),
             outcomes: self.outcomes.clone(),
@@ -112,8 +113,10 @@ impl Cases {
             .get(&name)
             .filter(|_| self.sources.counts_fixtures_once)
             .map_or(&[][..], Vec::as_slice);
-        let set_up =
-            set_ups.iter().rposition(|it| *it == whole.worker).unwrap_or(set_ups.len().saturating_sub(1));
+        let set_up = set_ups
+            .iter()
+            .rposition(|worker| *worker == whole.worker)
+            .unwrap_or(set_ups.len().saturating_sub(1));
         let mut case = self.named.remove(&name).unwrap_or_default();
         let mut unrecognised = BTreeMap::new();
         if !case.is_settled {
@@ -191,7 +194,7 @@ impl Session {
     /// A renamed case may have called tools before a request showed which recording is its own.
     fn take_over_tool_calls(&self, earlier: &Self) {
         let (earlier, mut state) = (earlier.state(), self.state());
-        for old in earlier.builder.ledger().records.iter().filter(|it| it.kind == RecordKind::Tool) {
+        for old in earlier.builder.ledger().records.iter().filter(|record| record.kind == RecordKind::Tool) {
             let (request, upstream) = (Request::clone(&old.request), old.upstream.clone());
             let index = state.builder.open(Arrival {
                 kind: old.kind,
@@ -250,8 +253,9 @@ impl Session {
     pub(super) fn run(&self, ending: Ending) -> Run {
         let mut whole = Run { ending, ..self.own_run() };
         let is_paying = matches!(self.plan().replies, Replies::ReplayOrLive(..));
-        let replayed =
-            |ledger: &Ledger| ledger.model_requests().filter(|it| it.source == Source::Replay).count();
+        let replayed = |ledger: &Ledger| {
+            ledger.model_requests().filter(|record| record.source == Source::Replay).count()
+        };
         let is_suite = |cases: &MutexGuard<'_, Cases>| {
             cases.sources.has_stored_cases || cases.sessions().next().is_some()
         };

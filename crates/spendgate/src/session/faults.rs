@@ -28,7 +28,7 @@ impl Attempt {
         let has_killed = self.session.shared.common.signals.borrow().kills > 0;
         if schedule.profile.faults[rule].kind == FaultKind::Kill
             && has_killed
-            && !state.builder.ledger().records.iter().any(|it| it.fault == Some(FaultKind::Kill))
+            && !state.builder.ledger().records.iter().any(|record| record.fault == Some(FaultKind::Kill))
         {
             return None;
         }

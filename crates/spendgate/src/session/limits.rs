@@ -21,13 +21,14 @@ tokio::task_local! {
 
 /// Whether a request follows more than `cap` attempts at its call that failed, each after the one before.
 fn has_failed_more_than(cap: usize, earlier: &[Record], request: &Record) -> bool {
-    let is_attempt = |it: &&Record| {
-        (it.kind, it.call) == (request.kind, request.call) && !it.failed_with(FailureKind::Refused)
+    let is_attempt = |record: &&Record| {
+        (record.kind, record.call) == (request.kind, request.call)
+            && !record.failed_with(FailureKind::Refused)
     };
     let mut next = request.started;
-    let leads_to_next = |it: &&Record| {
-        let waited = std::mem::replace(&mut next, it.started).checked_sub(it.ended);
-        let asked = it.failure.as_ref().map(|failure| failure.retry_after.unwrap_or_default());
+    let leads_to_next = |record: &&Record| {
+        let waited = std::mem::replace(&mut next, record.started).checked_sub(record.ended);
+        let asked = record.failure.as_ref().map(|failure| failure.retry_after.unwrap_or_default());
         waited.zip(asked).is_some_and(|(waited, asked)| waited < asked.saturating_add(OUTAGE))
     };
     earlier.iter().rev().filter(is_attempt).take_while(leads_to_next).nth(cap).is_some()
@@ -97,8 +98,12 @@ impl Attempt {
         let mut input = charge;
         input.usage.output_tokens = 0;
         // That one reply may cost anything, so all others wait for it.
-        let past_any_cap =
-            || Some(breakers.iter().filter_map(|it| it.lock().caps().cost).max()? + Usd::from_dollars(1.0)?);
+        let past_any_cap = || {
+            Some(
+                breakers.iter().filter_map(|breaker| breaker.lock().caps().cost).max()?
+                    + Usd::from_dollars(1.0)?,
+            )
+        };
         Ok(Weighed {
             input: spend(&input, cost(&input)),
             likely,
@@ -152,7 +157,7 @@ impl Attempt {
             return Err(format!("{endpoint} has no known price, so the cap on cost cannot be kept"));
         }
         let one = Spend { requests: 1, ..Spend::default() };
-        for mut breaker in plan.breakers.iter().filter(|it| it.is_explicit()).map(Breaker::lock) {
+        for mut breaker in plan.breakers.iter().filter(|breaker| breaker.is_explicit()).map(Breaker::lock) {
             let is_held = breaker
                 .reserve(one, one)
                 .inspect_err(|why| _ = state.why_breaker_opened.get_or_insert(why.clone()))?;
@@ -235,7 +240,7 @@ impl Session {
 
     fn settle_breakers(&self, state: &mut State, held: Option<Weighed>, billed: Spend) {
         for shared in &self.plan().breakers {
-            let held = held.map(|it| it.held_by(shared)).unwrap_or_default();
+            let held = held.map(|reservation| reservation.held_by(shared)).unwrap_or_default();
             let mut breaker = shared.lock();
             let was_open = breaker.why_open().is_some();
             breaker.settle(held, billed);

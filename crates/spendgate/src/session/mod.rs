@@ -400,12 +400,14 @@ impl Session {
     pub async fn must_be_stopped(&self) {
         // Requests in flight have been paid for, so they get the time to show what they cost.
         let ignores_refusals =
-            |it: &Signals| it.refusals >= MAX_REFUSALS * if it.unsettled > 1 { 20 } else { 1 };
+            |signals: &Signals| signals.refusals >= MAX_REFUSALS * if signals.unsettled > 1 { 20 } else { 1 };
         self.until(|signals| signals.refused_for_good || ignores_refusals(signals)).await;
         let _ = tokio::time::timeout(GRACE, self.until(ignores_refusals)).await;
-        let _ =
-            tokio::time::timeout(PAID_GRACE, self.until(|it| it.being_billed == 0 || ignores_refusals(it)))
-                .await;
+        let _ = tokio::time::timeout(
+            PAID_GRACE,
+            self.until(|signals| signals.being_billed == 0 || ignores_refusals(signals)),
+        )
+        .await;
     }
 
     /// Resolves when a `kill` fault has asked for the end of the agent's life with this number, from 1.

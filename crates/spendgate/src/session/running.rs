@@ -30,7 +30,7 @@ impl Running {
 
     pub(super) fn end(&mut self, worker: usize, case: &str) {
         let started = self.0.entry(worker).or_default();
-        if let Some(last) = started.iter().rposition(|it| it.case == case) {
+        if let Some(last) = started.iter().rposition(|running| running.case == case) {
             started.remove(last);
         }
     }
@@ -38,10 +38,12 @@ impl Running {
     pub(super) fn place(&self, worker: usize) -> Place<'_> {
         let asked = self.0.iter().filter(|(id, _)| worker == SHARED_WORKER || **id == worker);
         let mut innermost = asked.flat_map(|(_, started)| {
-            let waits = |it: &Started| {
-                started.iter().any(|other| other.inside.as_ref() == Some(&it.case) && other.case != it.case)
+            let waits = |running: &Started| {
+                started
+                    .iter()
+                    .any(|other| other.inside.as_ref() == Some(&running.case) && other.case != running.case)
             };
-            started.iter().filter(move |it| !waits(it)).map(|it| it.case.as_str())
+            started.iter().filter(move |running| !waits(running)).map(|running| running.case.as_str())
         });
         match innermost.next() {
             Some(first) if innermost.any(|other| other != first) => Place::Unknown,

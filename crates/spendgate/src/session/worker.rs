@@ -82,7 +82,7 @@ impl Worker {
             .map(|name| self.0.case_name(name))
             .chain(rows)
             .chain([case.clone()])
-            .any(|it| cases.has_refused(&it))
+            .any(|name| cases.has_refused(&name))
     }
 
     pub fn end(&self, case: &str, outcome: Outcome, uses: &[String]) {

@@ -43,7 +43,10 @@ pub async fn chaos(
             )
         };
         if !run.completed()
-            || report.findings.iter().any(|it| cannot_start(it.check) && it.severity > Severity::Warn)
+            || report
+                .findings
+                .iter()
+                .any(|finding| cannot_start(finding.check) && finding.severity > Severity::Warn)
         {
             return Ok(vec![report]);
         }
@@ -123,10 +126,10 @@ async fn make(
             None => std::future::pending().await,
         }
     };
-    let runs = stream::iter(planned.iter().enumerate().take_while(may_start)).map(|(_, it)| run_one(it));
+    let runs = stream::iter(planned.iter().enumerate().take_while(may_start)).map(|(_, run)| run_one(run));
     let done: BTreeMap<_, _> =
         runs.buffer_unordered(executor.jobs(loaded)).take_until(cut_off).try_collect().await?;
-    let left = Vec::from_iter(planned.iter().filter(|it| !done.contains_key(&it.order)).map(Planned::left));
+    let left = Vec::from_iter(planned.iter().filter(|run| !done.contains_key(&run.order)).map(Planned::left));
     let (mut reports, suspects): (Vec<RunReport>, Vec<_>) = done.into_values().unzip();
     if job.runs > Some(1) && job.shard.is_none() {
         insist_on_a_fault(&mut reports);

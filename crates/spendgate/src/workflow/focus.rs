@@ -50,9 +50,12 @@ pub(super) async fn focus<'a>(
         let mut part = loaded.clone();
         part.selection = told.focus_on(case);
         let (run, alone) = undisturbed(executor, &part, options).await?;
-        let was_there = |check| clean.findings.iter().any(|it| it.check == check);
+        let was_there = |check| clean.findings.iter().any(|finding| finding.check == check);
         if run.completed()
-            && alone.findings.iter().all(|it| it.severity == Severity::Warn || was_there(it.check))
+            && alone
+                .findings
+                .iter()
+                .all(|finding| finding.severity == Severity::Warn || was_there(finding.check))
         {
             focus.parts.insert(case.to_owned(), part);
         }

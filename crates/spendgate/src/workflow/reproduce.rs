@@ -32,7 +32,8 @@ pub(super) async fn reproduce<E: Executor>(
         let Some(suspects) = suspects else { continue };
         // Fewer faults may bring back only the run's main finding.
         let most = if is_single_fault(&suspects.schedules[0]) { usize::MAX } else { 1 };
-        for finding in report.findings.iter().take(most).filter(|it| it.severity == Severity::Fail) {
+        for finding in report.findings.iter().take(most).filter(|finding| finding.severity == Severity::Fail)
+        {
             let cause = causes.entry((finding.check, finding.tool.clone())).or_default();
             cause.push((report.badness(finding), index, suspects));
         }

@@ -66,8 +66,8 @@ pub(crate) fn simulate(
         let record = &ledger.records[index];
         let (request, charge) = (&record.request, cold.records[index].bill.charges.first_mut());
         let (Some(rule), Some(charge)) = (rule_of(request), charge) else { continue };
-        let is_automatic =
-            rule.kind != CacheKind::Marked && request.cache.as_ref().is_some_and(|it| !it.opted_out);
+        let is_automatic = rule.kind != CacheKind::Marked
+            && request.cache.as_ref().is_some_and(|caching| !caching.opted_out);
         if request.breakpoints().is_empty() && !(is_automatic && provider_caches) {
             if !is_automatic {
                 charge.usage = charge.usage.with_cache(0, 0, 0);
@@ -90,7 +90,9 @@ pub(crate) fn without_warm_start(ledger: &Ledger, cold: &Ledger, estimator: &Est
         return None;
     }
     let (mut sent, mut warm, mut corrected) = (Cache::default(), vec![false; ledger.records.len()], None);
-    for (index, record) in ledger.records.iter().enumerate().filter(|(_, it)| it.request.cache.is_some()) {
+    for (index, record) in
+        ledger.records.iter().enumerate().filter(|(_, record)| record.request.cache.is_some())
+    {
         let usage = record.bill.main_usage();
         let shared = sent.longest_shared(&record.request.prompt, &prefixes(record, estimator), false);
         let continued =
@@ -194,7 +196,7 @@ impl Cache {
             prompt.iter().rposition(|block| !block.kind().is_reply()).filter(|_| has_implicit);
         let implicit = latest_message.map(|index| Breakpoint { blocks: index + 1, long_lived: false });
         let is_cacheable =
-            |point: &Breakpoint| prefixes.get(point.blocks).is_some_and(|it| it.1 >= rule.minimum);
+            |point: &Breakpoint| prefixes.get(point.blocks).is_some_and(|prefix| prefix.1 >= rule.minimum);
         let points =
             Vec::from_iter(record.request.breakpoints().iter().copied().chain(implicit).filter(is_cacheable));
         let searched = points.iter().flat_map(|point| match rule.kind {

@@ -39,7 +39,8 @@ pub(super) fn broken(cx: &CheckContext<'_>) -> Vec<Finding> {
 
 /// Whether a replay costs less than its baseline all the same, as it may once old turns are trimmed.
 fn pays_off(cx: &CheckContext<'_>) -> bool {
-    let then = cx.baseline.filter(|_| !cx.mode.is_live()).and_then(|it| it.figures.metrics.cost_usd);
+    let then =
+        cx.baseline.filter(|_| !cx.mode.is_live()).and_then(|baseline| baseline.figures.metrics.cost_usd);
     cx.cold.cost_usd.zip(then).is_some_and(|(now, then)| now < then)
 }
 
@@ -54,7 +55,8 @@ fn masked_setup(request: &Request, masker: &mut Masker) -> Digest {
 /// How many of a prompt's first blocks the provider would have cached.
 fn cacheable_blocks(cx: &CheckContext<'_>, record: &Record) -> usize {
     let Some(rule) = cx.pricing.book.cache_rule(&record.request) else { return 0 };
-    let is_automatic = rule.kind != CacheKind::Marked && record.request.cache.iter().all(|it| !it.opted_out);
+    let is_automatic =
+        rule.kind != CacheKind::Marked && record.request.cache.iter().all(|caching| !caching.opted_out);
     let asked = record.request.breakpoints().iter().map(|point| point.blocks).max();
     match asked {
         _ if record.bill.main_usage().input_tokens < rule.minimum.max(1) => 0,

@@ -101,15 +101,15 @@ pub(super) fn fault_not_fired(cx: &CheckContext<'_>) -> Vec<Finding> {
 pub(super) fn prices(cx: &CheckContext<'_>) -> Vec<Finding> {
     let charges = cx.run.ledger.records.iter().flat_map(|record| &record.bill.charges);
     let mut tariffs = BTreeSet::new();
-    let charges = charges.filter(|it| {
-        let (extras, is_free) = (Vec::from_iter(it.extras.keys()), it.usage.total_tokens() == 0);
+    let charges = charges.filter(|charge| {
+        let (extras, is_free) = (Vec::from_iter(charge.extras.keys()), charge.usage.total_tokens() == 0);
         tariffs.insert((
-            &it.model,
-            &it.asked_model,
-            &it.provider_url,
-            &it.terms,
+            &charge.model,
+            &charge.asked_model,
+            &charge.provider_url,
+            &charge.terms,
             extras,
-            it.quote.is_some(),
+            charge.quote.is_some(),
             is_free,
         ))
     });
@@ -123,9 +123,9 @@ pub(super) fn prices(cx: &CheckContext<'_>) -> Vec<Finding> {
     let is_limited = |model: &str| match limit {
         Some(limit) if limit.max.is_some() || limit.growth.is_none() => limit.max.is_some(),
         // A model that the baseline has too is held to its weighted tokens.
-        _ => {
-            stored.map_or(limit.is_some(), |it| !it.has_model(model) || it.metrics.weighted_tokens.is_none())
-        }
+        _ => stored.map_or(limit.is_some(), |figures| {
+            !figures.has_model(model) || figures.metrics.weighted_tokens.is_none()
+        }),
     };
     let unless_limited = |is_limited| if is_limited { Severity::Inconclusive } else { Severity::Warn };
     let finding = |(row, has_new_tier): (PriceRow, bool)| {
@@ -141,10 +141,10 @@ pub(super) fn prices(cx: &CheckContext<'_>) -> Vec<Finding> {
                 ))
             }
             Some(_)
-                if stored.is_some_and(|it| {
-                    it.metrics.known_cost().is_none()
-                        && it.metrics.weighted_tokens.is_some()
-                        && !it.has_model(&row.model)
+                if stored.is_some_and(|figures| {
+                    figures.metrics.known_cost().is_none()
+                        && figures.metrics.weighted_tokens.is_some()
+                        && !figures.has_model(&row.model)
                 }) =>
             {
                 let message =
@@ -160,7 +160,7 @@ pub(super) fn prices(cx: &CheckContext<'_>) -> Vec<Finding> {
                 let message = format!("model {} is priced as {found}, which {how}", row.model);
                 let hides_a_change = has_new_tier && row.unlisted_tier.is_some();
                 let severity =
-                    unless_limited(hides_a_change && limit.is_none_or(|it| *it != Default::default()));
+                    unless_limited(hides_a_change && limit.is_none_or(|limit| *limit != Default::default()));
                 Some(Finding::new(Check::LoosePrice, severity, message, &fix))
             }
         }
@@ -189,7 +189,8 @@ pub(super) fn gaps(cx: &CheckContext<'_>) -> Vec<Finding> {
             };
             Finding::new(Check::Unmetered, severity, message, fix).about([index])
     });
-    let (unknown, lookups): (Vec<_>, Vec<_>) = unmetered.partition(|it| it.severity > Severity::Warn);
+    let (unknown, lookups): (Vec<_>, Vec<_>) =
+        unmetered.partition(|finding| finding.severity > Severity::Warn);
     let disputed = records().filter_map(|(index, record)| {
         let (theirs, ours) = (record.bill.disputed_total?, record.bill.usage()?.total_tokens());
         let message = format!(

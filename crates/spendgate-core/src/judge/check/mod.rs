@@ -5,7 +5,6 @@ mod changed;
 mod context;
 mod custom;
 mod evidence;
-
 mod mcp;
 mod misfit;
 mod outcome;

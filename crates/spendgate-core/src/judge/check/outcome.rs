@@ -67,7 +67,10 @@ fn failure_of_its_own(cx: &CheckContext<'_>) -> Option<Finding> {
             let provider =
                 last_failure.map(|failure| format!("; its last request failed: {}", failure.message));
             let replayed = run.ledger.model_requests().filter(|record| record.source == Source::Replay);
-            let fix = match replayed.flat_map(|it| &it.reply.blocks).any(|it| it.text().contains(REDACTED)) {
+            let fix = match replayed
+                .flat_map(|record| &record.reply.blocks)
+                .any(|block| block.text().contains(REDACTED))
+            {
                 true => {
                     "A recorded reply has [redacted] in place of a value. If the agent needs that value and it is no \
                          credential, add it to `allow` under [secrets] in spendgate.toml, and record again."
@@ -165,7 +168,7 @@ fn went_on_to_its_end(run: &Run) -> bool {
     let ledger = &run.ledger;
     !run.was_refused()
         && run.faults_elsewhere.iter().all(|fault| fault.was_overcome)
-        && ledger.model_requests().chain(ledger.records.last()).all(|it| ledger.is_answered(it))
+        && ledger.model_requests().chain(ledger.records.last()).all(|record| ledger.is_answered(record))
 }
 
 fn wrong_result(cx: &CheckContext<'_>, how: &str) -> Finding {
@@ -191,8 +194,10 @@ fn wrong_result(cx: &CheckContext<'_>, how: &str) -> Finding {
 
 /// The last request of each conversation that the task may hang on, and whether it surely does.
 fn final_requests(run: &Run) -> Vec<(usize, bool)> {
-    let requests = || run.ledger.records.iter().enumerate().filter(|(_, it)| it.kind == RecordKind::Llm);
-    let last: BTreeMap<&str, usize> = requests().map(|(index, it)| (it.agent.as_str(), index)).collect();
+    let requests =
+        || run.ledger.records.iter().enumerate().filter(|(_, record)| record.kind == RecordKind::Llm);
+    let last: BTreeMap<&str, usize> =
+        requests().map(|(index, record)| (record.agent.as_str(), index)).collect();
     let weighed =
         last.values().filter_map(|&index| Some((index, is_essential(run, &run.ledger.records[index])?)));
     // A subagent's request, if the main agent never went on.
@@ -201,17 +206,20 @@ fn final_requests(run: &Run) -> Vec<(usize, bool)> {
         main.is_good() && main.reply.tool_calls().next().is_some()
     };
     let waiting = last.get(MAIN_AGENT).filter(is_waiting);
-    let awaited = waiting.and_then(|main| requests().rfind(|(index, it)| index > main && !it.is_good()));
+    let awaited =
+        waiting.and_then(|main| requests().rfind(|(index, record)| index > main && !record.is_good()));
     weighed.chain(awaited.map(|(index, _)| (index, true))).collect()
 }
 
 /// Whether the task hangs on a failed request's conversation, or has others like it, as a batch does. `None` for
 /// a subagent or a side call. Which of the unnamed conversations came first does not count.
 fn is_essential(run: &Run, record: &Record) -> Option<bool> {
-    let is_unnamed = |it: &Record| it.agent == MAIN_AGENT || it.agent.starts_with(UNNAMED_AGENT);
-    let has_tools = |it: &Record| !it.request.tool_names().is_empty();
+    let is_unnamed = |record: &Record| record.agent == MAIN_AGENT || record.agent.starts_with(UNNAMED_AGENT);
+    let has_tools = |record: &Record| !record.request.tool_names().is_empty();
     let others = || {
-        run.ledger.model_requests().filter(|it| it.is_good() && it.agent != record.agent && is_unnamed(it))
+        run.ledger
+            .model_requests()
+            .filter(|other| other.is_good() && other.agent != record.agent && is_unnamed(other))
     };
     if record.is_good() || !is_unnamed(record) {
         return None;
@@ -220,7 +228,7 @@ fn is_essential(run: &Run, record: &Record) -> Option<bool> {
         (true, false) => Some(true),
         (false, true) => None,
         (false, false) => Some(others().next().is_none()),
-        (true, true) if others().any(|it| it.request.has_site_of(&record.request)) => Some(false),
+        (true, true) if others().any(|other| other.request.has_site_of(&record.request)) => Some(false),
         (true, true) => (record.agent == MAIN_AGENT).then_some(true),
     }
 }
@@ -228,15 +236,20 @@ fn is_essential(run: &Run, record: &Record) -> Option<bool> {
 /// Whether the next model request passes on a tool's failure.
 fn model_was_told(run: &Run, index: usize) -> bool {
     let (struck, later) = (&run.ledger.records[index], &run.ledger.records[index + 1..]);
-    let words =
-        struck.failure.iter().map(|it| &*it.message).chain(struck.reply.blocks.iter().map(|it| it.text()));
+    let words = struck
+        .failure
+        .iter()
+        .map(|failure| &*failure.message)
+        .chain(struck.reply.blocks.iter().map(|block| block.text()));
     let tells = |result: &Block| {
         let text = result.text().to_lowercase();
         result.is_error()
             || ["error", "fail"].iter().any(|word| text.contains(word))
-            || words.clone().any(|it| result.text() == it || (!it.is_empty() && result.text().contains(it)))
+            || words
+                .clone()
+                .any(|word| result.text() == word || (!word.is_empty() && result.text().contains(word)))
     };
-    let next = later.iter().find(|it| it.kind == RecordKind::Llm);
+    let next = later.iter().find(|record| record.kind == RecordKind::Llm);
     next.is_some_and(|next| next.tool_results.iter().any(|result| tells(result)))
 }
 
@@ -246,7 +259,7 @@ fn left_to_a_played_back_model(run: &Run) -> bool {
     let was_left = |index: usize| {
         let (struck, later) = (&records[index], &records[index + 1..]);
         let passes = run.rule_that_struck(index).is_some_and(|rule| rule.times() != Times::Always);
-        let tried_again = later.iter().any(|it| (it.kind, it.call) == (struck.kind, struck.call));
+        let tried_again = later.iter().any(|record| (record.kind, record.call) == (struck.kind, struck.call));
         struck.kind == RecordKind::Tool
             && struck.had_no_effect
             && passes

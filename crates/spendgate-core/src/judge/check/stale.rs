@@ -44,12 +44,14 @@ pub(super) fn misses(cx: &ReplayContext<'_>) -> Vec<Finding> {
 /// A lookup is free, but one that was never recorded cannot be answered, and an agent may fail of that.
 pub(super) fn lookup(cx: &ReplayContext<'_>) -> Vec<Finding> {
     let has_failed = matches!(cx.run.ending, Ending::Failed(_)) && cx.run.recording.is_some();
-    let is_unanswered =
-        |it: &Record| it.kind == RecordKind::Unmetered && !it.may_cost_unseen() && it.answer.is_none();
+    let is_unanswered = |record: &Record| {
+        record.kind == RecordKind::Unmetered && !record.may_cost_unseen() && record.answer.is_none()
+    };
     let last = cx.run.ledger.records.iter().enumerate().next_back();
-    let last = last.filter(|(_, it)| has_failed && cx.mode.must_follow_recording() && is_unanswered(it));
-    Vec::from_iter(last.map(|(index, it)| {
-        stale(cx, format!("{} is not in the recording, so it got a 404", it.label())).about([index])
+    let last =
+        last.filter(|(_, record)| has_failed && cx.mode.must_follow_recording() && is_unanswered(record));
+    Vec::from_iter(last.map(|(index, record)| {
+        stale(cx, format!("{} is not in the recording, so it got a 404", record.label())).about([index])
     }))
 }
 

@@ -182,7 +182,7 @@ impl Forest {
         if broken
             .fit
             .exchange()
-            .is_some_and(|it| has_other_call(&broken.reply, &recording.exchanges()[it].reply))
+            .is_some_and(|exchange| has_other_call(&broken.reply, &recording.exchanges()[exchange].reply))
         {
             return false;
         }

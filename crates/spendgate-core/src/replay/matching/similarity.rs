@@ -40,7 +40,9 @@ pub(super) fn is_same_after_masks(new: &Request, recorded: &Request, masker: &mu
     };
     let (share, bytes) = MASKED_SLACK;
     let media = |request: &Request| {
-        Vec::from_iter(request.blocks(BlockKind::Media).map(|it| it.pixels().ok_or(it.opaque_bytes())))
+        Vec::from_iter(
+            request.blocks(BlockKind::Media).map(|block| block.pixels().ok_or(block.opaque_bytes())),
+        )
     };
     masked_digest(new, masker) == masked_digest(recorded, masker)
         && media(new) == media(recorded)
@@ -83,7 +85,7 @@ impl Features {
     /// `setups` remembers the words of system prompts and tools, which most requests share.
     pub(super) fn of(request: &Request, masker: &Masker, setups: &mut HashMap<Digest, Words>) -> Self {
         let [system, tools] = [BlockKind::System, BlockKind::ToolDefinition].map(|kind| {
-            let known = setups.entry(request.digest_of(|it| it == kind));
+            let known = setups.entry(request.digest_of(|other| other == kind));
             known.or_insert_with(|| Words::of(request.blocks(kind), masker)).clone()
         });
         let conversation = Words::of(request.prompt.iter().filter(|block| !block.kind().is_setup()), masker);

@@ -79,7 +79,10 @@ fn a_request_hangs_under_the_last_of_our_replies_in_its_history() {
     let example: Turn<'_> =
         (&[SHOP, "user: Hello.", "assistant: An example that we never served.", REFUND], SOON);
     let run = play(Agent::live(), &[RECORDED[0], RECORDED[2], RECORDED[1], example]);
-    assert_eq!(Vec::from_iter(run.ledger.records.iter().map(|it| it.parent)), [None, None, Some(0), None]);
+    assert_eq!(
+        Vec::from_iter(run.ledger.records.iter().map(|record| record.parent)),
+        [None, None, Some(0), None]
+    );
 }
 
 #[test]
@@ -175,9 +178,9 @@ fn many_uses_of_an_edited_template_keep_their_own_replies() {
             Vec::from_iter(uses.chain([planner.clone()]))
         };
         let (then, now) = (prompts(""), prompts(" Be brief, and be kind."));
-        let [then, now] = [&then, &now].map(|all| Vec::from_iter(all.iter().map(|it| [it.as_str()])));
-        let recorded = Vec::from_iter(then.iter().map(|it| -> Turn<'_> { (it, DONE) }));
-        let reversed = Vec::from_iter(now.iter().rev().map(|it| -> Turn<'_> { (it, DONE) }));
+        let [then, now] = [&then, &now].map(|all| Vec::from_iter(all.iter().map(|text| [text.as_str()])));
+        let recorded = Vec::from_iter(then.iter().map(|prompt| -> Turn<'_> { (prompt, DONE) }));
+        let reversed = Vec::from_iter(now.iter().rev().map(|prompt| -> Turn<'_> { (prompt, DONE) }));
         assert_eq!(exchanges(&recorded, &reversed), Vec::from_iter((0..=200).rev().map(Some)), "{name}");
     }
 }

@@ -110,7 +110,7 @@ impl<'c> Contracts<'c> {
         };
         let (part, schema) = match outcome.failed() {
             // What reads like an error may be a result with a field of that name.
-            true if of_results.as_ref().is_some_and(|it| breach(it).is_empty()) => return,
+            true if of_results.as_ref().is_some_and(|schema| breach(schema).is_empty()) => return,
             true => (Part::Error, of_errors),
             false => (Part::Result, of_results),
         };
@@ -176,8 +176,9 @@ impl<'c> Contracts<'c> {
         }
         // What the baseline has accepted must not crowd out what is new.
         let is_accepted = |rule: &str| {
-            cx.baseline
-                .is_some_and(|it| it.known.size(&Finding::name_of(Check::Contract, name, rule)).is_some())
+            cx.baseline.is_some_and(|baseline| {
+                baseline.known.size(&Finding::name_of(Check::Contract, name, rule)).is_some()
+            })
         };
         let mut shown: Vec<_> = by_rule.iter().collect();
         shown.sort_by_key(|(rule, _)| is_accepted(rule));
@@ -197,8 +198,9 @@ impl<'c> Contracts<'c> {
         let severity =
             if self.written(step, part).is_some() { Severity::Fail } else { cx.severity_by_default() };
         let result = step.outcome.filter(|_| part != Part::Arguments);
-        let details =
-            [cx.show(step)].into_iter().chain(result.map(|it| format!("result: {}", cx.quote(it.text))));
+        let details = [cx.show(step)]
+            .into_iter()
+            .chain(result.map(|result| format!("result: {}", cx.quote(result.text))));
 
         let finding =
             Finding { rules: rules.clone(), ..Finding::new(Check::Contract, severity, message, fix) };
@@ -215,14 +217,18 @@ fn without_positions(way: &str) -> String {
         return way.into();
     };
     let steps =
-        place.split('/').map(|step| if step.bytes().all(|it| it.is_ascii_digit()) { "" } else { step });
+        place.split('/').map(|step| if step.bytes().all(|byte| byte.is_ascii_digit()) { "" } else { step });
     format!("{}, {what}", Vec::from_iter(steps).join("/"))
 }
 
 fn is_outdated(cx: &CheckContext<'_>, step: &Step<'_>) -> bool {
     let record = &cx.run.ledger.records[step.record];
-    let exchange =
-        cx.run.recording.as_ref().zip(record.fit.exchange()).map(|(it, index)| &it.exchanges()[index]);
+    let exchange = cx
+        .run
+        .recording
+        .as_ref()
+        .zip(record.fit.exchange())
+        .map(|(recording, index)| &recording.exchanges()[index]);
     exchange.is_some_and(|exchange| misfit::of_call(step.call, &exchange.request, &record.request).is_some())
 }
 
