@@ -105,9 +105,10 @@ pub mod report {
     pub use spendgate_core::cost::Cause;
     pub use spendgate_core::ledger::{FaultKind, Variant};
     pub use spendgate_core::report::{
-        AgentTotals, CaseReport, CaseStatus, Cell, ChaosReport, Comparison, ContextParts, Entry, FaultCount,
-        History, Ladder, LeftRun, ModelTotals, Next, Omitted, OutcomeBasis, PartTotals, Reaction, Revision,
-        Rung, Sample, Shard, SiteTotals, Skipped, Standing, ToolTotals, TraceEntry,
+        AgentTotals, CaseReport, CaseSamples, CaseStatus, Cell, ChangeSources, ChaosReport, Comparison,
+        ContextParts, Entry, FaultCount, History, Ladder, LeftRun, ModelTotals, Next, Omitted, OutcomeBasis,
+        PartTotals, Reaction, Revision, Rung, Sample, Sampling, Shard, SiteTotals, Skipped, Standing,
+        ToolTotals, TraceEntry,
     };
     pub use spendgate_core::{Basis, Failure, FailureKind, Metric, RecordKind, Source, Usage};
 }

@@ -64,7 +64,7 @@ impl Refresh {
         let work =
             async |runner: &_, loaded: &_| refresh(runner, loaded, (&options, self.runs), &storing).await;
         let verdict = scenarios::publish(
-            &scenarios::run_each(project, (flags, &self.cases), chosen, work).await?,
+            &scenarios::run_each(project, flags, &self.cases, flags.live, chosen, work).await?,
             &flags.reports,
         )?;
         let orphans = project.orphans()?;

@@ -127,7 +127,7 @@ impl Chaos {
             (scenarios::load(&project, &flags, |name| project.load(name))?, flags.run_options());
         let has_work = chosen.iter().any(|loaded| loaded.scenario.command.is_some());
         let work = async |runner: &_, loaded: &_| chaos(runner, loaded, &options, &job).await;
-        let mut report = scenarios::run_each(&project, (&flags, &cases), chosen, work).await?;
+        let mut report = scenarios::run_each(&project, &flags, &cases, flags.live, chosen, work).await?;
         if let Some(shard) = shard {
             report = judge::as_shard(report, shard, has_work && !flags.live);
         }

@@ -19,9 +19,12 @@ use crate::runner::{self, Launch, Runner, Streams};
 use crate::{interrupt, output};
 
 /// Runs the project's set-up, and then `work` on each scenario that the command line can run.
+/// With `needs_key`, a scenario whose key is not set is skipped.
 pub(super) async fn run_each(
     project: &Project,
-    (flags, cases): (&ScenarioFlags, &CaseFlags),
+    flags: &ScenarioFlags,
+    cases: &CaseFlags,
+    needs_key: bool,
     chosen: Vec<LoadedScenario>,
     work: impl AsyncFn(&Runner, &LoadedScenario) -> Result<Vec<RunReport>, Error>,
 ) -> Result<Report, Error> {
@@ -36,7 +39,8 @@ pub(super) async fn run_each(
             .command
             .is_none()
             .then(|| "it has no `command`, and is run by `cargo test`".to_owned());
-        match in_rust.or(lacks_cases).or_else(|| runner::missing_key(&loaded).filter(|_| flags.live)) {
+        let lacks_key = || if needs_key { runner::missing_key(&loaded) } else { None };
+        match in_rust.or(lacks_cases).or_else(lacks_key) {
             Some(reason) => skipped.push(Skipped::new(&loaded.name, reason)),
             None => runnable.push(loaded),
         }

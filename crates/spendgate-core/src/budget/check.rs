@@ -74,7 +74,7 @@ pub enum Check {
     Unpriced,
     /// A limit is on a figure that is unknown or a lower bound, or on an agent that was not seen.
     UnknownFigure,
-    /// The interval of several live runs spans the limit.
+    /// A case costs far more in too few live runs to tell whether that is chance.
     TooNoisy,
     /// The commit given to `--against` has a scenario that the working tree lacks.
     ScenarioRemoved,
@@ -94,6 +94,8 @@ pub enum Check {
     NewCase,
     /// A case did not run to its end.
     UnfinishedCase,
+    /// The model is told something new, and a replay cannot know what it would do.
+    ChangedPrompt,
     /// A tool that worked when the case was stored now gives an error.
     ToolFailed,
     /// The provider gave an error in the place of an answer, so the figures are not those of the whole task.
@@ -183,6 +185,7 @@ impl Check {
             Self::UnfinishedCase => (285, RulesOut),
             Self::NewCase => (355, Judged),
             Self::ToolFailed => (275, Judged),
+            Self::ChangedPrompt => (282, Judged),
             Self::ProviderError => (277, Judged),
             Self::Collapsed => (290, Judged),
             Self::FaultNotFired => (300, Judged),
@@ -214,8 +217,8 @@ impl Check {
             }
             CommandFailed | NoBaseline | NoCalls | StaleRecording | Collapsed | FaultNotFired | Unpriced
             | UnknownFigure | TooNoisy | ScenarioRemoved | MissingShard | LoosePrice | DisputedTotal
-            | LowerBound | Unmetered | McpServer | NewCase | UnfinishedCase | NotIntercepted | ToolFailed
-            | ProviderError => None,
+            | LowerBound | Unmetered | McpServer | NewCase | UnfinishedCase | NotIntercepted
+            | ChangedPrompt | ToolFailed | ProviderError => None,
         }
     }
 

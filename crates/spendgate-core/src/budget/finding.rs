@@ -7,6 +7,7 @@ use std::cmp::Reverse;
 use serde::{Deserialize, Serialize};
 
 use super::{Check, Harm};
+use crate::cost::Metric;
 use crate::util::is_default;
 
 /// How serious a finding is, from the least to the most.
@@ -102,7 +103,7 @@ pub struct Finding {
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub(crate) enum Bound {
     /// It is relative to the baseline, so a refresh moves it.
-    Growth,
+    Growth(Metric),
     Absolute,
 }
 
@@ -116,6 +117,8 @@ pub(crate) enum Remedy {
     Accept,
     /// A live refresh of what is stale or new.
     RecordStale,
+    /// The same, for prompts that have changed.
+    Sample,
     /// A live refresh of everything.
     RecordAll,
     RunAgain,
@@ -139,7 +142,7 @@ impl Finding {
     }
 
     pub(crate) fn past(self, bound: Bound) -> Self {
-        let remedy = if bound == Bound::Growth { Remedy::Accept } else { Remedy::None };
+        let remedy = if matches!(bound, Bound::Growth(_)) { Remedy::Accept } else { Remedy::None };
         Self { bound: Some(bound), remedy, ..self }
     }
 
@@ -212,6 +215,7 @@ impl Finding {
             remedy: match check {
                 Check::StaleRecording | Check::NewCase | Check::ProviderError => Remedy::RecordStale,
                 Check::ToolFailed => Remedy::RecordAll,
+                Check::ChangedPrompt => Remedy::Sample,
                 Check::UnfinishedCase => Remedy::RunAgain,
                 Check::TooNoisy => Remedy::MoreRuns,
                 Check::Collapsed | Check::Unpriced | Check::LoosePrice => Remedy::Accept,

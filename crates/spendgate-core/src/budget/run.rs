@@ -86,10 +86,15 @@ pub struct Told {
 }
 
 impl Told {
-    /// The least that must be run for a case to make its calls.
-    pub fn focus_on(&self, case: &str) -> Selection {
-        let outer = std::iter::successors(Some(case), |it| self.needs.get(*it).map(String::as_str));
-        let mut names = BTreeSet::from_iter(outer.take(self.needs.len() + 1).map(str::to_owned));
+    /// The least that must be run for some cases to make their calls.
+    pub fn focus_on<'a>(&self, cases: impl IntoIterator<Item = &'a str>) -> Selection {
+        let outer = |case: &str| {
+            Vec::from_iter(
+                std::iter::successors(Some(case.to_owned()), |inner| self.needs.get(inner).cloned())
+                    .take(self.needs.len() + 1),
+            )
+        };
+        let mut names = BTreeSet::from_iter(cases.into_iter().flat_map(outer));
         if names.is_disjoint(&self.tests) {
             names.extend(self.tests.first().cloned());
         }
@@ -207,6 +212,18 @@ impl Run {
     pub(crate) fn used_its_recording(&self) -> bool {
         self.recording.as_ref().is_some_and(|recording| !recording.is_empty())
             && self.unused_replies().is_empty()
+    }
+
+    /// A run of some of the cases, with all the others as they were in an earlier run.
+    #[must_use]
+    pub fn completed_by(mut self, earlier: &Self, selection: &Selection) -> Self {
+        self.parts.retain(|name, _| selection.has(name));
+        self.told.outcomes.retain(|name, _| selection.has(name));
+        let others = earlier.parts.iter().filter(|(name, _)| !selection.has(name));
+        self.parts.extend(others.map(|(name, case)| (name.clone(), case.clone())));
+        let outcomes = earlier.told.outcomes.iter().filter(|(name, _)| !selection.has(name));
+        self.told.outcomes.extend(outcomes.map(|(name, outcome)| (name.clone(), outcome.clone())));
+        self
     }
 
     pub fn had_fault(&self) -> bool {

@@ -38,6 +38,14 @@ impl Workflow {
         }
     }
 
+    /// Whether it asks for anything to be done, which a part of the run may leave undone.
+    pub fn requires_anything(&self) -> bool {
+        !(self.called.is_empty()
+            && self.order.is_empty()
+            && self.subagents.is_none()
+            && self.files_exist.is_empty())
+    }
+
     pub(crate) fn patterns(&self) -> impl Iterator<Item = &CallPattern> {
         self.called.iter().chain(&self.never_called).chain(self.order.iter().flatten())
     }

@@ -10,6 +10,7 @@ use super::end::EndCause;
 use super::measured::{Measured, typical};
 use super::members::{Cases, Member};
 use super::price::{Part, Priced, Prices};
+use super::sampled::Judgement;
 use super::unrecorded::Unrecorded;
 use super::{Assessor, Judge, ladder, stress, verdict};
 use crate::budget::{Check, Ending, Finding, Purpose, Run, Scenario};
@@ -25,18 +26,22 @@ pub(super) struct Subject<'r> {
     end: EndCause,
     /// What was found of its replay.
     found: &'r [Finding],
-    /// Its recording, or that of one of its cases, no longer fits.
+    /// Its recording, or that of one of its cases, no longer fits, or a tool or the provider is down.
     is_stale: bool,
     is_floor: bool,
     /// Requests came, whether or not they are counted.
     had_requests: bool,
+    /// It is a test that has passed in another live run.
+    is_flaky: bool,
 }
 
 fn is_stale(member: &Member<'_>) -> bool {
-    let keeps_from_passing = |finding: &Finding| {
-        finding.is_serious() && matches!(finding.check, Check::StaleRecording | Check::ToolFailed)
+    let may_explain_a_failure = |finding: &Finding| match finding.check {
+        Check::StaleRecording | Check::ToolFailed => finding.is_serious(),
+        Check::ProviderError => finding.is_serious() || member.has_a_sample,
+        _ => false,
     };
-    member.end == EndCause::Blocked || member.findings.iter().any(keeps_from_passing)
+    member.end == EndCause::Blocked || member.findings.iter().any(may_explain_a_failure)
 }
 
 impl<'r> Subject<'r> {
@@ -50,6 +55,7 @@ impl<'r> Subject<'r> {
             is_stale: false,
             is_floor: false,
             had_requests: false,
+            is_flaky: false,
         }
     }
 
@@ -59,6 +65,7 @@ impl<'r> Subject<'r> {
             found: &member.findings,
             is_stale: is_stale(member),
             is_floor: member.is_floor,
+            is_flaky: member.has_a_sample,
             ..Self::alone(&part.now)
         }
     }
@@ -72,19 +79,20 @@ impl<'r> Subject<'r> {
             found: if cases.is_unnamed { &cases.members[0].findings } else { &[] },
             is_stale: cases.members.iter().any(is_stale),
             is_floor: cases.members.iter().any(|member| member.is_floor),
+            is_flaky: false,
             had_requests: !cases.is_unnamed && cases.whole.ledger.model_requests().next().is_some(),
         }
     }
 }
 
 /// A subject with its figures.
-pub(super) struct Sampled<'r> {
+pub(super) struct Weighed<'r> {
     subject: Subject<'r>,
     pub(super) all: Measured<'r>,
     compared: Option<Measured<'r>>,
 }
 
-impl<'r> Sampled<'r> {
+impl<'r> Weighed<'r> {
     /// What is compared with the baseline.
     pub(super) fn compared(&self) -> &Measured<'r> {
         self.compared.as_ref().unwrap_or(&self.all)
@@ -117,19 +125,24 @@ impl<'a> Assessor<'a> {
             scenario,
             baseline,
             scope,
+            samples: None,
             purpose: if has_no_baseline { Purpose::Meter } else { judge.purpose },
         }
     }
 
-    pub(super) fn measure<'r>(&self, subject: Subject<'r>) -> Sampled<'r> {
+    pub(super) fn with_samples(self, samples: Option<&'a Judgement>) -> Self {
+        Self { samples, ..self }
+    }
+
+    pub(super) fn measure<'r>(&self, subject: Subject<'r>) -> Weighed<'r> {
         let measure = |priced| Measured::of(priced, self.purpose, self.scenario, self.judge.pricing);
-        Sampled { all: measure(subject.priced), compared: subject.compared.map(measure), subject }
+        Weighed { all: measure(subject.priced), compared: subject.compared.map(measure), subject }
     }
 
     /// A report for each run, with its own findings and those of the set.
     pub(super) fn reports(&self, subjects: Vec<Subject<'_>>) -> Vec<RunReport> {
         let runs = Vec::from_iter(subjects.into_iter().map(|subject| self.measure(subject)));
-        let has_ended_well = |run: &&Sampled<'_>| run.all.run.completed();
+        let has_ended_well = |run: &&Weighed<'_>| run.all.run.completed();
         let completed = runs.iter().filter(has_ended_well).count();
         let completion_rate = completed as f64 / runs.len() as f64;
         // What a failed run spent says nothing of what the task costs.
@@ -147,8 +160,13 @@ impl<'a> Assessor<'a> {
         ]
         .concat();
         let change = self.change(typical.compared(), &compared.rows, is_partial);
-        let report = |(index, run): (usize, &Sampled<'_>)| {
-            let drafts = [self.drafts(run, completion_rate), compared.findings.clone()].concat();
+        let report = |(index, run): (usize, &Weighed<'_>)| {
+            let drafts = [
+                self.drafts(run, completion_rate),
+                compared.findings.clone(),
+                self.samples.map(|samples| samples.drafts.clone()).unwrap_or_default(),
+            ]
+            .concat();
             let graded = self.judge.grade(
                 drafts,
                 run.all.run,
@@ -171,7 +189,7 @@ impl<'a> Assessor<'a> {
         runs.iter().enumerate().map(report).collect()
     }
 
-    fn compare(&self, counted: &[&Sampled<'_>], completion_rate: f64, is_partial: bool) -> Compared {
+    fn compare(&self, counted: &[&Weighed<'_>], completion_rate: f64, is_partial: bool) -> Compared {
         if counted.iter().all(|run| run.all.bill.metrics.requests == 0 && run.subject.unrecorded.is_none()) {
             return Compared::default();
         }
@@ -183,13 +201,14 @@ impl<'a> Assessor<'a> {
             sides: counted.iter().map(|run| run.side()).collect(),
             completion_rate,
             may_be_short: is_partial,
+            samples: self.samples,
         };
         budget.compare()
     }
 
     /// What the checks see in one run, before it is graded.
-    pub(super) fn drafts(&self, run: &Sampled<'_>, completion_rate: f64) -> Vec<Finding> {
-        let Sampled { subject, all: measured, .. } = run;
+    pub(super) fn drafts(&self, run: &Weighed<'_>, completion_rate: f64) -> Vec<Finding> {
+        let Weighed { subject, all: measured, .. } = run;
         let floor = ladder::floor(self.scenario);
         let is_sampled =
             measured.mode.is_live() && completion_rate > 0.0 && measured.run.ending != Ending::Interrupted;
@@ -210,7 +229,7 @@ impl<'a> Assessor<'a> {
             is_stale: subject.is_stale,
             is_floor: subject.is_floor,
             had_requests: subject.had_requests,
-            completion_rate_decides: is_sampled && floor.is_some(),
+            may_fail: subject.is_flaky || (is_sampled && floor.is_some()),
         };
         let is_often_enough =
             measured.mode.is_live() && floor.map_or(completion_rate > 0.0, |floor| completion_rate >= floor);

@@ -2,17 +2,17 @@
 
 use super::baseline::Baseline;
 use super::check::Scope;
+use super::sampled::{self, DEFAULT_GROWTH, Judgement};
 use super::unrecorded::Unrecorded;
 use crate::budget::{Bound, Check, Figures, Finding, Limit, Limits, Mode, Remedy, Scenario, Severity};
 use crate::cost::{Metric, Metrics};
 use crate::ledger::{Agent, Usd};
 use crate::report::{Comparison, Standing};
-use crate::util::stats::Ratio;
+use crate::util::stats::Paired;
 use crate::util::{stats, text};
 
-/// A replay has no noise, so it can be held closer than a live run.
-const REPLAY_GROWTH: f64 = 0.1;
-const LIVE_GROWTH: f64 = 0.5;
+/// A file holds one run of a real model, whose noise nothing shows.
+const GROWTH_IN_A_FILE: f64 = 0.5;
 /// Keeps rounding from failing a value that is exactly at its limit.
 const AT_THE_LIMIT: f64 = 1.0 + 1e-9;
 /// Shown even where they have no limit.
@@ -68,6 +68,8 @@ pub(crate) struct Budget<'a> {
     pub(crate) completion_rate: f64,
     /// The runs may have ended before they had spent all that they would.
     pub(crate) may_be_short: bool,
+    /// What the samples of a real model show. They have been held to the growth limits already.
+    pub(crate) samples: Option<&'a Judgement>,
 }
 
 #[derive(Default)]
@@ -203,7 +205,7 @@ impl Budget<'_> {
     }
 
     fn usual_growth(&self) -> f64 {
-        if self.mode.has_real_model() { LIVE_GROWTH } else { REPLAY_GROWTH }
+        if self.mode.is_imported() { GROWTH_IN_A_FILE } else { DEFAULT_GROWTH }
     }
 
     fn values(&self, metric: Metric, agent: Option<&str>) -> Values {
@@ -240,31 +242,33 @@ impl Budget<'_> {
             compared.notes.push(format!("The table's {metric} leaves out what has no price."));
         }
         let limit = if self.mode.is_refresh() { Limit { growth: None, ..limit } } else { limit };
-        let ratio =
-            values.now.as_ref().zip(values.then.as_ref()).and_then(|(now, then)| Ratio::of(now, then));
         let [then, now, with_new_cases] = [&values.then, &values.now, &values.with_new_cases]
             .map(|values| values.as_deref().map(stats::mean));
         let new_cases = with_new_cases
             .zip(now)
             .map(|(all, compared)| all - compared)
             .filter(|&added| added > 0.0 && metric.is_a_sum());
+        let sampled = self
+            .samples
+            .filter(|_| agent.is_none())
+            .map(|samples| samples.rows.get(&metric).copied().unwrap_or_default());
+        let [then, now] = sampled.and_then(|row| row.means).map_or([then, now], |means| means.map(Some));
         let is_floor = self.sides.iter().any(|side| side.is_floor) && Metric::Retries != metric;
         let mut row = Comparison {
             metric,
             agent: agent.map(str::to_owned),
             baseline: then,
-            now: if new_cases.is_some() { with_new_cases } else { now },
+            now: now.map(|now| now + new_cases.unwrap_or_default()),
             new_cases,
             at_least: is_floor || (self.may_be_short && now.zip(then).is_some_and(|(now, then)| now < then)),
-            interval: ratio
-                .filter(|ratio| ratio.low < ratio.high)
-                .map(|ratio| [ratio.low - 1.0, ratio.high - 1.0]),
-            limit: self.describe(metric, limit),
-            standing: Standing::Within,
+            interval: sampled.and_then(|row| row.interval),
+            limit: self.describe(metric, sampled.map_or(limit, |row| Limit { growth: row.limit, ..limit })),
+            standing: if sampled.is_some_and(|row| row.is_over) { Standing::Over } else { Standing::Within },
         };
         let over_max = limit.max.and_then(|max| self.over_max(&row, &values, max));
-        let growth = limit.growth.filter(|&growth| !self.is_all_allowed_retries(&row, growth));
-        let over = over_max.or_else(|| self.over_growth(&row, ratio, growth?));
+        let growth =
+            limit.growth.filter(|&growth| sampled.is_none() && !self.is_all_allowed_retries(&row, growth));
+        let over = over_max.or_else(|| self.over_growth(&row, &values, growth?));
         let finding = over
             .or_else(|| self.unknown(&row, &values, limit))
             .or_else(|| self.no_room(&row, &values, limit.max?));
@@ -337,31 +341,22 @@ impl Budget<'_> {
         })
     }
 
-    fn over_growth(&self, row: &Comparison, ratio: Option<Ratio>, growth: f64) -> Option<Finding> {
+    fn over_growth(&self, row: &Comparison, values: &Values, growth: f64) -> Option<Finding> {
         let (now, then, factor) = (row.comparable()?, row.baseline?, 1.0 + growth);
         let [_, _, change, _] = row.cells();
         let [label, shown_now, shown_then] = [row.label(), row.metric.format(now), row.metric.format(then)];
         let floor = if row.at_least { "at least " } else { "" };
-        let finding = match ratio {
-            None if now == 0.0 => return None,
-            Some(ratio) if ratio.high <= factor * AT_THE_LIMIT => return None,
-            Some(ratio) if ratio.low <= factor * AT_THE_LIMIT => {
-                let fix = match ratio.runs_to_settle(factor) {
-                    Some(runs) => format!(
-                        "About {} a side would settle it: pass --runs to both gate and refresh.",
-                        text::count(runs.max(self.sides.len() + 1), "run")
-                    ),
-                    None => {
-                        "The change is so near the limit that more runs are unlikely to settle it.".into()
-                    }
-                };
-                let message = format!(
-                    "{label} changed by {change}, which is too noisy to tell from the limit of {}",
-                    text::percent_change(growth)
-                );
-                Finding::new(Check::TooNoisy, Severity::Inconclusive, message, &fix)
+        let is_over = match values.then.as_deref().zip(values.now.as_deref()) {
+            Some((then, now)) if self.samples.is_some() => {
+                sampled::is_over(&Paired(vec![[then, now]]), growth)
             }
-            _ if self.mode.is_under_chaos() => Finding::new(
+            _ => now > then * factor * AT_THE_LIMIT,
+        };
+        if !is_over {
+            return None;
+        }
+        let finding = if self.mode.is_under_chaos() {
+            Finding::new(
                 Check::Amplification,
                 Severity::Fail,
                 format!(
@@ -369,8 +364,9 @@ impl Budget<'_> {
                     now / then
                 ),
                 "Cap retries and turns, and resume from the failed call instead of starting again.",
-            ),
-            _ => Finding::new(
+            )
+        } else {
+            Finding::new(
                 Check::OverLimit,
                 Severity::Fail,
                 format!(
@@ -379,7 +375,7 @@ impl Budget<'_> {
                 ),
                 "Bring it down, or have it accepted if the increase is intended.",
             )
-            .past(Bound::Growth),
+            .past(Bound::Growth(row.metric))
         };
         Some(finding.measuring(now, then * factor))
     }

@@ -51,6 +51,7 @@ impl Judge<'_> {
             Some(Setting::Fail) => Some(Severity::Fail),
             Some(Setting::Warn) => Some(Severity::Warn),
             None if self.is_one_of_many && check == Check::FaultNotFired => Some(Severity::Warn),
+            None if self.is_out_of_budget && check == Check::BreakerOpen => Some(Severity::Inconclusive),
             None => Some(draft.severity),
         }
     }

@@ -46,6 +46,8 @@ pub(super) struct Member<'r> {
     pub(super) stale: HashSet<usize>,
     /// `run` holds only what the case is sure to spend.
     pub(super) is_floor: bool,
+    /// Some live run of it was good, in this set of runs.
+    pub(super) has_a_sample: bool,
 }
 
 impl<'r> Member<'r> {
@@ -62,6 +64,7 @@ impl<'r> Member<'r> {
             findings: Vec::new(),
             stale: HashSet::new(),
             is_floor: false,
+            has_a_sample: false,
         }
     }
 

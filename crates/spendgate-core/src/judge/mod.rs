@@ -1,7 +1,7 @@
 //! From runs to their verdicts and reports, and to the baselines that they would make.
 //!
 //! The judge makes one pass: it pairs the cases with stored ones (`members`), checks what the replay could know
-//! (`replay`), prices both sides (`price`), checks each case and then their total (`assess`), and renders the reports
+//! (`replay`), prices both sides (`price`), tests the samples of a real model (`sampled`), checks each case and then their total (`assess`), and renders the reports
 //! (`render`). A finding gets its severity once, in `grade`. No verdict is set outside this folder.
 
 mod advice;
@@ -26,12 +26,13 @@ mod render;
 mod replay;
 mod rerecord;
 mod roster;
+mod sampled;
 mod snapshot;
 mod stress;
 mod unrecorded;
 mod verdict;
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet, HashSet};
 use std::sync::LazyLock;
 
 use jiff::Timestamp;
@@ -45,15 +46,18 @@ pub use self::chaos::{
 };
 use self::check::Scope;
 pub use self::check::{CustomCheck, LedgerView, TracedCall};
-use self::members::Cases;
+use self::members::{Cases, Member};
 use self::price::Prices;
 pub use self::refresh::{CaseFiles, Changes};
 pub use self::rerecord::{Pairs, RerecordPlan};
+pub use self::sampled::Step;
+use self::sampled::{Judgement, Round, Sampled};
 pub use self::stress::Climb;
 pub use self::verdict::{conclude, not_run, with_history};
 use crate::analysis::Load;
 use crate::budget::{Check, Finding, Purpose, Run, Scenario, Selection, Severity};
 use crate::cost::{PriceBook, Pricing};
+use crate::ledger::Source;
 use crate::report::{Next, RunReport};
 use crate::stored::Suite;
 
@@ -78,6 +82,20 @@ pub struct Judge<'a> {
     unconfirmed: Option<Check>,
     /// The history that was added to the runs.
     load: Option<&'a Load>,
+    /// The report of a replay of the baseline's own recordings, where the runs had other replies.
+    replay: Option<&'a RunReport>,
+    repeats: &'a [Repeat],
+    /// No further run will be made.
+    is_final: bool,
+    /// A cap that was asked for has ended the runs.
+    is_out_of_budget: bool,
+}
+
+/// A further live run of some of the cases.
+#[derive(Debug)]
+pub struct Repeat {
+    pub run: Run,
+    pub cases: BTreeSet<String>,
 }
 
 /// The judge of one case, or of the total, with the rules and the baseline that apply to it.
@@ -87,6 +105,8 @@ struct Assessor<'a> {
     baseline: Option<&'a Baseline>,
     scope: Scope,
     purpose: Purpose,
+    /// Where a real model has answered, its growth was judged with that of the other cases.
+    samples: Option<&'a Judgement>,
 }
 
 /// One run, judged.
@@ -121,6 +141,10 @@ impl<'a> Judge<'a> {
             is_one_of_many: false,
             unconfirmed: None,
             load: None,
+            replay: None,
+            repeats: &[],
+            is_final: true,
+            is_out_of_budget: false,
         }
     }
 
@@ -131,6 +155,20 @@ impl<'a> Judge<'a> {
     /// Holds the runs to the stored cases of an earlier commit.
     pub fn against(self, earlier: Option<&'a Suite>) -> Self {
         Self { earlier, ..self }
+    }
+
+    /// What a replay of the baseline's own recordings has found, which is known exactly.
+    pub fn after_replay(self, replay: Option<&'a RunReport>) -> Self {
+        Self { replay, ..self }
+    }
+
+    pub fn with_repeats(self, repeats: &'a [Repeat]) -> Self {
+        Self { repeats, ..self }
+    }
+
+    /// Says whether a cap that was asked for has ended the runs of a live gate.
+    pub fn out_of_budget(self, is_out_of_budget: bool) -> Self {
+        Self { is_out_of_budget, ..self }
     }
 
     /// Judges only some of the cases.
@@ -153,7 +191,31 @@ impl<'a> Judge<'a> {
 
     /// Judges runs of one scenario together. Each gets a report, with its own findings and those of the set.
     pub fn judge(&self, runs: &[Run]) -> Vec<RunReport> {
-        self.pass(runs).into_iter().map(|judged| self.render(judged)).collect()
+        let (judged, sampled) = self.pass(runs);
+        self.render_all(judged, sampled.as_ref(), runs)
+    }
+
+    /// What a live gate does after these rounds. It stops once a verdict is sure, or more runs could not change it.
+    pub fn next_step(&self, rounds: &[Run]) -> Step {
+        let judge = Self { is_final: false, called_tools: None, ..self.clone() };
+        let (judged, Some(sampled)) = judge.pass(rounds) else { return Step::Decide };
+        let stands = |finding: &Finding, case: Option<&str>| {
+            let may_be_chance = matches!(finding.check, Check::CommandFailed | Check::ProviderError)
+                && case.is_some_and(|case| sampled.is_doubtful(case));
+            finding.is_serious() && !may_be_chance
+        };
+        let is_settled = judged.iter().any(|Judged { cases, reports, total }| {
+            let of_case = |(member, report): (&Member<'_>, &Option<RunReport>)| {
+                member.unfinished().is_some()
+                    || report
+                        .iter()
+                        .flat_map(|report| &report.findings)
+                        .any(|finding| stands(finding, Some(&member.name)))
+            };
+            total.findings.iter().any(|finding| stands(finding, None))
+                || cases.members.iter().zip(reports).any(of_case)
+        });
+        if is_settled { Step::Decide } else { sampled.step() }
     }
 
     /// The report of a scenario that has nothing to be held to.
@@ -165,17 +227,45 @@ impl<'a> Judge<'a> {
         RunReport { next: Some(next), ..not_run(name, finding) }
     }
 
-    fn pass<'r>(&self, runs: &'r [Run]) -> Vec<Judged<'r>> {
-        let all = Vec::from_iter(runs.iter().map(|run| self.check_replay(self.pair(run))));
+    fn pass<'r>(&self, runs: &'r [Run]) -> (Vec<Judged<'r>>, Option<Sampled>) {
+        let paired = Vec::from_iter(runs.iter().map(|run| self.pair(run)));
+        let repeats = Vec::from_iter(self.repeats.iter().map(|repeat| self.pair(&repeat.run)));
+        let with_a_sample = self.cases_with_a_sample(paired.iter().chain(&repeats));
+        let all = Vec::from_iter(paired.into_iter().map(|cases| self.check_replay(cases, &with_a_sample)));
         let prices = Vec::from_iter(all.iter().map(|cases| self.price(cases)));
-        let reports = self.check_cases(&all, &prices);
-        let totals = self.check_totals(&all, &prices);
+
+        let repeat_prices = Vec::from_iter(repeats.iter().map(|cases| self.price(cases)));
+        let rounds = all.iter().zip(&prices).map(|(cases, prices)| Round { cases, prices, only: None });
+        let repeated = repeats
+            .iter()
+            .zip(&repeat_prices)
+            .zip(self.repeats)
+            .map(|((cases, prices), repeat)| Round { cases, prices, only: Some(&repeat.cases) });
+        let sampled = self.sampled(&Vec::from_iter(rounds.chain(repeated)));
+
+        let reports = self.check_cases(&all, &prices, sampled.as_ref());
+        let totals = self.check_totals(&all, &prices, sampled.as_ref());
         let each = all.into_iter().zip(reports).zip(totals);
-        each.map(|((cases, reports), total)| Judged { cases, reports, total }).collect()
+        (each.map(|((cases, reports), total)| Judged { cases, reports, total }).collect(), sampled)
+    }
+
+    /// The cases that have a good live run. A bad run of such a case was bad luck.
+    fn cases_with_a_sample<'c, 'r: 'c>(&self, runs: impl Iterator<Item = &'c Cases<'r>>) -> HashSet<String> {
+        let is_good = |member: &&Member<'_>| {
+            member.run.as_ref().is_some_and(|run| {
+                run.source == Source::Live && run.chaos.is_none() && self.is_a_sample(run, member.end)
+            })
+        };
+        runs.flat_map(|cases| &cases.members).filter(is_good).map(|member| member.name.clone()).collect()
     }
 
     /// For each run, the report of each of its cases. The cases of one name are judged together.
-    fn check_cases(&self, all: &[Cases<'_>], prices: &[Prices<'_>]) -> Vec<Vec<Option<RunReport>>> {
+    fn check_cases(
+        &self,
+        all: &[Cases<'_>],
+        prices: &[Prices<'_>],
+        sampled: Option<&Sampled>,
+    ) -> Vec<Vec<Option<RunReport>>> {
         let mut by_name = BTreeMap::<&str, Vec<_>>::new();
         for (run, (cases, prices)) in all.iter().zip(prices).enumerate() {
             for (position, (member, part)) in cases.members.iter().zip(&prices.cases).enumerate() {
@@ -189,6 +279,11 @@ impl<'a> Judge<'a> {
             let (scenario, (.., first)) = (self.scenario.of_case(name), &samples[0]);
             let subjects = samples.iter().map(|(_, member, part)| Subject::of_case(member, part));
             let made = Assessor::new(self, &scenario, first.baseline.as_ref(), Scope::CASE)
+                .with_samples(
+                    sampled
+                        .and_then(|sampled| sampled.of_case(name))
+                        .filter(|_| all[0].whole_baseline.is_none()),
+                )
                 .reports(subjects.collect());
             for (((run, position), ..), report) in samples.iter().zip(made) {
                 reports[*run][*position] = Some(report);
@@ -197,11 +292,18 @@ impl<'a> Judge<'a> {
         reports
     }
 
-    fn check_totals(&self, all: &[Cases<'_>], prices: &[Prices<'_>]) -> Vec<RunReport> {
+    fn check_totals(
+        &self,
+        all: &[Cases<'_>],
+        prices: &[Prices<'_>],
+        sampled: Option<&Sampled>,
+    ) -> Vec<RunReport> {
         let Some(first) = prices.first() else { return Vec::new() };
         let scope = Scope { is_case: all.iter().all(|cases| cases.is_unnamed), is_total: true };
         let subjects = all.iter().zip(prices).map(|(cases, prices)| Subject::of_total(cases, prices));
-        Assessor::new(self, self.scenario, first.total.baseline.as_ref(), scope).reports(subjects.collect())
+        Assessor::new(self, self.scenario, first.total.baseline.as_ref(), scope)
+            .with_samples(sampled.map(Sampled::of_total))
+            .reports(subjects.collect())
     }
 }
 

@@ -2,14 +2,14 @@
 
 use super::Judge;
 use super::members::Cases;
-use crate::budget::{Bound, Check, Finding, Mode, Remedy, Scenario};
+use crate::budget::{Bound, Check, Finding, Mode, Purpose, Remedy, Scenario};
 use crate::cost::Metric;
 use crate::ledger::Usd;
 use crate::report::{Comparison, Next};
 use crate::util::text;
 
-/// How many runs are advised for a change that is too noisy to judge.
-const MORE_RUNS: u32 = 20;
+/// How many runs are advised where too few were made to decide.
+const MORE_RUNS: u32 = 8;
 
 impl Judge<'_> {
     pub(super) fn next(
@@ -29,14 +29,22 @@ impl Judge<'_> {
         let has_new_case = findings
             .iter()
             .any(|finding| finding.check == Check::NewCase && finding.remedy == Remedy::RecordStale);
+        let grew = serious().any(|finding| finding.bound.is_some() || finding.check.can_be_accepted());
         let refresh = |live| refresh_command(self.name, self.scenario, live);
         let record = |purpose: &str| match (&self.scenario.command, &self.scenario.script) {
-            (Some(_), None) => quoted(purpose, refresh(true) + " --only-stale", self.plan(cases).cost()),
+            (Some(_), None) => {
+                quoted(purpose, refresh(true) + " --only-stale", self.plan(cases, Purpose::Refresh).cost())
+            }
             _ => Next::new(purpose, refresh(true)),
         };
 
         if needs(Remedy::RecordAll) {
             Some(Next::new("Only if the tool is meant to fail, record that", refresh(true)))
+        } else if mode.is_gate()
+            && mode.is_live()
+            && serious().any(|finding| finding.check == Check::ProviderError)
+        {
+            None
         } else if needs(Remedy::RecordStale) {
             Some(record("If this is intended, store it"))
         } else if needs(Remedy::RunAgain) && mode.is_refresh() && mode.is_live() {
@@ -48,18 +56,19 @@ impl Judge<'_> {
         } else if needs(Remedy::MoreRuns) {
             let one_run = rows.iter().find(|row| row.metric == Metric::CostUsd).and_then(|row| row.now);
             let cost = one_run.and_then(|dollars| Usd::from_dollars(f64::from(MORE_RUNS) * dollars));
-            Some(quoted(
-                "To narrow the interval",
-                format!("spendgate gate {} --live --runs {MORE_RUNS}", self.name),
-                cost,
-            ))
+            let command =
+                if mode.is_live() { format!("spendgate gate {} --live", self.name) } else { refresh(true) };
+            let command = format!("{command} --runs {MORE_RUNS}");
+            Some(quoted("To draw more samples", command, cost))
         } else if needs(Remedy::Accept)
             && mode.is_gate()
             && serious().all(|finding| finding.check != Check::NoBaseline)
+            && (grew || !needs(Remedy::Sample))
         {
-            let grew = serious().any(|finding| finding.bound.is_some() || finding.check.can_be_accepted());
             let price = if grew || mode.is_live() { "" } else { " at no cost" };
             Some(Next::new(&format!("If this is intended, accept it{price}"), refresh(mode.is_live())))
+        } else if needs(Remedy::Sample) {
+            Some(record("To see what the model now does, and store it"))
         } else {
             has_new_case.then(|| record("To record the new cases"))
         }

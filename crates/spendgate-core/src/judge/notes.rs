@@ -46,7 +46,7 @@ impl Assessor<'_> {
             run.ledger.model_requests().filter(|record| matches!(record.fit, Fit::Drifted(_))).count();
         if drifted > 0 && !typical.mode.is_under_chaos() {
             notes.push(format!(
-                "{} of {} changed since the recording, so {} input is estimated. Only --live can show what the model now does.",
+                "{} of {} changed since the recording, so {} input is estimated.",
                 drifted,
                 text::count(typical.bill.metrics.requests, "request"),
                 if drifted == 1 { "its" } else { "their" },

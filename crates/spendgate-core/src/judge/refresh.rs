@@ -10,10 +10,10 @@ use super::members::Member;
 use super::snapshot::Sample;
 use super::{Judge, Judged};
 use crate::budget::{Check, Ending, Finding, Outcome, Run, is_shared};
-use crate::ledger::{Ledger, Source};
-use crate::replay::counted_once;
+use crate::ledger::{Fit, Ledger, Source};
+use crate::replay::{counted_once, learn_varying};
 use crate::report::RunReport;
-use crate::stored::{StoredCase, Summary};
+use crate::stored::{Measurements, Samples, StoredCase, Summary};
 
 #[derive(Debug, Default)]
 pub struct Changes {
@@ -69,21 +69,50 @@ impl Judge<'_> {
     /// The reports of the runs, and what storing them would change. With `has_note`, a scenario with no cases is stored
     /// even if nothing has changed.
     pub fn refresh(&self, runs: &[Run], has_note: bool) -> (Vec<RunReport>, Changes) {
-        let judged = self.pass(runs);
-        let changes = self.changes(&judged, has_note);
-        (judged.into_iter().map(|judged| self.render(judged)).collect(), changes)
+        let (judged, sampled) = self.pass(runs);
+        let standing = sampled.as_ref().map(|sampled| self.standing_samples(sampled)).unwrap_or_default();
+        let changes = self.changes(&judged, &standing, has_note);
+        (self.render_all(judged, sampled.as_ref(), runs), changes)
     }
 
     /// What stores a run that someone else watched, as a scenario with no cases. Nothing is checked.
     pub fn import(&self, run: &Run) -> Changes {
-        let files = self.snapshot(&self.samples(&[run]), 1, None).map(|snapshot| {
+        let files = self.snapshot(&self.samples(&[run]), 1, None, None).map(|snapshot| {
             let (summary, text) = snapshot.draft.into_files(None, &run.scrubber, &run.folder);
             CaseFiles { summary, text, is_paid: true, former: None }
         });
         Changes { stored: files.into_iter().collect(), is_whole: true, ..Changes::default() }
     }
 
-    fn changes(&self, judged: &[Judged<'_>], has_note: bool) -> Changes {
+    /// Stores what differed between the recording of each of these cases and a replay of the same code, as text that varies.
+    pub fn learn_varying(&self, replay: &Run, recorded: &HashSet<&str>) -> Changes {
+        let cases = self.pair(replay);
+        let files = |member: &Member<'_>| {
+            let (own, run) = (member.own.as_ref().filter(|own| recorded.contains(own.name()))?, member.made?);
+            let exchanges = run.recording.as_ref()?.exchanges();
+            let pairs = run.ledger.records.iter().filter_map(|record| match record.fit {
+                Fit::Drifted(exchange) if record.is_chat() => Some((&exchanges[exchange], record)),
+                _ => None,
+            });
+            let measured = Measurements {
+                varying: learn_varying(pairs, &self.scenario.masks, &own.measured.varying),
+                ..own.measured.clone()
+            };
+            if measured == own.measured {
+                return None;
+            }
+            let (summary, text) = own.files_with(&measured)?;
+            Some(CaseFiles { summary, text, is_paid: false, former: None })
+        };
+        Changes {
+            stored: cases.members.iter().filter_map(files).collect(),
+            is_whole: self.suite.is_whole,
+            ..Changes::default()
+        }
+    }
+
+    /// `standing` holds the stored samples that still count, by case.
+    fn changes(&self, judged: &[Judged<'_>], standing: &HashMap<String, Samples>, has_note: bool) -> Changes {
         let Some(first) = judged.first() else { return Changes::default() };
         let (whole, is_whole) = (first.cases.whole, judged.iter().all(|run| run.cases.is_unnamed));
         let mut changes = Changes { is_whole, ..Changes::default() };
@@ -101,7 +130,14 @@ impl Judge<'_> {
         for (name, Candidate { samples, own, .. }) in &candidates {
             let former = own.as_ref().map(|own| own.name().to_owned());
             settled.extend(former.clone());
-            let Some(snapshot) = self.snapshot(samples, judged.len(), own.as_deref()) else { continue };
+            let Some(snapshot) = self.snapshot(
+                samples,
+                judged.len(),
+                own.as_deref(),
+                standing.get(name).filter(|_| own.is_some()),
+            ) else {
+                continue;
+            };
             let is_silent = samples.iter().all(|sample| {
                 sample.run.ledger.records.is_empty() && sample.run.ledger.mcp.exchanges.is_empty()
             });
@@ -141,7 +177,9 @@ impl Judge<'_> {
                 let is_kept_anyway = !run.cases.is_unnamed && adds_replies(member, &made, run.cases.whole);
                 candidate.is_rejected |=
                     findings.into_iter().any(Finding::is_serious) || (objects && !is_kept_anyway);
-                if has_ended_well(member, &made, run.cases.whole, last_start) {
+                let has_a_better_run = member.has_a_sample
+                    && !self.is_a_sample(member.run.as_deref().unwrap_or(&made), member.end);
+                if has_ended_well(member, &made, run.cases.whole, last_start) && !has_a_better_run {
                     fit.push((&member.name, made));
                 }
             }

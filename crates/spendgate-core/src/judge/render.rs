@@ -4,14 +4,48 @@ use std::collections::{BTreeMap, BTreeSet};
 
 use super::members::{Cases, Member};
 use super::roster::listed;
+use super::sampled::Sampled;
 use super::{Judge, Judged, verdict};
-use crate::budget::{Finding, Mode};
+use crate::budget::{Check, Finding, Mode, Purpose, Run, Severity, Verdict};
 use crate::replay::Lack;
 use crate::report::{CaseReport, Entry, RunReport};
 use crate::util::text;
 
 impl Judge<'_> {
-    pub(super) fn render(&self, Judged { cases, reports, total }: Judged<'_>) -> RunReport {
+    pub(super) fn render_all(
+        &self,
+        judged: Vec<Judged<'_>>,
+        sampled: Option<&Sampled>,
+        runs: &[Run],
+    ) -> Vec<RunReport> {
+        let reports = Vec::from_iter(judged.into_iter().map(|judged| self.render(judged)));
+        let Some(sampling) = sampled.and_then(|sampled| self.sampling(sampled, runs)) else { return reports };
+        // A cap may also have ended a run of single cases, which has no report of its own.
+        let stopped = self.repeats.iter().find_map(|repeat| {
+            let draft = Finding::new(
+                Check::BreakerOpen,
+                Severity::Fail,
+                repeat.run.ledger.breaker.as_ref()?,
+                "If the spend is intended, raise the cap.",
+            );
+            Some(self.grade(vec![draft], &repeat.run, Mode::of(&repeat.run, self.purpose), None))
+        });
+        let reports = Vec::from_iter(
+            reports
+                .into_iter()
+                .map(|report| verdict::with_findings(report, stopped.clone().unwrap_or_default())),
+        );
+        let has_passed =
+            self.purpose == Purpose::Gate && reports.iter().all(|report| report.verdict == Verdict::Pass);
+        let with_samples = |report: RunReport| RunReport {
+            notes: [sampling.in_words(has_passed), report.notes].concat(),
+            sampling: Some(sampling.clone()),
+            ..report
+        };
+        reports.into_iter().map(with_samples).collect()
+    }
+
+    fn render(&self, Judged { cases, reports, total }: Judged<'_>) -> RunReport {
         let mode = Mode::of(cases.whole, self.purpose);
         let notes = [total.notes.clone(), self.notes_on_replay(&cases)].concat();
         if cases.is_unnamed {

@@ -7,15 +7,20 @@ use super::Judge;
 use super::check::{ReplayContext, StandIns};
 use super::end::EndCause;
 use super::members::{Cases, Member};
-use crate::budget::{Check, Finding, Mode, Run};
+use crate::budget::{Check, Finding, Mode, Remedy, Run};
 use crate::ledger::{Fit, Ledger, Record, Source, Usage};
 
 impl Judge<'_> {
-    pub(super) fn check_replay<'r>(&self, mut cases: Cases<'r>) -> Cases<'r> {
+    pub(super) fn check_replay<'r>(
+        &self,
+        mut cases: Cases<'r>,
+        with_a_sample: &HashSet<String>,
+    ) -> Cases<'r> {
         let stand_ins = stand_ins(&cases);
         let follows_a_refusal = cases.whole.was_refused();
         let is_unnamed = cases.is_unnamed;
         for member in &mut cases.members {
+            member.has_a_sample = with_a_sample.contains(&member.name);
             let Some(run) = member.run.as_deref() else { continue };
             let mode = Mode::of(run, self.purpose);
             let context = ReplayContext {
@@ -30,9 +35,14 @@ impl Judge<'_> {
                 own: member.own.as_deref(),
                 baseline: member.baseline(),
                 stand_ins,
+                has_a_sample: member.has_a_sample,
                 room: &|| self.room(member, run, is_unnamed),
             };
-            let findings = self.grade(context.findings(), run, mode, None);
+            let mut findings = self.grade(context.findings(), run, mode, None);
+            // A stale case must be recorded again whatever its prompt.
+            if !findings.iter().any(|finding| finding.is_serious() && finding.remedy == Remedy::RecordStale) {
+                findings.extend(self.grade(context.changed_prompts(), run, mode, None));
+            }
             let stale = findings.iter().filter(|finding| finding.check == Check::StaleRecording);
             member.stale = stale.clone().flat_map(|finding| finding.requests.iter().copied()).collect();
             member.is_floor = !member.stale.is_empty() && stale.clone().any(Finding::is_serious);

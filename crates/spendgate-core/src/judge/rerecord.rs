@@ -1,12 +1,13 @@
 //! What a run must pay for to bring the recordings up to date, as a replay has shown it. The same plan gives the
 //! price that a report quotes, the caps of that run, and the replies that it may serve again.
 
-use std::collections::{BTreeMap, HashMap, HashSet};
+use std::collections::{BTreeMap, BTreeSet, HashMap, HashSet};
 
 use super::Judge;
+use super::check::changed_requests;
 use super::end::EndCause;
 use super::members::{Cases, Member};
-use crate::budget::Run;
+use crate::budget::{Check, Finding, Purpose, Run, Setting};
 use crate::cost::Metrics;
 use crate::ledger::{Fit, Ledger, Record, RecordKind, Request, Source, Usd};
 use crate::replay::{CaseMatch, Recording, ReusableReplies, family};
@@ -19,6 +20,8 @@ pub struct RerecordPlan {
     pub pairs: Pairs,
     /// By case. A run with no cases has them under [`OUTSIDE`](crate::budget::OUTSIDE).
     pub reusable: BTreeMap<String, ReusableReplies>,
+    /// The cases that have something to pay for, or that the replay could not judge.
+    pub to_run: BTreeSet<String>,
     /// The requests, tokens and dollars that it will probably pay for.
     pub likely: [f64; 3],
     /// One of those requests has no price.
@@ -56,14 +59,50 @@ impl Judge<'_> {
         cases.members.iter().any(is_wrong).then(|| pairs(&cases))
     }
 
-    pub fn rerecord_plan(&self, replay: &Run) -> RerecordPlan {
-        self.plan(&self.check_replay(self.pair(replay)))
+    /// A refresh also asks the model about the prompts that an earlier one accepted with no key, and a gate does not.
+    pub fn rerecord_plan(&self, replay: &Run, purpose: Purpose) -> RerecordPlan {
+        self.plan(&self.check_replay(self.pair(replay), &HashSet::new()), purpose)
     }
 
-    pub(super) fn plan(&self, cases: &Cases<'_>) -> RerecordPlan {
+    /// The requests of a case that must go to the provider.
+    fn to_ask_again(&self, member: &Member<'_>, purpose: Purpose) -> HashSet<usize> {
+        let is_waived =
+            matches!(self.scenario.checks.get(&Check::ChangedPrompt), Some(Setting::Warn | Setting::Off));
+        let accepted = if purpose == Purpose::Gate { member.baseline() } else { None };
+        let run = member.made.filter(|_| !is_waived);
+        let changed = run
+            .into_iter()
+            .flat_map(|run| changed_requests(run, member.own.as_deref(), accepted, &self.scenario.masks));
+        changed.map(|found| found.index).chain(member.stale.iter().copied()).collect()
+    }
+
+    /// If the change has recorded some cases again, the stored cases that it has added. A replay of the earlier
+    /// recordings needs those too.
+    pub fn added_beside_new_recordings(&self, replay: &Run) -> Option<Vec<String>> {
+        let earlier =
+            self.earlier.filter(|earlier| earlier.cases.values().any(|case| !case.recording.is_empty()))?;
+        let cases = self.pair(replay);
+        let is_recorded_again =
+            (earlier.is_whole && !cases.is_unnamed) || cases.members.iter().any(Member::is_recorded_again);
+        let added = cases.members.iter().filter(|member| member.held_to.is_none() && !earlier.is_whole);
+        (is_recorded_again && replay.source == Source::Replay)
+            .then(|| added.filter_map(|member| Some(member.own.as_ref()?.name().to_owned())).collect())
+    }
+
+    pub(super) fn plan(&self, cases: &Cases<'_>, purpose: Purpose) -> RerecordPlan {
         let mut plan = RerecordPlan { pairs: pairs(cases), ..RerecordPlan::default() };
         let changed_sites = changed_sites(cases);
         let usual = self.usual_spend_by_family();
+        let is_unjudged = |member: &&Member<'_>| {
+            matches!(
+                member.end,
+                EndCause::Unfinished
+                    | EndCause::Blocked
+                    | EndCause::FailedAfterRefusal
+                    | EndCause::TurnedAway
+            )
+        };
+        plan.to_run.extend(cases.members.iter().filter(is_unjudged).map(|member| member.name.clone()));
         let nothing = Ledger::default();
         for member in
             cases.members.iter().filter(|member| member.made.is_some() || member.end == EndCause::Unfinished)
@@ -77,7 +116,7 @@ impl Judge<'_> {
             // The second run serves this case only what its own recording has.
             let is_own = member.own.is_some() || cases.is_unnamed;
             let reusable = if member.made.is_some() && is_own {
-                ReusableReplies::of(ledger, &member.stale, recording)
+                ReusableReplies::of(ledger, &self.to_ask_again(member, purpose), recording)
             } else {
                 ReusableReplies::default()
             };
@@ -99,6 +138,12 @@ impl Judge<'_> {
                 && let Some(usual) = usual.get(&Some(family(&member.name))).or(usual.get(&None))
             {
                 spend = [0, 1, 2].map(|figure| spend[figure].max(usual[figure]));
+            }
+            if metrics.requests > 0
+                || member.made.is_some_and(Run::was_refused)
+                || member.findings.iter().any(Finding::is_serious)
+            {
+                plan.to_run.insert(member.name.clone());
             }
             plan.add(spend);
             if member.made.is_some() {
@@ -168,7 +213,9 @@ fn to_be_paid<'a>(
         HashSet::<usize>::from_iter(replay.records.iter().filter_map(|record| record.fit.exchange()));
     let mut live_exchanges = HashSet::new();
     for record in &replay.records {
-        let is_live = record.parent.is_some_and(|parent| goes_live[parent]) || !reusable.covers(record, None);
+        let is_live = record.parent.is_some_and(|parent| goes_live[parent])
+            || !reusable.covers(record, None, false)
+            || quotes_any(record, &paid);
         goes_live.push(is_live);
         if !is_live || record.kind != RecordKind::Llm || record.retry {
             continue;
@@ -198,4 +245,17 @@ fn to_be_paid<'a>(
         }
     }
     paid
+}
+
+/// Whether a request passes on one of the latest of these replies, and so will change with it.
+fn quotes_any(record: &Record, earlier: &[&Record]) -> bool {
+    const LATEST: usize = 8;
+    const MIN_BYTES: usize = 12;
+    let mut replies = earlier
+        .iter()
+        .rev()
+        .take(LATEST)
+        .map(|earlier| earlier.reply.text())
+        .filter(|reply| reply.len() >= MIN_BYTES);
+    replies.any(|reply| record.request.newest_turn().any(|block| block.text().contains(reply.trim())))
 }

@@ -1,11 +1,13 @@
 //! What it means that cases have come, gone, been renamed or not ended.
 
+use std::collections::HashSet;
+
 use super::Judge;
 use super::end::EndCause;
 use super::members::{Cases, Member};
 use crate::budget::{Check, Finding, Mode, Remedy, Severity, fits_case};
 use crate::cost::Metrics;
-use crate::ledger::Ledger;
+use crate::ledger::{BlockKind, Ledger};
 use crate::report::CaseStatus;
 use crate::util::text;
 
@@ -86,6 +88,7 @@ impl Judge<'_> {
             ));
         }
         if mode.is_gate() {
+            findings.extend(self.unknown_sites(cases, mode));
             let size = self.measure_of_size(cases);
             findings.extend(self.too_little_is_left(cases, &size));
             findings.extend(self.dearer_replacements(cases, &size));
@@ -108,6 +111,39 @@ impl Judge<'_> {
             findings.push(Finding::new(Check::UnknownFigure, Severity::Warn, message, fix));
         }
         findings
+    }
+
+    /// A test with no recording is only another use of a prompt that the baseline has priced if it begins at one of
+    /// that baseline's call sites. Otherwise it tells a model something new.
+    fn unknown_sites(&self, cases: &Cases<'_>, mode: Mode) -> Option<Finding> {
+        let mut turned_away =
+            cases.members.iter().filter(|member| member.end == EndCause::TurnedAway).peekable();
+        if turned_away.peek().is_none() || mode.is_under_chaos() {
+            return None;
+        }
+        let stored = self.suite.cases.values().flat_map(|case| case.known_requests().model_requests());
+        let mut seen = HashSet::new();
+        let stored = Vec::from_iter(stored.map(|record| &record.request).filter(|request| {
+            seen.insert((request.equipment(), request.stream, request.digest_of(BlockKind::is_setup)))
+        }));
+        let is_unknown = |member: &&Member<'_>| {
+            let first = member.made.and_then(|run| run.ledger.model_requests().next());
+            first.is_some_and(|first| !stored.iter().any(|request| request.has_site_of(&first.request)))
+        };
+        let names = Vec::from_iter(turned_away.filter(is_unknown).map(|member| &*member.name));
+        (!names.is_empty()).then(|| {
+            let message = format!(
+                "no recording has the call site at which {} would begin: {}",
+                text::count(names.len(), "new case"),
+                listed(&names)
+            );
+            Finding::new(
+                Check::ChangedPrompt,
+                Severity::Inconclusive,
+                message,
+                "Nothing says what that prompt costs, so record it.",
+            )
+        })
     }
 
     /// Weighs a case by its cost or, if any case has none, by its tokens. It counts all input as uncached, or the case

@@ -42,7 +42,7 @@ impl Judge<'_> {
         if !run.completed() {
             return None;
         }
-        let Snapshot { draft, .. } = self.snapshot(&self.samples(&[run]), 1, None)?;
+        let Snapshot { draft, .. } = self.snapshot(&self.samples(&[run]), 1, None, None)?;
         // Its replies were not kept, so nothing can be replayed from it.
         let accepted = draft.accepted.or_else(|| Some(Recording::clone(&draft.recording)));
         Some(Suite::whole(
@@ -75,12 +75,14 @@ impl Judge<'_> {
         runs.into_iter().zip(cases).map(sample).collect()
     }
 
-    /// Of several live runs, the one with the median spend is recorded. `runs` counts those that failed too.
+    /// Of several live runs, the one with the median spend is recorded. `runs` counts those that failed too, and
+    /// `standing` holds the stored samples that still count.
     pub(super) fn snapshot(
         &self,
         samples: &[Sample],
         runs: usize,
         old: Option<&StoredCase>,
+        standing: Option<&Samples>,
     ) -> Option<Snapshot> {
         let chosen = typical(&Vec::from_iter(samples), |sample| &sample.figures)?;
         let (run, is_live) = (&chosen.run, chosen.run.source == Source::Live);
@@ -110,14 +112,16 @@ impl Judge<'_> {
         let recording = trimmed.or(run.recording.clone()).or_else(|| Some(old?.recording.clone()));
         let earlier = old.map(|old| old.measured.clone()).unwrap_or_default();
         let live = match (is_live, has_changed) {
-            (true, _) if runs > 1 => Some(self.live_samples(samples, chosen, runs)),
+            (true, _) if runs > 1 || standing.is_some() => {
+                Some(standing.into_iter().fold(self.live_samples(samples, chosen, runs), Samples::after))
+            }
             (false, false) => earlier.live,
             _ => None,
         };
         let draft = Draft {
             recording: recording.unwrap_or_else(|| Arc::new(Recording::empty())),
             accepted: self.accepted_requests(run),
-            measured: Measurements { live, faults: earlier.faults },
+            measured: Measurements { live, faults: earlier.faults, varying: earlier.varying },
             known,
             metrics,
         };

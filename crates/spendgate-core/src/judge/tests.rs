@@ -83,7 +83,7 @@ fn measuring_too_little_is_never_a_pass() {
         (replay(&[]), "inconclusive no-calls"),
         (replay(&[600]), "inconclusive stale-recording"),
         (run(Agent::replaying(&recorded()), &[600, 400], failed()), "error command-failed"),
-        (run(Agent::live(), &[600, 4000], failed()), "fail over-limit"),
+        (run(Agent::live(), &[600, 4000], failed()), "error command-failed"),
     ];
     for (run, expected) in cases {
         assert_eq!(outcome(&judged("", Purpose::Gate, &[recorded()], &[run])[0]), expected);
@@ -114,11 +114,9 @@ fn the_purpose_decides_what_can_fail() {
 #[test]
 fn live_runs_fail_only_on_a_change_that_noise_cannot_explain() {
     let runs = |totals: [u64; 3]| totals.map(|total| live(&[total]));
-    for (now, expected) in [
-        ([950, 1000, 1100], "pass"),
-        ([1000, 1500, 2100], "inconclusive too-noisy"),
-        ([2900, 3000, 3100], "fail over-limit"),
-    ] {
+    for (now, expected) in
+        [([950, 1000, 1100], "pass"), ([700, 1300, 1900], "pass"), ([2900, 3000, 3100], "fail over-limit")]
+    {
         let reports = judged("", Purpose::Gate, &runs([900, 1000, 1100]), &runs(now));
         assert_eq!(Vec::from_iter(reports.iter().map(outcome)), [expected; 3]);
     }

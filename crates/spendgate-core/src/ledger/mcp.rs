@@ -60,7 +60,7 @@ impl Servers {
         self.tools.get(server)?.get(tool)?.get("outputSchema")
     }
 
-    pub(crate) fn refused_any(&self) -> bool {
+    pub fn refused_any(&self) -> bool {
         self.problems.iter().any(|problem| problem.kind == ProblemKind::NotRecorded)
     }
 }

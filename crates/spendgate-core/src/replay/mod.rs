@@ -9,11 +9,13 @@ mod matching;
 mod once;
 
 mod pace;
+mod prompt;
 mod races;
 mod recording;
 mod redaction;
 mod reusable;
 mod script;
+mod varying;
 mod vectors;
 
 pub use self::builder::{Arrival, LedgerBuilder, Sender};
@@ -25,9 +27,11 @@ pub use self::matching::{CaseMatch, CaseMatcher};
 pub(crate) use self::matching::{Forest, RunSoFar, got_usual_result};
 pub use self::once::counted_once;
 pub use self::pace::Pace;
+pub(crate) use self::prompt::{PromptPart, PromptReader, learn_varying};
 pub use self::races::HOLD;
 pub use self::recording::{Lack, Recording};
 pub use self::redaction::{Redaction, redaction_note};
 pub use self::reusable::ReusableReplies;
 pub use self::script::{Script, ScriptedCall, ScriptedReply};
+pub use self::varying::VaryingText;
 pub use self::vectors::{Embedded, Vectors};

@@ -127,6 +127,21 @@ impl Recording {
         &self.lacks
     }
 
+    /// Whether it holds a model's reply that another recording does not, as it does once it has been recorded again.
+    pub(crate) fn has_replies_beyond(&self, other: &Self) -> bool {
+        let reply = |record: &Record| {
+            let blocks = record
+                .reply
+                .blocks
+                .iter()
+                .map(|block| block.digest())
+                .fold(record.request.digest(), Digest::then);
+            (blocks, record.bill.usage().map(|usage| (usage.input_tokens, usage.output_tokens)))
+        };
+        let known = HashSet::<_>::from_iter(other.ledger.model_requests().map(reply));
+        self.ledger.model_requests().any(|record| !known.contains(&reply(record)))
+    }
+
     /// Whether it holds no answer of a model, a tool or a server.
     pub fn is_empty(&self) -> bool {
         self.ledger.records.is_empty() && self.ledger.mcp.exchanges.is_empty()

@@ -52,11 +52,13 @@ impl ReusableReplies {
     }
 
     /// Whether the recording may answer a request. Once a conversation has gone live, it stays so.
-    pub fn covers(&self, record: &Record, parent: Option<&Record>) -> bool {
+    /// `has_gone_live` says that a model has given this case a new reply, which a changed request may be quoting.
+    pub fn covers(&self, record: &Record, parent: Option<&Record>, has_gone_live: bool) -> bool {
         match record.fit {
             _ if parent.is_some_and(|parent| parent.source == Source::Live) => false,
             _ if record.request.embeds && self.answered.contains(&record.request.digest()) => true,
             Fit::Same(exchange) => !self.unsound.contains(&exchange),
+            Fit::Drifted(_) if has_gone_live => false,
             Fit::Drifted(exchange) => self.sound.contains(&exchange) && !self.unsound.contains(&exchange),
             _ => false,
         }

@@ -12,6 +12,7 @@ mod ladder;
 #[cfg(feature = "prometheus")]
 pub mod prometheus;
 mod run;
+mod sampling;
 mod sections;
 mod site;
 mod spending;
@@ -29,6 +30,7 @@ pub use self::group::Group;
 pub use self::history::{Committed, History, Revision};
 pub use self::ladder::{Ladder, Rung};
 pub use self::run::{AgentTotals, Badness, ModelTotals, Next, RunReport, Sample, ToolTotals};
+pub use self::sampling::{CaseSamples, ChangeSources, Sampling};
 pub use self::site::{PartTotals, SiteTotals};
 pub use self::summary::{Changes, Conversation, Table};
 pub use self::trace::{OutcomeBasis, TraceEntry};

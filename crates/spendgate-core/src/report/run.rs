@@ -8,7 +8,7 @@ use std::collections::BTreeMap;
 use serde::{Deserialize, Serialize};
 
 use super::{
-    CaseReport, CaseStatus, ChaosReport, Comparison, Entry, Ladder, Omitted, SiteTotals, TraceEntry,
+    CaseReport, CaseStatus, ChaosReport, Comparison, Entry, Ladder, Omitted, Sampling, SiteTotals, TraceEntry,
 };
 use crate::analysis::Saving;
 use crate::budget::{Check, Finding, Precedence, Severity, Verdict};
@@ -75,6 +75,9 @@ pub struct RunReport {
     pub ledger_omitted: Vec<Omitted>,
     /// Its place among the runs that were judged together. `None` if it was judged alone.
     pub sample: Option<Sample>,
+    /// What the samples of a real model show. `None` if there are none to compare with a baseline.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub sampling: Option<Sampling>,
     /// The faults that it was put through. `None` outside chaos.
     pub chaos: Option<ChaosReport>,
     /// The tokens of history that `stress` added. `None` if it added none.

@@ -161,6 +161,14 @@ impl StoredCase {
         held(&self.summary) == held(&other.summary)
     }
 
+    /// The case's baseline and the text of its file, with other measurements.
+    pub(crate) fn files_with(&self, measured: &Measurements) -> Option<(Summary, String)> {
+        let kept = lines(self.text()?).map(|(_, line)| line).take_while(|line| *line != MEASURED);
+        let text =
+            String::from_iter(kept.chain([MEASURED]).flat_map(|line| [line, "\n"])) + &json_line(measured);
+        Some((Summary { recording: Some(Recording::hash(&text)), ..self.summary.clone() }, text))
+    }
+
     pub(crate) fn text(&self) -> Option<&str> {
         self.text.as_deref()
     }

@@ -7,6 +7,8 @@ use serde::{Deserialize, Serialize};
 use crate::budget::Check;
 use crate::cost::Metric;
 use crate::ledger::{FaultKind, Usd};
+use crate::replay::VaryingText;
+use crate::util::is_default;
 
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
 #[serde(default)]
@@ -15,6 +17,8 @@ pub struct Measurements {
     pub live: Option<Samples>,
     #[serde(skip_serializing_if = "Vec::is_empty")]
     pub faults: Vec<FaultOutcome>,
+    #[serde(skip_serializing_if = "is_default")]
+    pub varying: VaryingText,
 }
 
 /// The figures of each completed live run.
@@ -47,6 +51,21 @@ impl Samples {
     /// A metric's value in each run.
     pub(crate) fn of(&self, metric: Metric) -> Option<&[f64]> {
         self.samples.get(&metric.to_string()).map(Vec::as_slice).filter(|values| !values.is_empty())
+    }
+
+    /// These samples after earlier ones, of which the oldest go once there are very many.
+    pub(crate) fn after(mut self, earlier: &Self) -> Self {
+        const MAX_RUNS: usize = 100;
+        let dropped = (earlier.completed + self.completed).saturating_sub(MAX_RUNS).min(earlier.completed);
+        for (metric, values) in &mut self.samples {
+            let before = earlier.samples.get(metric).filter(|before| before.len() == earlier.completed);
+            values.splice(..0, before.into_iter().flatten().skip(dropped).copied());
+        }
+        Self {
+            runs: earlier.runs + self.runs - dropped,
+            completed: earlier.completed + self.completed - dropped,
+            ..self
+        }
     }
 
     /// The samples at other prices, by which the recorded run costs `recorded_cost`.

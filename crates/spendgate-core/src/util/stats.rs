@@ -16,40 +16,88 @@ pub(crate) fn mean(values: &[f64]) -> f64 {
     values.iter().sum::<f64>() / values.len().max(1) as f64
 }
 
-/// The ratio of two means, and how sure it is.
-#[derive(Clone, Copy, Debug, PartialEq)]
-pub(crate) struct Ratio {
-    pub estimate: f64,
-    /// The low end of the interval. It and `high` each hold with 95% confidence.
-    pub low: f64,
-    pub high: f64,
-    /// The spread of one run as a share of its mean, squared.
-    variance: f64,
+/// The samples of some cases, each before and after a change. Each case is compared only with itself.
+#[derive(Default)]
+pub(crate) struct Paired<'a>(pub(crate) Vec<[&'a [f64]; 2]>);
+
+/// The variance of some values, as an estimate of that of all such values.
+fn variance(values: impl Iterator<Item = f64>) -> f64 {
+    let values = Vec::from_iter(values);
+    let mean = mean(&values);
+    values.iter().map(|value| (value - mean).powi(2)).sum::<f64>() / (values.len().max(2) - 1) as f64
 }
 
-impl Ratio {
-    /// Compares the mean of `now` with that of `baseline`. Both sides are taken to have the same relative spread,
-    /// so a side with one run borrows the other's. With one run on each side the interval is a point. Returns
-    /// `None` if the baseline's mean is zero.
-    pub(crate) fn of(now: &[f64], baseline: &[f64]) -> Option<Self> {
-        let estimate = Some(mean(now) / mean(baseline)).filter(|ratio| ratio.is_finite())?;
-        let squares = |values: &[f64]| match mean(values) {
-            0.0 => 0.0,
-            mean => values.iter().map(|value| (value / mean - 1.0).powi(2)).sum(),
-        };
-        let freedom = (now.len() + baseline.len()).saturating_sub(2).max(1);
-        let variance = (squares(now) + squares(baseline)) / freedom as f64;
-        let error = (variance * (1.0 / now.len() as f64 + 1.0 / baseline.len() as f64)).sqrt();
-        let reach = (student_t(freedom) * error).exp();
-        Some(Self { estimate, low: estimate / reach, high: estimate * reach, variance })
+impl Paired<'_> {
+    /// The sum of the cases' means, before and after.
+    pub(crate) fn totals(&self) -> [f64; 2] {
+        [0, 1].map(|side| self.0.iter().map(|case| mean(case[side])).sum())
     }
 
-    /// Returns how many runs a side would put the interval on one side of `limit`, if the estimate held.
-    pub(crate) fn runs_to_settle(&self, limit: f64) -> Option<usize> {
-        let distance = (self.estimate / limit).ln().abs();
-        (2..=10_000)
-            .find(|&runs| student_t(2 * runs - 2) * (2.0 * self.variance / runs as f64).sqrt() < distance)
+    /// By what factor the total has changed. A rise from nothing is infinite.
+    pub(crate) fn ratio(&self) -> f64 {
+        let [before, after] = self.totals();
+        if before == after { 1.0 } else { after / before }
     }
+
+    /// Whether every sample of each case is the same, as only a model with no noise makes them.
+    pub(crate) fn is_exact(&self) -> bool {
+        self.0.iter().all(|[before, after]| {
+            before.iter().chain(*after).all(|value| (value - before[0]).abs() <= 1e-9 * before[0])
+        })
+    }
+
+    /// By how many standard errors the samples lie above a change by the factor `ratio`.
+    ///
+    /// Square roots keep one dear case from drowning the others, and still weigh it more than a cheap one. A case's
+    /// variance is that of both sides together, so that it has one even with one sample a side.
+    pub(crate) fn z(&self, ratio: f64) -> f64 {
+        let (mut difference, mut squared_error) = (0.0, 0.0);
+        for [before, after] in &self.0 {
+            let before = Vec::from_iter(before.iter().map(|value| value.sqrt()));
+            let after = Vec::from_iter(after.iter().map(|value| (value / ratio).sqrt()));
+            difference += mean(&after) - mean(&before);
+            squared_error += variance(before.iter().chain(&after).copied())
+                * (1.0 / before.len() as f64 + 1.0 / after.len() as f64);
+        }
+        if squared_error > 0.0 { difference / squared_error.sqrt() } else { 0.0 }
+    }
+
+    /// The least and the most that the ratio is likely to be, each with 95% confidence. `None` if the samples are too
+    /// few to show any noise.
+    pub(crate) fn interval(&self) -> Option<[f64; 2]> {
+        let (ratio, [total, _]) = (self.ratio(), self.totals());
+        let freedom = self
+            .0
+            .iter()
+            .map(|[before, after]| before.len() + after.len() - 1)
+            .sum::<usize>()
+            .checked_sub(1)?;
+        if freedom == 0 || !ratio.is_normal() || total == 0.0 {
+            return None;
+        }
+        let squared_error = |[before, after]: &[&[f64]; 2]| {
+            let scaled = before.iter().copied().chain(after.iter().map(|value| value / ratio));
+            variance(scaled) * (1.0 / before.len() as f64 + 1.0 / after.len() as f64)
+        };
+        // One degree of freedom went into the ratio.
+        let correction = (freedom + 1) as f64 / freedom as f64;
+        let error = (correction * self.0.iter().map(squared_error).sum::<f64>()).sqrt() / total;
+        let reach = (student_t(freedom) * error).exp();
+        Some([ratio / reach, ratio * reach])
+    }
+}
+
+pub(crate) fn geometric_mean(values: &[f64]) -> f64 {
+    mean(&Vec::from_iter(values.iter().map(|value| value.ln()))).exp()
+}
+
+/// By how many standard errors the share of successes has fallen. Each side is its successes and its trials.
+pub(crate) fn fall_in_share(before: [usize; 2], after: [usize; 2]) -> f64 {
+    let [[won_before, all_before], [won_after, all_after]] =
+        [before, after].map(|side| side.map(|count| count as f64));
+    let pooled = (won_before + won_after) / (all_before + all_after);
+    let error = (pooled * (1.0 - pooled) * (1.0 / all_before + 1.0 / all_after)).sqrt();
+    if error > 0.0 { (won_before / all_before - won_after / all_after) / error } else { 0.0 }
 }
 
 /// Returns student's t quantile for 95%, by the Cornish-Fisher expansion.
@@ -76,6 +124,20 @@ mod tests {
         for (freedom, published) in [(3, 2.353), (5, 2.015), (18, 1.734), (120, 1.658)] {
             assert!((student_t(freedom) - published).abs() < 0.005, "{freedom}");
         }
+    }
+
+    #[test]
+    fn z_grows_with_the_cases_that_agree_and_is_zero_at_the_true_ratio() {
+        let cases = |count| Paired(vec![[&[4.0][..], &[9.0][..]]; count]);
+        assert!((cases(1).z(1.0) - 1.0).abs() < 1e-9 && (cases(16).z(1.0) - 4.0).abs() < 1e-9);
+        assert_eq!((cases(16).z(2.25), cases(16).ratio(), cases(1).interval()), (0.0, 2.25, None));
+    }
+
+    #[test]
+    fn the_interval_of_one_case_is_that_of_a_t_test() {
+        // The standard error is 10 × √(2/3) on a mean of 100, and t for 4 degrees of freedom is 2.132.
+        let [low, high] = Paired(vec![[&[90.0, 100.0, 110.0], &[180.0, 200.0, 220.0]]]).interval().unwrap();
+        assert!(((high / 2.0).ln() - 0.174).abs() < 0.001 && (low * high - 4.0).abs() < 1e-9, "{low} {high}");
     }
 
     #[test]

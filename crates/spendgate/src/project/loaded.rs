@@ -159,6 +159,22 @@ impl LoadedScenario {
         Ok(())
     }
 
+    /// The same scenario, answered from the earlier commit's recordings and from those of the `added` cases.
+    pub(crate) fn with_earlier_recordings(&self, added: &[String]) -> Self {
+        let mut suite = Suite::clone(self.earlier.as_ref().unwrap_or(&self.suite));
+        for (name, case) in added.iter().filter_map(|name| self.suite.cases.get_key_value(name)) {
+            suite.cases.entry(name.clone()).or_insert(case.clone());
+        }
+        Self { suite: Arc::new(suite), ..self.clone() }
+    }
+
+    /// The same scenario, with what is stored now.
+    pub(crate) fn reloaded(&self) -> Result<Self, Error> {
+        let suite =
+            self.project.read_stored(&self.name, &self.project.root.to_string_lossy(), Damage::IsLeftOut)?;
+        Ok(Self { suite: Arc::new(suite), ..self.clone() })
+    }
+
     /// The recordings that a replay would serve.
     fn recordings(&self) -> impl Iterator<Item = &Recording> {
         let recordings = self.suite.cases.values().map(|case| &*case.recording);

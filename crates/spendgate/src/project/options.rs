@@ -16,6 +16,8 @@ pub struct RunOptions {
     pub live: bool,
     /// A live run pays only for what the recording cannot answer.
     pub only_stale: bool,
+    /// A live gate makes as many runs as it needs to decide.
+    pub in_rounds: bool,
     /// Which recorded replies such a run may serve, once a replay has shown it.
     pub rerecord: Option<Arc<RerecordPlan>>,
     /// Which stored case each case is, where a replay has shown it.
@@ -38,6 +40,11 @@ pub struct RunOptions {
 
 impl RunOptions {
     const TIMEOUT: Duration = Duration::from_secs(600);
+
+    /// The options of a run that pays only for what this plan says.
+    pub(crate) fn following(&self, plan: RerecordPlan) -> Self {
+        Self { pairs: Arc::new(plan.pairs.clone()), rerecord: Some(Arc::new(plan)), ..self.clone() }
+    }
 
     pub fn timeout(&self, scenario: &Scenario) -> Duration {
         scenario.timeout.or(self.timeout).unwrap_or(Self::TIMEOUT)

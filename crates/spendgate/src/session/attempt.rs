@@ -55,11 +55,14 @@ impl Session {
         let index = state.builder.open(Arrival { started, sequence, ..arrival });
         let record = state.builder.record(index);
         let is_live = match &self.plan().replies {
-            Replies::ReplayOrLive(_, reusable) => {
-                !reusable.covers(record, record.parent.map(|parent| state.builder.record(parent)))
-            }
+            Replies::ReplayOrLive(_, reusable) => !reusable.covers(
+                record,
+                record.parent.map(|parent| state.builder.record(parent)),
+                state.playback.has_gone_live,
+            ),
             replies => matches!(replies, Replies::Live),
         };
+        state.playback.has_gone_live |= is_live && record.kind == RecordKind::Llm && !record.request.embeds;
         let record = state.builder.record_mut(index);
         record.source = if is_live { Source::Live } else { self.source() };
         // A figure that is read while the reply is on its way must not look like zero.

@@ -152,6 +152,8 @@ pub(crate) struct State {
 #[derive(Default)]
 pub(crate) struct Playback {
     pub(crate) served_exchanges: HashSet<usize>,
+    /// A model has been asked for a new reply.
+    pub(crate) has_gone_live: bool,
     /// Read on first need.
     pub(crate) vectors: Option<Vectors>,
     /// How often each MCP request has been answered.

@@ -48,7 +48,7 @@ pub(super) async fn focus<'a>(
     };
     for case in BTreeSet::from_iter(planned.iter().filter_map(Planned::case)) {
         let mut part = loaded.clone();
-        part.selection = told.focus_on(case);
+        part.selection = told.focus_on([case]);
         let (run, alone) = undisturbed(executor, &part, options).await?;
         let was_there = |check| clean.findings.iter().any(|finding| finding.check == check);
         if run.completed()

@@ -7,7 +7,7 @@ use crate::budget::{Check, Ending, Finding, Severity};
 use crate::cost::{Metric, PriceRow};
 use crate::ledger::{Charge, Record, RecordKind};
 use crate::report::HOW_TO_ATTACH_TOOLS;
-use crate::util::{stats, text};
+use crate::util::text;
 
 pub(super) fn no_calls(cx: &CheckContext<'_>) -> Vec<Finding> {
     let run = cx.run;
@@ -47,27 +47,6 @@ pub(super) fn no_calls(cx: &CheckContext<'_>) -> Vec<Finding> {
         Some(_) => return Vec::new(),
     };
     vec![Finding::new(Check::NoCalls, Severity::Inconclusive, message, fix)]
-}
-
-pub(super) fn collapsed(cx: &CheckContext<'_>) -> Vec<Finding> {
-    let applies = cx.mode.is_live() && !cx.mode.is_under_chaos() && cx.run.completed();
-    let usual = cx.baseline.filter(|_| applies).and_then(|baseline| baseline.live_values(Metric::Requests));
-    let usual = usual.map_or(0.0, |samples| stats::mean(&samples));
-    let made = cx.metrics.requests as f64;
-    if made == 0.0 || made >= usual / 2.0 {
-        return Vec::new();
-    }
-    let finding = Finding::new(
-        Check::Collapsed,
-        if cx.mode.is_gate() { Severity::Inconclusive } else { Severity::Warn },
-        format!(
-            "the run made {}, under half of the baseline's {}",
-            text::count(cx.metrics.requests, "request"),
-            Metric::Requests.format(usual)
-        ),
-        "Check that the agent still does its task. If it does, refresh the baseline.",
-    );
-    vec![finding.measuring(made, usual / 2.0)]
 }
 
 pub(super) fn fault_not_fired(cx: &CheckContext<'_>) -> Vec<Finding> {

@@ -8,6 +8,7 @@ mod evidence;
 mod mcp;
 mod misfit;
 mod outcome;
+mod prompt;
 mod retries;
 mod service;
 mod stale;
@@ -15,6 +16,7 @@ mod tools;
 mod waste;
 
 pub use custom::{CustomCheck, LedgerView, TracedCall};
+pub(super) use prompt::changed_requests;
 
 use super::baseline::Baseline;
 use super::end::EndCause;
@@ -73,7 +75,6 @@ const OF_EACH_CASE: Checks = &[
     cache::broken,
     context::dropped_constraints,
     context::compaction_loops,
-    evidence::collapsed,
 ];
 
 const OF_THE_TOTAL: Checks = &[
@@ -116,8 +117,8 @@ pub(crate) struct CheckContext<'a> {
     pub(crate) is_floor: bool,
     /// Requests came that its ledger does not count.
     pub(crate) had_requests: bool,
-    /// It is one of several live runs, of which a share may fail.
-    pub(crate) completion_rate_decides: bool,
+    /// It is one of several live runs, of which some may fail.
+    pub(crate) may_fail: bool,
 }
 
 /// What stress has seen of a run with added history.
@@ -175,6 +176,8 @@ pub(crate) struct ReplayContext<'a> {
     pub(crate) own: Option<&'a StoredCase>,
     pub(crate) baseline: Option<&'a StoredCase>,
     pub(crate) stand_ins: Option<StandIns>,
+    /// Another live run of the case was good.
+    pub(crate) has_a_sample: bool,
     /// Works out how far each limited figure is below its limit.
     pub(crate) room: &'a dyn Fn() -> Vec<(Metric, f64)>,
 }
@@ -182,6 +185,10 @@ pub(crate) struct ReplayContext<'a> {
 impl ReplayContext<'_> {
     pub(crate) fn findings(&self) -> Vec<Finding> {
         OF_THE_REPLAY.iter().flat_map(|check| check(self)).collect()
+    }
+
+    pub(crate) fn changed_prompts(&self) -> Vec<Finding> {
+        prompt::changed(self)
     }
 }
 

@@ -41,7 +41,7 @@ pub(super) fn ending(cx: &CheckContext<'_>) -> Option<Finding> {
 
 fn failure_of_its_own(cx: &CheckContext<'_>) -> Option<Finding> {
     let run = cx.run;
-    let severity = if cx.completion_rate_decides { Severity::Warn } else { Severity::Error };
+    let severity = if cx.may_fail { Severity::Warn } else { Severity::Error };
     let error = |message: String, fix| Some(Finding::new(Check::CommandFailed, severity, message, fix));
     let last_failure = run.ledger.model_requests().last().and_then(|record| record.failure.as_ref());
     let unreachable = last_failure.filter(|failure| failure.kind == FailureKind::Unreachable);
@@ -55,12 +55,18 @@ fn failure_of_its_own(cx: &CheckContext<'_>) -> Option<Finding> {
             error("the run was interrupted".into(), "The figures show what it had spent.")
         }
         _ if run.was_refused() || run.got_synthetic_reply() => None,
+        // The check on the provider's errors names it.
+        (_, Some(_)) if cx.is_stale => None,
         (_, Some(failure)) if !run.completed() || nothing_answered => error(
             failure.message.clone(),
             "Start the provider, or correct [upstreams] in spendgate.toml or the base URL variable.",
         ),
         (Ending::Failed(how) | Ending::Contradicted(how), _) if cx.is_stale => {
-            let fix = "The recording no longer fits, which may be the cause. Only a live run can tell.";
+            let fix = if cx.mode.is_live() {
+                "What is down may be the cause."
+            } else {
+                "The recording no longer fits, which may be the cause. Only a live run can tell."
+            };
             Some(Finding::new(Check::CommandFailed, Severity::Warn, how, fix))
         }
         (Ending::Failed(how) | Ending::Contradicted(how), _) => {

@@ -57,7 +57,8 @@ pub(super) fn failed_tools(cx: &ReplayContext<'_>) -> Vec<Finding> {
 /// Finds the calls that got only an error which may pass, now or when they were recorded.
 pub(super) fn provider_errors(cx: &ReplayContext<'_>) -> Vec<Finding> {
     let ledger = &cx.run.ledger;
-    let has_ended = cx.run.completed() || !cx.is_unnamed;
+    // A refresh reports a command that failed, and stores nothing of it.
+    let has_ended = cx.run.completed() || !cx.is_unnamed || cx.mode.is_gate();
     if cx.mode.had_fault() || cx.mode.only_meters() || cx.mode.is_imported() || !has_ended {
         return Vec::new();
     }
@@ -65,7 +66,7 @@ pub(super) fn provider_errors(cx: &ReplayContext<'_>) -> Vec<Finding> {
     let has_good_recording =
         cx.own.is_some_and(|own| own.recording.ledger().provider_errors().next().is_none());
     let is_stored = cx.mode.is_refresh() && !has_good_recording;
-    let severity = if is_stored { Severity::Warn } else { Severity::Inconclusive };
+    let severity = if is_stored || cx.has_a_sample { Severity::Warn } else { Severity::Inconclusive };
     Finding::once(ledger.provider_errors().filter_map(|index| {
         let record = &ledger.records[index];
         let when = if cx.mode.is_replay() { "was recorded with" } else { "got" };

@@ -1,0 +1,110 @@
+//! When noisy samples are enough to say that a figure keeps to its growth limit, or does not.
+//!
+//! The thresholds were chosen on public trials of real agents, for the default limit of 10%. Another limit moves them
+//! all by the same factor.
+
+use crate::util::stats::{Paired, geometric_mean};
+
+/// The growth that a replay allows by default, and that samples are held to as well.
+pub(crate) const DEFAULT_GROWTH: f64 = 0.1;
+/// How many times all the cases are run before the samples are taken as they are.
+pub(super) const MAX_ROUNDS: usize = 4;
+/// One case with one baseline run needs this many to outweigh growth that a replay has priced.
+pub(super) const MAX_ROUNDS_AGAINST_PRICED_GROWTH: usize = 6;
+/// A case that is far dearer this many times in a row fails by itself.
+pub(super) const OUTLIER_RUNS: usize = 8;
+/// The same where no more runs can be made.
+pub(super) const FEWEST_OUTLIER_RUNS: usize = 3;
+
+/// The standard errors that it takes to fail, and to pass.
+const TO_FAIL: f64 = 2.5;
+const TO_PASS: f64 = -2.0;
+/// A pass says that the factor is surely under this.
+const RULED_OUT: f64 = 1.25;
+/// Samples that decide nothing fail only past this factor.
+const BEYOND_NOISE: f64 = 1.5;
+/// A case is far dearer past this factor.
+const OUTLIER: f64 = 2.5;
+/// Keeps rounding from deciding a value that lies exactly at a threshold.
+const ROUNDING: f64 = 1e-9;
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(super) enum Decision {
+    Within,
+    Over,
+    Open,
+}
+
+fn scale(growth: f64) -> f64 {
+    (1.0 + growth) / (1.0 + DEFAULT_GROWTH)
+}
+
+pub(super) fn decide(samples: &Paired<'_>, growth: f64) -> Decision {
+    let (limit, ratio) = (1.0 + growth, samples.ratio());
+    if samples.is_exact() || ratio.is_infinite() {
+        return if ratio > limit + ROUNDING { Decision::Over } else { Decision::Within };
+    }
+    if samples.z(scale(growth)) > TO_FAIL && samples.z(limit) > ROUNDING {
+        Decision::Over
+    } else if samples.z(RULED_OUT * scale(growth)) < TO_PASS - ROUNDING {
+        Decision::Within
+    } else {
+        Decision::Open
+    }
+}
+
+/// Whether samples are over the limit, once there will be no more of them.
+pub(crate) fn is_over(samples: &Paired<'_>, growth: f64) -> bool {
+    match decide(samples, growth) {
+        Decision::Open => samples.ratio() > BEYOND_NOISE.max(1.0 + growth) + ROUNDING,
+        decided => decided == Decision::Over,
+    }
+}
+
+/// Whether samples show that a figure keeps to its limit, as they must where a replay has priced it as over.
+pub(super) fn is_shown_within(samples: &Paired<'_>, growth: f64) -> bool {
+    samples.z(1.0 + growth) < TO_PASS - ROUNDING || samples.ratio() * BEYOND_NOISE <= 1.0 + growth
+}
+
+/// Whether the two sides are samples of different things, in either direction.
+pub(super) fn differ(samples: &Paired<'_>) -> bool {
+    samples.z(1.0).abs() > TO_FAIL || !(1.0 / BEYOND_NOISE..BEYOND_NOISE).contains(&samples.ratio())
+}
+
+/// Whether each new run of a case is far dearer than its baseline.
+pub(super) fn is_outlier([before, after]: [&[f64]; 2], growth: f64) -> bool {
+    let threshold = OUTLIER * scale(growth).max(1.0) * geometric_mean(before);
+    after.iter().all(|&value| value > threshold)
+}
+
+/// Whether the share of runs that pass has fallen by more than chance.
+pub(super) fn has_fallen(before: [usize; 2], after: [usize; 2]) -> bool {
+    crate::util::stats::fall_in_share(before, after) > TO_FAIL
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn many_cases_decide_a_small_rise_and_one_case_only_a_large_one() {
+        for (cases, after, growth, decision, over) in [
+            (1, 100.0, 0.1, Decision::Within, false),
+            (1, 120.0, 0.1, Decision::Open, false),
+            (1, 160.0, 0.1, Decision::Open, true),
+            (1, 160.0, 1.0, Decision::Open, false),
+            (10, 120.0, 0.1, Decision::Over, true),
+            (10, 105.0, 0.1, Decision::Within, false),
+            (10, 145.0, 0.5, Decision::Within, false),
+            (10, 160.0, 0.5, Decision::Over, true),
+        ] {
+            let after = [after];
+            let samples = Paired(vec![[&[100.0][..], &after[..]]; cases]);
+            assert_eq!(
+                (decide(&samples, growth), is_over(&samples, growth)),
+                (decision, over),
+                "{cases} cases at {after:?}"
+            );
+        }
+    }
+}
