@@ -46,6 +46,7 @@ fn measurements() -> Measurements {
         findings: vec![Check::RetryStorm],
     };
     Measurements {
+        varying: Default::default(),
         live: Some(Samples { runs: 3, completed: 2, samples, recorded_cost_usd: Usd::from_dollars(0.25) }),
         faults: vec![under_a_fault],
     }
