@@ -207,6 +207,8 @@ fn beyond_the_table(run: &RunReport) -> Vec<Finding> {
             };
             case.name == *name && case.comparison.iter().filter(is_shown).any(is_its_row)
         }),
+        // A finding from samples says more than its row, such as that the model has drifted.
+        None if run.sampling.is_some() => false,
         None => {
             run.comparison.iter().any(|row| row.standing == Standing::Over && row.now == finding.observed)
         }
