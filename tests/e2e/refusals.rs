@@ -101,7 +101,7 @@ fn a_search_that_rests_on_a_stand_in_vector_is_no_pass() {
     outcome.assert_exit(3).assert_mentions("no recorded vector").assert_mentions("--only-stale");
     suite.record_stale();
     let outcome = suite.free("gate --against main");
-    assert_eq!(outcome.assert_exit(1).run().cases_with("verdict", "fail"), ["refund"]);
+    assert!(!outcome.assert_exit(1).run().cases_with("verdict", "pass").contains(&"refund"), "{outcome}");
     let truth = suite.true_bill().dollars();
     assert!(truth > 2.0 * before.dollars());
     assert_within(10.0, outcome.run().dollars(), truth);

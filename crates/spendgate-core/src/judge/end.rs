@@ -3,7 +3,8 @@
 use std::collections::HashSet;
 
 use crate::budget::{Ending, Outcome, Run, Told, is_shared};
-use crate::replay::{family, last_part};
+use crate::ledger::Ledger;
+use crate::replay::{Recording, family, last_part};
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub(crate) enum EndCause {
@@ -25,7 +26,7 @@ pub(crate) enum EndCause {
     TurnedAway,
     /// `--case` left it out.
     LeftOut,
-    /// It exists, and was not run.
+    /// It exists, and was not run or skipped itself halfway.
     Skipped,
     /// Nothing was heard of it, but it may lie within a test that was not run.
     MaybeGone,
@@ -72,6 +73,15 @@ impl EndCause {
             _ => Ending::Completed,
         }
     }
+}
+
+/// Whether a test skipped itself before it had asked all that its recording answers. It counts as not run, so that it
+/// keeps the other replies.
+pub(super) fn is_skipped_halfway(name: &str, whole: &Run, recording: &Recording) -> bool {
+    let calls = |ledger: &Ledger| ledger.model_requests().filter(|record| !record.retry).count();
+    let is_short = |run: &Run| !run.was_refused() && calls(&run.ledger) < calls(recording.ledger());
+    whole.told.outcomes.get(name) == Some(&Outcome::Skipped)
+        && whole.parts.get(name).is_some_and(|case| is_short(&case.run))
 }
 
 /// Whether the command may not have got to all of its cases.

@@ -161,6 +161,8 @@ impl Judge<'_> {
             let status = if held_to.is_some() { CaseStatus::Compared } else { CaseStatus::New };
             let (status, end) = if !self.selection.has(name) {
                 (CaseStatus::NotRun, EndCause::LeftOut)
+            } else if own.as_ref().is_some_and(|own| end::is_skipped_halfway(name, whole, &own.recording)) {
+                (CaseStatus::Removed, EndCause::Skipped)
             } else if can_be_measured {
                 (status, EndCause::of_case(name, whole, Some(&case.run), case.run.used_its_recording()))
             } else {

@@ -33,7 +33,7 @@ struct Test<'a> {
 /// | `+long` | Has a longer system prompt, which adds 300 tokens to each request |
 /// | `+retries` | Sends a refused request twice more |
 /// | `+down` | Gets the provider's error, and goes on without an answer |
-/// | `+fails`, `+dies`, `+skipped` | Ends so. A test that dies takes the command with it |
+/// | `+fails`, `+dies`, `+skipped` | Ends so, after its questions. A test that dies takes the command with it |
 fn parse(suite: &str) -> Vec<Test<'_>> {
     let tests = suite.split(", ").map(|test| {
         let (name, words) = test.split_once(':').expect("a test starts with its name");
@@ -167,7 +167,7 @@ impl Project {
         };
         whole.told.outcomes = tests.iter().map(collected).collect();
 
-        for test in tests.iter().filter(|test| !test.is("+skipped")) {
+        for test in tests {
             let (mut was_refused, mut is_excused) = (false, false);
             if !test.questions.is_empty() {
                 let exists = |name: &str| whole.told.outcomes.contains_key(name);
@@ -197,7 +197,8 @@ impl Project {
             if has_failed && whole.was_refused() {
                 whole.told.failed_after_a_refusal.insert(test.name.to_owned());
             }
-            let outcome = if has_failed { Outcome::Failed(String::new()) } else { Outcome::Passed };
+            let unless_failed = if test.is("+skipped") { Outcome::Skipped } else { Outcome::Passed };
+            let outcome = if has_failed { Outcome::Failed(String::new()) } else { unless_failed };
             whole.told.outcomes.insert(test.name.to_owned(), outcome);
         }
         whole

@@ -206,6 +206,20 @@ fn a_refresh_stores_each_case_that_passed_and_removes_only_what_is_gone() {
 }
 
 #[test]
+fn a_test_that_skips_itself_halfway_keeps_the_replies_that_it_did_not_get_to() {
+    let [whole, halfway] =
+        ["dates figs", "dates +skipped"].map(|last| format!("{FRUIT}, y: limes, z: {last}"));
+    let mut project = Project::recorded(&whole, "");
+    let report = project.gate(&halfway);
+    assert_eq!((outcome(&report), pairs(&report)), ("pass".into(), "a b c y -z".into()));
+    assert_eq!(written(&project.refresh(&halfway, Replay)), "");
+    assert_eq!(written(&project.refresh(&halfway, Live)), "a b c y");
+    assert_eq!(outcome(&project.gate(&whole)), "pass");
+    // One that skips itself only at its end is judged.
+    assert_eq!(outcome(&project.gate(&format!("{whole} +long +skipped"))), "fail over-limit");
+}
+
+#[test]
 fn no_row_is_written_over_before_it_has_moved() {
     for (now, source, expected) in [
         ("t[0]: figs, t[1]: apples, t[2]: pears, t[3]: plums", Live, "t[3] t[2] t[1] t[0]"),
