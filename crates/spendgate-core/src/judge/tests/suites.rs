@@ -111,7 +111,8 @@ fn a_growth_limit_and_an_absolute_one_each_hold_by_themselves() {
         ("{ growth = '60%', max = 9000 }", "'off'", "fail over-limit"),
     ] {
         let scenario = format!(
-            "limits = {{ total_tokens = {of_total}, cost_usd = 'off' }}\ncases.a.limits.total_tokens = {of_case}"
+            "limits = {{ total_tokens = {of_total}, cost_usd = 'off' }}\n\
+             cases.a.limits.total_tokens = {of_case}\nchecks.changed-prompt = 'warn'"
         );
         let report = Project::recorded(FRUIT, &scenario).gate("a: apples +long, b: pears, c: plums");
         assert_eq!(outcome(&report), expected, "{scenario}");
@@ -164,7 +165,8 @@ fn the_next_command_is_the_cheapest_that_settles_the_verdict() {
         ("a: apples", "", Some((ACCEPT, None))),
         ("a: apples, b: +skipped, c: +skipped", "", None),
         ("a: apples figs, b: pears, c: plums", "", Some((RECORD, Some(0.3)))),
-        ("a: apples figs +retries, b: pears +long, c: plums", "", Some((RECORD, Some(0.3)))),
+        ("a: apples figs +retries, b: pears, c: plums", "", Some((RECORD, Some(0.3)))),
+        ("a: apples figs, b: pears +long, c: plums", "", Some((RECORD, Some(0.75)))),
         ("a: apples, b: pears, c: plums, new: figs", "", Some((RECORD, Some(0.15)))),
         ("a: apples, b: pears +fails, c: plums", "", None),
     ] {
