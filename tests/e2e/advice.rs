@@ -133,7 +133,11 @@ fn a_cache_that_the_recording_cannot_show_asks_for_a_live_refresh() {
     ] {
         batch::send(&project, &Vec::from_iter(tasks.into_iter().map(asking)));
         let gate = project.judge("gate");
-        assert_eq!(gate.assert_exit(0).stdout.contains("served from a cache"), is_told, "{gate}");
+        assert_eq!(
+            gate.assert_only_prompt_changed().stdout.contains("served from a cache"),
+            is_told,
+            "{gate}"
+        );
     }
 }
 

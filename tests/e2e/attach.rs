@@ -11,7 +11,7 @@ use crate::support::project;
 /// Keeps its arguments and `GATEWAY_KEY`, and calls only an address that it finds in those arguments.
 const STAND_IN: &str = r#"#!/bin/sh
 printf '%s\n' "$@" > arguments
-echo "$GATEWAY_KEY" > key
+echo "$GATEWAY_KEY" >> key
 for word; do case $word in /*.json) cat "$word" > settings;; esac; done
 url=$(cat arguments settings 2>/dev/null | grep -o 'http://127[^"]*' | tail -n 1)
 OPENAI_BASE_URL=$url ANTHROPIC_BASE_URL=$url exec TEST_AGENT
@@ -124,8 +124,9 @@ fn codex_keeps_its_own_provider_and_replays_without_its_key() {
         assert!(arguments(&project).last().unwrap().starts_with("model_providers.Gate.base_url="));
     }
     project.spendgate("init task -- codex exec -p work task").assert_exit(0);
-    project.spendgate("baseline refresh --live").assert_exit(0);
-    assert_eq!(project.read("key"), "of-the-gateway\n");
+    project.write("key", "").spendgate("baseline refresh --live").assert_exit(0);
+    assert!(project.read("key").contains("of-the-gateway\n"));
+    project.write("key", "");
     project.spendgate("gate").assert_exit(0);
     assert!(project.read("key").contains("dummy") && other.log().is_empty());
 

@@ -108,13 +108,13 @@ fn one_cap_covers_all_the_runs_of_a_command() {
 
     let outcome = project.judge("gate --live --runs 5 --max-requests 7");
     assert!(
-        outcome.assert_exit(1).runs().iter().any(|run| run.has_finding("breaker-open", "fail")),
+        outcome.assert_exit(3).runs().iter().any(|run| run.has_finding("breaker-open", "inconclusive")),
         "{outcome}"
     );
     assert_eq!(provider.take_bill().requests, 7);
 
     let cap = 4.0 * one_run.dollars();
-    project.spendgate(&format!("gate --live --runs 10 --max-cost {cap:.6}")).assert_exit(1);
+    project.spendgate(&format!("gate --live --runs 10 --max-cost {cap:.6}")).assert_exit(3);
     let spent = provider.bill().dollars();
     assert!(one_run.dollars() < spent && spent <= cap, "spent {spent} under a cap of {cap}");
 }

@@ -6,7 +6,8 @@ use spendgate_tests::agent::SYSTEM_PROMPT;
 use spendgate_tests::items;
 
 use crate::pair::{
-    AS_USUAL, CHAT, Client, Done, GEMINI, MESSAGES, Pair, RESPONSES, Serve, assert_fails, gate_change,
+    AS_USUAL, CHAT, Client, Done, GEMINI, MESSAGES, Pair, RESPONSES, Serve, assert_fails,
+    assert_only_prompt_changed, gate_change,
 };
 use crate::tool_play::found;
 
@@ -130,7 +131,7 @@ async fn trimming_old_turns_breaks_the_cache_but_fails_only_if_it_costs_more() {
     };
     let pair = Pair::record(serve, async |client| agent(client, None).await).await;
     let trimmed = pair.gate(async |client| agent(client, Some("[removed]")).await).await;
-    trimmed.assert_pass();
+    assert_only_prompt_changed(&trimmed);
     found(&trimmed, Check::CacheBroken, Severity::Warn);
     let rewritten =
         pair.gate(async |client| agent(client, Some(&"It was asked before. ".repeat(250))).await).await;

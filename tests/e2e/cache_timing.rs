@@ -7,7 +7,9 @@ use spendgate_tests::text;
 use tokio::time::Instant;
 
 use crate::cache_rules::QUESTIONS;
-use crate::pair::{AS_USUAL, CHAT, Client, Done, MESSAGES, Pair, Serve, assert_fails};
+use crate::pair::{
+    AS_USUAL, CHAT, Client, Done, MESSAGES, Pair, Serve, assert_fails, assert_only_prompt_changed,
+};
 
 /// Asks under one marked prompt, so many questions at a time.
 async fn at_once(client: Client, questions: &[&str], workers: usize) -> Done {
@@ -142,9 +144,8 @@ async fn two_chats(client: Client, opening: impl Fn(&str) -> String) -> Done {
 #[tokio::test(start_paused = true)]
 async fn a_clock_in_the_first_message_fails_if_it_is_read_again_on_each_turn() {
     let pair = Pair::record(AS_USUAL, async |client| two_chats(client, str::to_owned).await).await;
-    pair.gate(async |client| two_chats(client, |it| format!("{it} It is 11:30:00.")).await)
-        .await
-        .assert_pass();
+    let fixed = |question: &str| format!("{question} It is 11:30:00.");
+    assert_only_prompt_changed(&pair.gate(async |client| two_chats(client, fixed).await).await);
     let started = Instant::now();
     let stamped = |question: &str| format!("{question} It is 11:30:0{}.", started.elapsed().as_secs());
     assert_fails(&pair.gate(async |client| two_chats(client, stamped).await).await);

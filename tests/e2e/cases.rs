@@ -6,7 +6,7 @@ use spendgate_tests::http::Request;
 use spendgate_tests::{Provider, Reply, items};
 
 use crate::mcp::{Shop, Transport};
-use crate::pair::{AS_USUAL, CHAT, Client, MESSAGES, Pair, Serve};
+use crate::pair::{AS_USUAL, CHAT, Client, MESSAGES, Pair, Serve, assert_only_prompt_changed};
 use crate::shell_suite::{Suite, Test, quoted, test, tests};
 
 const PAY: &str = "baseline refresh --live --only-stale";
@@ -34,7 +34,7 @@ fn one_dearer_case_fails_by_name_in_every_report_though_the_total_holds() {
     suite
         .rules("[cases.test_7.limits]\ntotal_tokens = '+100%'\ncost_usd = 'off'")
         .free("gate")
-        .assert_exit(0);
+        .assert_only_prompt_changed();
     let outcome = suite.rules("[cases.'test_1*'.limits]\nrequests = 0").free("gate");
     assert_eq!(outcome.run().cases_with("verdict", "fail"), ["test_1", "test_10", "test_11", "test_7"]);
 }
@@ -293,7 +293,9 @@ async fn the_case_that_wrote_the_cache_for_all_weighs_no_more_than_the_others() 
     // After an edit, one write still serves them all.
     let recorded = pair.gate(async |client| agent(client, "a b c d").await).await.runs[0].metrics.cost_usd;
     let pair = pair.with_rules(&format!("[limits]\ncost_usd = {}", recorded.unwrap().dollars() * 1.1));
-    pair.gate(async |client| worded(client, "a b c d", |_| "Hello. ".into()).await).await.assert_pass();
+    assert_only_prompt_changed(
+        &pair.gate(async |client| worded(client, "a b c d", |_| "Hello. ".into()).await).await,
+    );
     let report = pair.gate(async |client| worded(client, "a b c d", |name| format!("{name}. ")).await).await;
     assert_eq!(report.verdict, Verdict::Fail, "{report}");
 }
@@ -351,9 +353,10 @@ fn a_cases_mcp_calls_are_its_own_and_are_replayed() {
     let test = format!("{} && {} agent && {}", tell("start"), env!("CARGO_BIN_EXE_test-shop"), tell("end"));
     shop.project.write("test.sh", test).write(
         "budgets/refund.toml",
-        "command = ['sh', '-c', 'sh test.sh a && rm -f refunds && sh test.sh b']",
+        "command = ['sh', '-c', 'sh test.sh a && { mv refunds first-refunds; sh test.sh b; }']",
     );
-    assert_eq!(shop.record().refunds(), 1);
+    assert_eq!(shop.record().refunds(), 0);
+    assert_eq!(shop.project.read("first-refunds").lines().count(), 1);
     let outcome = shop.server_is("gone").project.judge("gate");
     let run = outcome.assert_exit(0).run();
     assert_eq!((run.metric("tool_calls"), shop.refunds()), (4, 0));

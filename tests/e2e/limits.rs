@@ -54,7 +54,9 @@ fn the_default_allows_ten_percent() {
             agent.system += &more;
         })
     };
-    assert!(grow_by(6).assert_exit(0).run().metric("input_tokens") > recorded.bill.input_tokens);
+    assert!(
+        grow_by(6).assert_only_prompt_changed().run().metric("input_tokens") > recorded.bill.input_tokens
+    );
     grow_by(25).assert_exit(1);
 }
 
@@ -68,7 +70,7 @@ fn growth_and_a_maximum_both_apply() {
             &format!("total_tokens = \"+300%\"\ncost_usd = {{ growth = \"{growth}\", max = {max:.6} }}"),
         )
     };
-    gate("300%", 1.0).assert_exit(0);
+    gate("300%", 1.0).assert_only_prompt_changed();
     gate("10%", 1.0).assert_exit(1);
     gate("300%", recorded.bill.dollars()).assert_exit(1);
 }
@@ -77,7 +79,11 @@ fn growth_and_a_maximum_both_apply() {
 fn a_check_can_be_turned_down_to_a_warning() {
     let recorded = Recorded::new(Agent::chat());
     recorded.project.scenario("refund", "[checks]\nover-limit = \"warn\"");
-    recorded.gate_after(triple_prompt).assert_exit(0).run().assert_finding("over-limit", "warn");
+    recorded
+        .gate_after(triple_prompt)
+        .assert_only_prompt_changed()
+        .run()
+        .assert_finding("over-limit", "warn");
 }
 
 #[test]

@@ -36,7 +36,7 @@ fn several_runs_are_judged_with_an_interval() {
     let project = project.upstream(&doubled);
     project.judge("gate --live --runs 3").assert_exit(1).runs()[0].assert_finding("over-limit", "fail");
     let unclear = project.upstream(&noisy).judge("gate --live --runs 3");
-    unclear.assert_exit(3).assert_mentions("settle it").runs()[0].assert_finding("too-noisy", "inconclusive");
+    unclear.assert_exit(0).assert_mentions("could still hide");
 }
 
 #[test]
@@ -71,7 +71,7 @@ fn latency_is_limited_in_live_runs_only() {
 fn a_live_run_with_under_half_the_requests_has_collapsed() {
     let provider = Provider::with().plan([Reply::text("I cannot help.")]).start();
     let outcome = Recorded::new(Agent::chat()).project.upstream(&provider).judge("gate --live");
-    let run = outcome.assert_exit(3).run().assert_finding("collapsed", "inconclusive");
+    let run = outcome.assert_exit(3).runs()[0].assert_finding("collapsed", "inconclusive");
     assert_eq!(run.json["tool_sequence_diff"], serde_json::json!(["- get_order", "- refund"]));
 }
 
@@ -81,7 +81,7 @@ fn a_live_run_says_how_far_off_the_accepted_estimate_was() {
     recorded.gate_after(triple_prompt).assert_exit(1);
     recorded.project.spendgate("baseline refresh").assert_exit(0);
     let provider = Provider::start();
-    let outcome = recorded.project.upstream(&provider).spendgate("gate --live");
+    let outcome = recorded.project.upstream(&provider).spendgate("gate --live --runs 1");
     let mean_input = provider.bill().input_tokens / 3;
     outcome
         .assert_exit(0)
@@ -152,7 +152,7 @@ fn against_a_commit_a_change_cannot_loosen_or_remove_its_rules() {
     recorded.gate_after(triple_prompt);
     for loosened in ["[checks]\nover-limit = \"off\"", "[limits]\ntotal_tokens = \"off\"\ncost_usd = \"off\""]
     {
-        project.scenario("refund", loosened).spendgate("gate").assert_exit(0);
+        project.scenario("refund", loosened).judge("gate").assert_only_prompt_changed();
         recorded.judge("gate --against HEAD").assert_exit(1);
     }
     project.write("spendgate.toml", "[prices.gpt-4o]\nfree = true");
@@ -233,8 +233,8 @@ fn a_cache_that_an_earlier_run_warmed_neither_hides_growth_nor_raises_an_alarm()
 
     let provider = caching();
     let project = project.upstream(&provider);
-    project.judge("gate --live").assert_exit(0).run().assert_billed(provider.take_bill());
-    let warm = project.judge("gate --live");
+    project.judge("gate --live --runs 1").assert_exit(0).run().assert_billed(provider.take_bill());
+    let warm = project.judge("gate --live --runs 1");
     warm.assert_exit(0).assert_mentions("already warm").run().assert_billed(provider.take_bill());
 
     triple_prompt(&mut agent);

@@ -236,7 +236,9 @@ fn a_servers_credentials_stay_out_of_the_recording() {
     let echo = request(1, "vendor/echo", json!({ "seen": "shop-header-secret" }));
     for (transport, message) in [(Transport::Stdio, call(1, "whoami")), (Transport::Http, echo)] {
         let shop = Shop::new(transport, "talk");
-        assert!(shop.will_send(&[message]).record().project.read("replies").contains("-secret"));
+        shop.will_send(&[message]).run("").assert_exit(0);
+        assert!(shop.project.read("replies").contains("-secret"));
+        shop.record();
         let recording = shop.project.read(RECORDING);
         assert!(recording.contains("[redacted]") && !recording.contains("-secret"), "{recording}");
     }

@@ -5,7 +5,8 @@ use spendgate::Verdict;
 use spendgate_tests::Runtime;
 
 use crate::pair::{
-    AS_USUAL, CHAT, Client, GEMINI, MESSAGES, Pair, RESPONSES, Serve, assert_fails, assert_stale, gate_change,
+    AS_USUAL, CHAT, Client, GEMINI, MESSAGES, Pair, RESPONSES, Serve, assert_fails,
+    assert_only_prompt_changed, assert_stale, gate_change,
 };
 use crate::support::project;
 
@@ -135,12 +136,12 @@ async fn a_model_that_may_reason_more_is_stale_with_the_limit_and_one_that_canno
         "within budget if it writes at most",
     );
     assert_stale(&gate_change(CHAT, model("gpt-4o"), model("house-model")).await, "may reason more");
-    gate_change(CHAT, model("gpt-4o"), model("gpt-4.1")).await.assert_pass();
+    assert_only_prompt_changed(&gate_change(CHAT, model("gpt-4o"), model("gpt-4.1")).await);
     assert_fails(&gate_change(CHAT, model("gpt-4o-mini"), model("gpt-4o")).await);
 }
 
 #[tokio::test]
-async fn the_limit_that_is_given_for_another_model_is_where_a_live_gate_stops_passing() {
+async fn the_limit_that_is_given_for_another_model_is_where_a_live_run_passes_the_limit() {
     // The seed is a free option, so it can tell the provider how much to write.
     let serve: Serve = |_, request, reply| {
         reply["usage"] =
@@ -150,16 +151,19 @@ async fn the_limit_that_is_given_for_another_model_is_where_a_live_gate_stops_pa
         let options = json!({ "model": model, "seed": (200.0 * factor).round() as u64 });
         async move |client: Client| client.converse(CHAT, &options).await
     };
-    // Written out, since a live gate's default is wider than a replay's.
-    let rules = "[limits]\ncost_usd = \"+10%\"\ntotal_tokens = \"+10%\"";
-    let pair = Pair::record(serve, writing("gpt-5", 1.0)).await.with_rules(rules);
+    let pair = Pair::record(serve, writing("gpt-5", 1.0)).await;
     // At the same price the cost is reached first, and at a lower one the tokens.
     for model in ["gpt-5-codex", "gpt-5-mini"] {
         let replay = pair.gate(writing(model, 1.0)).await;
         let words = replay.findings().find_map(|it| it.message.split_once("writes at most ")).unwrap().1;
         let factor: f64 = words.split(' ').next().unwrap().parse().unwrap();
-        pair.gate_live(serve, writing(model, factor)).await.assert_pass();
-        assert_fails(&pair.gate_live(serve, writing(model, factor + 0.1)).await);
+        for (factor, is_over) in [(factor, false), (factor + 0.1, true)] {
+            let live = pair.gate_live(serve, writing(model, factor)).await;
+            let mut rows = live.runs[0].comparison.iter().filter(|row| {
+                matches!(row.metric, spendgate::Metric::CostUsd | spendgate::Metric::TotalTokens)
+            });
+            assert_eq!(rows.any(|row| row.now.unwrap() > 1.1 * row.baseline.unwrap()), is_over, "{live}");
+        }
     }
 }
 
@@ -173,10 +177,14 @@ async fn an_output_schema_is_stale_once_the_recorded_reply_does_not_fit() {
     let old = schema(json!({ "required": ["answer"] }));
     let pair = Pair::record(serve, async |client| client.converse(CHAT, &old).await).await;
     let gate = async |new: Value| pair.gate(async |client| client.converse(CHAT, &new).await).await;
-    gate(schema(json!({ "required": ["answer"], "description": "Be brief." }))).await.assert_pass();
+    assert_only_prompt_changed(
+        &gate(schema(json!({ "required": ["answer"], "description": "Be brief." }))).await,
+    );
     assert_stale(&gate(schema(json!({ "required": ["reasoning", "answer"] }))).await, "reasoning");
     // These replies are prose, and did not fit the old schema either.
-    gate_change(CHAT, old, schema(json!({ "required": ["answer"], "title": "Reply" }))).await.assert_pass();
+    assert_only_prompt_changed(
+        &gate_change(CHAT, old, schema(json!({ "required": ["answer"], "title": "Reply" }))).await,
+    );
 }
 
 /// The start of a PNG file with these dimensions, in base64.

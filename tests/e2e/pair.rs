@@ -199,3 +199,12 @@ pub(crate) fn assert_stale(report: &Report, words: &str) {
 pub(crate) fn assert_fails(report: &Report) {
     assert!(report.verdict == Verdict::Fail, "{report}");
 }
+
+/// Asserts that a replay kept to every limit, and objects only that a prompt has changed.
+#[track_caller]
+pub(crate) fn assert_only_prompt_changed(report: &Report) {
+    let serious = Vec::from_iter(
+        report.findings().filter(|finding| finding.severity > Severity::Warn).map(|finding| finding.check),
+    );
+    assert!(serious == [Check::ChangedPrompt], "{report}");
+}

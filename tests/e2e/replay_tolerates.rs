@@ -38,7 +38,7 @@ fn a_reworded_prompt() {
     for api in APIS {
         let recorded = Recorded::new(Agent::new(api));
         let outcome = recorded.gate_after(reword);
-        assert_within(2.0, outcome.assert_exit(0).run().dollars(), recorded.bill.dollars());
+        assert_within(2.0, outcome.assert_only_prompt_changed().run().dollars(), recorded.bill.dollars());
     }
 }
 
@@ -53,7 +53,7 @@ fn a_reworded_prompt_on_a_recording_that_began_with_a_warm_cache() {
         assert!(recorded.provider.log()[0].bill.cache_read_tokens > 0);
 
         recorded.judge("gate").assert_exit(0);
-        recorded.gate_after(reword).assert_exit(0);
+        recorded.gate_after(reword).assert_only_prompt_changed();
     }
 }
 
@@ -62,7 +62,10 @@ fn a_shorter_prompt() {
     for api in APIS {
         let recorded = Recorded::new(Agent::new(api));
         let outcome = recorded.gate_after(|agent| agent.system.truncate(agent.system.len() / 3));
-        assert!(outcome.assert_exit(0).run().dollars() < 0.8 * recorded.bill.dollars(), "{outcome}");
+        assert!(
+            outcome.assert_only_prompt_changed().run().dollars() < 0.8 * recorded.bill.dollars(),
+            "{outcome}"
+        );
     }
 }
 

@@ -24,7 +24,7 @@ fn a_change_cannot_remove_a_constraint_together_with_its_pin() {
         project.execute(&Vec::from_iter(["git"].into_iter().chain(line.split(' ')))).assert_exit(0);
     }
     project.agent(&Agent::chat()).scenario("refund", "");
-    recorded.judge("gate").assert_exit(0);
+    recorded.judge("gate").assert_only_prompt_changed();
     let outcome = recorded.judge("gate --against HEAD");
     outcome
         .assert_exit(1)

@@ -89,7 +89,7 @@ async fn an_unmetered_reply_comes_back_byte_for_byte() {
     };
     Pair::record(serve, &agent).await.gate(&agent).await.assert_pass();
     let seen = seen.into_inner().unwrap();
-    assert!(seen[..3] == seen[3..] && seen[0].len() == 256);
+    assert!(seen[..3] == seen[seen.len() - 3..] && seen.len() > 3 && seen[0].len() == 256);
 }
 
 #[tokio::test]

@@ -24,6 +24,15 @@ impl Outcome {
     }
 
     /// Asserts that stdout or stderr holds `fact`.
+    /// Asserts that a replay kept to every limit, and objects only that a prompt has changed.
+    #[track_caller]
+    pub fn assert_only_prompt_changed(&self) -> &Self {
+        let findings = items(&self.assert_exit(3).run().json["findings"]);
+        let mut serious = findings.iter().filter(|finding| finding["severity"] != "warn");
+        assert!(serious.all(|finding| finding["check"] == "changed-prompt"), "{self}");
+        self
+    }
+
     #[track_caller]
     pub fn assert_mentions(&self, fact: &str) -> &Self {
         assert!(self.stdout.contains(fact) || self.stderr.contains(fact), "expected {fact:?}\n{self}");

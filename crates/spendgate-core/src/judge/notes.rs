@@ -13,7 +13,7 @@ impl Judge<'_> {
     pub(super) fn payment_note(&self, run: &Run, replayed: usize) -> String {
         let requests = run.ledger.model_requests();
         let costs = Vec::from_iter(
-            requests.filter(|record| record.source == Source::Live).map(|record| self.pricing.cost(record)),
+            requests.filter(|record| record.was_paid_for()).map(|record| self.pricing.cost(record)),
         );
         let cost = costs
             .iter()

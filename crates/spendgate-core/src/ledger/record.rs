@@ -175,6 +175,11 @@ impl Record {
         })
     }
 
+    /// Whether it was sent to a provider in this run.
+    pub(crate) fn was_paid_for(&self) -> bool {
+        self.source == Source::Live && !self.failed_with(FailureKind::Refused)
+    }
+
     pub(crate) fn was_billed(&self) -> bool {
         self.bill.charges.iter().any(|charge| charge.usage.total_tokens() > 0)
     }

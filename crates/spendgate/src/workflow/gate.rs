@@ -7,7 +7,9 @@ use spendgate_core::judge::{Judge, Repeat, Step};
 use spendgate_core::report::RunReport;
 use spendgate_core::{Check, Run, Verdict};
 
-use super::{Executor, can_be_judged, free_replay, repeat, repeat_paired, would_be_wasted};
+use super::{
+    Executor, can_be_judged, free_replay, repeat, repeat_paired, replay_before_paying, would_be_wasted,
+};
 use crate::project::{LoadedScenario, RunOptions};
 use crate::{Breaker, Error};
 
@@ -27,11 +29,9 @@ pub async fn gate(
         return Ok(judge_replays(loaded, &replays, priced.as_ref()));
     }
     let mut sampler = Sampler { executor, loaded, options: options.clone(), replay: None, chosen: None };
-    if !loaded.has_recording() {
+    let Some(mut replay) = replay_before_paying(executor, loaded, options).await? else {
         return sampler.sample(runs, None).await;
-    }
-
-    let mut replay = free_replay(executor, loaded, options).await?;
+    };
     let judge = loaded.judge(Purpose::Gate, false).with_advice(None);
     let report = judge.judge_one(&replay);
     let priced = replay_of_earlier_recordings(executor, loaded, options, &replay).await?;

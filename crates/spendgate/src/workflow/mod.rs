@@ -98,6 +98,21 @@ async fn free_replay(
     Ok(repeat_paired(executor, loaded, &free, 1).await?.remove(0))
 }
 
+/// The replay that shows what has changed before a live run. A run that pays for everything can do without one.
+async fn replay_before_paying(
+    executor: &impl Executor,
+    loaded: &LoadedScenario,
+    options: &RunOptions,
+) -> Result<Option<Run>, Error> {
+    if !(options.live && loaded.has_recording()) {
+        return Ok(None);
+    }
+    match free_replay(executor, loaded, options).await {
+        Err(_) if !options.only_stale => Ok(None),
+        replay => replay.map(Some),
+    }
+}
+
 /// Whether a replay went wrong as a whole, and so would go wrong again after it had been paid for.
 fn would_be_wasted(replay: &Run, report: &RunReport) -> bool {
     let goes_wrong = |finding: &Finding| {

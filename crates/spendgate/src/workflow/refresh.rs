@@ -1,6 +1,7 @@
 //! The refresh, which runs a scenario and stores what passed as its baseline.
 
 use std::collections::HashSet;
+use std::time::Duration;
 
 use spendgate_core::budget::Purpose;
 use spendgate_core::judge::{Changes, Judge};
@@ -8,9 +9,12 @@ use spendgate_core::report::RunReport;
 use spendgate_core::{Run, Verdict};
 
 use super::store::{Storing, rescue, store};
-use super::{Executor, free_replay, repeat, repeat_paired, would_be_wasted};
+use super::{Executor, free_replay, repeat, repeat_paired, replay_before_paying, would_be_wasted};
 use crate::Error;
 use crate::project::{LoadedScenario, RunOptions};
+
+/// With three times the live run, how long a replay of it may take.
+const PATIENCE: Duration = Duration::from_secs(10);
 
 pub async fn refresh(
     executor: &impl Executor,
@@ -41,7 +45,15 @@ pub async fn refresh(
         notes => notes?,
     };
     if !storing.dry_run && !executor.is_interrupted() {
-        notes.extend(try_the_recording(executor, loaded, &options, &changes, has_passed).await?);
+        // A replay is quicker than a live run, unless it waits for something that only a provider brings about.
+        let took = runs.iter().map(|run| run.took).max().unwrap_or_default();
+        let options =
+            RunOptions { timeout: Some(PATIENCE + Duration::from_secs(3 * took.as_secs())), ..options };
+        // What was paid for is stored, so nothing that goes wrong from here on fails the refresh.
+        let tried = try_the_recording(executor, loaded, &options, &changes, has_passed).await;
+        notes.extend(
+            tried.unwrap_or_else(|error| vec![format!("This recording cannot be replayed: {error}")]),
+        );
     }
 
     for report in &mut reports {
@@ -70,10 +82,9 @@ async fn make_runs(
     options: &RunOptions,
     runs: usize,
 ) -> Result<(Vec<Run>, Option<RunReport>), Error> {
-    if !(options.live && loaded.has_recording()) {
+    let Some(replay) = replay_before_paying(executor, loaded, options).await? else {
         return Ok((repeat_paired(executor, loaded, options, runs).await?, None));
-    }
-    let replay = free_replay(executor, loaded, options).await?;
+    };
     let judge = loaded.judge(Purpose::Gate, false).with_advice(None);
     let report = judge.judge_one(&replay);
     if executor.is_interrupted() || (options.only_stale && would_be_wasted(&replay, &report)) {

@@ -53,6 +53,20 @@ pub(super) fn decide(samples: &Paired<'_>, growth: f64) -> Decision {
     }
 }
 
+/// Whether `rounds` more could still turn samples that have decided nothing into a failure.
+pub(super) fn could_still_fail(samples: &Paired<'_>, growth: f64, rounds: usize) -> bool {
+    let Some([_, most]) = samples.interval() else { return rounds > 0 };
+    // However they fall, n samples of a case add at most n − 1 to the square of z.
+    let greatest_z = samples
+        .0
+        .iter()
+        .map(|[before, after]| (before.len() + after.len() + rounds - 1) as f64)
+        .sum::<f64>()
+        .sqrt();
+    let least_to_fail = if greatest_z > TO_FAIL { 1.0 + growth } else { BEYOND_NOISE.max(1.0 + growth) };
+    rounds > 0 && most > least_to_fail
+}
+
 /// Whether samples are over the limit, once there will be no more of them.
 pub(crate) fn is_over(samples: &Paired<'_>, growth: f64) -> bool {
     match decide(samples, growth) {

@@ -144,7 +144,9 @@ impl Judge<'_> {
             };
             Finding::new(Check::OverLimit, Severity::Fail, message, fix).measuring(after, before * (1.0 + growth)).past(Bound::Growth(metric))
         });
-        sampled.is_open |= decided == Decision::Open && sampled.rounds < MAX_ROUNDS;
+        let rounds_left = MAX_ROUNDS.saturating_sub(sampled.rounds);
+        let is_open = decided == Decision::Open && decision::could_still_fail(&samples, growth, rounds_left);
+        sampled.is_open |= is_open;
 
         for name in cases {
             if let Some(row) = sampled.cases.get_mut(name).and_then(|case| case.rows.get_mut(&metric)) {
@@ -224,8 +226,11 @@ impl Judge<'_> {
             }
         }
         for (name, metric, [before, after], runs, tries) in found {
-            let is_sure =
-                before == 0.0 || runs >= if self.is_final { FEWEST_OUTLIER_RUNS } else { OUTLIER_RUNS };
+            // Where the total has failed already, the case is named as part of that.
+            let total_is_over = sampled.total.rows.get(&metric).is_some_and(|row| row.is_over);
+            let is_sure = total_is_over
+                || before == 0.0
+                || runs >= if self.is_final { FEWEST_OUTLIER_RUNS } else { OUTLIER_RUNS };
             if !is_sure && !self.is_final {
                 sampled.doubtful.extend((tries < OUTLIER_RUNS + MAX_TRIES).then_some(name));
                 continue;

@@ -7,7 +7,7 @@ use super::{Sampled, decision, paired};
 use crate::budget::{OUTSIDE, Run};
 use crate::cost::{Metric, Metrics};
 use crate::judge::Judge;
-use crate::ledger::Source;
+
 use crate::report::{CaseSamples, ChangeSources, Sampling};
 use crate::stored::Samples;
 use crate::util::stats::mean;
@@ -55,9 +55,7 @@ impl Judge<'_> {
         let samples = paired(sampled.sampled_cases().map(|(_, case)| case), metric);
         let all_runs = runs.iter().chain(self.repeats.iter().map(|repeat| &repeat.run));
         let paid = Metrics::of(
-            all_runs
-                .flat_map(|run| run.ledger.model_requests())
-                .filter(|record| record.source == Source::Live),
+            all_runs.flat_map(|run| run.ledger.model_requests()).filter(|record| record.was_paid_for()),
             self.pricing,
         );
         (!cases.is_empty()).then(|| Sampling {
