@@ -13,7 +13,7 @@ pub(super) const MAX_ROUNDS: usize = 4;
 pub(super) const MAX_ROUNDS_AGAINST_PRICED_GROWTH: usize = 6;
 /// A case that is far dearer this many times in a row fails by itself.
 pub(super) const OUTLIER_RUNS: usize = 8;
-/// The same where no more runs can be made.
+/// The same where no more runs can be made, for a case that stands out from the noise of the others.
 pub(super) const FEWEST_OUTLIER_RUNS: usize = 3;
 
 /// The standard errors that it takes to fail, and to pass.
@@ -91,6 +91,20 @@ pub(super) fn is_outlier([before, after]: [&[f64]; 2], growth: f64) -> bool {
     after.iter().all(|&value| value > threshold)
 }
 
+/// The largest factor by which any of the cases has become cheaper. Chance moves cases down as it moves them up, so
+/// this shows how far it can move one.
+pub(super) fn largest_fall(samples: &Paired<'_>) -> f64 {
+    let falls = samples.0.iter().map(|[before, after]| geometric_mean(before) / geometric_mean(after));
+    falls.filter(|fall| fall.is_finite()).fold(1.0, f64::max)
+}
+
+/// Whether a case is far dearer even after an allowance for chance, which shrinks as its runs grow in number. In a
+/// large suite of a real agent, some case is usually far dearer in one run or a few.
+pub(super) fn stands_out([before, after]: [&[f64]; 2], growth: f64, largest_fall: f64) -> bool {
+    let allowance = largest_fall.powf(2.0 / (after.len() as f64).sqrt());
+    is_outlier([before, &Vec::from_iter(after.iter().map(|value| value / allowance))], growth)
+}
+
 /// Whether the share of runs that pass has fallen by more than chance.
 pub(super) fn has_fallen(before: [usize; 2], after: [usize; 2]) -> bool {
     crate::util::stats::fall_in_share(before, after) > TO_FAIL
@@ -119,6 +133,15 @@ mod tests {
                 (decision, over),
                 "{cases} cases at {after:?}"
             );
+        }
+    }
+
+    #[test]
+    fn a_dear_case_stands_out_unless_another_shows_that_chance_could_have_made_it() {
+        for (other, runs, expected) in [(100.0, 1, true), (0.0, 1, true), (60.0, 1, false), (60.0, 3, true)] {
+            let (other, dear) = ([other], vec![500.0; runs]);
+            let samples = Paired(vec![[&[100.0], &dear], [&[100.0], &other]]);
+            assert_eq!(stands_out(samples.0[0], 0.1, largest_fall(&samples)), expected, "{other:?}, {runs}");
         }
     }
 }

@@ -222,15 +222,24 @@ impl Judge<'_> {
             if let Some(samples) = case.of(metric)
                 && decision::is_outlier(samples, growth)
             {
-                found.push((name.clone(), metric, Paired(vec![samples]).totals(), case.runs(), case.tries));
+                let fall =
+                    decision::largest_fall(&paired(sampled.sampled_cases().map(|(_, case)| case), metric));
+                let stands_out = decision::stands_out(samples, growth, fall);
+                found.push((
+                    name.clone(),
+                    metric,
+                    Paired(vec![samples]).totals(),
+                    case.runs(),
+                    case.tries,
+                    stands_out,
+                ));
             }
         }
-        for (name, metric, [before, after], runs, tries) in found {
+        for (name, metric, [before, after], runs, tries, stands_out) in found {
             // Where the total has failed already, the case is named as part of that.
             let total_is_over = sampled.total.rows.get(&metric).is_some_and(|row| row.is_over);
-            let is_sure = total_is_over
-                || before == 0.0
-                || runs >= if self.is_final { FEWEST_OUTLIER_RUNS } else { OUTLIER_RUNS };
+            let needed = if self.is_final && stands_out { FEWEST_OUTLIER_RUNS } else { OUTLIER_RUNS };
+            let is_sure = total_is_over || before == 0.0 || runs >= needed;
             if !is_sure && !self.is_final {
                 sampled.doubtful.extend((tries < OUTLIER_RUNS + MAX_TRIES).then_some(name));
                 continue;
@@ -250,7 +259,8 @@ impl Judge<'_> {
                         .past(Bound::Growth(metric))
                 } else {
                     let fix = "So few runs cannot tell a rise from chance. Run this case more often.";
-                    Finding::new(Check::TooNoisy, Severity::Inconclusive, message, fix)
+                    let severity = if stands_out { Severity::Inconclusive } else { Severity::Warn };
+                    Finding::new(Check::TooNoisy, severity, message, fix)
                 });
             }
         }

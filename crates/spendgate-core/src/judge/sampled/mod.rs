@@ -150,3 +150,6 @@ impl Sampled {
         }
     }
 }
+
+#[cfg(test)]
+mod tests;
