@@ -88,6 +88,34 @@ fn a_long_run_keeps_its_fault_and_its_peak_in_html() {
 }
 
 #[test]
+fn html_plots_each_sample_against_its_own_baseline() {
+    let html = |cases: Vec<Value>| {
+        let sampling =
+            json!({ "metric": "cost_usd", "rounds": 2, "repeats": 0, "paid_requests": 4, "cases": cases });
+        Format::Html
+            .render(&report("fail", [json!({ "name": "suite", "verdict": "fail", "sampling": sampling })]))
+    };
+    let case =
+        |name: &str, before: &[f64], now: &[f64]| json!({ "name": name, "before": before, "now": now });
+
+    let page = html(vec![case("steady", &[100.0], &[100.0]), case("<b>\"risen\"", &[1.0, 3.0], &[4.0, 8.0])]);
+    let dots = page.split("<i class=\"").filter_map(|rest| Some(rest.split_once("%\" title")?.0));
+    let dots = Vec::from_iter(dots.map(|dot| dot.replace("\" style=\"left:", " ")));
+    assert_eq!(
+        dots,
+        ["before 25.00", "before 64.62", "now 75.00", "now 100.00", "before 50.00", "now 50.00"]
+    );
+    assert!(page.contains(">×4<") && page.contains("+200%") && !page.contains("<b>\"risen"), "{page}");
+
+    let page =
+        html(vec![case("new", &[0.0], &[1.0]), case("idle", &[0.0], &[0.0]), case("gone", &[1.0], &[0.0])]);
+    assert!(page.contains("from nothing") && page.contains(">÷16<") && !page.contains("NaN"), "{page}");
+
+    let page = html((0..503).map(|n| case(&format!("case-{n}"), &[1.0], &[f64::from(n)])).collect());
+    assert!(page.contains("case-502") && page.contains("The JSON report has 3 more."));
+}
+
+#[test]
 fn labels_are_bounded_and_lose_no_tokens() {
     let families = Families::default();
     let counters = Traffic::new(&families, &[]);

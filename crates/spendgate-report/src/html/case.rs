@@ -9,6 +9,7 @@ use spendgate_core::{Metric, Metrics};
 
 use super::context::ContextChart;
 use super::ladder::Curve;
+use super::samples::SampleChart;
 use super::spending::SiteChart;
 use super::timeline::Timeline;
 use super::{HEADLINE, line, percent};

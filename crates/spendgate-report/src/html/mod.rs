@@ -4,6 +4,7 @@ mod case;
 mod context;
 mod history;
 mod ladder;
+mod samples;
 mod spending;
 mod sweep;
 mod timeline;
