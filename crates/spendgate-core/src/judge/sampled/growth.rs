@@ -77,6 +77,10 @@ impl Judge<'_> {
     pub(super) fn judge_growth(&self, sampled: &mut Sampled, is_one_case: bool) {
         if self.is_final {
             sampled.total.drafts.extend(self.collapsed(sampled));
+        } else if self.collapsed(sampled).is_some() {
+            // A real agent now and then takes a short way, so a few runs are no sign of a collapse.
+            let runs: usize = sampled.sampled_cases().map(|(_, case)| case.runs()).sum();
+            sampled.is_open |= runs < MAX_ROUNDS && sampled.rounds < MAX_ROUNDS;
         }
         if self.purpose != Purpose::Gate {
             return;
