@@ -31,8 +31,8 @@ fn a_growth_limit_beside_an_absolute_one_changes_nothing_about_it() {
     let suite = Suite::served_by(answering().cache().start(), &[]);
     suite.run(&sharing_a_prompt("", false)).record();
     let together = suite.run(&sharing_a_prompt("", true)).true_bill().dollars();
-    // The first case is billed for the write, which is most of the total.
-    for (max, failing) in [(0.7 * together, vec!["one"]), (0.9 * together, vec![])] {
+    // The cases share the write, so each costs a third of the total.
+    for (max, failing) in [(0.3 * together, vec!["one", "three", "two"]), (0.4 * together, vec![])] {
         for limit in [format!("{max:.6}"), format!("{{ growth = '50%', max = {max:.6} }}")] {
             let outcome = suite.rules(&format!("[cases.'*'.limits]\ncost_usd = {limit}")).free("gate");
             outcome.assert_exit(i32::from(!failing.is_empty()));

@@ -5,7 +5,7 @@ use std::sync::Arc;
 
 use crate::budget::Run;
 use crate::cost::{Estimator, PriceBook, cache};
-use crate::ledger::{Ledger, Source, Usage};
+use crate::ledger::{Charge, Ledger, Source, Usage};
 use crate::replay::Recording;
 
 pub(super) struct ColdStart {
@@ -80,6 +80,16 @@ impl ColdStart {
         }
     }
 
+    /// Bills the writes to the cache that `other` does not have as reads.
+    pub(super) fn write_no_more_than(&mut self, other: &Self) {
+        let writes = |ledger: &Ledger| {
+            ledger.records.iter().map(|record| record.bill.main_usage().cache_write_tokens).sum()
+        };
+        if let Some((own, other)) = self.cold.as_mut().zip(other.cold()) {
+            read_instead_of_writing(own, writes(other));
+        }
+    }
+
     /// `None` where that is the ledger itself.
     pub(super) fn cold(&self) -> Option<&Ledger> {
         self.cold.as_ref()
@@ -89,5 +99,17 @@ impl ColdStart {
     /// is the ledger itself.
     pub(super) fn compared(&self, has_real_model: bool) -> Option<&Ledger> {
         if has_real_model { self.live.as_ref() } else { self.cold() }
+    }
+}
+
+/// Bills a ledger's writes to the cache as reads, but for the first `kept` tokens.
+pub(super) fn read_instead_of_writing(ledger: &mut Ledger, mut kept: u64) {
+    for Charge { usage, .. } in ledger.records.iter_mut().filter_map(|record| record.bill.charges.first_mut())
+    {
+        let written = usage.cache_write_tokens.min(kept);
+        kept -= written;
+        usage.cache_read_tokens += usage.cache_write_tokens - written;
+        usage.cache_write_tokens = written;
+        usage.long_cache_write_tokens = usage.long_cache_write_tokens.min(written);
     }
 }

@@ -208,6 +208,21 @@ impl Budget<'_> {
         if self.mode.is_imported() { GROWTH_IN_A_FILE } else { DEFAULT_GROWTH }
     }
 
+    /// The figures that an absolute limit applies to. A replay's bills may have been recorded in several runs, each
+    /// with a cache of its own, so they count only where they show one run that began warm. A case among others pays
+    /// its share of the cache's writes, and not all of them for coming first.
+    fn held_to_absolute_limits(&self) -> for<'s> fn(&'s Side<'s>) -> &'s Figures {
+        let began_warm =
+            |side: &Side<'_>| side.bill.metrics.cache_read_tokens > side.comparable.metrics.cache_read_tokens;
+        let is_one_bill =
+            self.mode.has_real_model() || (self.scope.is_case && self.sides.iter().all(began_warm));
+        if self.scope.is_total && is_one_bill {
+            |side| side.bill
+        } else {
+            |side| side.with_new_cases.unwrap_or(side.comparable)
+        }
+    }
+
     fn values(&self, metric: Metric, agent: Option<&str>) -> Values {
         // A run that the agent took no part in has no figure for it.
         let each = |figures: for<'a> fn(&'a Side<'a>) -> &'a Figures| {
@@ -222,12 +237,13 @@ impl Budget<'_> {
             .baseline
             .filter(|_| self.mode.has_real_model() && agent.is_none())
             .and_then(|it| it.samples(metric));
+        let billed = self.held_to_absolute_limits();
         Values {
-            billed: each(|side| side.bill).map(|metrics| metrics.get(metric)).collect(),
+            billed: each(billed).map(|metrics| metrics.get(metric)).collect(),
             now: each(|side| side.comparable).map(figure).collect(),
             with_new_cases: each(|side| side.with_new_cases.unwrap_or(side.comparable)).map(figure).collect(),
             then: samples.or_else(|| Some(vec![figure(stored?)?])),
-            at_least: each(|side| side.bill).filter_map(|metrics| known(metrics, metric)).fold(0.0, f64::max),
+            at_least: each(billed).filter_map(|metrics| known(metrics, metric)).fold(0.0, f64::max),
             is_partial,
         }
     }
@@ -266,12 +282,13 @@ impl Budget<'_> {
             standing: if sampled.is_some_and(|row| row.is_over) { Standing::Over } else { Standing::Within },
         };
         let over_max = limit.max.and_then(|max| self.over_max(&row, &values, max));
+        let is_over_max = over_max.is_some();
         let growth =
             limit.growth.filter(|&growth| sampled.is_none() && !self.is_all_allowed_retries(&row, growth));
         let over = over_max.or_else(|| self.over_growth(&row, &values, growth?));
-        let finding = over
-            .or_else(|| self.unknown(&row, &values, limit))
-            .or_else(|| self.no_room(&row, &values, limit.max?));
+        let mut no_room =
+            if is_over_max { None } else { limit.max.and_then(|max| self.no_room(&row, &values, max)) };
+        let finding = over.or_else(|| self.unknown(&row, &values, limit)).or_else(|| no_room.take());
         if let Some(finding) = &finding {
             row.standing =
                 if finding.severity == Severity::Inconclusive { Standing::Unclear } else { Standing::Over };
@@ -280,7 +297,7 @@ impl Budget<'_> {
         let room =
             most.into_iter().chain(limit.max).reduce(f64::min).zip(row.now).filter(|_| agent.is_none());
         compared.room.extend(room.map(|(most, now)| (metric, most - now)));
-        compared.findings.extend(finding);
+        compared.findings.extend(finding.into_iter().chain(no_room));
         compared.rows.push(row);
     }
 

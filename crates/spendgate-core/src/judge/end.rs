@@ -5,6 +5,7 @@ use std::collections::HashSet;
 use crate::budget::{Ending, Outcome, Run, Told, is_shared};
 use crate::ledger::Ledger;
 use crate::replay::{Recording, family, last_part};
+use crate::stored::Suite;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub(crate) enum EndCause {
@@ -89,22 +90,38 @@ pub(super) fn is_cut_short(whole: &Run) -> bool {
     !matches!(whole.ending, Ending::Completed | Ending::Contradicted(_))
 }
 
+/// Whether the command was cut short, and no plugin says which cases it has.
+pub(super) fn may_have_unseen_cases(whole: &Run) -> bool {
+    is_cut_short(whole) && whole.told.outcomes.is_empty()
+}
+
 /// The tests, modules and folders that exist and were not run.
 pub(super) struct NotRun<'a> {
     names: HashSet<&'a str>,
     /// The families and the last parts of those names.
     resemblances: HashSet<String>,
+    /// The files of those that are not stored under their names, and so may have been renamed or moved.
+    files: HashSet<&'a str>,
+}
+
+/// The name of the file that a test lies in, without its folder.
+fn file_of(name: &str) -> &str {
+    let path = name.split("::").flat_map(|part| part.split(" > ")).next().unwrap_or(name);
+    path.rsplit('/').next().unwrap_or(path)
 }
 
 impl<'a> NotRun<'a> {
-    pub(super) fn of(whole: &'a Run) -> Self {
+    pub(super) fn of(whole: &'a Run, stored: &Suite) -> Self {
         let Told { outcomes, .. } = &whole.told;
         let not_run = outcomes
             .iter()
             .filter(|(name, outcome)| **outcome != Outcome::Passed && !whole.parts.contains_key(*name));
         let names = HashSet::from_iter(not_run.map(|(name, _)| name.as_str()));
         let resemblances = names.iter().flat_map(|name| [family(name), last_part(name).to_owned()]).collect();
-        Self { names, resemblances }
+        let is_unknown =
+            |name: &&&str| !stored.cases.contains_key(**name) && !stored.without_calls.contains(**name);
+        let files = names.iter().filter(is_unknown).map(|name| file_of(name)).collect();
+        Self { names, resemblances, files }
     }
 
     pub(super) fn has_any(&self) -> bool {
@@ -124,6 +141,7 @@ impl<'a> NotRun<'a> {
         let is_a_test = last_part(name) != name && !is_shared(name);
         let may_be_within = !self.names.is_empty()
             && (!is_a_test
+                || self.files.contains(file_of(name))
                 || self.resemblances.contains(&family(name))
                 || self.resemblances.contains(last_part(name)));
         match whole.told.outcomes.get(name) {
@@ -133,6 +151,31 @@ impl<'a> NotRun<'a> {
             _ if may_be_within => EndCause::MaybeGone,
             _ => EndCause::Gone,
         }
+    }
+}
+
+/// The tables with a row that did not get to show all of its questions. Since names shift when a row is inserted, any
+/// recording of such a table may be that row's.
+pub(super) struct OpenTables {
+    families: HashSet<String>,
+    are_all_open: bool,
+}
+
+impl OpenTables {
+    pub(super) fn of(whole: &Run) -> Self {
+        let outcomes = &whole.told.outcomes;
+        let not_passed = outcomes.iter().filter(|(_, outcome)| **outcome != Outcome::Passed);
+        let refused = whole.parts.iter().filter(|(_, case)| case.run.was_refused());
+        let names = not_passed.map(|(name, _)| name).chain(refused.map(|(name, _)| name));
+        Self {
+            families: names.map(|name| family(name)).collect(),
+            are_all_open: may_have_unseen_cases(whole),
+        }
+    }
+
+    pub(super) fn has_row(&self, name: &str) -> bool {
+        let is_a_row = family(last_part(name)) != last_part(name);
+        is_a_row && (self.are_all_open || self.families.contains(&family(name)))
     }
 }
 

@@ -88,7 +88,7 @@ impl Judge<'_> {
             let own = as_one(self.suite);
             let only = Member {
                 held_to: whole_baseline.clone(),
-                matched: own.is_some().then(|| CaseMatch { stored: OUTSIDE.into(), is_by_name_only: false }),
+                matched: own.is_some().then(|| CaseMatch::new(OUTSIDE, OUTSIDE, false)),
                 own,
                 made: Some(whole),
                 run: Some(Cow::Borrowed(whole)),
@@ -132,16 +132,17 @@ impl Judge<'_> {
     }
 
     fn members<'r>(&self, whole: &'r Run, own: &Suite, earlier: Option<&Suite>) -> Vec<Member<'r>> {
-        let not_run = NotRun::of(whole);
+        let not_run = NotRun::of(whole, own);
         let cases = Vec::from_iter(whole.parts.iter().map(|(name, case)| RunCase {
             name,
             ledger: &case.run.ledger,
             served: case.stored.as_deref(),
         }));
+        let is_complete = !end::may_have_unseen_cases(whole) && !not_run.has_any();
         let pair_with = |suite: &Suite| {
             let stored =
                 Vec::from_iter(suite.cases.iter().map(|(name, case)| (name.as_str(), case.known_requests())));
-            pair_cases(&cases, &stored, &self.scenario.masks, &|name| not_run.covers(name))
+            pair_cases(&cases, &stored, &self.scenario.masks, &|name| not_run.covers(name), is_complete)
         };
         let own_matches = pair_with(own);
         let held_matches = earlier.map_or_else(|| own_matches.clone(), pair_with);
@@ -196,6 +197,14 @@ impl Judge<'_> {
                 own: own.cases.get(&name).cloned(),
                 ..Member::new(&name, status, end)
             });
+        }
+        // A test that made no call may now need a fixture that was turned away, and so never get to its own calls.
+        for (name, _) in whole.told.outcomes.iter().filter(|(_, outcome)| **outcome == Outcome::Blocked) {
+            if silent.has(name) && !whole.parts.contains_key(name) && !held.cases.contains_key(name) {
+                let held_to = Some(Arc::new(StoredCase::without_calls(name)));
+                members
+                    .push(Member { held_to, ..Member::new(name, CaseStatus::Compared, EndCause::Blocked) });
+            }
         }
         members
     }

@@ -38,6 +38,9 @@ impl Judge<'_> {
             _ => Next::new(purpose, refresh(true)),
         };
 
+        // With a new case, accepting the others settles only their growth.
+        let is_more_than_growth = needs(Remedy::Sample)
+            || serious().any(|finding| matches!(finding.check, Check::StaleRecording | Check::Collapsed));
         if needs(Remedy::RecordAll) {
             Some(Next::new("Only if the tool is meant to fail, record that", refresh(true)))
         } else if mode.is_gate()
@@ -45,7 +48,8 @@ impl Judge<'_> {
             && serious().any(|finding| finding.check == Check::ProviderError)
         {
             None
-        } else if needs(Remedy::RecordStale) {
+        } else if needs(Remedy::RecordStale) || (has_new_case && needs(Remedy::Accept) && is_more_than_growth)
+        {
             Some(record("If this is intended, store it"))
         } else if needs(Remedy::RunAgain) && mode.is_refresh() && mode.is_live() {
             Some(Next::new("To record the rest", refresh(true) + " --only-stale"))

@@ -6,6 +6,7 @@ use std::sync::Arc;
 use super::Judge;
 use super::baseline::{Baseline, billed_like};
 use super::cache::ColdStart;
+use super::end::EndCause;
 use super::members::{Cases, Member};
 use super::unrecorded::Unrecorded;
 use crate::budget::{Outcome, Run};
@@ -72,7 +73,8 @@ impl Judge<'_> {
 
         let baselines =
             Vec::from_iter(parts.iter().flatten().filter_map(|part: &Part<'_>| part.baseline.as_ref()));
-        let unrecorded = self.unrecorded(cases, &baselines);
+        let ledgers = Vec::from_iter(parts.iter().flatten().filter_map(|part| part.now.cache.cold()));
+        let unrecorded = self.unrecorded(cases, &baselines, &ledgers);
         let (total, compared) = match (whole_baseline(all.source), compared_total) {
             (None, Some(total)) if new.is_empty() => (total, None),
             (None, Some(Part { now, baseline })) => (self.part(Cow::Owned(all), baseline), Some(now)),
@@ -106,6 +108,10 @@ impl Judge<'_> {
         let baseline = Baseline::of_total(&stored, &before, joined.source, self.pricing);
         let total = self.part(Cow::Owned(joined), Some(baseline));
 
+        // A case that was cut short might have shared in the writes, so the others do not take over its share.
+        let lacks_requests = group.iter().any(|member| {
+            member.is_floor || !matches!(member.end, EndCause::Finished | EndCause::FinishedInPart)
+        });
         let (mut now_start, mut stored_start, mut parts) = (0, 0, Vec::new());
         for (member, run) in group.iter().filter_map(|member| Some((member, member.run.as_deref()?))) {
             let mut run = run.clone();
@@ -115,12 +121,15 @@ impl Judge<'_> {
                 .iter_mut()
                 .zip(billed)
                 .for_each(|(record, billed)| record.bill = billed.bill.clone());
-            let cache = total.now.cache.of_case(now_start, &run.ledger);
+            let mut cache = total.now.cache.of_case(now_start, &run.ledger);
             now_start += run.ledger.records.len();
             let baseline = member.baseline().map(|stored| {
-                let cache = before.of_case(stored_start, stored.ledger());
+                let then = before.of_case(stored_start, stored.ledger());
                 stored_start += stored.ledger().records.len();
-                Baseline::of_case(stored, &cache, run.source, self.pricing)
+                if lacks_requests {
+                    cache.write_no_more_than(&then);
+                }
+                Baseline::of_case(stored, &then, run.source, self.pricing)
             });
             parts.push(Part { now: Priced { run: Cow::Owned(run), cache }, baseline });
         }

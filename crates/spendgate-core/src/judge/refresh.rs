@@ -5,13 +5,13 @@ use std::borrow::Cow;
 use std::collections::{BTreeMap, BTreeSet, HashMap, HashSet};
 use std::sync::Arc;
 
-use super::end::{EndCause, NotRun};
+use super::end::{EndCause, NotRun, OpenTables};
 use super::members::Member;
 use super::snapshot::Sample;
 use super::{Judge, Judged};
 use crate::budget::{Check, Ending, Finding, Outcome, Run, is_shared};
 use crate::ledger::{Fit, Ledger, Source};
-use crate::replay::{counted_once, learn_varying};
+use crate::replay::{Masker, counted_once, has_same_question, learn_varying};
 use crate::report::RunReport;
 use crate::stored::{Measurements, Samples, StoredCase, Summary};
 
@@ -36,6 +36,8 @@ pub struct CaseFiles {
     pub text: String,
     /// It holds replies that this refresh has paid for.
     pub is_paid: bool,
+    /// One of its calls got only a provider's error.
+    pub has_gaps: bool,
     /// The stored case that it takes the place of.
     former: Option<String>,
 }
@@ -79,7 +81,7 @@ impl Judge<'_> {
     pub fn import(&self, run: &Run) -> Changes {
         let files = self.snapshot(&self.samples(&[run]), 1, None, None).map(|snapshot| {
             let (summary, text) = snapshot.draft.into_files(None, &run.scrubber, &run.folder);
-            CaseFiles { summary, text, is_paid: true, former: None }
+            CaseFiles { summary, text, is_paid: true, has_gaps: false, former: None }
         });
         Changes { stored: files.into_iter().collect(), is_whole: true, ..Changes::default() }
     }
@@ -102,7 +104,7 @@ impl Judge<'_> {
                 return None;
             }
             let (summary, text) = own.files_with(&measured)?;
-            Some(CaseFiles { summary, text, is_paid: false, former: None })
+            Some(CaseFiles { summary, text, is_paid: false, has_gaps: false, former: None })
         };
         Changes {
             stored: cases.members.iter().filter_map(files).collect(),
@@ -126,10 +128,17 @@ impl Judge<'_> {
         candidates.retain(|_, case| !case.is_rejected && !case.samples.is_empty());
         changes.fit = candidates.len();
 
-        let mut settled = HashSet::new();
+        let (mut settled, open_tables) = (HashSet::new(), OpenTables::of(whole));
+        let mut masker = Masker::new(self.scenario.masks.clone());
         for (name, Candidate { samples, own, .. }) in &candidates {
             let former = own.as_ref().map(|own| own.name().to_owned());
-            settled.extend(former.clone());
+            let may_be_anothers = own.as_ref().is_some_and(|own| {
+                (open_tables.has_row(name) || open_tables.has_row(own.name()))
+                    && !is_same_case(own.recording.ledger(), &samples[0].run.ledger, &mut masker)
+            });
+            if !may_be_anothers {
+                settled.extend(former.clone());
+            }
             let Some(snapshot) = self.snapshot(
                 samples,
                 judged.len(),
@@ -152,6 +161,7 @@ impl Judge<'_> {
                     summary,
                     text,
                     is_paid: samples[0].run.source == Source::Live,
+                    has_gaps: samples[0].run.ledger.provider_errors().next().is_some(),
                     former,
                 });
                 changes.left_out += snapshot.left_out;
@@ -195,7 +205,7 @@ impl Judge<'_> {
     fn run_to_store<'r>(&self, member: &'r Member<'r>, whole: &Run) -> Option<Cow<'r, Run>> {
         let tests_are_missing = || {
             member.end == EndCause::LeftOut
-                || (member.end == EndCause::FinishedInPart && NotRun::of(whole).has_any())
+                || (member.end == EndCause::FinishedInPart && NotRun::of(whole, self.suite).has_any())
         };
         match member.made {
             // Some of the tests ran, with some of the fixtures. Any that were paid for join those that are stored.
@@ -235,14 +245,16 @@ impl Judge<'_> {
         let written =
             HashSet::<String>::from_iter(changes.stored.iter().map(|files| files.summary.name().to_owned()));
         changes.removed.retain(|name| !written.contains(name));
-        let displaced = self.suite.cases.values().filter(|case| {
-            !self.suite.is_whole && written.contains(case.name()) && !settled.contains(case.name())
-        });
-        changes.stored.extend(displaced.filter_map(|case| set_aside(case)));
+        let loses_its_files = |name: &&String| written.contains(*name) || changes.removed.contains(name);
+        let displaced =
+            self.suite.cases.keys().filter(|name| !self.suite.is_whole && !settled.contains(*name));
+        changes
+            .stored
+            .extend(displaced.filter(loses_its_files).filter_map(|name| set_aside(&self.suite.cases[name])));
         changes.stored = in_safe_order(std::mem::take(&mut changes.stored));
 
         let whole = judged[0].cases.whole;
-        let not_run = NotRun::of(whole);
+        let not_run = NotRun::of(whole, self.suite);
         let may_exist = |name: &&String| {
             whole.told.outcomes.contains_key(*name)
                 || !self.selection.is_all()
@@ -296,9 +308,12 @@ fn has_ended_well(member: &Member<'_>, made: &Run, whole: &Run, last_start: Opti
         && match member.end {
             EndCause::Finished => !whole.parts.is_empty() || whole.completed(),
             EndCause::FinishedInPart | EndCause::LeftOut => true,
-            // No plugin says, so it must have had all its answers before another case began.
+            // No plugin says, so it must have had all its answers before another case began, and no fewer than before.
             EndCause::CommandStopped => {
-                ledger.records.last().is_some_and(|last| Some(last.sequence) < last_start)
+                let recorded =
+                    member.own.as_ref().map_or(0, |own| own.recording.ledger().model_requests().count());
+                ledger.model_requests().filter(|record| !record.retry).count() >= recorded
+                    && ledger.records.last().is_some_and(|last| Some(last.sequence) < last_start)
                     && ledger.model_requests().all(|record| ledger.is_answered(record))
                     && ledger
                         .model_requests()
@@ -311,18 +326,22 @@ fn has_ended_well(member: &Member<'_>, made: &Run, whole: &Run, last_start: Opti
 
 /// Whether a case was paid for, and asks what its stored self cannot answer.
 fn adds_replies(member: &Member<'_>, made: &Run, whole: &Run) -> bool {
-    let openings = |ledger: &Ledger| {
-        HashSet::<_>::from_iter(
-            ledger
-                .model_requests()
-                .filter(|record| record.parent.is_none())
-                .map(|record| record.request.digest()),
-        )
-    };
+    let openings =
+        |ledger: &Ledger| HashSet::<_>::from_iter(ledger.openings().map(|record| record.request.digest()));
     let has_changed = |own: &Arc<StoredCase>| {
         whole.replayed.is_some() || openings(own.recording.ledger()) != openings(&made.ledger)
     };
     made.source == Source::Live && member.own.as_ref().is_none_or(has_changed)
+}
+
+/// Whether a case still asks its recorded questions, though it may have gained or lost some.
+fn is_same_case(recorded: &Ledger, now: &Ledger, masker: &mut Masker) -> bool {
+    let mut asks_all = |one: &Ledger, other: &Ledger| {
+        other
+            .openings()
+            .all(|asked| one.openings().any(|own| has_same_question(&own.request, &asked.request, masker)))
+    };
+    asks_all(now, recorded) || (now.openings().next().is_some() && asks_all(recorded, now))
 }
 
 /// The same files under a name of their own, where a test that did not run may still find them by its requests.
@@ -334,6 +353,7 @@ fn set_aside(case: &StoredCase) -> Option<CaseFiles> {
         summary,
         text: case.text()?.to_owned(),
         is_paid: false,
+        has_gaps: false,
         former: Some(case.name().to_owned()),
     })
 }

@@ -43,12 +43,23 @@ impl Judge<'_> {
             if !findings.iter().any(|finding| finding.is_serious() && finding.remedy == Remedy::RecordStale) {
                 findings.extend(self.grade(context.changed_prompts(), run, mode, None));
             }
-            let stale = findings.iter().filter(|finding| finding.check == Check::StaleRecording);
+            // A recorded error is no more the model's answer than a refusal is.
+            let stale = findings.iter().filter(|finding| match finding.check {
+                Check::ProviderError => mode.must_follow_recording(),
+                check => check == Check::StaleRecording,
+            });
             member.stale = stale.clone().flat_map(|finding| finding.requests.iter().copied()).collect();
-            member.is_floor = !member.stale.is_empty() && stale.clone().any(Finding::is_serious);
+            // What follows a tool's error is not what would follow its result.
+            let failed_tools = findings
+                .iter()
+                .filter(|finding| finding.check == Check::ToolFailed && mode.must_follow_recording());
+            let doubts = stale.chain(failed_tools);
+            let unsure =
+                HashSet::from_iter(doubts.clone().flat_map(|finding| finding.requests.iter().copied()));
+            member.is_floor = !unsure.is_empty() && doubts.clone().any(Finding::is_serious);
             member.findings = findings;
             if member.is_floor {
-                keep_the_floor(member, stand_ins);
+                keep_the_floor(member, &unsure, stand_ins);
             }
         }
         cases
@@ -69,9 +80,9 @@ fn stand_ins(cases: &Cases<'_>) -> Option<StandIns> {
     matters.then_some(StandIns { first })
 }
 
-fn keep_the_floor(member: &mut Member<'_>, stand_ins: Option<StandIns>) {
+fn keep_the_floor(member: &mut Member<'_>, unsure: &HashSet<usize>, stand_ins: Option<StandIns>) {
     let Some(run) = member.run.as_deref() else { return };
-    let (ledger, kept) = floor(&run.ledger, &member.stale, stand_ins);
+    let (ledger, kept) = floor(&run.ledger, unsure, stand_ins);
     member.run = Some(Cow::Owned(Run { ledger, ..run.clone() }));
     let renumbered = |finding: Finding| {
         let requests =
@@ -90,8 +101,9 @@ pub(super) fn floor(
     stale: &HashSet<usize>,
     stand_ins: Option<StandIns>,
 ) -> (Ledger, Vec<usize>) {
-    let is_refusal =
-        |(index, record): (usize, &Record)| record.source == Source::Synthetic && stale.contains(&index);
+    let is_refusal = |(index, record): (usize, &Record)| {
+        (record.source == Source::Synthetic || !record.is_good()) && stale.contains(&index)
+    };
     let refusal = ledger.records.iter().enumerate().position(is_refusal);
     let mut is_kept: Vec<bool> = Vec::new();
     for (index, record) in ledger.records.iter().enumerate() {

@@ -5,12 +5,13 @@ use std::collections::{BTreeMap, BTreeSet, HashMap, HashSet};
 
 use super::Judge;
 use super::check::changed_requests;
-use super::end::EndCause;
+use super::end::{EndCause, OpenTables};
 use super::members::{Cases, Member};
 use crate::budget::{Check, Finding, Purpose, Run, Setting};
 use crate::cost::Metrics;
-use crate::ledger::{Fit, Ledger, Record, RecordKind, Request, Source, Usd};
-use crate::replay::{CaseMatch, Recording, ReusableReplies, family};
+use crate::ledger::{BlockKind, Charge, Fit, Ledger, Record, RecordKind, Request, Source, Usd};
+use crate::replay::{CaseMatch, Masker, Recording, ReusableReplies, family, has_same_question};
+use crate::util::Digest;
 
 /// For each case of a run, the stored case that it is.
 pub type Pairs = BTreeMap<String, Option<CaseMatch>>;
@@ -42,7 +43,7 @@ impl RerecordPlan {
 impl Judge<'_> {
     /// The right pairs, if a replay gave some case the replies of another. That replay must then be made again.
     pub fn corrected_pairs(&self, replay: &Run) -> Option<Pairs> {
-        if replay.source != Source::Replay || replay.parts.is_empty() {
+        if replay.source != Source::Replay {
             return None;
         }
         let cases = self.pair(replay);
@@ -56,7 +57,13 @@ impl Judge<'_> {
                 && paired != case.stored.as_ref()
                 && (paired.is_some() || was_answered)
         };
-        cases.members.iter().any(is_wrong).then(|| pairs(&cases))
+        let (pairs, mut masker) = (pairs(&cases), Masker::new(self.scenario.masks.clone()));
+        let rests_on_a_guess = |member: &Member<'_>| {
+            let is_in_doubt =
+                matches!(pairs.get(&member.name), Some(Some(found)) if found.needs_own_questions);
+            is_in_doubt && member.made.is_some_and(|run| answered_another_question(run, &mut masker))
+        };
+        (cases.members.iter().any(is_wrong) || cases.members.iter().any(rests_on_a_guess)).then_some(pairs)
     }
 
     /// A refresh also asks the model about the prompts that an earlier one accepted with no key, and a gate does not.
@@ -103,7 +110,7 @@ impl Judge<'_> {
             )
         };
         plan.to_run.extend(cases.members.iter().filter(is_unjudged).map(|member| member.name.clone()));
-        let nothing = Ledger::default();
+        let (nothing, mut cached) = (Ledger::default(), HashSet::new());
         for member in
             cases.members.iter().filter(|member| member.made.is_some() || member.end == EndCause::Unfinished)
         {
@@ -129,7 +136,8 @@ impl Judge<'_> {
                 &reusable,
                 (!got_to_its_end).then_some(&changed_sites),
             );
-            let metrics = Metrics::of(paid.into_iter(), self.pricing);
+            let paid = Vec::from_iter(paid.into_iter().map(|record| billed_from_cold(record, &mut cached)));
+            let metrics = Metrics::of(paid.iter(), self.pricing);
             plan.is_unpriced |= metrics.cost_usd.is_none();
             let mut spend = spend(&metrics);
             // A case with no recording was refused its first request, and is taken to be like its peers.
@@ -170,9 +178,51 @@ impl Judge<'_> {
     }
 }
 
+/// That a changed question is a recorded one in other words is a guess. It stands only if the case went well, and
+/// nothing else could have been asking for that reply.
 fn pairs(cases: &Cases<'_>) -> Pairs {
-    let made = cases.members.iter().filter(|member| member.made.is_some());
-    made.map(|member| (member.name.clone(), member.matched.clone())).collect()
+    let open_tables = OpenTables::of(cases.whole);
+    let pair = |member: &Member<'_>| {
+        let mut openings = member.made?.ledger.openings();
+        let is_in_doubt = openings.any(|record| matches!(record.fit, Fit::Nowhere { .. }))
+            || matches!(member.end, EndCause::Failed | EndCause::Unfinished)
+            || open_tables.has_row(&member.name);
+        let matched = member.matched.clone();
+        let matched = matched.map(|found| CaseMatch {
+            needs_own_questions: found.needs_own_questions || is_in_doubt,
+            ..found
+        });
+        Some((member.name.clone(), matched))
+    };
+    cases.members.iter().filter_map(pair).collect()
+}
+
+/// Whether a conversation of this replay began with the reply to a question that it does not ask.
+fn answered_another_question(replay: &Run, masker: &mut Masker) -> bool {
+    let Some(recording) = &replay.recording else { return false };
+    replay.ledger.openings().any(|record| match record.fit {
+        Fit::Drifted(exchange) | Fit::Nowhere { nearest: Some(exchange), .. } => {
+            record.source == Source::Replay
+                && !has_same_question(&record.request, &recording.exchanges()[exchange].request, masker)
+        }
+        _ => false,
+    })
+}
+
+/// A request as it is billed if only those that are paid for fill the cache. `cached` has the set-ups that they have sent.
+fn billed_from_cold(record: &Record, cached: &mut HashSet<Digest>) -> Record {
+    let (mut record, request) = (record.clone(), &record.request);
+    if let Some(Charge { usage, .. }) = record.bill.charges.first_mut()
+        && !request.breakpoints().is_empty()
+    {
+        let tokens = usage.cache_read_tokens + usage.cache_write_tokens;
+        if cached.insert(request.digest_of(BlockKind::is_setup)) {
+            *usage = usage.with_cache(0, tokens, usage.long_cache_write_tokens);
+        } else if record.parent.is_none() {
+            *usage = usage.with_cache(tokens, 0, 0);
+        }
+    }
+    record
 }
 
 fn spend(metrics: &Metrics) -> [f64; 3] {
@@ -214,7 +264,7 @@ fn to_be_paid<'a>(
     let mut live_exchanges = HashSet::new();
     for record in &replay.records {
         let is_live = record.parent.is_some_and(|parent| goes_live[parent])
-            || !reusable.covers(record, None, false)
+            || !reusable.covers(record, None, paid.iter().any(|paid: &&Record| paid.is_chat()))
             || quotes_any(record, &paid);
         goes_live.push(is_live);
         if !is_live || record.kind != RecordKind::Llm || record.retry {

@@ -4,8 +4,10 @@ use std::collections::{BTreeMap, HashSet};
 
 use super::Judge;
 use super::baseline::Baseline;
+use super::cache::read_instead_of_writing;
 use super::end::EndCause;
 use super::members::{Cases, Member};
+
 use super::replay::floor;
 use crate::budget::{Bound, Check, Finding, Severity};
 use crate::cost::{Metric, Metrics};
@@ -14,7 +16,7 @@ use crate::ledger::{Ledger, Source};
 pub(crate) struct Unrecorded {
     pub(super) cases: usize,
     /// For each figure that is a sum, the least that they add to it and what they would add if each were the dearest
-    /// of the stored cases.
+    /// of the other cases, as stored or as it is now.
     added: BTreeMap<Metric, [f64; 2]>,
 }
 
@@ -35,12 +37,21 @@ impl Member<'_> {
         let refused: HashSet<usize> = (0..ledger.records.len())
             .filter(|&index| ledger.records[index].source == Source::Synthetic)
             .collect();
-        Some(floor(ledger, &refused, None).0)
+        let (mut least, _) = floor(ledger, &refused, None);
+        // Another case may have put its prompt into the cache.
+        read_instead_of_writing(&mut least, 0);
+        Some(least)
     }
 }
 
 impl Judge<'_> {
-    pub(super) fn unrecorded(&self, cases: &Cases<'_>, baselines: &[&Baseline]) -> Option<Unrecorded> {
+    /// `baselines` and `ledgers` are those of the cases that were measured.
+    pub(super) fn unrecorded(
+        &self,
+        cases: &Cases<'_>,
+        baselines: &[&Baseline],
+        ledgers: &[&Ledger],
+    ) -> Option<Unrecorded> {
         let least = Vec::from_iter(
             cases
                 .members
@@ -51,9 +62,13 @@ impl Judge<'_> {
         if least.is_empty() {
             return None;
         }
+
+        let now =
+            Vec::from_iter(ledgers.iter().map(|ledger| Metrics::of(ledger.records.iter(), self.pricing)));
         let added = Metric::OF_ONE_RUN.into_iter().filter(|metric| metric.is_a_sum()).map(|metric| {
             let stored = baselines.iter().filter_map(|baseline| baseline.figures.metrics.get(metric));
-            let dearest = stored.fold(0.0, f64::max);
+            let dearest =
+                stored.chain(now.iter().filter_map(|metrics| metrics.get(metric))).fold(0.0, f64::max);
             let each = least.iter().map(|metrics| metrics.get(metric).unwrap_or_default());
             (metric, [each.clone().sum(), each.map(|least| least.max(dearest)).sum()])
         });

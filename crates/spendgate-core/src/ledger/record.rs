@@ -258,6 +258,11 @@ impl Ledger {
         self.of_kind(RecordKind::Llm)
     }
 
+    /// The model requests that continue no earlier reply.
+    pub(crate) fn openings(&self) -> impl Iterator<Item = &Record> {
+        self.model_requests().filter(|record| record.parent.is_none())
+    }
+
     /// The indexes of each call's attempts, in order.
     pub fn calls(&self) -> Vec<Vec<usize>> {
         let call = |index: &usize| (self.records[*index].kind, self.records[*index].call);

@@ -44,8 +44,8 @@ pub struct LedgerBuilder {
     recording: Option<Arc<Recording>>,
     /// What is taken out of each request, so that it can be compared with the recording.
     lacks: BTreeSet<Lack>,
-    /// A conversation is answered only if it begins exactly as a recorded one does.
-    needs_exact_openings: bool,
+    /// A conversation is answered only if it begins with the question of a recorded one.
+    needs_own_questions: bool,
     forests: HashMap<RecordKind, Forest>,
     interner: Interner,
     masker: Masker,
@@ -73,7 +73,7 @@ impl LedgerBuilder {
             recorded_agents: recorded_agents.map(|agent| agent.id.clone()).zip(0..).collect(),
             listed_ids: HashSet::new(),
             lacks: recording.as_ref().map(|recording| recording.lacks().clone()).unwrap_or_default(),
-            needs_exact_openings: false,
+            needs_own_questions: false,
             recording,
             forests: HashMap::new(),
             interner: Interner::default(),
@@ -91,8 +91,8 @@ impl LedgerBuilder {
     }
 
     /// For a recording that may be another case's, whose replies must not answer a question that is only similar.
-    pub fn require_exact_openings(&mut self) {
-        self.needs_exact_openings = true;
+    pub fn require_own_questions(&mut self) {
+        self.needs_own_questions = true;
     }
 
     /// Places a request and opens its record. Returns the record's index.
@@ -102,7 +102,7 @@ impl LedgerBuilder {
         let forest = self
             .forests
             .entry(kind)
-            .or_insert_with(|| Forest::new(kind, self.recording.clone(), self.needs_exact_openings));
+            .or_insert_with(|| Forest::new(kind, self.recording.clone(), self.needs_own_questions));
         let parent = forest.parent_of(&mut request, &self.ledger.records);
         // History from before the run is of unknown size, like any attachment by reference.
         if let Some(held) = &request.held_history

@@ -5,7 +5,7 @@
 use std::collections::{HashMap, HashSet, VecDeque};
 
 use super::matching::masked_digest;
-use super::{CaseMatch, CaseMatcher, Mask, Masker, family, is_shared, last_part};
+use super::{CaseMatch, CaseMatcher, Mask, Masker, family, has_same_question, is_shared, last_part};
 use crate::ledger::{BlockKind, Ledger, OUTSIDE, Record, RecordKind};
 use crate::util::Digest;
 
@@ -17,12 +17,14 @@ pub(crate) struct RunCase<'a> {
 }
 
 /// For each case of the run, the stored case that it is. `stored` is sorted by name. `did_not_run` says whether a
-/// name is that of a test which exists and was not run, and which therefore keeps its recording.
+/// name is that of a test which exists and was not run, and which therefore keeps its recording. With
+/// `goes_by_likeness`, the stored cases that are left are known to be gone, so a similar question is enough.
 pub(crate) fn pair_cases(
     cases: &[RunCase<'_>],
     stored: &[(&str, &Ledger)],
     masks: &[Mask],
     did_not_run: &dyn Fn(&str) -> bool,
+    goes_by_likeness: bool,
 ) -> Vec<Option<CaseMatch>> {
     let mut pairs = Pairs {
         cases,
@@ -43,18 +45,15 @@ pub(crate) fn pair_cases(
             *name == OUTSIDE || (!families.is_empty() && did_not_run(name) && !may_have_shifted);
     }
     if !families.is_empty() && pairs.is_taken.contains(&false) {
-        pairs.by_requests(masks);
+        pairs.by_requests(masks, goes_by_likeness);
     }
     let by_requests = pairs.partners.clone();
     pairs.by_own_name(|_, _| true);
 
-    let partners = pairs.partners.iter().zip(by_requests);
+    let partners = cases.iter().zip(&pairs.partners).zip(by_requests);
     partners
-        .map(|(partner, by_requests)| {
-            Some(CaseMatch {
-                stored: stored[(*partner)?].0.to_owned(),
-                is_by_name_only: by_requests.is_none(),
-            })
+        .map(|((case, partner), by_requests)| {
+            Some(CaseMatch::new(case.name, stored[(*partner)?].0, by_requests.is_none()))
         })
         .collect()
 }
@@ -155,7 +154,7 @@ impl Pairs<'_> {
         }
     }
 
-    fn by_requests(&mut self, masks: &[Mask]) {
+    fn by_requests(&mut self, masks: &[Mask], goes_by_likeness: bool) {
         let mut masker = Masker::new(masks.to_vec());
         let mut matcher =
             CaseMatcher::of(self.stored.iter().map(|(name, ledger)| (*name, &ledger.records[..])), masks);
@@ -179,20 +178,24 @@ impl Pairs<'_> {
             Vec::from_iter(positions.filter(|&position| stored[position].is_shared == traits.is_shared))
         };
 
+        self.by_key(&open, &stored, |traits| Some(traits.requests));
+        let asked_for = HashSet::<usize>::from_iter(open.iter().flat_map(|(_, traits)| identified(traits)));
         for (case, traits) in &open {
             let name = self.cases[*case].name;
             let Some(&own) = self.positions.get(name) else { continue };
             let identified = identified(traits);
-            if identified.contains(&own) || (identified.is_empty() && !matcher.is_positional(name)) {
+            let name_decides =
+                identified.is_empty() && !asked_for.contains(&own) && !matcher.is_positional(name);
+            if identified.contains(&own) || name_decides {
                 self.pair(*case, own);
             }
         }
-        self.by_key(&open, &stored, |traits| Some(traits.requests));
+
         for (case, traits) in &open {
             identified(traits).into_iter().for_each(|position| self.pair(*case, position));
         }
         self.by_key(&open, &stored, Traits::all_questions);
-        self.by_first_request(&mut matcher);
+        self.by_first_request(&mut matcher, &mut masker, goes_by_likeness);
     }
 
     /// Pairs the cases that have one key.
@@ -221,7 +224,7 @@ impl Pairs<'_> {
         }
     }
 
-    fn by_first_request(&mut self, matcher: &mut CaseMatcher) {
+    fn by_first_request(&mut self, matcher: &mut CaseMatcher, masker: &mut Masker, goes_by_likeness: bool) {
         let taken = self.stored.iter().zip(&self.is_taken).filter(|(_, is_taken)| **is_taken);
         taken.for_each(|((name, _), _)| matcher.take(name));
         let open = self.open_cases();
@@ -232,7 +235,14 @@ impl Pairs<'_> {
             if let Some(found) = matcher.recognise(name, &first.request, &|name| open_names.contains(name))
                 && !found.is_by_name_only
             {
-                self.pair(case, self.positions[&*found.stored]);
+                let position = self.positions[&*found.stored];
+                let is_asked = |old: &Record| has_same_question(&first.request, &old.request, masker);
+                if goes_by_likeness
+                    || found.stored == name
+                    || self.stored[position].1.openings().any(is_asked)
+                {
+                    self.pair(case, position);
+                }
             }
         }
     }

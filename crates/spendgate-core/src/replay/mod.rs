@@ -24,7 +24,7 @@ pub(crate) use self::case_name::{family, last_part};
 pub(crate) use self::case_pairs::{RunCase, pair_cases};
 pub use self::mask::{Mask, Masker};
 pub use self::matching::{CaseMatch, CaseMatcher};
-pub(crate) use self::matching::{Forest, RunSoFar, got_usual_result};
+pub(crate) use self::matching::{Forest, RunSoFar, got_usual_result, has_same_question};
 pub use self::once::counted_once;
 pub use self::pace::Pace;
 pub(crate) use self::prompt::{PromptPart, PromptReader, learn_varying};

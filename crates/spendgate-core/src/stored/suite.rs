@@ -9,7 +9,7 @@ use super::StoredCase;
 use super::recording::{json_line, lines};
 use crate::cost::{Metric, Metrics, Pricing, cache};
 use crate::ledger::{Ledger, OUTSIDE, Offsets};
-use crate::replay::Recording;
+use crate::replay::{Mask, Recording, RunCase, pair_cases};
 use crate::util::FileError;
 
 #[derive(Clone, Debug, Default)]
@@ -65,6 +65,23 @@ impl Suite {
     /// The date whose prices apply, to the baselines and to every run that is judged against them.
     pub fn priced_at(&self) -> Option<Timestamp> {
         self.cases.values().map(|case| case.priced_at()).max()
+    }
+
+    /// The same with the cases of an earlier suite that it has under no name.
+    pub fn with_deleted_cases_of(&self, earlier: &Self, masks: &[Mask]) -> Self {
+        let own = Vec::from_iter(self.cases.iter().map(|(name, case)| RunCase {
+            name,
+            ledger: case.known_requests(),
+            served: None,
+        }));
+        let then =
+            Vec::from_iter(earlier.cases.iter().map(|(name, case)| (name.as_str(), case.known_requests())));
+        let mut cases = earlier.cases.clone();
+        for kept in pair_cases(&own, &then, masks, &|_| false, false).into_iter().flatten() {
+            cases.remove(&kept.stored);
+        }
+        cases.extend(self.cases.clone());
+        Self { cases, ..self.clone() }
     }
 
     /// Its cases as one, for a run that cannot name any.

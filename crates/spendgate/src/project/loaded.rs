@@ -22,6 +22,8 @@ pub struct LoadedScenario {
     pub scenario: Scenario,
     /// The stored cases that answer its runs.
     pub(crate) suite: Arc<Suite>,
+    /// The stored cases in the project's own files. Under `--against`, `suite` also has those that were deleted.
+    pub(crate) own: Arc<Suite>,
     /// The stored cases of an earlier commit, which its runs are held to.
     pub(crate) earlier: Option<Arc<Suite>>,
     pub selection: Selection,
@@ -82,10 +84,12 @@ impl Project {
                 Self::scenario_file(name)
             )));
         }
+        let suite = Arc::new(self.read_stored(name, &self.root.to_string_lossy(), damage)?);
         Ok(LoadedScenario {
             name: name.to_owned(),
             scenario,
-            suite: Arc::new(self.read_stored(name, &self.root.to_string_lossy(), damage)?),
+            own: suite.clone(),
+            suite,
             earlier: None,
             selection: Selection::default(),
             project: self.clone(),
@@ -148,8 +152,7 @@ impl LoadedScenario {
                     text::count(added, "case")
                 ));
             }
-            let cases = earlier.cases.clone().into_iter().chain(own.cases.clone()).collect();
-            self.suite = Arc::new(Suite { cases, ..Suite::clone(&own) });
+            self.suite = Arc::new(own.with_deleted_cases_of(&earlier, &self.scenario.masks));
         }
         // Nor does a script take the place of their recordings.
         if !earlier.is_whole && earlier.cases.values().any(|case| !case.recording.is_empty()) {
@@ -172,7 +175,8 @@ impl LoadedScenario {
     pub(crate) fn reloaded(&self) -> Result<Self, Error> {
         let suite =
             self.project.read_stored(&self.name, &self.project.root.to_string_lossy(), Damage::IsLeftOut)?;
-        Ok(Self { suite: Arc::new(suite), ..self.clone() })
+        let suite = Arc::new(suite);
+        Ok(Self { own: suite.clone(), suite, ..self.clone() })
     }
 
     /// The recordings that a replay would serve.
@@ -247,7 +251,11 @@ impl LoadedScenario {
         if options.in_process {
             (plan.tallies, plan.routes) = (vec![Tally::default()], Some(self.routes.clone()));
         }
-        Ok(builder.build_with((!self.is_whole() || options.starts_afresh).then_some(sources)))
+        let session = builder.build_with((!self.is_whole() || options.starts_afresh).then_some(sources));
+        if matches!(options.pairs.get(OUTSIDE), Some(Some(found)) if found.needs_own_questions) {
+            session.state().builder.require_own_questions();
+        }
+        Ok(session)
     }
 
     /// The requests, tokens and dollars that a run is expected to spend, with what it has been quoted.

@@ -46,7 +46,13 @@ impl Project {
         };
         let free = changes.stored.iter().filter(|files| !files.is_paid).map(|files| files.summary.name());
         let is_undisturbed = free.chain(changes.removed.iter().map(String::as_str)).all(is_as_read);
-        let write = |files: &CaseFiles| self.write_case(&pair(files.summary.name()), files);
+        let write = |files: &CaseFiles| {
+            // What another refresh has recorded meanwhile may have the answers that this one did not get.
+            if files.has_gaps && !is_as_read(files.summary.name()) {
+                return Ok(());
+            }
+            self.write_case(&pair(files.summary.name()), files)
+        };
         if is_undisturbed {
             changes.stored.iter().try_for_each(write)?;
             changes.removed.iter().try_for_each(|case| self.remove_pair(&pair(case)))?;

@@ -91,14 +91,16 @@ impl Cases {
         let needs_an_answer =
             arrival.kind == RecordKind::Llm || (arrival.kind == RecordKind::Tool && plan.replays_tools);
         if !needs_an_answer {
-            let own = recordings
-                .contains_key(name)
-                .then(|| CaseMatch { stored: name.to_owned(), is_by_name_only: false });
+            let own = recordings.contains_key(name).then(|| CaseMatch::new(name, name, false));
             return (own, false);
         }
         let matcher = self.matcher.get_or_insert_with(|| {
             let mut matcher = CaseMatcher::new(recordings, &plan.masks);
-            pairs.values().flatten().for_each(|taken| matcher.take(&taken.stored));
+            pairs
+                .values()
+                .flatten()
+                .filter(|found| !found.is_by_name_only)
+                .for_each(|taken| matcher.take(&taken.stored));
             matcher
         });
         let exists = |other: &str| self.outcomes.contains_key(other) || self.named.contains_key(other);
@@ -144,8 +146,8 @@ impl Cases {
             unrecognised.values().for_each(|earlier| session.take_over_tool_calls(earlier));
             session
         });
-        if case.is_settled && matched.is_some_and(|found| found.is_by_name_only) {
-            session.state().builder.require_exact_openings();
+        if case.is_settled && matched.is_some_and(|found| found.needs_own_questions) {
+            session.state().builder.require_own_questions();
         }
         let session = session.clone();
         self.named.insert(name, case);

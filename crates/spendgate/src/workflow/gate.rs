@@ -76,7 +76,8 @@ fn judge_replays(loaded: &LoadedScenario, replays: &[Run], priced: Option<&RunRe
     }
     // A refresh cannot move the earlier commit's baselines, so it is advised only if the project's own need it, or if
     // it would bring the samples that the verdict waits for.
-    let own = judge.against(None).after_replay(None).with_advice(None).judge(replays);
+    let own =
+        judge.with_stored(&loaded.own).against(None).after_replay(None).with_advice(None).judge(replays);
     let advised = |(report, own): (RunReport, RunReport)| {
         let lacks_samples = |check| matches!(check, Check::ChangedPrompt | Check::TooNoisy);
         let waits_for_samples = report.verdict == Verdict::Inconclusive

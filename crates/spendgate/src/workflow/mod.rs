@@ -78,13 +78,20 @@ async fn repeat_paired(
     options: &RunOptions,
     runs: usize,
 ) -> Result<Vec<Run>, Error> {
-    let made = repeat(executor, loaded, options, runs).await?;
-    match made.first().and_then(|run| loaded.judge(Purpose::Gate, false).corrected_pairs(run)) {
-        Some(pairs) if !executor.is_interrupted() => {
-            repeat(executor, loaded, &RunOptions { pairs: Arc::new(pairs), ..options.clone() }, runs).await
+    // A corrected replay may get further, and meet cases that the first did not.
+    const MAX_CORRECTIONS: usize = 3;
+    let mut made = repeat(executor, loaded, options, runs).await?;
+    for _ in 0..MAX_CORRECTIONS {
+        let corrected = made.first().and_then(|run| loaded.judge(Purpose::Gate, false).corrected_pairs(run));
+        match corrected {
+            Some(pairs) if !executor.is_interrupted() => {
+                let options = RunOptions { pairs: Arc::new(pairs), ..options.clone() };
+                made = repeat(executor, loaded, &options, runs).await?;
+            }
+            _ => break,
         }
-        _ => Ok(made),
     }
+    Ok(made)
 }
 
 /// Replays a scenario once, at no cost, whatever the options ask for.

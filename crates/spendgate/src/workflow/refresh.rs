@@ -41,7 +41,9 @@ pub async fn refresh(
     }
     let has_passed = reports.iter().all(|report| report.verdict == Verdict::Pass);
     let mut notes = match store(loaded, &changes, &runs, storing, has_passed) {
-        Err(error) if options.live => return Err(rescue(loaded, &changes, &reports, &error)),
+        Err(error) if changes.stored.iter().any(|files| files.is_paid) => {
+            return Err(rescue(loaded, &changes, &reports, &error));
+        }
         notes => notes?,
     };
     if !storing.dry_run && !executor.is_interrupted() {

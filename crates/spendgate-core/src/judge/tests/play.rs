@@ -65,11 +65,11 @@ impl Test<'_> {
     }
 
     /// Holds its conversation, until a request gets no reply.
-    fn run(&self, recording: Option<Arc<Recording>>, is_by_name_only: bool, first_sequence: u64) -> Run {
+    fn run(&self, recording: Option<Arc<Recording>>, needs_own_questions: bool, first_sequence: u64) -> Run {
         let source = if recording.is_some() { Source::Replay } else { Source::Live };
         let mut builder = LedgerBuilder::new(recording.clone(), Vec::new());
-        if is_by_name_only {
-            builder.require_exact_openings();
+        if needs_own_questions {
+            builder.require_own_questions();
         }
         let (mut turn, mut retries) = (0, if self.is("+retries") { 2 } else { 0 });
         while turn < self.questions.len() {
@@ -176,7 +176,7 @@ impl Project {
                     Some(known) => known.clone(),
                     None => matcher.recognise(test.name, &test.arrival(0, 0).0.request, &exists),
                 };
-                let is_unsure = matched.as_ref().is_none_or(|found| found.is_by_name_only);
+                let is_unsure = matched.as_ref().is_none_or(|found| found.needs_own_questions);
                 let stored = matched.map(|found| found.stored);
                 let recording =
                     stored.as_ref().map_or(Arc::new(Recording::empty()), |name| recordings[name].clone());

@@ -9,7 +9,7 @@ use std::sync::Arc;
 use foldhash::{HashMap, HashMapExt};
 
 use super::shortlist::Candidates;
-use super::similarity::{Features, masked_digest};
+use super::similarity::{Features, has_same_question, masked_digest};
 use super::words::Words;
 use crate::ledger::{BlockKind, OUTSIDE, Record, RecordKind, Request};
 use crate::replay::{Mask, Masker, Recording, family, is_shared, last_part};
@@ -24,8 +24,20 @@ const RENAMED: f64 = 2.0 / 3.0;
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub struct CaseMatch {
     pub stored: String,
-    /// Only the name speaks for it, so its replies may answer only the very requests that they were given to.
+    /// Only the name speaks for it, or a first request that another case has made too.
     pub is_by_name_only: bool,
+    /// A reworded question may be another's, so its replies may answer only the questions that they were given to.
+    pub needs_own_questions: bool,
+}
+
+impl CaseMatch {
+    pub fn new(case: &str, stored: &str, is_by_name_only: bool) -> Self {
+        Self {
+            stored: stored.to_owned(),
+            is_by_name_only,
+            needs_own_questions: is_by_name_only || stored != case,
+        }
+    }
 }
 
 #[derive(Debug)]
@@ -35,6 +47,18 @@ struct Stored {
     /// The first request of each of its conversations with a model, and its tool calls.
     openings: Vec<Arc<Request>>,
     is_taken: bool,
+}
+
+impl Stored {
+    /// Whether both are tests, or both are fixtures.
+    fn is_of_kind(&self, name: &str) -> bool {
+        self.name != OUTSIDE && is_shared(&self.name) == is_shared(name)
+    }
+
+    /// Whether a case of another name may take its recording.
+    fn is_lent_to(&self, name: &str, exists: &dyn Fn(&str) -> bool) -> bool {
+        self.is_of_kind(name) && (!exists(&self.name) || self.family == family(name))
+    }
 }
 
 /// How alike two openings are, from the surest.
@@ -129,8 +153,12 @@ impl CaseMatcher {
         if let Some(position) = found {
             self.cases[position].is_taken = true;
         }
-        let stored = self.cases[found.or(own)?].name.clone();
-        Some(CaseMatch { stored, is_by_name_only: found.is_none() })
+        // Its recording may have gone to a case that begins alike, or its old name to another test. Its later
+        // requests will show that, so it gets the reply to this very request.
+        let stored = found.or(own).or_else(|| {
+            self.holder(Likeness::SameRequest, name, None, request, &|case| case.is_of_kind(name))
+        })?;
+        Some(CaseMatch::new(name, &self.cases[stored].name, found.is_none()))
     }
 
     fn by_request(
@@ -140,13 +168,7 @@ impl CaseMatcher {
         request: &Request,
         exists: &dyn Fn(&str) -> bool,
     ) -> Option<usize> {
-        let own_family = family(name);
-        let is_free = |case: &Stored| {
-            let is_lent = case.name != OUTSIDE
-                && is_shared(&case.name) == is_shared(name)
-                && (case.family == own_family || !exists(&case.name));
-            !case.is_taken && (case.name == name || is_lent)
-        };
+        let is_free = |case: &Stored| !case.is_taken && (case.name == name || case.is_lent_to(name, exists));
         [Likeness::SameRequest, Likeness::SameQuestion]
             .into_iter()
             .find_map(|likeness| self.holder(likeness, name, own, request, &is_free))
@@ -173,7 +195,7 @@ impl CaseMatcher {
         let holders = holders.get_or_insert_with(|| index(cases, masker));
         [Some(Digest::quick(last_part(name))), None].into_iter().find_map(|part| {
             let waiting = holders.get_mut(&(likeness, digest, part))?;
-            while waiting.front().is_some_and(|&first| cases[first].is_taken) {
+            while waiting.len() > 1 && waiting.front().is_some_and(|&first| cases[first].is_taken) {
                 waiting.pop_front();
             }
             waiting.iter().copied().find(|&position| is_free(&cases[position]))
@@ -214,8 +236,12 @@ impl CaseMatcher {
                 .map(|opening| (new.similarity(opening.1), opening)),
         );
         others.sort_by(|a, b| b.0.total_cmp(&a.0).then((Some(b.1.0) == own).cmp(&(Some(a.1.0) == own))));
-        let clear = others.into_iter().take(3).find(|(_, opening)| share(*opening) >= RENAMED);
-        clear.map(|(_, (case, _))| case).or_else(|| {
+        let mut asks_question_of = |case: usize| {
+            cases[case].openings.iter().any(|opening| has_same_question(request, opening, masker))
+        };
+        let clear = others.iter().take(3).find(|(_, (case, _))| asks_question_of(*case));
+        let clear = clear.or_else(|| others.iter().take(3).find(|(_, opening)| share(*opening) >= RENAMED));
+        clear.map(|(_, (case, _))| *case).or_else(|| {
             let own = own.filter(|&own| is_free(&cases[own]))?;
             let mut openings = (starts[own]..).take(cases[own].openings.len());
             openings.any(|position| share(candidates.at(position)) >= RELATED).then_some(own)

@@ -22,6 +22,7 @@ use masked_duplicates::HiddenValues;
 pub(crate) use repair::got_usual_result;
 use repair::{has_other_call, is_repair_of};
 use shortlist::Candidates;
+pub(crate) use similarity::has_same_question;
 pub(super) use similarity::masked_digest;
 use similarity::{Choice, Features};
 use words::Words;
@@ -54,7 +55,7 @@ struct Call {
 pub(crate) struct Forest {
     kind: RecordKind,
     recording: Option<Arc<Recording>>,
-    needs_exact_openings: bool,
+    needs_own_questions: bool,
     calls: Vec<Call>,
     recorded_under: HashMap<Node, Vec<usize>>,
     recorded_by_content: HashMap<(Node, Digest), usize>,
@@ -80,11 +81,11 @@ impl Forest {
     pub(crate) fn new(
         kind: RecordKind,
         recording: Option<Arc<Recording>>,
-        needs_exact_openings: bool,
+        needs_own_questions: bool,
     ) -> Self {
         let mut forest = Self {
             kind,
-            needs_exact_openings,
+            needs_own_questions,
             recording: recording.clone(),
             calls: Vec::new(),
             recorded_under: HashMap::new(),
@@ -103,7 +104,10 @@ impl Forest {
             let under = recorded_parent(exchanges, index).map_or(Node::Root, Node::Recorded);
             let call =
                 *forest.recorded_by_content.entry((under, exchange.request.digest())).or_insert_with(|| {
-                    forest.recorded_under.entry(under).or_default().push(forest.calls.len());
+                    // Vectors answer no chat, however alike the texts are.
+                    if !exchange.request.embeds {
+                        forest.recorded_under.entry(under).or_default().push(forest.calls.len());
+                    }
                     forest.calls.push(Call { under, exchanges: Vec::new(), attempts: Vec::new() });
                     forest.calls.len() - 1
                 });
@@ -290,9 +294,12 @@ impl Forest {
             self.candidates.entry(under).or_insert_with(index).choose(&features(new))
         };
         let nowhere = |call: &Call, ambiguous| Fit::Nowhere { nearest: Some(call.exchanges[0]), ambiguous };
+        let mut asks_question_of = |call: usize| {
+            has_same_question(new, &recording.exchanges()[self.calls[call].exchanges[0]].request, run.masker)
+        };
         match choice {
             Choice::Clear(call) | Choice::Tied(call, _)
-                if under == Node::Root && self.needs_exact_openings =>
+                if under == Node::Root && self.needs_own_questions && !asks_question_of(call) =>
             {
                 Err(nowhere(&self.calls[call], false))
             }

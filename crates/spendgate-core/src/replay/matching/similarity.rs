@@ -4,7 +4,7 @@ use std::sync::Arc;
 
 use foldhash::HashMap;
 
-use super::words::Words;
+use super::words::{Words, split};
 use crate::ledger::{Block, BlockKind, CalledTool, Request};
 use crate::replay::Masker;
 use crate::util::Digest;
@@ -64,6 +64,19 @@ pub(super) fn is_resend(new: &Request, old: &Request, masker: &mut Masker) -> bo
 /// Whether `new` asks what `old` did, and no more.
 pub(super) fn is_repeat(new: &Request, old: &Request, masker: &mut Masker) -> bool {
     is_resend(new, old, masker) && is_resend(old, new, masker)
+}
+
+/// Whether one request's user messages are the other's, with words added at most. Otherwise the question has been
+/// reworded, or is another one, and no measure of likeness can say which.
+pub(crate) fn has_same_question(a: &Request, b: &Request, masker: &mut Masker) -> bool {
+    let [a, b] = [a, b]
+        .map(|request| Vec::from_iter(request.blocks(BlockKind::User).map(|block| masker.kept_text(block))));
+    let is_within = |inner: &[Arc<str>], outer: &[Arc<str>]| {
+        let mut outer = outer.iter().flat_map(|text| split(text));
+        let mut inner = inner.iter().flat_map(|text| split(text)).filter(|word| !word.is_empty());
+        inner.all(|word| outer.any(|other| other == word))
+    };
+    a.is_empty() == b.is_empty() && (is_within(&a, &b) || is_within(&b, &a))
 }
 
 fn has_same_setup(a: &Request, b: &Request, masker: &mut Masker) -> bool {

@@ -14,14 +14,18 @@ pub(super) fn hash(value: impl Hash) -> u64 {
     foldhash::quality::FixedState::default().hash_one(value)
 }
 
+pub(super) fn split(text: &str) -> impl Iterator<Item = &str> {
+    text.split(|c: char| !c.is_alphanumeric()).flat_map(|word| word.split_inclusive(|c| c >= '\u{2e80}'))
+}
+
 impl Words {
     pub(super) fn of<'a>(blocks: impl Iterator<Item = &'a Arc<Block>>, masker: &Masker) -> Self {
         let mut found = Vec::new();
         for block in blocks {
             let text = masker.text(block).to_lowercase();
-            let spaced = text.split(|c: char| !c.is_alphanumeric());
+
             let mut previous = 0;
-            for word in spaced.flat_map(|word| word.split_inclusive(|c| c >= '\u{2e80}')).map(hash) {
+            for word in split(&text).map(hash) {
                 found.extend([word, hash((previous, word))]);
                 previous = word;
             }
