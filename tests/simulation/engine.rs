@@ -1,0 +1,117 @@
+//! Every call into spendgate's internals: the commands as the binary runs them, and the plugin's messages.
+
+use std::path::Path;
+use std::time::Duration;
+
+use spendgate::internal::{self, Executor, LoadedScenario, Project, RunOptions, Storing, Worker};
+use spendgate::{Breaker, Error, RunReport, Session};
+pub(crate) use spendgate_core::budget::Outcome;
+use spendgate_core::util::Scrubber;
+use spendgate_core::{Ending, Run};
+
+use crate::executor::Command;
+use crate::history::{Accident, Mode};
+
+pub(crate) const SCENARIO: &str = "suite";
+
+pub(crate) async fn gate(
+    root: &Path,
+    main: Option<&Path>,
+    command: &Command<'_>,
+) -> Result<RunReport, Error> {
+    let mut loaded = Project::at(root)?.load(SCENARIO)?;
+    if let Some(main) = main {
+        loaded.compare_with(&Project::at(main)?, "main")?;
+    }
+    Ok(internal::gate(&Runner { command, loaded: &loaded }, &loaded, &options(Mode::Free, command), 1)
+        .await?
+        .remove(0))
+}
+
+pub(crate) async fn refresh(
+    root: &Path,
+    mode: Mode,
+    max_cost: Option<f64>,
+    command: &Command<'_>,
+) -> Result<RunReport, Error> {
+    let loaded = Project::at(root)?.load_to_refresh(SCENARIO, mode != Mode::Free)?;
+    let mut options = options(mode, command);
+    options.breaker = options.breaker.or(max_cost.map(Breaker::max_cost));
+    Ok(internal::refresh(&Runner { command, loaded: &loaded }, &loaded, (&options, 1), &Storing::default())
+        .await?
+        .remove(0))
+}
+
+fn options(mode: Mode, command: &Command<'_>) -> RunOptions {
+    let mut options = RunOptions {
+        live: mode != Mode::Free,
+        only_stale: mode == Mode::OnlyStale,
+        // Without a scrubber of its own, a run would read this process's environment.
+        scrubber: Some(Scrubber::default()),
+        ..RunOptions::default()
+    };
+    match command.accident {
+        Some(Accident::MaxRequests(requests)) => options.breaker = Some(Breaker::max_requests(requests)),
+        Some(Accident::TimeoutSeconds(seconds)) => options.timeout = Some(Duration::from_secs(seconds)),
+        _ => {}
+    }
+    options
+}
+
+struct Runner<'a> {
+    command: &'a Command<'a>,
+    loaded: &'a LoadedScenario,
+}
+
+impl Executor for Runner<'_> {
+    async fn execute(&self, loaded: &LoadedScenario, options: RunOptions) -> Result<Run, Error> {
+        let session = loaded.session(&options, &loaded.project.root.to_string_lossy())?;
+        let limit = options.timeout(&loaded.scenario);
+        // The verdict is not of the replays of other recordings, such as an earlier commit's or those just stored.
+        let aside = self.command.aside();
+        let command = if std::ptr::eq(loaded, self.loaded) { self.command } else { &aside };
+        let ending = tokio::select! {
+            biased;
+            has_passed = command.run(&session) => match has_passed {
+                true => Ending::Completed,
+                false => Ending::Failed("the command exited with 1".into()),
+            },
+            () = session.must_be_stopped() => Ending::Stopped,
+            () = tokio::time::sleep(limit) => Ending::TimedOut(limit),
+        };
+        Ok(session.finish(ending).await)
+    }
+}
+
+/// The plugin of one worker process.
+pub(crate) struct Plugin(Worker);
+
+impl Plugin {
+    pub(crate) fn start(session: &Session) -> Self {
+        Self(Worker::of(session, Worker::of(session, 0).add()))
+    }
+
+    pub(crate) fn session(&self) -> Session {
+        self.0.session()
+    }
+
+    pub(crate) fn collected(&self, tests: Vec<String>) {
+        self.0.collected(tests);
+    }
+
+    pub(crate) fn start_test(&self, test: &str) {
+        self.0.start(test, None, false);
+    }
+
+    pub(crate) fn start_fixture(&self, fixture: &str, test: &str) {
+        self.0.start(fixture, Some(test), true);
+    }
+
+    pub(crate) fn must_skip(&self, test: &str, uses: &[String]) -> bool {
+        self.0.must_skip(test, uses)
+    }
+
+    pub(crate) fn end(&self, case: &str, outcome: Outcome, uses: &[String]) {
+        self.0.end(case, outcome, uses);
+    }
+}

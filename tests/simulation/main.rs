@@ -1,0 +1,114 @@
+//! A simulation of projects under the gate. A seed makes a project and a history of pull requests, commands and
+//! accidents, which is played in process on a paused clock. The invariants are checked after every step.
+//!
+//! `SIMULATION_HISTORIES` sets how many seeds are played, and `SIMULATION_SEED` plays only that one.
+
+mod agent;
+mod edit;
+mod engine;
+mod executor;
+mod history;
+mod invariants;
+mod limits;
+mod model;
+mod project;
+mod provider;
+mod shrinker;
+mod text;
+mod truth;
+mod wire;
+mod world;
+
+use std::collections::BTreeMap;
+use std::panic::{AssertUnwindSafe, catch_unwind};
+use std::sync::Mutex;
+use std::sync::atomic::{AtomicU64, Ordering};
+
+use history::History;
+use invariants::Violation;
+use world::Tally;
+
+const HISTORIES: u64 = 2_000;
+/// A run of `HISTORIES` must meet each of these often, or it shows little.
+const SITUATIONS: [&str; 10] = [
+    "gate: pass",
+    "gate: fail",
+    "gate: inconclusive",
+    "gate: error",
+    "refresh Free: pass",
+    "refresh Live: pass",
+    "refresh Live: error",
+    "refresh OnlyStale: pass",
+    "advice: Free",
+    "advice: OnlyStale",
+];
+
+fn play(history: &History, tally: &mut Tally) -> Result<(), Violation> {
+    let runtime =
+        tokio::runtime::Builder::new_current_thread().enable_time().start_paused(true).build().unwrap();
+    catch_unwind(AssertUnwindSafe(|| runtime.block_on(world::play(history, tally))))
+        .unwrap_or_else(|_| Err(Violation::new("a panic", "Its message is printed above.")))
+}
+
+/// Plays the seeds on every core. Returns those that fail, by the kind of failure.
+fn play_all(seeds: std::ops::Range<u64>) -> (BTreeMap<&'static str, Vec<u64>>, Tally) {
+    let (next, results) = (AtomicU64::new(seeds.start), Mutex::new((BTreeMap::new(), Tally::new())));
+    let work = || {
+        while let seed = next.fetch_add(1, Ordering::Relaxed)
+            && seed < seeds.end
+        {
+            let mut own = Tally::new();
+            let result = play(&History::generate(seed), &mut own);
+            let (failures, tally) = &mut *results.lock().unwrap();
+            own.into_iter().for_each(|(situation, count)| *tally.entry(situation).or_default() += count);
+            if let Err(violation) = result {
+                failures.entry(violation.kind).or_insert_with(Vec::new).push(seed);
+            }
+        }
+    };
+    std::thread::scope(|scope| {
+        for _ in 0..std::thread::available_parallelism().map_or(1, usize::from) {
+            scope.spawn(work);
+        }
+    });
+    results.into_inner().unwrap()
+}
+
+/// Describes a kind of failure by its lowest seed, shrunk.
+fn describe(kind: &str, mut seeds: Vec<u64>) -> String {
+    seeds.sort_unstable();
+    let failure =
+        |history: &History| play(history, &mut Tally::new()).err().filter(|found| found.kind == kind);
+    let history = shrinker::shrink(History::generate(seeds[0]), |history| failure(history).is_some());
+    let detail = failure(&history).map_or("It did not fail again.".into(), |violation| violation.detail);
+    format!(
+        "== {kind}\n{} of the histories, such as {:?}. SIMULATION_SEED={} shrinks to:\n{history}{detail}\n",
+        seeds.len(),
+        &seeds[..seeds.len().min(8)],
+        seeds[0]
+    )
+}
+
+fn number_in(variable: &str) -> Option<u64> {
+    std::env::var(variable)
+        .ok()
+        .map(|text| text.parse().unwrap_or_else(|_| panic!("{variable} is no number")))
+}
+
+#[test]
+fn every_history_keeps_the_invariants() {
+    let seeds = match number_in("SIMULATION_SEED") {
+        Some(seed) => seed..seed + 1,
+        None => 0..number_in("SIMULATION_HISTORIES").unwrap_or(HISTORIES),
+    };
+    let histories = seeds.end - seeds.start;
+    let (failures, tally) = play_all(seeds);
+    println!("{histories} histories: {tally:#?}");
+    let failures = Vec::from_iter(failures.into_iter().map(|(kind, seeds)| describe(kind, seeds)));
+    assert!(failures.is_empty(), "\n{}", failures.join("\n"));
+    if histories >= HISTORIES {
+        for situation in SITUATIONS {
+            assert!(tally.get(situation) >= Some(&20), "too few histories met `{situation}`");
+        }
+    }
+}

@@ -1,0 +1,121 @@
+//! The model behind the session's layers. It has a prompt cache, can be overloaded, and keeps the true bill.
+
+use std::convert::Infallible;
+use std::sync::{Arc, Mutex};
+use std::time::Duration;
+
+use bytes::Bytes;
+use http_body_util::{BodyExt, Full};
+use serde_json::{Value, json};
+use spendgate::Session;
+use tower::{Layer, ServiceExt, service_fn};
+
+use crate::model::{self, Bill, Prefix, Reply, Request};
+use crate::text::Question;
+use crate::wire;
+
+const LATENCY: Duration = Duration::from_millis(700);
+
+/// The provider during one command. Its cache starts cold.
+#[derive(Clone, Default)]
+pub(crate) struct Provider(Arc<Mutex<State>>);
+
+#[derive(Default)]
+struct State {
+    cache: Vec<Prefix>,
+    payments: Vec<Payment>,
+    /// The case whose requests fail, and how many more of them do.
+    outage: Option<(String, usize)>,
+}
+
+#[derive(Clone, Debug)]
+pub(crate) struct Payment {
+    pub(crate) case: String,
+    pub(crate) question: Question,
+    pub(crate) bill: Bill,
+    pub(crate) dollars: f64,
+}
+
+impl Provider {
+    pub(crate) fn overload(&self, case: String, times: usize) {
+        self.0.lock().unwrap().outage = Some((case, times));
+    }
+
+    pub(crate) fn payments(&self) -> Vec<Payment> {
+        self.0.lock().unwrap().payments.clone()
+    }
+
+    /// Bills a request, and says whether it read from the cache. `None` if it meets the outage.
+    fn charge(&self, case: String, question: Question, bill: Bill) -> Option<bool> {
+        let mut state = self.0.lock().unwrap();
+        if let Some((struck, times @ 1..)) = &mut state.outage
+            && *struck == case
+        {
+            *times -= 1;
+            return None;
+        }
+        let reads_cache = bill.cached.is_some_and(|prefix| state.cache.contains(&prefix));
+        state.cache.extend(bill.cached);
+        let dollars = bill.cost(if reads_cache { 0.0 } else { 1.0 });
+        state.payments.push(Payment { case, question, bill, dollars });
+        Some(reads_cache)
+    }
+}
+
+/// One case's way to the provider, through the session.
+pub(crate) struct Connection {
+    pub(crate) session: Session,
+    pub(crate) provider: Provider,
+    pub(crate) case: String,
+    pub(crate) sends_header: bool,
+}
+
+impl Connection {
+    pub(crate) async fn chat(&self, request: &Request) -> Option<Reply> {
+        let (reply, bill) = model::answer(request);
+        let (question, asked) = (reply.stamp.question, request.clone());
+        let answer = move |reads_cache| wire::write_reply(&asked, &reply, &bill, reads_cache);
+        let body = self.post(wire::url(request.model), wire::write_request(request), question, bill, answer);
+        Some(wire::read_reply(&body.await?))
+    }
+
+    pub(crate) async fn embed(&self, question: Question, texts: &[String]) -> Option<Vec<Vec<f32>>> {
+        let (vectors, bill) = model::embed(texts);
+        let answer = move |_| wire::write_vectors(&vectors, &bill);
+        let body = self.post(wire::EMBEDDINGS_URL, wire::write_inputs(texts), question, bill, answer);
+        Some(wire::read_vectors(&body.await?))
+    }
+
+    /// The body of a successful response. The provider is asked and paid only if the session lets the request through.
+    async fn post(
+        &self,
+        url: &str,
+        body: Value,
+        question: Question,
+        bill: Bill,
+        answer: impl Fn(bool) -> Value + Clone + Send + 'static,
+    ) -> Option<Value> {
+        let (provider, case) = (self.provider.clone(), self.case.clone());
+        let upstream = service_fn(move |_: http::Request<Full<Bytes>>| {
+            let (status, body) = match provider.charge(case.clone(), question, bill) {
+                Some(reads_cache) => (200, answer(reads_cache)),
+                None => (503, json!({ "error": { "type": "server_error", "message": "overloaded" } })),
+            };
+            async move {
+                tokio::time::sleep(LATENCY).await;
+                let response =
+                    http::Response::builder().status(status).header("content-type", "application/json");
+                Ok::<_, Infallible>(response.body(Full::new(Bytes::from(body.to_string()))).unwrap())
+            }
+        });
+        let mut request = http::Request::post(url).header("content-type", "application/json");
+        if self.sends_header {
+            request = request.header("x-spendgate-case", &self.case);
+        }
+        let request = request.body(Full::new(Bytes::from(body.to_string()))).unwrap();
+        let response = self.session.model_layer().layer(upstream).oneshot(request).await.ok()?;
+        let is_success = response.status().is_success();
+        let bytes = response.into_body().collect().await.ok()?.to_bytes();
+        is_success.then(|| serde_json::from_slice(&bytes).expect("a reply is JSON"))
+    }
+}
