@@ -100,14 +100,9 @@ fn harmless_changes_pass_with_no_key() {
         format!("Ladders: we lend one for a weekend to members who leave a deposit at the desk.\n\n{fern}");
     for (edit, compared) in [
         ((APP, "complete(", "chat("), 19),
-        (
-            (
-                APP,
-                "Be brief, and use only the policies below.",
-                "Keep it short, and stick to these policies.",
-            ),
-            19,
-        ),
+        // A newer SDK names itself, and sends a default that the older one left out.
+        ((APP, "OpenAI()", "OpenAI(default_headers={'user-agent': 'OpenAI/Python 99.0.0'})"), 19),
+        ((APP, "model=model,", "stream=False, model=model,"), 19),
         (
             (
                 "pytest.ini",
@@ -129,6 +124,25 @@ fn harmless_changes_pass_with_no_key() {
             "{outcome}"
         );
     }
+}
+
+#[test]
+#[ignore = "needs the wheel"]
+fn an_edit_to_one_prompt_pays_for_the_tests_of_its_call_site_alone() {
+    const CLERK: [&str; 2] =
+        ["tests/test_refunds.py::test_damaged_order[A1]", "tests/test_refunds.py::test_damaged_order[B2]"];
+    let example = Example::recorded("tests");
+    let outcome = example.gate_after(&[("clerk.py", "tell the customer", "tell the buyer")]);
+    let mut changed = outcome.assert_only_prompt_changed().run().cases_with("verdict", "inconclusive");
+    changed.sort_unstable();
+    assert_eq!(changed, CLERK);
+
+    for command in ["gate --live --only-stale --runs 1", PAY] {
+        example.pay(command);
+        assert!(example.provider.log().iter().all(|it| it.request_json().to_string().contains("the buyer")));
+        assert_eq!(example.provider.take_bill().requests, 6, "{command}");
+    }
+    example.free("gate --against main").assert_exit(0);
 }
 
 #[test]
@@ -185,9 +199,14 @@ fn costly_changes_are_stopped_and_name_their_tests() {
 
 #[test]
 #[ignore = "needs the wheel"]
-fn a_removed_step_is_accepted_with_no_key() {
+fn a_removed_step_whose_reply_no_prompt_quotes_is_accepted_with_no_key() {
     let example = Example::recorded("tests");
     let step = "complete(\"Name the topic of this question in one word.\", question, headers)";
+    example.project.edit(APP, "\\nTopic: {topic}", "");
+    example.pay(PAY);
+    example.provider.take_bill();
+    example.project.commit();
+
     example.gate_after(&[(APP, step, "'any'")]).assert_exit(3).assert_mentions("at no cost");
     example.free("baseline refresh").assert_exit(0);
     example.free("gate").assert_exit(0);
@@ -268,8 +287,9 @@ fn a_test_that_is_skipped_keeps_its_files_and_one_that_fails_is_not_paid_around(
     let rows = "import spendgate\ndef test_rows(helpdesk):\n    with spendgate.case('ladder'):\n        \
                 return helpdesk.answer('Do you lend ladders?') and None\n    assert False\ndef test_invoice";
     example.gate_after(&[(TESTS, "def test_invoice", rows)]).assert_exit(0);
-    example.project.write("tests/test_plain.py", "def test_sum(): assert 1 + 1 == 3");
-    example.free("gate").assert_exit(4).assert_mentions("test_plain.py::test_sum failed");
+    // It runs before the new row is refused, so that the refusal cannot be why it fails.
+    example.project.write("tests/test_addition.py", "def test_sum(): assert 1 + 1 == 3");
+    example.free("gate").assert_exit(4).assert_mentions("test_addition.py::test_sum failed");
     example.project.write("../key.env", "OPENAI_API_KEY=key-for-the-test-provider");
     example.free(PAY).assert_exit(4);
 }
