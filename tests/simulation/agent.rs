@@ -93,7 +93,11 @@ impl Agent<'_> {
         let site = self.project.site_of(call);
         Request {
             model: site.model,
-            system: format!("You work for a shop.{}", words(100 + site.role, site.words)),
+            system: format!(
+                "You work for a shop.{}{}",
+                site.style.sentence(),
+                words(100 + site.role, site.words)
+            ),
             marks_cache: site.kind == SiteKind::Cacheable { is_marked: true },
             user: call.question.sentence() + &words(call.question.0, call.notes),
             tool: None,

@@ -28,6 +28,21 @@ pub(crate) async fn gate(
         .remove(0))
 }
 
+/// `gate --live`, which decides for itself how many rounds to run.
+pub(crate) async fn sample(root: &Path, mode: Mode, command: &Command<'_>) -> Result<RunReport, Error> {
+    let loaded = Project::at(root)?.load(SCENARIO)?;
+    let options = RunOptions { in_rounds: true, ..options(mode, command) };
+    Ok(internal::gate(&Runner { command, loaded: &loaded }, &loaded, &options, 1).await?.remove(0))
+}
+
+/// `baseline refresh --live --runs`.
+pub(crate) async fn record(root: &Path, runs: usize, command: &Command<'_>) -> Result<Vec<RunReport>, Error> {
+    let (loaded, options) =
+        (Project::at(root)?.load_to_refresh(SCENARIO, true)?, options(Mode::Live, command));
+    internal::refresh(&Runner { command, loaded: &loaded }, &loaded, (&options, runs), &Storing::default())
+        .await
+}
+
 pub(crate) async fn refresh(
     root: &Path,
     mode: Mode,

@@ -55,6 +55,10 @@ impl<'a> Command<'a> {
         }
     }
 
+    pub(crate) fn with(project: &'a Project, provider: Provider) -> Self {
+        Self { provider, ..Self::new(project, None) }
+    }
+
     /// The same command with transcripts of its own.
     pub(crate) fn aside(&self) -> Self {
         Self { provider: self.provider.clone(), ..Self::new(self.project, self.accident) }

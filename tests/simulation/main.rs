@@ -11,6 +11,7 @@ mod history;
 mod invariants;
 mod limits;
 mod model;
+mod noisy;
 mod project;
 mod provider;
 mod shrinker;
@@ -43,11 +44,16 @@ const SITUATIONS: [&str; 10] = [
     "advice: OnlyStale",
 ];
 
-fn play(history: &History, tally: &mut Tally) -> Result<(), Violation> {
+/// `None` if it panics.
+fn on_a_paused_clock<T>(future: impl Future<Output = T>) -> Option<T> {
     let runtime =
         tokio::runtime::Builder::new_current_thread().enable_time().start_paused(true).build().unwrap();
-    catch_unwind(AssertUnwindSafe(|| runtime.block_on(world::play(history, tally))))
-        .unwrap_or_else(|_| Err(Violation::new("a panic", "Its message is printed above.")))
+    catch_unwind(AssertUnwindSafe(|| runtime.block_on(future))).ok()
+}
+
+fn play(history: &History, tally: &mut Tally) -> Result<(), Violation> {
+    on_a_paused_clock(world::play(history, tally))
+        .unwrap_or_else(|| Err(Violation::new("a panic", "Its message is printed above.")))
 }
 
 /// Plays the seeds on every core. Returns those that fail, by the kind of failure.
@@ -95,12 +101,17 @@ fn number_in(variable: &str) -> Option<u64> {
         .map(|text| text.parse().unwrap_or_else(|_| panic!("{variable} is no number")))
 }
 
+/// The seeds of a test that plays `usual` of them in a run of `HISTORIES`.
+fn seeds(usual: u64) -> std::ops::Range<u64> {
+    match number_in("SIMULATION_SEED") {
+        Some(seed) => seed..seed + 1,
+        None => 0..number_in("SIMULATION_HISTORIES").map_or(usual, |histories| histories * usual / HISTORIES),
+    }
+}
+
 #[test]
 fn every_history_keeps_the_invariants() {
-    let seeds = match number_in("SIMULATION_SEED") {
-        Some(seed) => seed..seed + 1,
-        None => 0..number_in("SIMULATION_HISTORIES").unwrap_or(HISTORIES),
-    };
+    let seeds = seeds(HISTORIES);
     let histories = seeds.end - seeds.start;
     let (failures, tally) = play_all(seeds);
     println!("{histories} histories: {tally:#?}");

@@ -61,6 +61,38 @@ impl Model {
     }
 }
 
+/// A sentence in a system prompt, to which the model reacts.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(crate) enum Style {
+    Plain,
+    /// It changes nothing about the replies.
+    Polite,
+    Concise,
+    Thorough,
+}
+
+impl Style {
+    pub(crate) fn sentence(self) -> &'static str {
+        match self {
+            Self::Plain => "",
+            Self::Polite => " Be polite.",
+            Self::Concise => " Be concise.",
+            Self::Thorough => " Be thorough.",
+        }
+    }
+
+    /// The tokens of a reply that would otherwise have `plain` of them.
+    fn react(system: &str, plain: u64) -> u64 {
+        if system.contains(Self::Concise.sentence()) {
+            plain / 4
+        } else if system.contains(Self::Thorough.sentence()) {
+            plain * 4
+        } else {
+            plain
+        }
+    }
+}
+
 #[derive(Clone, Debug, Hash)]
 pub(crate) struct Request {
     pub(crate) model: Model,
@@ -144,7 +176,7 @@ pub(crate) fn digest(value: &impl Hash) -> u64 {
     hasher.finish()
 }
 
-/// The size of a reply and the number of turns depend on the question alone, so an edit of a prompt can be priced.
+/// The size of a reply depends on the question and the style alone, so any other edit of a prompt can be priced.
 pub(crate) fn answer(request: &Request) -> (Reply, Bill) {
     let question = Question::starting(&request.user);
     let page = request.user.split_once("Digest page ").and_then(|(_, rest)| rest[..1].parse::<usize>().ok());
@@ -162,7 +194,7 @@ pub(crate) fn answer(request: &Request) -> (Reply, Bill) {
         output: if tool.is_some() || page.is_some() { 16 } else { [10, 12, 25, 150][question.0 % 4] },
         cached: is_cached.then(|| Prefix { digest: digest(&request.system), tokens: system }),
     };
-    bill.output += bill.reasoning();
+    bill.output = Style::react(&request.system, bill.output) + bill.reasoning();
     (Reply { stamp: Stamp { question, step }, tool }, bill)
 }
 

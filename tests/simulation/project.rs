@@ -6,7 +6,7 @@ use rand::RngExt;
 use rand::rngs::ChaCha8Rng;
 use rand::seq::IndexedRandom;
 
-use crate::model::{Model, TOPICS};
+use crate::model::{Model, Style, TOPICS};
 use crate::text::{Question, word};
 
 pub(crate) type Random = ChaCha8Rng;
@@ -71,6 +71,7 @@ pub(crate) struct Site {
     /// Sites with the same role and as many words have the same system prompt.
     pub(crate) role: usize,
     pub(crate) words: usize,
+    pub(crate) style: Style,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -166,10 +167,10 @@ impl Site {
             _ => SiteKind::Structured,
         };
         if let SiteKind::Cacheable { .. } = kind {
-            return Self { kind, model: Model::Caching, role, words: 1100 };
+            return Self { kind, model: Model::Caching, role, words: 1100, style: Style::Plain };
         }
         let model = pick(random, &[Model::Small, Model::Small, Model::Large, Model::Reasoning]);
-        Self { kind, model, role, words: pick(random, &[10, 40, 80]) }
+        Self { kind, model, role, words: pick(random, &[10, 40, 80]), style: Style::Plain }
     }
 }
 

@@ -6,11 +6,13 @@ use std::time::Duration;
 
 use bytes::Bytes;
 use http_body_util::{BodyExt, Full};
+use rand::{RngExt, SeedableRng};
 use serde_json::{Value, json};
 use spendgate::Session;
 use tower::{Layer, ServiceExt, service_fn};
 
 use crate::model::{self, Bill, Prefix, Reply, Request};
+use crate::project::Random;
 use crate::text::Question;
 use crate::wire;
 
@@ -26,6 +28,8 @@ struct State {
     payments: Vec<Payment>,
     /// The case whose requests fail, and how many more of them do.
     outage: Option<(String, usize)>,
+    /// Without it, each reply has its mean length.
+    noise: Option<Random>,
 }
 
 #[derive(Clone, Debug)]
@@ -37,6 +41,20 @@ pub(crate) struct Payment {
 }
 
 impl Provider {
+    pub(crate) fn noisy(seed: u64) -> Self {
+        Self(Arc::new(Mutex::new(State { noise: Some(Random::seed_from_u64(seed)), ..State::default() })))
+    }
+
+    /// Draws the length of a reply. The product of two factors is skewed as real lengths are, and has a mean of 1.
+    fn vary(&self, mut bill: Bill) -> Bill {
+        if let Some(random) = &mut self.0.lock().unwrap().noise {
+            let factor = random.random_range(0.7..1.3) * random.random_range(0.7..1.3);
+            let text = (bill.output - bill.reasoning()) as f64;
+            bill.output = (text * factor).round() as u64 + bill.reasoning();
+        }
+        bill
+    }
+
     pub(crate) fn overload(&self, case: String, times: usize) {
         self.0.lock().unwrap().outage = Some((case, times));
     }
@@ -73,6 +91,7 @@ pub(crate) struct Connection {
 impl Connection {
     pub(crate) async fn chat(&self, request: &Request) -> Option<Reply> {
         let (reply, bill) = model::answer(request);
+        let bill = self.provider.vary(bill);
         let (question, asked) = (reply.stamp.question, request.clone());
         let answer = move |reads_cache| wire::write_reply(&asked, &reply, &bill, reads_cache);
         let body = self.post(wire::url(request.model), wire::write_request(request), question, bill, answer);

@@ -90,7 +90,7 @@ pub(crate) async fn play(history: &History, tally: &mut Tally) -> Result<(), Vio
     Ok(())
 }
 
-fn count(tally: &mut Tally, situation: String) {
+pub(crate) fn count(tally: &mut Tally, situation: String) {
     *tally.entry(situation).or_default() += 1;
 }
 
@@ -100,7 +100,7 @@ fn write(path: &Path, text: &str) {
 }
 
 impl World {
-    fn new(project: Project) -> Self {
+    pub(crate) fn new(project: Project) -> Self {
         let cases = truth::cases_of(&project);
         // A refresh flushes every file that it writes, which is slow on a disk.
         let folder = tempfile::tempdir_in("/dev/shm").or_else(|_| tempfile::tempdir()).unwrap();
@@ -112,11 +112,11 @@ impl World {
         world
     }
 
-    fn root(&self) -> PathBuf {
+    pub(crate) fn root(&self) -> PathBuf {
         self.folder.path().join("work")
     }
 
-    fn main(&self) -> PathBuf {
+    pub(crate) fn main(&self) -> PathBuf {
         self.folder.path().join("main")
     }
 
@@ -124,6 +124,14 @@ impl World {
         write(&root.join("spendgate.toml"), &Model::ALL.map(Model::price_table).concat());
         write(&root.join(format!("budgets/{SCENARIO}.toml")), &self.limits.scenario_file());
         self.files.iter().for_each(|(path, text)| write(&root.join(path), text));
+    }
+
+    /// Makes the stored files those of the main branch.
+    pub(crate) fn merge(&mut self) {
+        self.files = self.read_files();
+        fs::remove_dir_all(self.main()).unwrap();
+        self.check_out(&self.main());
+        self.stored_on_main.clone_from(&self.stored);
     }
 
     fn read_files(&self) -> Files {
@@ -145,11 +153,7 @@ impl World {
                 edit.apply(&mut self.project);
                 self.cases = truth::cases_of(&self.project);
             }
-            Step::Merge => {
-                fs::remove_dir_all(self.main()).unwrap();
-                self.check_out(&self.main());
-                self.stored_on_main.clone_from(&self.stored);
-            }
+            Step::Merge => self.merge(),
             Step::Gate { against_main, accident } => drop(self.gate(against_main, accident, tally).await?),
             Step::FollowAdvice { against_main } => self.follow_advice(against_main, tally).await?,
             Step::Refresh(refresh) => {
