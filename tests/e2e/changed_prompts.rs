@@ -1,6 +1,6 @@
 //! A replay does not pass a change in what the model is told, and raises no doubt where nothing new is said.
 
-use spendgate_tests::{Provider, Reply};
+use spendgate_tests::{Provider, Reply, text};
 
 use crate::shell_suite::{Suite, Test, test, tests};
 use crate::support::project;
@@ -43,6 +43,10 @@ fn a_shorter_prompt_that_makes_the_model_write_more_is_no_saving() {
     let [input, replies] =
         ["input_usd", "replies_usd"].map(|part| sampling["sources"][part].as_f64().unwrap());
     assert!(input < 0.0 && replies > 0.02, "{sampled}");
+    assert!(text(&sampled.run().json["next"]["command"]).ends_with("--live --only-stale"), "{sampled}");
+    let twice = suite.project.judge(&format!("{SAMPLE} --runs 2"));
+    twice.assert_exit(1).assert_mentions("20 requests went to the provider");
+    assert!(!twice.stdout.contains("Paid for") && !twice.stdout.contains("2 failed"), "{twice}");
 
     suite.project.spendgate(RECORD).assert_exit(0);
     suite.provider.take_bill();

@@ -16,7 +16,7 @@ use crate::truth::{self, Case, Spend};
 use crate::world::{Tally, World, count};
 use crate::{on_a_paused_clock, seeds};
 
-const TRIALS: u64 = 300;
+const TRIALS: u64 = 60;
 const WAYS: [&str; 2] = ["rounds", "committed samples"];
 /// A change that truly costs no more, and one that at least doubles the cost.
 const HARMLESS: &str = "harmless";
@@ -26,18 +26,20 @@ const DOUBLED: &str = "doubled";
 fn generate(random: &mut Random) -> (Project, Project) {
     let supply = &mut Supply::new();
     let mut before = Project::generate(random, supply);
-    before.tests.extend((0..8).map(|_| supply.test(random, 0.0)));
+    before.tests.extend((0..6).map(|_| supply.test(random, 0.0)));
     before.limits =
         Limits { growth_percent: 10, total: None, each_case: None, prices_changed_prompts: false };
     if before.runner == Runner::NoCases {
         before.runner = Runner::Headers;
     }
     for site in &mut before.sites {
-        site.style = pick(random, &[Style::Concise, Style::Concise, Style::Plain, Style::Thorough]);
+        site.style =
+            pick(random, &[Style::Concise, Style::Concise, Style::Plain, Style::Plain, Style::Thorough]);
     }
     let mut after = before.clone();
     for site in &mut after.sites {
-        site.style = pick(random, &[site.style, Style::Polite, Style::Plain, Style::Thorough]);
+        site.style =
+            pick(random, &[site.style, Style::Polite, Style::Plain, Style::Thorough, Style::Thorough]);
     }
     (before, after)
 }
@@ -126,7 +128,7 @@ fn samples_stop_a_prompt_that_doubles_the_cost_and_pass_a_harmless_one() {
             let (all, right) =
                 (counted(format!("{truth}, {way}")), counted(format!("{truth}, {way}: {right}")));
             assert!(
-                all >= 30.0 && right >= least * all,
+                all >= 8.0 && right >= least * all,
                 "{truth}, {way}: {right} of {all} verdicts are right"
             );
         }

@@ -152,6 +152,11 @@ impl<'a> Assessor<'a> {
         let is_partial = runs
             .iter()
             .any(|run| run.all.mode.must_follow_recording() && (completed == 0 || run.subject.is_stale));
+        let met_an_outage = completed == 0
+            && runs.iter().any(|run| {
+                !run.all.mode.had_fault() && run.all.run.ledger.provider_errors().next().is_some()
+            });
+        let is_partial = is_partial || met_an_outage;
 
         let compared = self.compare(&counted, completion_rate, is_partial);
         let notes = [

@@ -70,7 +70,12 @@ impl Judge<'_> {
             && (grew || !needs(Remedy::Sample))
         {
             let price = if grew || mode.is_live() { "" } else { " at no cost" };
-            Some(Next::new(&format!("If this is intended, accept it{price}"), refresh(mode.is_live())))
+            let only_stale =
+                if mode.is_live() && cases.whole.replayed.is_some() { " --only-stale" } else { "" };
+            Some(Next::new(
+                &format!("If this is intended, accept it{price}"),
+                refresh(mode.is_live()) + only_stale,
+            ))
         } else if needs(Remedy::Sample) {
             Some(record("To see what the model now does, and store it"))
         } else {

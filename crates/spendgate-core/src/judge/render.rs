@@ -18,8 +18,11 @@ impl Judge<'_> {
         sampled: Option<&Sampled>,
         runs: &[Run],
     ) -> Vec<RunReport> {
-        let reports = Vec::from_iter(judged.into_iter().map(|judged| self.render(judged)));
-        let Some(sampling) = sampled.and_then(|sampled| self.sampling(sampled, runs)) else { return reports };
+        let sampling = sampled.and_then(|sampled| self.sampling(sampled, runs));
+        // The samples say what several runs have cost together.
+        let notes_payment = sampling.is_none() || runs.len() + self.repeats.len() == 1;
+        let reports = Vec::from_iter(judged.into_iter().map(|judged| self.render(judged, notes_payment)));
+        let Some(sampling) = sampling else { return reports };
         // A cap may also have ended a run of single cases, which has no report of its own.
         let stopped = self.repeats.iter().find_map(|repeat| {
             let draft = Finding::new(
@@ -45,9 +48,11 @@ impl Judge<'_> {
         reports.into_iter().map(with_samples).collect()
     }
 
-    fn render(&self, Judged { cases, reports, total }: Judged<'_>) -> RunReport {
+    fn render(&self, Judged { cases, reports, total }: Judged<'_>, notes_payment: bool) -> RunReport {
         let mode = Mode::of(cases.whole, self.purpose);
-        let notes = [total.notes.clone(), self.notes_on_replay(&cases)].concat();
+        let mut notes = [total.notes.clone(), self.notes_on_replay(&cases)].concat();
+        let replayed = cases.whole.replayed.filter(|_| notes_payment);
+        notes.extend(replayed.map(|replayed| self.payment_note(cases.whole, replayed)));
         if cases.is_unnamed {
             return RunReport {
                 next: self.next(&cases, mode, &total.findings, &total.comparison),
@@ -131,7 +136,6 @@ impl Judge<'_> {
         if let left_out @ 1.. = left_out.sum::<usize>() {
             notes.push(format!("The figures leave out {} that followed a refusal or a stale reply, which a live run might not send.", text::count(left_out, "request")));
         }
-        notes.extend(cases.whole.replayed.map(|replayed| self.payment_note(cases.whole, replayed)));
         notes
     }
 }

@@ -137,8 +137,12 @@ impl Report {
             (Verdict::Inconclusive, "inconclusive"),
             (Verdict::Pass, "passed"),
         ];
-        let counts = names
-            .map(|(verdict, name)| (self.runs.iter().filter(|run| run.verdict == verdict).count(), name));
+        // The runs that were judged together count once.
+        let together =
+            self.runs.chunk_by(|_, next| next.sample.as_ref().is_some_and(|sample| sample.number > 1));
+        let verdicts = Vec::from_iter(together.filter_map(|runs| runs.iter().map(|run| run.verdict).max()));
+        let counts =
+            names.map(|(verdict, name)| (verdicts.iter().filter(|own| **own == verdict).count(), name));
         let counts =
             counts.into_iter().chain([(self.skipped.len(), "skipped")]).filter(|(count, _)| *count > 0);
         let parts: Vec<_> = counts.map(|(count, name)| format!("{count} {name}")).collect();
