@@ -278,7 +278,7 @@ fn each_shared_fixture_is_a_case_however_often_it_is_set_up() {
 
 #[test]
 #[ignore = "needs the wheel"]
-fn a_test_that_is_skipped_keeps_its_files_and_one_that_fails_is_not_paid_around() {
+fn a_test_that_is_skipped_keeps_its_files_and_one_that_fails_loses_no_paid_work() {
     let example = Example::recorded("tests");
     example.gate_after(&[(TESTS, "def test_invoice", "@pytest.mark.skip\ndef test_invoice")]).assert_exit(0);
     example.project.edit("pytest.ini", "testpaths", "addopts = -k 'not over_http'\ntestpaths");
@@ -291,7 +291,8 @@ fn a_test_that_is_skipped_keeps_its_files_and_one_that_fails_is_not_paid_around(
     example.project.write("tests/test_addition.py", "def test_sum(): assert 1 + 1 == 3");
     example.free("gate").assert_exit(4).assert_mentions("test_addition.py::test_sum failed");
     example.project.write("../key.env", "OPENAI_API_KEY=key-for-the-test-provider");
-    example.free(PAY).assert_exit(4);
+    example.project.spendgate(&format!("{PAY} tests")).assert_exit(4).assert_mentions("1 case stored");
+    assert_eq!(example.provider.take_bill().requests, 3, "only the new row is paid for");
 }
 
 #[test]
