@@ -95,9 +95,6 @@ fn harmless_changes_pass_with_no_key() {
     let lines = example.project.files("budgets/baselines").into_values().map(|it| it.lines().count());
     assert!(lines.sum::<usize>() < 200);
     let with_ladder = format!("{LADDER}\n\ndef test_invoice");
-    let fern = "Plants: a plant";
-    let paragraph =
-        format!("Ladders: we lend one for a weekend to members who leave a deposit at the desk.\n\n{fern}");
     for (edit, compared) in [
         ((APP, "complete(", "chat("), 19),
         // A newer SDK names itself, and sends a default that the older one left out.
@@ -115,7 +112,6 @@ fn harmless_changes_pass_with_no_key() {
         ((TESTS, "def test_invoice", &with_ladder), 19),
         ((TESTS, "def test_invoice", "def no_longer_invoice"), 18),
         ((TESTS, "def test_policy", "def test_a_policy_is_found"), 19),
-        (("policies.txt", fern, &paragraph), 19),
     ] {
         let outcome = example.gate_after(&[edit]);
         assert_eq!(
@@ -189,6 +185,10 @@ fn costly_changes_are_stopped_and_name_their_tests() {
     let outcome = example.gate_after(&[step]);
     assert_eq!(outcome.run().cases_with("verdict", "pass").len(), 18, "{outcome}");
     outcome.assert_exit(3).assert_mentions(INVOICE).assert_mentions("--live --only-stale");
+
+    let policy = "Ladders: we lend one for a weekend to members who leave a deposit.\n\nPlants: a plant";
+    let outcome = example.gate_after(&[("policies.txt", "Plants: a plant", policy)]);
+    outcome.assert_exit(3).assert_mentions("what a search would find");
 
     let deleted = ("tests/test_server.py", "def test_over_http", "def over_http");
     assert_eq!(assert_stopped(&example.gate_after(&[few_shot, deleted]), "fail").len(), 12);

@@ -27,9 +27,10 @@ fn holds(project: Project, command: [&str; 2]) {
     assert_eq!(seen(&project), [RAN, GOT], "outside a run");
 
     scenario("");
-    for line in ["baseline refresh --live", "gate"] {
+    // A live refresh ends with a replay.
+    for (line, runs) in [("baseline refresh --live", 2), ("gate", 1)] {
         assert_eq!(project.judge(line).assert_exit(0).run().metric("tool_calls"), 3);
-        assert_eq!(seen(&project), [RAN, GOT], "{line}");
+        assert_eq!(seen(&project), [RAN.repeat(runs), GOT.repeat(runs)], "{line}");
     }
     scenario("replay_tools = true");
     project.judge("gate").assert_exit(0);
