@@ -96,7 +96,7 @@ fn a_cap_and_an_outage_are_inconclusive() {
     let down = Provider::with().mishap(|_| Some(Mishap::Status(503))).start();
     let outcome = suite.project.upstream(&down).judge("gate --live");
     outcome.assert_exit(3).run().assert_finding("provider-error", "inconclusive");
-    assert!(!outcome.stdout.contains("-100%"), "an outage is no saving\n{outcome}");
+    outcome.assert_mentions("cost at least $0.0000, tokens at least 0");
     assert_eq!(down.log().len(), 10, "no further round is tried");
 }
 
