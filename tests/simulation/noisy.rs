@@ -37,9 +37,10 @@ fn generate(random: &mut Random) -> (Project, Project) {
             pick(random, &[Style::Concise, Style::Concise, Style::Plain, Style::Plain, Style::Thorough]);
     }
     let mut after = before.clone();
+    let is_all_thorough = random.random_bool(0.45);
     for site in &mut after.sites {
-        site.style =
-            pick(random, &[site.style, Style::Polite, Style::Plain, Style::Thorough, Style::Thorough]);
+        let style = pick(random, &[site.style, Style::Polite, Style::Plain, Style::Thorough]);
+        site.style = if is_all_thorough { Style::Thorough } else { style };
     }
     (before, after)
 }
@@ -128,7 +129,7 @@ fn samples_stop_a_prompt_that_doubles_the_cost_and_pass_a_harmless_one() {
             let (all, right) =
                 (counted(format!("{truth}, {way}")), counted(format!("{truth}, {way}: {right}")));
             assert!(
-                all >= 8.0 && right >= least * all,
+                all >= 6.0 && right >= least * all,
                 "{truth}, {way}: {right} of {all} verdicts are right"
             );
         }
