@@ -3,14 +3,17 @@
 
 Usage: ci/models.py [FILE]
 
-With no FILE it rewrites the table that is built into spendgate. It needs pip, and installs nothing.
+With no FILE it rewrites the table that is built into spendgate. It needs Python 3.11 and pip,
+and installs nothing.
 """
 
+import ast
 import dataclasses
 import datetime
 import decimal
 import importlib
 import importlib.metadata
+import itertools
 import json
 import re
 import subprocess
@@ -24,6 +27,30 @@ BUILT_IN = Path(__file__).parent.parent / "crates/spendgate-core/data/models.txt
 PROVIDER_KEYS = ["id", "name", "api_pattern", "model_match", "fallback_model_providers"]
 PRICE_KEYS = ["id", "match", "context_window", "prices", "price_variants"]
 MAKERS = ["anthropic", "openai", "gemini", "deepseek", "xai", "mistral"]
+
+# The names of upstreams that differ from those of the price table's providers.
+UPSTREAMS = {"aws": "bedrock", "moonshotai": "moonshot", "voyageai": "voyage", "x-ai": "xai"}
+# These providers' patterns also fit hosts that serve no model, such as Google's storage.
+TOO_WIDE = ["google", "moonshotai"]
+# The hosts that neither table spells out, or that need an upstream of their own.
+MORE_HOSTS = {
+    "openai": ["*.api.openai.com"],
+    "anthropic-aws": ["aws-external-anthropic.*.api.aws"],
+    "anthropic-google": ["claude.googleapis.com"],
+    "gemini": ["generativelanguage.googleapis.com"],
+    "vertex": [
+        "aiplatform.googleapis.com",
+        "*-aiplatform.googleapis.com",
+        "aiplatform.*.rep.googleapis.com",
+    ],
+    "bedrock": ["bedrock-runtime-fips.*.amazonaws.com"],
+    "bedrock-mantle": ["bedrock-mantle.*.api.aws"],
+    "azure": ["*.api.cognitive.microsoft.com"],
+    "cloudflare": ["gateway.ai.cloudflare.com"],
+    "elevenlabs": ["api.*.elevenlabs.io", "api.*.residency.elevenlabs.io"],
+    "moonshot": ["api.moonshot.ai", "api.moonshot.cn"],
+    "xai": ["*.api.x.ai"],
+}
 
 # What the providers' guides say of their caches. The first pattern that fits a name applies.
 CACHES: list[tuple[str, dict[str, Any]]] = [
@@ -87,6 +114,64 @@ def price_lines(providers: list[Any]) -> Iterator[str]:
             yield line("price", provider.id, some(model, PRICE_KEYS)).replace(r"\\d", "[0-9]")
 
 
+def spellings(pattern: Any) -> list[str]:
+    """What a parsed regular expression fits. `*` is any text within a label, and `**` any text."""
+
+    def of_part(kind: str, value: Any) -> list[str]:
+        if kind == "LITERAL":
+            return [chr(value)]
+        if kind == "SUBPATTERN":
+            return spellings(value[-1])
+        if kind == "BRANCH":
+            return [text for branch in value[1] for text in spellings(branch)]
+        if kind == "MAX_REPEAT" and value[1] == 1:
+            return ["", *spellings(value[2])]
+        if kind == "MAX_REPEAT":
+            return ["**" if importlib.import_module("re._compiler").compile(value[2]).match(".") else "*"]
+        if kind == "AT" or (kind == "IN" and ord("/") in [letter for _, letter in value]):
+            return ["/"]
+        raise ValueError(f"cannot spell out {kind}")
+
+    parts = [of_part(str(kind), value) for kind, value in pattern]
+    return ["".join(choice) for choice in itertools.product(*parts)]
+
+
+def host_of(address: str) -> str:
+    return address.split("://")[-1].split("/")[0]
+
+
+def priced_hosts(providers: list[Any]) -> Iterator[tuple[str, str]]:
+    for provider in providers:
+        if provider.id in TOO_WIDE:
+            continue
+        name = UPSTREAMS.get(provider.id, provider.id.split("_")[0])
+        try:
+            found = spellings(importlib.import_module("re._parser").parse(provider.api_pattern))
+        except ValueError as error:
+            sys.exit(f"{provider.id}: {error}; list it in TOO_WIDE, and its hosts in MORE_HOSTS")
+        yield from ((name, host_of(address)) for address in found)
+
+
+def litellm_hosts(package: Path) -> Iterator[tuple[str, str]]:
+    """The hosts that LiteLLM knows to speak as OpenAI does. Each is named after its domain."""
+    statements = ast.parse((package / "constants.py").read_text()).body
+    lists = {ast.unparse(each.target): each for each in statements if isinstance(each, ast.AnnAssign)}
+    nodes = ast.walk(lists["openai_compatible_endpoints"])
+    addresses = [str(node.value) for node in nodes if isinstance(node, ast.Constant)]
+    providers = json.loads((package / "llms/openai_like/providers.json").read_text())
+    for host in map(host_of, addresses + [provider["base_url"] for provider in providers.values()]):
+        if re.fullmatch(r"([a-z0-9-]+\.)+[a-z]+", host):
+            yield host.split(".")[-2], host
+
+
+def host_lines(providers: list[Any], litellm: Path) -> Iterator[str]:
+    more = [(name, host) for name, hosts in MORE_HOSTS.items() for host in hosts]
+    names: dict[str, str] = {}
+    for name, host in [*more, *priced_hosts(providers), *litellm_hosts(litellm)]:
+        names.setdefault(host, name)
+    return (f"host {name} {host}" for host, name in names.items())
+
+
 def plain_name(name: str) -> str:
     """As `plain_name` in spendgate-core: no vendor, region, date or dots."""
     name = re.sub(r"^([a-z-]+\.)+(?=[a-z])", "", name.lower().rsplit("/")[-1].split("@")[0])
@@ -148,14 +233,16 @@ def main() -> None:
         subprocess.run([*pip, "--no-deps", "--no-compile", "litellm"], check=True)
         sys.path.insert(0, folder)
         table = json.loads(Path(folder, "litellm/model_prices_and_context_window_backup.json").read_text())
+        providers = importlib.import_module("genai_prices.data").providers
         version = importlib.metadata.version
         lines = [
             f"# Written by ci/models.py on {datetime.datetime.now(datetime.UTC).date()}.",
             f"# Prices are from genai-prices {version('genai-prices')} (MIT licence, Pydantic).",
             f"# Facts about models are from LiteLLM {version('litellm')} (MIT licence, Berri AI),",
             "# and the rules for caches and images from the providers' guides.",
-            *price_lines(importlib.import_module("genai_prices.data").providers),
+            *price_lines(providers),
             *model_lines(table),
+            *host_lines(providers, Path(folder, "litellm")),
         ]
     target = Path(sys.argv[1]) if sys.argv[1:] else BUILT_IN
     draft = target.with_name(target.name + ".new")

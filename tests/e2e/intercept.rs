@@ -14,7 +14,7 @@ use crate::upstreams::behind_tls;
 const GUARD: &str = "case $HTTPS_PROXY in http://127.0.0.1:*) ;; *) exit 9 ;; esac";
 
 /// Leads every tunnel to one server. Returns its address, and the first line of each request.
-fn company_proxy(server: &str) -> (String, mpsc::Receiver<String>) {
+pub(crate) fn company_proxy(server: &str) -> (String, mpsc::Receiver<String>) {
     let listener = TcpListener::bind("127.0.0.1:0").unwrap();
     let (url, (seen, lines)) = (format!("http://{}", listener.local_addr().unwrap()), mpsc::channel());
     let server = server.replace("https://", "");
@@ -95,6 +95,18 @@ fn a_client_that_refuses_the_certificate_cannot_pass_unnoticed() {
         .assert_mentions("SSL_CERT_FILE")
         .run()
         .assert_finding("not-intercepted", "inconclusive");
+}
+
+#[test]
+fn with_no_roots_on_the_machine_the_agent_still_trusts_public_hosts() {
+    let Suite { project, provider } = Suite::new(&[]);
+    let empty = project.write("none.pem", "").path("none.pem").display().to_string();
+    let suite = Suite { project: project.env("SSL_CERT_FILE", &empty), provider };
+    suite.run("for name in SSL_CERT_FILE REQUESTS_CA_BUNDLE CURL_CA_BUNDLE AWS_CA_BUNDLE; do cp $(printenv $name) $name; done");
+    suite.project.spendgate("run --intercept -- sh suite.sh");
+    for name in ["SSL_CERT_FILE", "REQUESTS_CA_BUNDLE", "CURL_CA_BUNDLE", "AWS_CA_BUNDLE"] {
+        assert!(suite.project.read(name).matches("BEGIN CERTIFICATE").count() > 50, "{name}");
+    }
 }
 
 #[test]

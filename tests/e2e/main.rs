@@ -30,6 +30,7 @@ mod cases;
 mod causes;
 mod changed_prompts;
 mod chaos;
+mod direct_calls;
 mod durability;
 mod embeddings;
 mod estimate;

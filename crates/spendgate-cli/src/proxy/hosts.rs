@@ -1,67 +1,21 @@
-//! The hosts of model providers.
+//! The hosts of model providers, which the table of models lists.
 
-/// Each provider of the price table, under the name that its upstream has. `*` stands for part of one label, and `**.`
-/// for any subdomain.
-const PROVIDERS: &[(&str, &[&str])] = &[
-    ("openai", &["api.openai.com", "*.api.openai.com"]),
-    ("anthropic", &["api.anthropic.com"]),
-    ("gemini", &["generativelanguage.googleapis.com"]),
-    (
-        "vertex",
-        &["aiplatform.googleapis.com", "*-aiplatform.googleapis.com", "aiplatform.*.rep.googleapis.com"],
-    ),
-    ("bedrock", &["bedrock-runtime.*.amazonaws.com", "bedrock-runtime-fips.*.amazonaws.com"]),
-    ("bedrock-mantle", &["bedrock-mantle.*.api.aws"]),
-    (
-        "azure",
-        &[
-            "*.openai.azure.com",
-            "*.cognitiveservices.azure.com",
-            "*.services.ai.azure.com",
-            "*.api.cognitive.microsoft.com",
-            "*.azure-api.net",
-        ],
-    ),
-    ("arcee", &["api.arcee.ai"]),
-    ("avian", &["api.avian.io"]),
-    ("baseten", &["inference.baseten.co"]),
-    ("cerebras", &["api.cerebras.ai"]),
-    ("cloudflare", &["api.cloudflare.com"]),
-    ("cohere", &["api.cohere.ai", "api.cohere.com"]),
-    ("cursor", &["api.cursor.com"]),
-    ("databricks", &["**.cloud.databricks.com", "**.azuredatabricks.net", "**.gcp.databricks.com"]),
-    ("deepseek", &["api.deepseek.com"]),
-    ("doubleword", &["api.doubleword.ai"]),
-    ("elevenlabs", &["api.elevenlabs.io", "api.*.elevenlabs.io", "api.*.residency.elevenlabs.io"]),
-    ("fireworks", &["api.fireworks.ai"]),
-    ("github-copilot", &["api.githubcopilot.com"]),
-    ("groq", &["api.groq.com"]),
-    ("huggingface", &["router.huggingface.co"]),
-    ("meta", &["api.meta.ai"]),
-    ("minimax", &["api.minimax.com", "api.minimax.io", "api.minimaxi.com", "api.minimaxi.io"]),
-    ("mistral", &["api.mistral.ai"]),
-    ("modal", &["**.modal.run", "**.modal.direct"]),
-    ("moonshot", &["api.moonshot.ai", "api.moonshot.cn"]),
-    ("novita", &["api.novita.ai"]),
-    ("openrouter", &["openrouter.ai", "api.openrouter.ai"]),
-    ("ovhcloud", &["oai.endpoints.kepler.ai.cloud.ovh.net"]),
-    ("perplexity", &["api.perplexity.ai"]),
-    ("quicksilverpro", &["api.quicksilverpro.io"]),
-    ("together", &["api.together.xyz", "api.together.ai"]),
-    ("typesafe", &["api.typesafe.ai"]),
-    ("voyage", &["api.voyageai.com"]),
-    ("xai", &["api.x.ai", "*.api.x.ai"]),
-    ("zai", &["api.z.ai"]),
-    ("zhipuai", &["open.bigmodel.cn"]),
-];
+use http::Uri;
+use spendgate_core::cost::Table;
 
 /// Normalizes a host for comparison.
-pub(super) fn normal(host: &str) -> String {
+pub(crate) fn normal(host: &str) -> String {
     host.trim_end_matches('.').to_ascii_lowercase()
 }
 
+/// The host and the port that an address leads to.
+pub(crate) fn host_and_port(address: &Uri) -> Option<(String, u16)> {
+    let usual = if address.scheme_str() == Some("https") { 443 } else { 80 };
+    Some((normal(address.host()?), address.port_u16().unwrap_or(usual)))
+}
+
 pub(super) fn provider_at(host: &str) -> Option<&'static str> {
-    let fits = |pattern: &&str| match pattern.strip_prefix("**") {
+    let fits = |pattern: &str| match pattern.strip_prefix("**") {
         Some(domain) => host.ends_with(domain),
         None => {
             let is_as_deep = pattern.split('.').count() == host.split('.').count();
@@ -72,15 +26,14 @@ pub(super) fn provider_at(host: &str) -> Option<&'static str> {
                     .all(|(wanted, label)| spendgate_core::util::text::glob(wanted, label))
         }
     };
-    PROVIDERS.iter().find(|(_, patterns)| patterns.iter().any(fits)).map(|(name, _)| *name)
+    Table::built_in().hosts().find(|(_, pattern)| fits(pattern)).map(|(name, _)| name)
 }
 
 /// The narrowest domains that hold every provider's hosts.
 pub(super) fn domains() -> impl Iterator<Item = &'static str> {
-    let patterns = PROVIDERS.iter().flat_map(|(_, patterns)| *patterns);
-    patterns.filter_map(|pattern| match pattern.rsplit_once('*') {
+    Table::built_in().hosts().filter_map(|(_, pattern)| match pattern.rsplit_once('*') {
         Some((_, fixed)) => Some(fixed.split_once('.')?.1),
-        None => Some(*pattern),
+        None => Some(pattern),
     })
 }
 
@@ -95,6 +48,9 @@ mod tests {
             ("europe-west4-aiplatform.googleapis.com", Some("vertex")),
             ("bedrock-runtime.eu-west-1.amazonaws.com", Some("bedrock")),
             ("adb-1.7.azuredatabricks.net", Some("databricks")),
+            ("ai-gateway.vercel.sh", Some("vercel")),
+            ("aws-external-anthropic.eu-west-1.api.aws", Some("anthropic-aws")),
+            ("api.eu.residency.elevenlabs.io", Some("elevenlabs")),
             ("api.openai.com.shop.test", None),
             ("myapi.openai.com", None),
             ("storage.googleapis.com", None),

@@ -5,12 +5,13 @@ mod bursts;
 mod client;
 mod functions;
 mod headers;
-mod hosts;
+pub(crate) mod hosts;
 mod intercept;
 mod mcp;
 mod plugins;
 mod relay;
 mod resumption;
+pub(crate) mod roots;
 mod upstreams;
 
 use std::net::{Ipv4Addr, SocketAddr};

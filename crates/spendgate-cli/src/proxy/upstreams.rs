@@ -203,13 +203,18 @@ impl Upstreams {
         self.models.iter().filter_map(|upstream| Some(upstream.secure_address()?.0))
     }
 
+    /// The host and the port of each upstream.
+    pub(crate) fn addresses(&self) -> impl Iterator<Item = (String, u16)> {
+        self.models.iter().filter_map(|upstream| hosts::host_and_port(&upstream.base))
+    }
+
     fn at(&self, host: &str, port: u16) -> Option<&Upstream> {
         self.models.iter().find(|upstream| {
             upstream.secure_address().is_some_and(|(own_host, own_port)| own_host == host && own_port == port)
         })
     }
 
-    pub(super) fn is_for_models(&self, host: &str, port: u16) -> bool {
+    pub(crate) fn is_for_models(&self, host: &str, port: u16) -> bool {
         hosts::provider_at(host).is_some() || self.at(host, port).is_some()
     }
 
@@ -293,8 +298,7 @@ impl Upstream {
         if self.base.scheme_str() != Some("https") {
             return None;
         }
-        let host = self.base.host()?;
-        Some((hosts::normal(host), self.base.port_u16().unwrap_or(443)))
+        hosts::host_and_port(&self.base)
     }
 }
 

@@ -14,6 +14,7 @@ use spendgate_core::util::{Scrubber, text};
 use tempfile::TempDir;
 
 use super::guard;
+use super::watch::Watch;
 use crate::process_tree::{NOTICE, RUN_FOLDER, Tree};
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -35,6 +36,8 @@ pub(crate) struct Launch {
     pub(crate) folder: PathBuf,
     pub(crate) variables: Vec<(String, String)>,
     pub(super) scrubber: Scrubber,
+    pub(super) must_be_watched: bool,
+    pub(super) watch: Option<Watch>,
     services: Vec<Child>,
     root: PathBuf,
     addresses: Vec<(String, String)>,
@@ -68,6 +71,8 @@ impl Launch {
             root: root.into(),
             variables: Vec::new(),
             scrubber: Project::scrubber(),
+            must_be_watched: false,
+            watch: None,
             services: Vec::new(),
             addresses: Vec::new(),
             streams,
@@ -105,6 +110,7 @@ impl Launch {
     /// Stops pointing processes at the proxy: it has closed, and `verify`'s calls are not the agent's spend.
     pub(super) fn turn_to_verify(&mut self) {
         self.addresses.clear();
+        self.must_be_watched = false;
         self.streams = Streams::KeptApart;
     }
 
@@ -139,7 +145,11 @@ impl Launch {
         if leads_group {
             process.process_group(0);
         }
-        let process = process.spawn().map_err(|error| match error.kind() {
+        let spawned = match &self.watch {
+            Some(watch) if self.must_be_watched => watch.spawn(process),
+            _ => process.spawn(),
+        };
+        let process = spawned.map_err(|error| match error.kind() {
             ErrorKind::NotFound => format!("the program `{}` was not found", command.program),
             _ => format!("the program `{}` cannot be started: {error}", command.program),
         })?;

@@ -7,6 +7,12 @@ pub(crate) mod guard;
 mod interception;
 mod keys;
 mod services;
+#[cfg_attr(
+    not(all(target_os = "linux", any(target_arch = "x86_64", target_arch = "aarch64"))),
+    path = "no_watch.rs"
+)]
+mod watch;
+mod watching;
 mod workspace;
 
 use std::num::NonZeroUsize;
@@ -23,6 +29,8 @@ use spendgate_core::budget::{Command, Escapes, Scenario, Settings};
 use spendgate_core::{Ending, Run};
 use tokio::sync::Semaphore;
 use tokio::time::Instant;
+use watch::{Rules, Watch};
+use watching::Watching;
 
 use crate::interrupt;
 use crate::mcp::RelayListener;
@@ -35,6 +43,7 @@ pub(crate) struct Runner {
     /// One permit for each job. A run that may not overlap with others takes them all.
     slots: Semaphore,
     progress: Progress,
+    watching: Watching,
 }
 
 impl Runner {
@@ -50,6 +59,7 @@ impl Runner {
             jobs,
             slots: Semaphore::new(jobs),
             progress: Progress::new(),
+            watching: Watching::default(),
         })
     }
 
@@ -73,6 +83,11 @@ impl Runner {
         let interceptor = (scenario.intercept == Some(true))
             .then(|| Interceptor::new(routes.clone()).map(Arc::new))
             .transpose()?;
+        if launch.must_be_watched {
+            let is_live = Worker::of(session, 0).may_call_providers();
+            let rules = Rules::new(routes.clone(), scenario, &launch.variables, is_live);
+            launch.watch = Some(Watch::start(rules, session));
+        }
         let proxy = Proxy::start(0, routes, interceptor.clone(), session.clone(), None)?;
         let agent = &attachment.command(&proxy.url(), launch.run_folder())?;
         let mut addresses = upstreams.variables(&proxy.url());
@@ -126,6 +141,9 @@ impl Runner {
         if has_ended_by_itself && let Some(interceptor) = interceptor {
             escapes.refused_hosts = interceptor.refused_hosts();
         }
+        if let Some(watch) = &launch.watch {
+            escapes.watched = watch.finish().await;
+        }
         Ok(Run { took, last_stderr, escapes, ..session.finish(ending).await })
     }
 }
@@ -156,8 +174,13 @@ pub(crate) async fn run_aside(
     ending
 }
 
-impl Executor for Runner {
-    async fn execute(&self, loaded: &LoadedScenario, options: RunOptions) -> Result<Run, Error> {
+impl Runner {
+    async fn run(
+        &self,
+        loaded: &LoadedScenario,
+        options: RunOptions,
+        is_watched: bool,
+    ) -> Result<Run, Error> {
         let (scenario, root) = (&loaded.scenario, &loaded.project.root);
         let command = scenario
             .command
@@ -165,6 +188,7 @@ impl Executor for Runner {
             .ok_or_else(|| Error::new(format!("{} has no `command`", loaded.name)))?;
         let _slots = self.slots.acquire_many(if scenario.parallel() { 1 } else { self.jobs as u32 }).await;
         let mut launch = Launch::new(root, Streams::Kept)?;
+        launch.must_be_watched = is_watched;
         if let Some(source) = &scenario.workspace {
             launch.folder = workspace::copy(&root.join(source), launch.run_folder())?;
         }
@@ -195,6 +219,14 @@ impl Executor for Runner {
             }
         }
         launch.end_services().await;
+        Ok(run)
+    }
+}
+
+impl Executor for Runner {
+    async fn execute(&self, loaded: &LoadedScenario, options: RunOptions) -> Result<Run, Error> {
+        let run = |is_watched| self.run(loaded, options.clone(), is_watched);
+        let run = self.watching.make(loaded, &options, run).await?;
         self.progress.advance();
         Ok(run)
     }

@@ -102,6 +102,8 @@ pub enum Check {
     ProviderError,
     /// A client refused the run's certificate, or ignores `HTTPS_PROXY`.
     NotIntercepted,
+    /// A process went round the proxy to a model's host or an upstream, or could have done so unseen.
+    DirectCall,
     /// A tool ran on arguments that a fault had broken.
     BrokenCallRun,
     /// After a fault the agent started again, and ran a tool again.
@@ -177,6 +179,7 @@ impl Check {
             Self::OverLimit => (220, Judged),
             Self::Amplification => (230, Judged),
             Self::CacheBroken => (240, Accepted),
+            Self::DirectCall => (245, Judged),
             Self::CommandFailed => (250, RulesOut),
             Self::NotIntercepted => (255, Judged),
             Self::NoBaseline => (260, Judged),
@@ -217,7 +220,7 @@ impl Check {
             }
             CommandFailed | NoBaseline | NoCalls | StaleRecording | Collapsed | FaultNotFired | Unpriced
             | UnknownFigure | TooNoisy | ScenarioRemoved | MissingShard | LoosePrice | DisputedTotal
-            | LowerBound | Unmetered | McpServer | NewCase | UnfinishedCase | NotIntercepted
+            | LowerBound | Unmetered | McpServer | NewCase | UnfinishedCase | NotIntercepted | DirectCall
             | ChangedPrompt | ToolFailed | ProviderError => None,
         }
     }

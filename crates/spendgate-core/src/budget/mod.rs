@@ -16,6 +16,7 @@ mod selection;
 mod settings;
 
 mod tools;
+mod watched;
 mod workflow;
 
 pub use self::breaker::{Breaker, Caps, Spend};
@@ -36,6 +37,7 @@ pub use self::selection::{Selection, fits_case};
 pub use self::settings::{McpUpstream, Settings, Upstream};
 pub use self::tools::ToolRules;
 pub(crate) use self::tools::fits_tool;
+pub use self::watched::{Caller, DirectCall, Watched};
 pub use self::workflow::Workflow;
 pub(crate) use self::workflow::{CallPattern, Count, Target};
 pub use crate::ledger::OUTSIDE;

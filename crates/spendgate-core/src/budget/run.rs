@@ -5,7 +5,7 @@ use std::path::PathBuf;
 use std::sync::Arc;
 use std::time::Duration;
 
-use super::Selection;
+use super::{Selection, Watched};
 use crate::chaos::{FaultRule, Schedule};
 use crate::ledger::{FailureKind, FaultKind, Fit, Ledger, OUTSIDE, Record, RecordKind, Source, mcp};
 use crate::replay::Recording;
@@ -61,13 +61,14 @@ pub struct FaultElsewhere {
     pub was_overcome: bool,
 }
 
-/// Signs that calls were not seen, in a run that took its traffic through `HTTPS_PROXY`.
+/// Signs that calls did not pass through the proxy.
 #[derive(Clone, Debug, Default)]
 pub struct Escapes {
     /// The model hosts for which a client would not take the run's certificate.
     pub refused_hosts: Vec<String>,
     /// The version of a Node that ignores the variable.
     pub old_node: Option<String>,
+    pub watched: Watched,
 }
 
 /// What the plugins have told of a run's tests.

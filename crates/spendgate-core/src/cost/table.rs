@@ -1,7 +1,7 @@
-//! The table of models: each provider's prices, and facts about each model.
+//! The table of models: each provider's hosts and prices, and facts about each model.
 //!
-//! A line is `provider ID JSON`, `price ID JSON` or `model NAME JSON`. The JSON of a price or a model is decoded
-//! only when it is needed, since a run uses one or two of some fifty providers.
+//! A line is `provider ID JSON`, `price ID JSON`, `model NAME JSON` or `host NAME PATTERN`. The JSON of a price or a
+//! model is decoded only when it is needed, since a run uses one or two of some fifty providers.
 
 use std::borrow::Cow;
 use std::ops::Range;
@@ -20,6 +20,7 @@ pub struct Table {
     providers: Vec<Provider>,
     /// The name and the JSON of each model, sorted by name.
     models: Vec<(Range<usize>, Range<usize>)>,
+    hosts: Vec<(Range<usize>, Range<usize>)>,
     /// A calculator with no prices, which only finds the provider that makes a model.
     makers: OnceLock<Option<Calculator>>,
 }
@@ -69,7 +70,7 @@ impl Table {
 
     fn index(text: Cow<'static, str>) -> Result<Self, FileError> {
         let mut providers: Vec<Provider> = Vec::new();
-        let mut models = Vec::new();
+        let (mut models, mut hosts) = (Vec::new(), Vec::new());
         let span = |part: &str| {
             let start = part.as_ptr().addr() - text.as_ptr().addr();
             start..start + part.len()
@@ -82,15 +83,27 @@ impl Table {
                 ("price", Some(provider)) if provider.id == name => provider.prices.push(span(json)),
                 ("price", _) => return Err(unreadable(line, "a price must follow its provider")),
                 ("model", _) if !name.is_empty() => models.push((span(name), span(json))),
+                ("host", _) if !json.is_empty() => hosts.push((span(name), span(json))),
                 ("provider", _) => {
                     let provider = serde_json::from_str(json).map_err(|why| unreadable(line, why))?;
                     providers.push(Provider { line, json: span(json), ..provider });
                 }
-                _ => return Err(unreadable(line, "a line must start with `provider`, `price` or `model`")),
+                _ => {
+                    return Err(unreadable(
+                        line,
+                        "a line must start with `provider`, `price`, `model` or `host`",
+                    ));
+                }
             }
         }
         models.sort_by_key(|(name, _)| &text[name.clone()]);
-        Ok(Self { text, providers, models, makers: OnceLock::new() })
+        Ok(Self { text, providers, models, hosts, makers: OnceLock::new() })
+    }
+
+    /// The hosts that serve models, each after the name of its upstream. In a host, `*` stands for part of one label,
+    /// and `**.` for any subdomain.
+    pub fn hosts(&self) -> impl Iterator<Item = (&str, &str)> {
+        self.hosts.iter().map(|(name, host)| (&self.text[name.clone()], &self.text[host.clone()]))
     }
 
     /// The prices of one provider, and of those whose models it resells.
@@ -238,6 +251,20 @@ mod tests {
         assert!(table.prices("openai").is_some());
         let decoded = table.providers.iter().filter(|provider| provider.calculator.get().is_some());
         assert!(decoded.map(|provider| &provider.id).eq(["openai"]));
+    }
+
+    #[test]
+    fn each_provider_that_has_prices_has_a_host() {
+        let table = Table::built_in();
+        let urls = table.hosts().map(|(_, host)| format!("https://{}/", host.replace('*', "a")));
+        let priced = Vec::from_iter(urls.filter_map(|url| table.provider_at(&url)));
+        for provider in &table.providers {
+            // A provider may share its host, and be told by a path.
+            let spelled = provider.api_pattern.replace('\\', "");
+            let is_spelled =
+                table.hosts().any(|(_, host)| spelled.contains(host.trim_start_matches(['*', '.'])));
+            assert!(is_spelled || priced.contains(&&*provider.id), "{}", provider.id);
+        }
     }
 
     #[test]

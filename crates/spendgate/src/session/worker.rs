@@ -4,6 +4,7 @@ use spendgate_core::Source;
 use spendgate_core::budget::{Outcome, Selection, is_shared};
 
 use super::Session;
+use super::running::Place;
 
 /// One process that runs tests, one at a time. Where the run is judged whole, telling it anything does nothing.
 #[derive(Clone, Debug)]
@@ -22,6 +23,14 @@ impl Worker {
 
     pub fn may_call_providers(&self) -> bool {
         self.0.plan().is_live || self.0.source() == Source::Live
+    }
+
+    /// The case that this worker is running, if it is one alone.
+    pub fn running_case(&self) -> Option<String> {
+        match self.0.cases()?.running.place(self.0.worker) {
+            Place::Case(name) => Some(name.to_owned()),
+            Place::Outside | Place::Unknown => None,
+        }
     }
 
     /// The number of a new worker.

@@ -4,6 +4,7 @@ mod cache;
 mod changed;
 mod context;
 mod custom;
+mod direct;
 mod evidence;
 mod mcp;
 mod misfit;
@@ -89,6 +90,7 @@ const OF_THE_TOTAL: Checks = &[
     mcp::problems,
     evidence::no_calls,
     evidence::escapes,
+    direct::calls,
     evidence::fault_not_fired,
     evidence::prices,
     evidence::gaps,
