@@ -5,6 +5,7 @@
 
 mod batch;
 mod in_process;
+mod pace;
 mod pair;
 mod shell_suite;
 mod support;

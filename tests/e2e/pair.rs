@@ -173,6 +173,11 @@ impl Pair {
         self.scenario().gate(async |session| agent(Client { session, serve: None }).await).await.unwrap()
     }
 
+    /// Refreshes the baseline with no key.
+    pub(crate) async fn accept(&self, agent: impl AsyncFn(Client) -> Done) -> Report {
+        self.scenario().refresh(async |session| agent(Client { session, serve: None }).await).await.unwrap()
+    }
+
     pub(crate) async fn gate_live(&self, serve: Serve, agent: impl AsyncFn(Client) -> Done) -> Report {
         self.scenario()
             .live(1)

@@ -60,6 +60,7 @@ impl Route {
         // Each input of a batch repeats its options, and inputs may be batched in any way.
         request.other_options =
             Options::of(dialect.shape(&parsed), headers, &parsed).into_values(!request.embeds);
+        request.timeout_ms = declared_timeout_ms(headers);
         request.name_tool_results();
         let call = ModelCall {
             dialect,
@@ -134,6 +135,14 @@ pub fn unclassed_fields(path: &str, body: &Json) -> Vec<String> {
 /// Returns whether a request is signed with AWS Signature Version 4. The signature covers the host.
 pub fn is_sigv4(headers: &HeaderMap) -> bool {
     headers.get_all(http::header::AUTHORIZATION).iter().any(|value| value.as_bytes().starts_with(b"AWS4-"))
+}
+
+/// The SDKs of OpenAI, Anthropic, Google and others state their timeout in seconds. Some round it down, so 0 says nothing.
+fn declared_timeout_ms(headers: &HeaderMap) -> Option<u64> {
+    let names = ["x-stainless-read-timeout", "x-stainless-timeout", "x-server-timeout"];
+    let seconds: f64 =
+        names.iter().find_map(|name| headers.get(*name))?.to_str().ok()?.trim().parse().ok()?;
+    (seconds > 0.0 && seconds.is_finite()).then_some((seconds * 1000.0) as u64)
 }
 
 fn with_usage_in_options(body: &[u8]) -> Option<Vec<u8>> {

@@ -180,21 +180,13 @@ impl Run {
         if self.ledger.records.iter().any(is_new)
             || (self.replays_tools && self.ledger.mcp.exchanges.iter().any(is_unrecorded))
         {
-            self.take_recorded_durations();
+            if let Some(recording) = &self.recording {
+                self.ledger.take_durations_of(recording.exchanges());
+            }
             (self.source, self.recording) = (Source::Live, None);
             self.ledger.records.iter_mut().for_each(|record| record.fit = Fit::Unrecorded);
         }
         Self { replays_tools: false, ..self }
-    }
-
-    /// Gives each replayed request the durations that the provider took over it.
-    pub(crate) fn take_recorded_durations(&mut self) {
-        let Some(recording) = &self.recording else { return };
-        for record in self.ledger.records.iter_mut().filter(|record| record.source == Source::Replay) {
-            if let Some(exchange) = record.fit.exchange() {
-                record.take_durations_of(&recording.exchanges()[exchange]);
-            }
-        }
     }
 
     /// The recorded replies of a model that no request was given, by their index in the recording.

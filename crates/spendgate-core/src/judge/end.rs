@@ -47,6 +47,11 @@ impl EndCause {
         )
     }
 
+    /// Whether the case, or the command that it may have ended, came to a bad end by itself.
+    pub(super) fn is_failure(self) -> bool {
+        matches!(self, Self::Failed | Self::CommandStopped)
+    }
+
     /// The cause for a case that made a request or that a plugin ran. `got_its_replies` says that it used all of a
     /// recording, so that no refusal elsewhere can have kept it from its work.
     pub(super) fn of_case(name: &str, whole: &Run, own: Option<&Run>, got_its_replies: bool) -> Self {

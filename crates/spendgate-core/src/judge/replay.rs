@@ -4,7 +4,7 @@ use std::borrow::Cow;
 use std::collections::HashSet;
 
 use super::Judge;
-use super::check::{ReplayContext, StandIns};
+use super::check::{Patience, ReplayContext, StandIns};
 use super::end::EndCause;
 use super::members::{Cases, Member};
 use crate::budget::{Check, Finding, Mode, Remedy, Run};
@@ -17,6 +17,8 @@ impl Judge<'_> {
         with_a_sample: &HashSet<String>,
     ) -> Cases<'r> {
         let stand_ins = stand_ins(&cases);
+        let made = cases.members.iter().filter_map(|member| Some((member.made?, member.end.is_failure())));
+        let patience = Patience::shown_by(made);
         let follows_a_refusal = cases.whole.was_refused();
         let is_unnamed = cases.is_unnamed;
         for member in &mut cases.members {
@@ -35,6 +37,7 @@ impl Judge<'_> {
                 own: member.own.as_deref(),
                 baseline: member.baseline(),
                 stand_ins,
+                patience: &patience,
                 has_a_sample: member.has_a_sample,
                 room: &|| self.room(member, run, is_unnamed),
             };

@@ -11,6 +11,7 @@ mod request;
 mod role;
 mod site;
 mod step;
+mod timing;
 mod tool_names;
 mod usage;
 
@@ -24,5 +25,6 @@ pub use self::record::{Agent, Answer, Fit, Ledger, MAIN_AGENT, OUTSIDE, Record, 
 pub use self::reply::{Failure, FailureKind, Reply, Stop};
 pub use self::request::{Breakpoint, Caching, CalledTool, Callee, HeldHistory, Request};
 pub(crate) use self::role::speaks_of_summary;
+pub use self::timing::ReplyTimes;
 pub(crate) use self::tool_names::own_names;
 pub use self::usage::{Basis, Bill, Charge, Quote, Usage};

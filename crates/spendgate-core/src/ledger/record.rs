@@ -110,6 +110,8 @@ pub struct Record {
     pub raced: bool,
     /// In a recording: it took a while, and the agent sent no other request meanwhile but those that it raced.
     pub was_alone: bool,
+    /// A replay took its time over the reply.
+    pub was_slowed: bool,
     /// How many of the vectors in its reply were made up, for inputs that the recording lacks.
     pub stand_ins: usize,
     /// As much of the reply as the agent got.
@@ -125,6 +127,9 @@ pub struct Record {
 }
 
 impl Record {
+    /// An agent may send its next request this long before the end of a stream, and still have waited for it.
+    pub(crate) const OVERLAP: Duration = Duration::from_millis(10);
+
     pub fn is_good(&self) -> bool {
         self.failure.is_none()
     }
@@ -132,12 +137,6 @@ impl Record {
     /// Whether it asks a model for a reply, and not for vectors.
     pub(crate) fn is_chat(&self) -> bool {
         self.kind == RecordKind::Llm && !self.request.embeds
-    }
-
-    /// Gives a replayed request the durations that the provider took over the recorded one.
-    pub(crate) fn take_durations_of(&mut self, exchange: &Self) {
-        self.first_byte = self.started + exchange.first_byte.saturating_sub(exchange.started);
-        self.ended = self.started + exchange.ended.saturating_sub(exchange.started);
     }
 
     /// `call 2`, or `tool call 2 (refund)`.

@@ -24,6 +24,9 @@ pub struct Request {
     pub stream: bool,
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub output_cap: Option<u64>,
+    /// How long the client says that it will wait for a reply to begin.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub timeout_ms: Option<u64>,
     /// Options that change the bill and that dialects spell in several ways, such as reasoning effort.
     #[serde(rename = "effort", default, skip_serializing_if = "BTreeMap::is_empty")]
     pub billing_options: BTreeMap<String, String>,

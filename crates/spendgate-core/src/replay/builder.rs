@@ -6,7 +6,7 @@ use std::time::Duration;
 
 use foldhash::{HashMap, HashMapExt, HashSet, HashSetExt};
 
-use super::races::Races;
+use super::races::{Contest, Races};
 use super::{Embedded, Forest, Lack, Mask, Masker, Recording, RunSoFar, Vectors};
 use crate::cost::Estimator;
 use crate::ledger::{
@@ -141,12 +141,12 @@ impl LedgerBuilder {
         self.races.send(&mut self.ledger.records, index);
     }
 
-    /// The same for a request that this exchange will answer. Says whether to hold that back for [`super::HOLD`].
-    pub fn replay(&mut self, index: usize, exchange: usize, may_hold: bool) -> bool {
+    /// The same for a request that this exchange will answer.
+    pub fn replay(&mut self, index: usize, exchange: usize) -> Contest {
         let recorded = self.recording.as_ref().map_or(&[][..], |recording| recording.exchanges());
         let record = &mut self.ledger.records[index];
         (record.raced, record.was_alone) = (recorded[exchange].raced, recorded[exchange].was_alone);
-        may_hold && self.races.replay(&mut self.ledger.records, index, recorded)
+        self.races.replay(&mut self.ledger.records, index, recorded)
     }
 
     /// Answers a request for embeddings, and gives it a place in the recording if it has none.

@@ -1,8 +1,8 @@
 //! Finds requests that race for a cache entry. An entry can be read only once the reply that writes it has begun,
 //! so requests that start together all pay to write it.
 //!
-//! A replay answers too soon for requests to meet. Where the recorded agent waited for each reply, the first one
-//! is therefore held back for a moment, to see whether the agent still waits.
+//! Requests can meet in a replay only while a reply is slow. Where the recorded agent waited for each reply, such a
+//! one shows whether it still waits.
 
 use std::cmp::Reverse;
 use std::collections::BTreeSet;
@@ -14,8 +14,22 @@ use crate::cost::cache::{self, prefix_digests};
 use crate::ledger::{Ledger, Record, RecordKind, Request};
 use crate::util::Digest;
 
-/// How long a replay holds a reply back.
-pub const HOLD: Duration = Duration::from_millis(100);
+/// A quicker reply does not show whether the agent waited for it.
+pub(crate) const TELLING_TIME: Duration = Duration::from_millis(200);
+
+/// In a replay, a request races only within this share of the time that the writer's reply took to begin. Requests that
+/// start at intervals then race no more often on a busy machine than they did in the recording.
+const RACING_SHARE: f64 = 0.8;
+
+/// The part that a replayed request has in the cache entries which conversations share.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Contest {
+    None,
+    /// It writes one.
+    Writes,
+    /// It writes one at the same time as more others than in the recording.
+    NewRace,
+}
 
 /// An automatic cache has no marks. Its entries are taken to end this far apart, which is below any model's minimum.
 const STEP_BYTES: usize = 2048;
@@ -24,7 +38,7 @@ const STEP_BYTES: usize = 2048;
 pub(super) struct Races {
     /// The record that is writing each entry. It is `None` once the entry can be read.
     writers: HashMap<Digest, Option<usize>>,
-    /// The recorded exchanges that are worth holding back.
+    /// The recorded exchanges that may come to race.
     watched: Option<HashMap<usize, Place>>,
     groups: HashMap<Entry, Group>,
 }
@@ -34,6 +48,8 @@ pub(super) struct Races {
 struct Place {
     entry: Entry,
     rank: usize,
+    /// How many of those that share it raced in the recording.
+    racers: usize,
 }
 
 /// The requests of a replay whose places are at one entry.
@@ -54,7 +70,7 @@ struct Entry {
 }
 
 /// Returns whether an automatic cache may keep a start of the request's prompt.
-pub(super) fn is_cached_unasked(request: &Request) -> bool {
+fn is_cached_unasked(request: &Request) -> bool {
     let is_on = request.cache.as_ref().is_some_and(|cache| cache.automatic && !cache.opted_out);
     is_on && request.breakpoints().is_empty() && request.text_bytes() >= STEP_BYTES as u64
 }
@@ -88,19 +104,25 @@ fn new_entries(records: &[Record], index: usize) -> Vec<Entry> {
 impl Races {
     /// Notes a request on its way to a provider.
     pub(super) fn send(&mut self, records: &mut [Record], index: usize) {
-        self.enter(records, index).1.into_iter().for_each(|racer| records[racer].raced = true);
+        self.enter(records, index, |_| true).1.into_iter().for_each(|racer| records[racer].raced = true);
     }
 
-    /// Notes a request that a recorded exchange will answer. Returns whether it writes an entry that others share.
-    pub(super) fn replay(&mut self, records: &mut [Record], index: usize, recorded: &[Record]) -> bool {
+    /// Notes a request that a recorded exchange will answer.
+    pub(super) fn replay(&mut self, records: &mut [Record], index: usize, recorded: &[Record]) -> Contest {
         self.watched.get_or_insert_with(|| watched(recorded));
-        let Some(place) = self.place_of(&records[index]) else { return false };
+        let Some(place) = self.place_of(&records[index]) else { return Contest::None };
         let group = self.groups.entry(place.entry).or_default();
         group.records_by_rank.entry(place.rank).or_default().push(index);
         records[index].raced |= place.rank < group.racing_ranks.len();
-        let (read, racers) = self.enter(records, index);
+        let now = records[index].started;
+        let is_writing = |writer: &Record| {
+            let times =
+                writer.fit.exchange().map(|exchange| recorded[exchange].reply_times(writer.request.stream));
+            times.is_none_or(|times| now <= writer.started + times.first_byte.mul_f64(RACING_SHARE))
+        };
+        let (read, racers) = self.enter(records, index, is_writing);
         for racer in racers {
-            let Some(Place { entry, rank }) = self.place_of(&records[racer]) else {
+            let Some(Place { entry, rank, .. }) = self.place_of(&records[racer]) else {
                 records[racer].raced = true;
                 continue;
             };
@@ -109,7 +131,11 @@ impl Races {
             let next = group.records_by_rank.get(&(group.racing_ranks.len() - 1));
             next.into_iter().flatten().for_each(|&record| records[record].raced = true);
         }
-        read.is_some_and(|read| read < place.entry.bytes)
+        match read.filter(|&read| read < place.entry.bytes) {
+            None => Contest::None,
+            Some(_) if self.groups[&place.entry].racing_ranks.len() > place.racers => Contest::NewRace,
+            Some(_) => Contest::Writes,
+        }
     }
 
     /// Notes that a request's reply has begun, so that its entries can now be read.
@@ -118,18 +144,23 @@ impl Races {
     }
 
     /// Notes a request's entries. Returns how many bytes it reads first, if it writes an entry. If it races, the
-    /// set holds it and its rivals.
-    fn enter(&mut self, records: &[Record], index: usize) -> (Option<usize>, BTreeSet<usize>) {
+    /// set holds it and its rivals. `is_writing` says whether a request whose reply has not begun is still one.
+    fn enter(
+        &mut self,
+        records: &[Record],
+        index: usize,
+        is_writing: impl Fn(&Record) -> bool,
+    ) -> (Option<usize>, BTreeSet<usize>) {
         let (mut read, mut writes, mut racers) = (0, false, BTreeSet::new());
         for Entry { prefix, bytes } in new_entries(records, index) {
             match *self.writers.entry(prefix).or_insert(Some(index)) {
-                None => read = bytes,
-                Some(writer) => {
+                Some(writer) if writer == index || is_writing(&records[writer]) => {
                     if writer != index {
                         racers.extend([writer, index]);
                     }
                     writes = true;
                 }
+                _ => read = bytes,
             }
         }
         (writes.then_some(read), racers)
@@ -167,27 +198,29 @@ fn watched(recorded: &[Record]) -> HashMap<usize, Place> {
     let mut places = HashMap::new();
     for (entry, mut owners) in shared {
         owners.retain(|owner| !places.contains_key(owner));
-        places.extend(owners.into_iter().zip((0..).map(|rank| Place { entry, rank })));
+        let racers = owners.iter().filter(|&&owner| recorded[owner].raced).count();
+        places.extend(owners.into_iter().zip((0..).map(|rank| Place { entry, rank, racers })));
     }
     places
 }
 
-/// Returns the requests that may be cached and took well over a hold, with no other in flight meanwhile but rivals.
+/// Returns the requests that may be cached and took a while, with no other in flight meanwhile but rivals.
 pub(super) fn sent_alone(run: &Ledger) -> HashSet<usize> {
     let requests =
         Vec::from_iter(run.records.iter().enumerate().filter(|(_, record)| record.kind == RecordKind::Llm));
     let (mut alone, mut busy_until) = (HashSet::new(), Duration::ZERO);
     for (position, &(index, record)) in requests.iter().enumerate() {
         let is_clear = record.started >= busy_until
-            && requests.get(position + 1).is_none_or(|(_, next)| next.started + HOLD / 10 >= record.ended);
+            && requests
+                .get(position + 1)
+                .is_none_or(|(_, next)| next.started + Record::OVERLAP >= record.ended);
         if (is_clear || record.raced)
-            && record.ended >= record.started + 2 * HOLD
+            && record.ended >= record.started + TELLING_TIME
             && (!record.request.breakpoints().is_empty() || is_cached_unasked(&record.request))
         {
             alone.insert(index);
         }
-        // An agent may send its next request just before the end of a stream.
-        busy_until = busy_until.max(record.ended.saturating_sub(HOLD / 10));
+        busy_until = busy_until.max(record.ended.saturating_sub(Record::OVERLAP));
     }
     alone
 }

@@ -17,7 +17,7 @@ use crate::cost::{Metric, Metrics};
 use crate::ledger::{
     Agent, Bill, Block, BlockKind, Charge, Ledger, MAIN_AGENT, Quote, Record, Request, Usage,
 };
-use crate::replay::{Lack, Recording};
+use crate::replay::{Lack, Recording, TELLING_TIME};
 use crate::util::{FileError, check_format, from_toml};
 
 pub(super) const CURRENT: u32 = 3;
@@ -46,6 +46,13 @@ pub(super) fn request(format: u32, request: &mut Request) {
             ("verbosity", "medium") | ("reasoning mode", "standard") | (_, "MEDIA_RESOLUTION_UNSPECIFIED")
         )
     });
+}
+
+/// Earlier formats have no times. They say only of a reply that the agent waited for that it took a while.
+pub(super) fn timing(format: u32, was_alone: bool, timing: &mut [u64; 3]) {
+    if format < 3 && was_alone {
+        timing[1..].fill(TELLING_TIME.as_micros() as u64);
+    }
 }
 
 /// Reads the baseline of one case, or of a scenario with no cases.

@@ -197,6 +197,7 @@ impl Recording {
                 Line::Mcp(exchange) => mcp.exchanges.push(exchange),
                 Line::Exchange(mut exchange) => {
                     migrate::request(header.format, &mut exchange.request);
+                    migrate::timing(header.format, exchange.alone, &mut exchange.timing);
                     records.push((exchange.into_record(&blocks, &mut requests)).ok_or_else(|| {
                         corrupt(number, "it refers to a line that is missing, or has bad base64".into())
                     })?)

@@ -4,7 +4,6 @@ use bytes::Bytes;
 use http::header::{ACCEPT_ENCODING, CONTENT_LENGTH};
 use http::{HeaderValue, Request};
 use spendgate_core::{Bill, FailureKind, Reply, Usage};
-use tokio::time::Instant;
 use tower::BoxError;
 
 use super::client::{self, Client};
@@ -32,23 +31,12 @@ pub(super) async fn forward(
     if notes_races {
         attempt.session.state().builder.send(attempt.index);
     }
-    let not_before = attempt.session.plan().records.then(|| {
-        let state = attempt.session.state();
-        Some(Instant::now() + attempt.session.pace().of_recorded(state.builder.record(attempt.index))?)
-    });
     let sent = attempt.serve(client(request)).await;
     if notes_races {
-        let mut state = attempt.session.state();
-        state.builder.record_mut(attempt.index).first_byte = state.now();
-        state.builder.begin_reply(attempt.index);
+        attempt.begin_reply();
     }
     match sent {
-        Ok(response) => {
-            if let Some(time) = not_before.flatten() {
-                tokio::time::sleep_until(time).await;
-            }
-            Ok(Answer { hides_usage, ..Answer::new(in_flight, response) })
-        }
+        Ok(response) => Ok(Answer { hides_usage, ..Answer::new(in_flight, response) }),
         Err(error) => {
             let failure = client::failure_of(&error, &host);
             if failure.kind == FailureKind::Unreachable {

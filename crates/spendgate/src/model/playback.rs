@@ -1,13 +1,14 @@
 //! Replies from a recording or a script, in the provider's place.
 
 use std::sync::Arc;
-use std::time::Duration;
 
 use spendgate_core::analysis::Load;
-use spendgate_core::replay::{HOLD, Recording, Script, Vectors, billing};
+use spendgate_core::ledger::ReplyTimes;
+use spendgate_core::replay::{Recording, Script, Vectors, billing};
 use spendgate_core::{Basis, Bill, Block, BlockKind, Fit, Reply, Source, Usage};
 use spendgate_wire::{Json, ModelCall, Rendered, stored_vectors};
 
+use super::respond::drawn_out;
 use super::stage::{Answer, InFlight};
 use crate::session::{Replies, ScriptCursor, Session, State};
 
@@ -26,7 +27,8 @@ enum Served {
 struct Found {
     served: Served,
     bill: Bill,
-    delay: Option<Duration>,
+    /// How long the reply takes, if it takes any time.
+    times: Option<ReplyTimes>,
 }
 
 pub(super) async fn serve(mut in_flight: Box<InFlight>) -> Answer {
@@ -67,18 +69,20 @@ pub(super) async fn serve(mut in_flight: Box<InFlight>) -> Answer {
         })
     };
     attempt.bill(found.bill, || None);
-    if let Some(delay) = found.delay {
-        tokio::time::sleep(delay).await;
+    let ReplyTimes { first_byte, end } = found.times.unwrap_or_default();
+    if !first_byte.is_zero() {
+        tokio::time::sleep(first_byte).await;
     }
-    attempt.session.state().builder.begin_reply(attempt.index);
-    match found.served {
+    attempt.begin_reply();
+    let answer = match found.served {
         Served::Document(document) => {
             let rendered = call.render(&document);
             Answer { document: Some(document), ..Answer::made(in_flight, rendered) }
         }
         Served::AsStored(rendered) => Answer::made(in_flight, rendered),
         Served::Miss(why) => Answer::refusal(in_flight, &why, is_lost),
-    }
+    };
+    Answer { response: drawn_out(answer.response, end.saturating_sub(first_byte)), ..answer }
 }
 
 fn recorded(
@@ -86,7 +90,7 @@ fn recorded(
     index: usize,
     call: &ModelCall,
     recording: &Recording,
-    paced_in: Option<&Session>,
+    timed_by: Option<&Session>,
 ) -> Option<Found> {
     let record = state.builder.record(index);
     let chosen = record.fit.exchange()?;
@@ -100,9 +104,21 @@ fn recorded(
         _ => (call.replayed(exchange, &bill.main_usage(), tag.as_deref()).map(Served::Document))
             .or_else(|| stored().filter(|_| !call.is_stream()))?,
     };
-    let tick = paced_in.and_then(|session| session.pace().of_replayed(record, recording, chosen));
-    let is_held = state.builder.replay(index, chosen, paced_in.is_some());
-    Some(Found { served, bill, delay: tick.or(is_held.then_some(HOLD)) })
+    let mut timing = timed_by.map(Session::timing);
+    if let Some(request) =
+        timing.as_mut().and_then(|timing| timing.clocks.as_recorded(record, &exchange.request))
+    {
+        state.builder.record_mut(index).request = Arc::new(request);
+    }
+    let contest = state.builder.replay(index, chosen);
+    let times =
+        timing.and_then(|mut timing| timing.pace.times(state.builder.record(index), recording, contest));
+    state.builder.record_mut(index).was_slowed = times.is_some();
+    // No request may meet a reply that takes no time, or chance would decide which of them race.
+    if times.is_none() {
+        state.builder.begin_reply(index);
+    }
+    Some(Found { served, bill, times })
 }
 
 /// A request that is not in the recording as a whole is answered input by input.
@@ -130,7 +146,7 @@ fn embedded(state: &mut State, index: usize, call: &ModelCall, recording: &Recor
     let bill =
         billing::bill(record, exchange, call.charge(Usage::default()), tokens, state.builder.estimator());
     let served = Served::Document(call.embedded(exchange, &vectors, &bill.main_usage())?);
-    Some(Found { served, bill, delay: None })
+    Some(Found { served, bill, times: None })
 }
 
 fn scripted(
@@ -168,7 +184,8 @@ fn scripted(
     let usage =
         Usage::new(estimator.input(&record.request), estimator.output(&record.request, &reply.blocks));
     let served = Served::Document(call.document(&reply, &usage)?);
-    Some(Found { served, bill: Bill::new(Basis::Estimated, call.charge(usage)), delay: line.delay })
+    let times = line.delay.map(|delay| ReplyTimes { first_byte: delay, end: delay });
+    Some(Found { served, bill: Bill::new(Basis::Estimated, call.charge(usage)), times })
 }
 
 /// A request with no reply is priced as if it had been answered, so that it cannot hide an increase.
@@ -194,7 +211,7 @@ fn missing(
     let reply =
         blocks.map(|blocks| Reply { id: Some(format!("synthetic{index}")), blocks, ..Reply::default() });
     if let Some(document) = reply.and_then(|reply| call.document(&reply, &bill.main_usage())) {
-        return Found { served: Served::Document(document), bill, delay: None };
+        return Found { served: Served::Document(document), bill, times: None };
     }
     let why = match recording {
         Some(_) => "this request is not in the recording",
@@ -202,5 +219,5 @@ fn missing(
     };
     // Resending after our refusal is our doing, and a provider would have answered the first time.
     let bill = if record.retry { Bill::default() } else { bill };
-    Found { served: Served::Miss(why.into()), bill, delay: None }
+    Found { served: Served::Miss(why.into()), bill, times: None }
 }

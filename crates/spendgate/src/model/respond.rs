@@ -3,17 +3,17 @@
 use std::time::Duration;
 
 use bytes::Bytes;
-use futures_util::{StreamExt, stream};
+use futures_util::{StreamExt, TryStreamExt, stream};
 use http::header::CONTENT_LENGTH;
 use http::{HeaderValue, Response, StatusCode};
 use http_body::Frame;
-use http_body_util::{Full, StreamBody};
+use http_body_util::{BodyExt, BodyStream, Full, StreamBody};
 use spendgate_wire::Rendered;
 use tower::BoxError;
 
 use crate::Body;
 
-/// One step of a body that a fault has staged.
+/// One step of a body that comes slowly or breaks.
 pub(super) enum BodyStep {
     Send(Bytes),
     Silence(Duration),
@@ -72,6 +72,30 @@ pub(super) fn body_of(steps: Vec<BodyStep>) -> Body {
         }
     });
     Body::new(StreamBody::new(frames))
+}
+
+/// Makes a body that is at hand take this long. Its first half trickles, so that a client sees no long silence, and its
+/// end comes in one piece, as it would at once.
+pub(super) fn drawn_out(response: Response<Body>, time: Duration) -> Response<Body> {
+    const PAUSE: Duration = Duration::from_millis(50);
+    if time.is_zero() {
+        return response;
+    }
+    let trickle = move |mut rest: Bytes| {
+        let pauses = time.div_duration_f64(PAUSE).ceil() as u32;
+        let size = rest.len() / 2 / pauses as usize;
+        let mut steps = Vec::new();
+        for _ in 0..pauses {
+            let piece = rest.split_to(size.max(1).min(rest.len() / 2));
+            steps.extend([BodyStep::Send(piece), BodyStep::Silence(time / pauses)]);
+        }
+        steps.push(BodyStep::Send(rest));
+        BodyStream::new(body_of(steps))
+    };
+    response.map(|body| {
+        let whole = stream::once(body.collect()).map_ok(move |whole| trickle(whole.to_bytes()));
+        Body::new(StreamBody::new(whole.try_flatten()))
+    })
 }
 
 fn head(rendered: &Rendered) -> Response<()> {

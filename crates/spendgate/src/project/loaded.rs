@@ -245,6 +245,7 @@ impl LoadedScenario {
         plan.breakers = options.breaker.iter().cloned().chain([own]).collect();
         (plan.is_live, plan.records) = (options.live, options.records);
         plan.replays_tools = options.replays_tools || self.replays_tools();
+        plan.answers_at_once = options.answers_at_once;
         plan.masks = self.scenario.masks.clone();
         plan.priced_at = self.priced_at();
         plan.folder = folder.to_owned();

@@ -28,6 +28,8 @@ pub struct RunOptions {
     pub scrubber: Option<Scrubber>,
     pub records: bool,
     pub replays_tools: bool,
+    /// A replay does not take the time that the provider did.
+    pub answers_at_once: bool,
     /// The agent holds the session, and may poll its figures.
     pub in_process: bool,
     pub chaos: Option<Schedule>,

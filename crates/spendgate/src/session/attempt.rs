@@ -103,6 +103,13 @@ impl Attempt {
         }
     }
 
+    /// Notes that the reply has begun, or that none will.
+    pub(crate) fn begin_reply(&self) {
+        let mut state = self.session.state();
+        state.builder.record_mut(self.index).first_byte = state.now();
+        state.builder.begin_reply(self.index);
+    }
+
     pub(crate) fn fail_as(&mut self, failure: Failure) {
         self.forced_failure = Some(failure);
     }

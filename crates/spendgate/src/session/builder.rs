@@ -29,6 +29,8 @@ pub(crate) struct Plan {
     pub(crate) is_live: bool,
     pub(crate) records: bool,
     pub(crate) replays_tools: bool,
+    /// A replay does not take the time that the provider did.
+    pub(crate) answers_at_once: bool,
     /// Gives tools their schemas.
     pub(crate) scenario: Scenario,
     pub(crate) chaos: Option<Schedule>,
@@ -64,6 +66,7 @@ impl Default for Plan {
             is_live: false,
             records: false,
             replays_tools: false,
+            answers_at_once: false,
             scenario: Scenario::default(),
             chaos: None,
             load: None,

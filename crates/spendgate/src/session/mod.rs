@@ -33,7 +33,7 @@ use spendgate_core::cost::cache;
 use spendgate_core::judge::{Judge, not_run};
 use spendgate_core::ledger::Injection;
 use spendgate_core::ledger::mcp::Servers;
-use spendgate_core::replay::{LedgerBuilder, Pace, Recording, Redaction, Vectors, billing};
+use spendgate_core::replay::{Clocks, LedgerBuilder, Pace, Recording, Redaction, Vectors, billing};
 use spendgate_core::report::RunReport;
 use spendgate_core::util::Scrubber;
 use spendgate_core::{Check, Digest, Ending, Finding, Metrics, Pricing, RecordKind, Run, Severity, Source};
@@ -99,7 +99,7 @@ struct Common {
     epoch: Arc<OnceLock<Instant>>,
     created: OnceLock<Instant>,
     usage_history: Mutex<UsageHistory>,
-    pace: Mutex<Pace>,
+    timing: Mutex<Timing>,
     /// How many requests have arrived.
     arrivals: AtomicU64,
     script: Mutex<ScriptCursor>,
@@ -107,6 +107,27 @@ struct Common {
     shared_schedule: OnceLock<Arc<Schedule>>,
     /// Why its figures cannot be trusted, whatever the agent made of the error.
     config_error: OnceLock<Error>,
+}
+
+/// What stands in for the time that a provider takes.
+#[derive(Default)]
+pub(crate) struct Timing {
+    pub(crate) pace: Pace,
+    pub(crate) clocks: Clocks,
+}
+
+impl Timing {
+    fn of(plan: &Plan, sources: Option<&Sources>) -> Self {
+        if plan.chaos.is_some() || plan.load.is_some() {
+            return Self::default();
+        }
+        let recordings = match sources {
+            Some(sources) => sources.replayed(),
+            None => Vec::from_iter(plan.replies.recording().cloned()),
+        };
+        let pace = if plan.answers_at_once { Pace::default() } else { Pace::of(recordings.clone()) };
+        Self { pace, clocks: Clocks::of(recordings) }
+    }
 }
 
 /// What the breakers have learned of the run so far.
@@ -185,9 +206,10 @@ impl Session {
     /// Without `sources`, cases are ignored.
     fn start(plan: Plan, sources: Option<Sources>) -> Self {
         let window = plan.keeps_totals_only.then(Mutex::default);
+        let timing = Timing::of(&plan, sources.as_ref()).into();
         Self::with(
             plan,
-            Arc::new(Common { created: Instant::now().into(), ..Common::default() }),
+            Arc::new(Common { created: Instant::now().into(), timing, ..Common::default() }),
             sources,
             window,
         )
@@ -381,8 +403,8 @@ impl Session {
         self.shared.common.usage_history.lock().unwrap_or_else(PoisonError::into_inner)
     }
 
-    pub(crate) fn pace(&self) -> MutexGuard<'_, Pace> {
-        self.shared.common.pace.lock().unwrap_or_else(PoisonError::into_inner)
+    pub(crate) fn timing(&self) -> MutexGuard<'_, Timing> {
+        self.shared.common.timing.lock().unwrap_or_else(PoisonError::into_inner)
     }
 
     pub(crate) fn script_cursor(&self) -> MutexGuard<'_, ScriptCursor> {

@@ -60,6 +60,16 @@ impl Sources {
         self.script.is_none() && (self.is_replay || self.rerecord.is_some() || !self.selection.has(name))
     }
 
+    /// The recordings that may answer the cases which run.
+    pub(crate) fn replayed(&self) -> Vec<Arc<Recording>> {
+        let runs = |name: &str| self.may_replay(name) && (!self.leaves_out(name) || is_shared(name));
+        self.recordings
+            .iter()
+            .filter(|(name, _)| runs(name))
+            .map(|(_, recording)| recording.clone())
+            .collect()
+    }
+
     /// Whether a plugin should leave a test out. A script needs them all, to stay in step.
     pub(crate) fn leaves_out(&self, test: &str) -> bool {
         self.script.is_none() && !self.selection.has(test)

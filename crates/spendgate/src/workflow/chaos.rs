@@ -33,6 +33,8 @@ pub async fn chaos(
     }
     let mut options =
         RunOptions { live: options.live && !(job.dry_run && loaded.can_play_back()), ..options.clone() };
+    // Faults bring their own delays, and the undisturbed run sets the time after which a run has hung.
+    options.answers_at_once = true;
     let mut clean = None;
     if job.explores() {
         let (run, report) = undisturbed(executor, loaded, &options).await?;

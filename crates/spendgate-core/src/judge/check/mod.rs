@@ -9,6 +9,7 @@ mod evidence;
 mod mcp;
 mod misfit;
 mod outcome;
+mod patience;
 mod prompt;
 mod retries;
 mod service;
@@ -17,6 +18,7 @@ mod tools;
 mod waste;
 
 pub use custom::{CustomCheck, LedgerView, TracedCall};
+pub(super) use patience::Patience;
 pub(super) use prompt::changed_requests;
 
 use super::baseline::Baseline;
@@ -44,6 +46,7 @@ const OF_THE_REPLAY: &[fn(&ReplayContext<'_>) -> Vec<Finding>] = &[
     stale::unused,
     stale::lookup,
     stale::searches,
+    patience::timeouts,
     misfit::replies,
     changed::requests,
     changed::models,
@@ -178,6 +181,8 @@ pub(crate) struct ReplayContext<'a> {
     pub(crate) own: Option<&'a StoredCase>,
     pub(crate) baseline: Option<&'a StoredCase>,
     pub(crate) stand_ins: Option<StandIns>,
+    /// The waits that ran out, in this case or in another.
+    pub(crate) patience: &'a [Patience],
     /// Another live run of the case was good.
     pub(crate) has_a_sample: bool,
     /// Works out how far each limited figure is below its limit.
