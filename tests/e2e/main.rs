@@ -68,6 +68,7 @@ mod recordings;
 mod recovery;
 mod refresh;
 mod refusals;
+mod removed_values;
 mod replay_catches;
 mod replay_tolerates;
 mod reports;

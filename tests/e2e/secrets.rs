@@ -5,7 +5,7 @@ use spendgate_core::util::Scrubber;
 use spendgate_tests::{Agent, Provider, Reply, Tool, text};
 
 use crate::shell_suite::{Suite, tests};
-use crate::support::{RECORDING, Recorded, project_with};
+use crate::support::{RECORDING, Recorded, project, project_with};
 use crate::traffic::exchanges;
 
 fn dummy(number: usize) -> String {
@@ -87,14 +87,29 @@ fn a_replay_needs_no_variable_by_which_a_value_was_removed() {
 }
 
 #[test]
-fn a_replay_that_fails_on_a_reply_with_a_gap_names_the_way_out() {
-    for (reply, has_gap) in [(format!("Use glpat-{}", dummy(0)), true), ("Done.".into(), false)] {
-        let provider = Provider::with().plan([Reply::text(&reply)]).start();
-        let project = project_with(&provider, &Agent::chat());
-        project.spendgate("baseline refresh --live").assert_exit(0);
-        let outcome = project.scenario("refund", "verify = ['false']").judge("gate");
-        assert_eq!(outcome.assert_exit(4).stdout.contains("`allow` under [secrets]"), has_gap, "{outcome}");
+fn a_value_of_an_env_file_is_removed_however_the_file_is_written() {
+    let values = ["Mu7$QwErTy1", "Mu7#QwErTy2", "Mu7'QwErTy3", "Mu7\"QwErTy4é", "Mu7QwErTy5", "Mu7QwErTy6"];
+    let [dollar, hash, apostrophe, quote, colon, ticks] = values;
+    let file = format!(
+        "SHOP=Bob's Garden\r\nno variable\r\nA_PASSWORD={dollar}\r\nB_PASSWORD={hash}\r\nC_PASSWORD={apostrophe}\r\n\
+         D_PASSWORD='{quote}'\r\nE_PASSWORD: {colon}\r\nF_PASSWORD=`{ticks}`"
+    );
+    let utf16 =
+        Vec::from_iter("\u{feff}".encode_utf16().chain(file.encode_utf16()).flat_map(u16::to_le_bytes));
+    let with_latin1 = [b"# caf\xe9\n", file.as_bytes()].concat();
+    for saved in [utf16, with_latin1] {
+        let provider = reads_a_file();
+        let project = project_with(&provider, &showing(&json!({ "refused": values }).to_string()));
+        project.write(".env", saved).spendgate("baseline refresh --live").assert_exit(0);
+        assert!(!project.read(RECORDING).contains("QwErTy"), "{}", project.read(RECORDING));
     }
+}
+
+#[test]
+fn only_its_owner_can_enter_a_runs_folder() {
+    let project = project();
+    project.write("look.sh", "ls -ld \"$SPENDGATE_RUN_DIR\" > seen").spendgate("run -- sh look.sh");
+    assert!(project.read("seen").starts_with("drwx------"), "{}", project.read("seen"));
 }
 
 #[test]

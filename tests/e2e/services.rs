@@ -103,6 +103,16 @@ fn a_named_file_gives_the_upstream_and_the_key_however_it_was_saved() {
 }
 
 #[test]
+fn the_command_gets_a_named_files_values_as_they_are_written() {
+    let project = project();
+    project.write("local.env", "OWN_PASSWORD=Mu7$Qx2#a\nFLAGS={\"a\":1}\nSHOP=Bob's Garden\n");
+    project.write("show.sh", "echo \"$OWN_PASSWORD|$FLAGS|$SHOP\" > seen");
+    project.write("budgets/refund.toml", "command = ['sh', 'show.sh']\nenv_file = 'local.env'");
+    project.spendgate("baseline refresh --live");
+    assert_eq!(project.read("seen"), "Mu7$Qx2#a|{\"a\":1}|Bob's Garden\n");
+}
+
+#[test]
 fn a_broken_env_file_is_named_and_its_values_are_not() {
     let project = project();
     project.scenario("refund", "env_file = 'local.env'").write("local.env", "A=1\nKEY='hidden words\n");

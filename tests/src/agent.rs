@@ -116,6 +116,8 @@ pub struct Agent {
     /// First sends the task to OpenAI's `/moderations`, which is not a model call.
     pub moderate: bool,
     pub send_twice: bool,
+    /// Adds the arguments of each tool call that it runs to the file `calls`, a line for each.
+    pub logs_calls: bool,
     /// What it does on an overflow, and past `history_bytes`.
     pub shorten: Option<Shorten>,
     pub history_bytes: Option<usize>,

@@ -1,7 +1,8 @@
 //! Starts the processes of one run, and sees that none is left.
 
-use std::fs::File;
+use std::fs::{File, Permissions};
 use std::io::{ErrorKind, IsTerminal, Read, Seek, SeekFrom};
+use std::os::unix::fs::PermissionsExt;
 use std::os::unix::process::ExitStatusExt;
 use std::path::{Path, PathBuf};
 use std::process::Stdio;
@@ -62,7 +63,9 @@ fn variables_of_cargo_run() -> impl Iterator<Item = String> {
 
 impl Launch {
     pub(crate) fn new(root: &Path, streams: Streams) -> Result<Self, Error> {
-        let made = tempfile::Builder::new().prefix("spendgate-run-").tempdir();
+        // It holds the agent's output and the copy of its workspace, with no credential removed.
+        let only_the_owner = Permissions::from_mode(0o700);
+        let made = tempfile::Builder::new().prefix("spendgate-run-").permissions(only_the_owner).tempdir();
         let run_folder = made.map_err(|error| Error::io("make a folder in", std::env::temp_dir(), error))?;
         let tree = Tree::marked(format!("{RUN_FOLDER}={}", run_folder.path().display()));
         guard::tell(run_folder.path(), Some(&tree));

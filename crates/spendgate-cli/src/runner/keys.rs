@@ -2,10 +2,9 @@
 
 use spendgate::internal::LoadedScenario;
 use spendgate_core::budget::Scenario;
+use spendgate_core::util::DUMMY_KEY;
 
 use super::env_file::EnvFile;
-
-const DUMMY: &str = "sk-spendgate-dummy-key-for-replay";
 
 pub(super) const BEDROCK: &str = "AWS_BEARER_TOKEN_BEDROCK";
 /// Signs that the agent can log in to a cloud that serves a dialect. A replay leaves them, since tools use them too.
@@ -53,7 +52,7 @@ pub(super) fn dummies(
         .map(|(_, &name)| name.to_owned())
         .chain(others)
         .chain(scenario.keys.clone().unwrap_or_default());
-    names.map(|name| (name, DUMMY.to_owned())).collect()
+    names.map(|name| (name, DUMMY_KEY.to_owned())).collect()
 }
 
 /// Why a scenario cannot run live, if that is for want of a key.

@@ -194,12 +194,12 @@ impl Runner {
         }
         let file = EnvFile::of(loaded)?;
         launch.variables = file.added();
-        launch.scrubber = file.scrubber().with_rules(&self.settings.secrets);
         if !options.live {
             let own_key = Attachment::of(command, &launch.folder)?.key_variable();
             let upstreams = Upstreams::resolve(&self.settings, &[])?;
             launch.variables.extend(keys::dummies(scenario, &file, upstreams.key_variables().chain(own_key)));
         }
+        launch.scrubber = file.scrubber(root, &launch).with_rules(&self.settings.secrets);
         let options = RunOptions { scrubber: Some(launch.scrubber.clone()), ..options };
         let session = loaded.session(&options, &launch.folder.to_string_lossy())?;
         let limit = Some(options.timeout(&loaded.scenario));

@@ -1,11 +1,13 @@
 //! Prompt blocks: the dialect-neutral pieces that requests and replies are made of.
 
 use std::hash::{Hash, Hasher};
+use std::ops::Range;
 use std::sync::{Arc, OnceLock};
 
 use foldhash::HashSet;
 use serde::{Deserialize, Serialize};
 
+use crate::util::placeholder::{self, REDACTED};
 use crate::util::{Digest, Memo, Scrubber, TextSize, is_default, weight};
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, Serialize, Deserialize)]
@@ -64,6 +66,9 @@ pub struct Block {
     #[serde(default, skip_serializing_if = "is_default")]
     redacted_bytes: u64,
     text: String,
+    /// What was removed from the text. It is no part of the block's identity, and is never written.
+    #[serde(skip)]
+    removed: Option<Arc<Removed>>,
     /// The size of a text that was not kept.
     #[serde(skip)]
     abridged_bytes: Option<u32>,
@@ -71,6 +76,19 @@ pub struct Block {
     digest: OnceLock<Digest>,
     #[serde(skip)]
     size: OnceLock<TextSize>,
+}
+
+/// A block's text before values were removed from it. A recording has labelled placeholders for the values.
+#[derive(Debug, PartialEq, Eq)]
+pub(crate) struct Removed {
+    text: String,
+    places: Vec<Range<usize>>,
+}
+
+impl Hash for Removed {
+    fn hash<H: Hasher>(&self, state: &mut H) {
+        self.places.iter().for_each(|place| self.text[place.clone()].hash(state));
+    }
 }
 
 impl Block {
@@ -90,6 +108,7 @@ impl Block {
             pixels: None,
             redacted_bytes: 0,
             text: text.into(),
+            removed: None,
             abridged_bytes: None,
             digest: OnceLock::new(),
             size: OnceLock::new(),
@@ -137,22 +156,68 @@ impl Block {
         .with_opaque_bytes(self.opaque_bytes as usize)
     }
 
-    /// The block without its credentials. `None` if it has none.
-    pub(crate) fn redacted(&self, scrubber: &Scrubber) -> Option<Self> {
-        let places = scrubber.find(&self.text);
+    /// Returns the block with a plain placeholder in each of these ranges of its text.
+    pub(crate) fn without(&self, places: Vec<Range<usize>>) -> Self {
         if places.is_empty() {
-            return None;
+            return self.clone();
         }
-        // A replayed reply is already redacted when the agent sends it back, so its lost bytes are not counted.
-        let bytes: usize = if self.kind.is_reply() {
-            0
-        } else {
-            places.iter().map(|place| place.len() - place.len() % Self::REDACTED_STEP).sum()
+        let in_whole = |offset: usize| match self.gaps().take_while(|(gap, _)| *gap < offset).last() {
+            Some((gap, place)) => place.end + offset.saturating_sub(gap + REDACTED.len()),
+            None => offset,
         };
-        Some(
-            self.with_text(scrubber.scrub(&self.text))
-                .with_redacted_bytes(self.redacted_bytes + bytes as u64),
-        )
+        let places = places.into_iter().map(|place| in_whole(place.start)..in_whole(place.end));
+        let places = placeholder::merged(places.chain(self.removed_places().iter().cloned()).collect());
+        // The provider's own count says how long a reply was, so its lost bytes are not counted.
+        let lost = |places: &[Range<usize>]| {
+            let bytes = places.iter().map(|place| place.len() - place.len() % Self::REDACTED_STEP);
+            if self.kind.is_reply() { 0 } else { bytes.sum::<usize>() as u64 }
+        };
+        Self {
+            redacted_bytes: self.redacted_bytes + lost(&places).saturating_sub(lost(self.removed_places())),
+            ..self.with_text(placeholder::replace(self.whole_text(), places.clone(), |_| REDACTED))
+        }
+        .remembering(Removed { text: self.whole_text().to_owned(), places })
+    }
+
+    fn remembering(self, removed: Removed) -> Self {
+        Self { removed: Some(Arc::new(removed)), ..self }
+    }
+
+    /// Returns the block with the text of another, and with what was removed from that.
+    pub(crate) fn with_text_of(&self, other: &Self) -> Self {
+        Self {
+            removed: other.removed.clone(),
+            redacted_bytes: other.redacted_bytes,
+            ..self.with_text(&other.text)
+        }
+    }
+
+    /// The text before any value was removed from it.
+    pub(crate) fn whole_text(&self) -> &str {
+        self.removed.as_ref().map_or(&self.text, |removed| &removed.text)
+    }
+
+    /// The ranges of [`Self::whole_text`] that were removed.
+    pub(crate) fn removed_places(&self) -> &[Range<usize>] {
+        self.removed.as_ref().map_or(&[], |removed| &removed.places)
+    }
+
+    /// Returns each removed value, with the offset of its placeholder in the text.
+    pub(crate) fn removed_values(&self) -> impl Iterator<Item = (usize, String)> {
+        self.gaps().map(|(gap, place)| (gap, placeholder::value_at(self.whole_text(), place.clone())))
+    }
+
+    fn gaps(&self) -> impl Iterator<Item = (usize, &Range<usize>)> {
+        self.removed_places().iter().scan((0, 0), |(end, end_in_whole), place| {
+            let gap = *end + place.start - *end_in_whole;
+            (*end, *end_in_whole) = (gap + REDACTED.len(), place.end);
+            Some((gap, place))
+        })
+    }
+
+    /// Returns a key that also tells apart blocks which differ only in what was removed from them.
+    pub(crate) fn with_removed(&self) -> (&Self, Option<&Removed>) {
+        (self, self.removed.as_deref())
     }
 
     /// Whether it is a client's note to the provider, which Claude Code sends as the first block of its system prompt.
@@ -165,10 +230,6 @@ impl Block {
         let text = scrubber.scrub(self.text());
         let json = (self.kind() == BlockKind::ToolDefinition).then(|| text.parse::<serde_json::Value>().ok());
         json.flatten().map_or(text, |json| format!("{json:#}"))
-    }
-
-    pub(crate) fn with_redacted_bytes(self, redacted_bytes: u64) -> Self {
-        Self { redacted_bytes, digest: OnceLock::new(), ..self }
     }
 
     pub(crate) fn redacted_bytes(&self) -> u64 {
@@ -332,7 +393,8 @@ impl Interner {
     pub(crate) fn intern(&mut self, blocks: &mut [Arc<Block>]) {
         for block in blocks {
             match self.0.get(block) {
-                Some(held) => *block = held.clone(),
+                Some(held) if held.removed == block.removed => *block = held.clone(),
+                Some(_) => {}
                 None => drop(self.0.insert(block.clone())),
             }
         }

@@ -3,11 +3,12 @@
 use std::collections::{BTreeMap, HashMap, HashSet};
 use std::sync::Arc;
 
-use super::Recording;
-use crate::ledger::{Block, BlockKind, Ledger, Request};
-use crate::util::{Digest, REDACTED, Scrubber, text};
+use super::{Recording, gaps};
+use crate::ledger::{Block, Ledger};
+use crate::util::placeholder::REDACTED;
+use crate::util::{Digest, Scrubber, text};
 
-/// Takes out of each request what was taken out of the recording, so that the two still match.
+/// Takes out of each request and reply what was taken out of the recording, so that the two still match.
 #[derive(Debug)]
 pub struct Redaction {
     /// The cleaned form of each block, or `None` for a block that stays as it is.
@@ -28,50 +29,36 @@ impl Redaction {
             .then(|| Self { seen: blocks.iter().map(|block| (block.digest(), None)).collect(), with_gaps })
     }
 
-    pub fn apply(&mut self, request: &mut Request, scrubber: &Scrubber) {
-        // A request is placed by the replies in it, so those must stay as they were served.
-        let is_reply =
-            |kind| matches!(kind, BlockKind::Assistant | BlockKind::Reasoning | BlockKind::ToolCall);
-        for block in request.prompt.iter_mut().filter(|block| !is_reply(block.kind())) {
+    pub fn apply(&mut self, blocks: &mut [Arc<Block>], scrubber: &Scrubber) {
+        for block in blocks {
             if !self.seen.contains_key(&block.digest()) {
                 let clean = self.clean(block, scrubber);
-                self.seen.insert(block.digest(), clean);
+                self.seen.insert(block.digest(), (!clean.removed_places().is_empty()).then_some(clean));
             }
             if let Some(clean) = &self.seen[&block.digest()] {
-                *block = Arc::new(block.with_text(clean.text()).with_redacted_bytes(clean.redacted_bytes()));
+                *block = Arc::new(block.with_text_of(clean));
             }
         }
     }
 
-    /// Returns the block as the recording would hold it, if that differs. The recording's run may have known a
-    /// value from its environment that this one cannot tell from other text.
-    fn clean(&self, block: &Block, scrubber: &Scrubber) -> Option<Block> {
-        let clean = block.redacted(scrubber);
-        let block = clean.as_ref().unwrap_or(block);
+    /// Returns the block as the recording would hold it. The recording's run may have known a value that this one
+    /// cannot tell from other text, such as a dummy.
+    fn clean(&self, block: &Block, scrubber: &Scrubber) -> Block {
+        let block = block.without(scrubber.find_with_placeholders(block.text()));
         if self.seen.contains_key(&block.digest()) {
-            return clean;
+            return block;
         }
-        let recorded = self
-            .with_gaps
-            .iter()
-            .find(|recorded| recorded.kind() == block.kind() && fills_gaps(block.text(), recorded.text()));
-        recorded.map(|recorded| block.with_text(recorded.text())).or(clean)
+        let alike =
+            || self.with_gaps.iter().filter(|old| (old.kind(), old.name()) == (block.kind(), block.name()));
+        let in_unchanged = alike().find_map(|old| gaps::fillings(block.text(), old.text()));
+        block.without(in_unchanged.unwrap_or_else(|| {
+            let earlier = alike().filter(|old| old.id() == block.id());
+            let found = earlier.flat_map(|old| {
+                old.removed_values().filter_map(|(gap, _)| gaps::filling(block.text(), old.text(), gap))
+            });
+            found.collect()
+        }))
     }
-}
-
-/// Returns whether a text is the recorded one, with a short word in the place of each removed value.
-fn fills_gaps(text: &str, recorded: &str) -> bool {
-    let mut pieces = recorded.split(REDACTED).peekable();
-    let Some(mut rest) = pieces.next().and_then(|first| text.strip_prefix(first)) else { return false };
-    while let Some(piece) = pieces.next() {
-        let is_last = pieces.peek().is_none();
-        let word =
-            rest.char_indices().take_while(|&(at, c)| at + 1 < Block::REDACTED_STEP && !c.is_whitespace());
-        let mut after = word.filter_map(|(at, c)| rest[at + c.len_utf8()..].strip_prefix(piece));
-        let Some(after) = after.find(|after| !is_last || after.is_empty()) else { return false };
-        rest = after;
-    }
-    true
 }
 
 fn distinct_blocks(ledger: &Ledger) -> HashSet<&Block> {
@@ -87,7 +74,7 @@ fn distinct_blocks(ledger: &Ledger) -> HashSet<&Block> {
 pub fn redaction_note(ledger: &Ledger, scrubber: &Scrubber) -> Option<String> {
     let mut places = BTreeMap::<String, usize>::new();
     for block in distinct_blocks(ledger) {
-        if let found @ 1.. = scrubber.find(block.text()).len() {
+        if let found @ 1.. = scrubber.find(block.whole_text()).len() {
             *places.entry(block.label()).or_default() += found;
         }
     }
@@ -99,25 +86,4 @@ pub fn redaction_note(ledger: &Ledger, scrubber: &Scrubber) -> Option<String> {
             each.join(", ")
         )
     })
-}
-
-#[cfg(test)]
-mod tests {
-    use super::*;
-
-    #[test]
-    fn only_a_short_word_fills_a_gap() {
-        let long = format!("as {} now", "x".repeat(Block::REDACTED_STEP));
-        for (text, recorded, fills) in [
-            ("as é1b2 now", "as [redacted] now", true),
-            ("a1 and [redacted]", "[redacted] and [redacted]", true),
-            ("as a.b.", "as [redacted].", true),
-            ("as two words now", "as [redacted] now", false),
-            ("as  now", "as [redacted] now", false),
-            ("as a1 now, and more", "as [redacted] now", false),
-            (&long, "as [redacted] now", false),
-        ] {
-            assert_eq!(fills_gaps(text, recorded), fills, "{text}");
-        }
-    }
 }

@@ -3,12 +3,14 @@
 //! | Format | What differs from the next |
 //! |---|---|
 //! | 1 | It has no cases, and no accepted requests. A recording lacks unknown options, image sizes and unmetered bodies |
-//! | 2 | A scenario with no cases has its totals in its baseline, and its accepted requests in `budgets/requests/`. Samples are in the baseline. A recording has no timings and no hosts |
+//! | 2 | A scenario with no cases has its totals in its baseline, and its accepted requests in `budgets/requests/`. Samples are in the baseline. A recording has no timings, no hosts and no labels in its placeholders |
 
+use std::borrow::Cow;
 use std::collections::{BTreeMap, BTreeSet};
-use std::sync::Arc;
+use std::sync::{Arc, LazyLock};
 
 use jiff::Timestamp;
+use regex::{Captures, Regex};
 use serde::Deserialize;
 
 use super::known::MergedBreaches;
@@ -18,6 +20,7 @@ use crate::ledger::{
     Agent, Bill, Block, BlockKind, Charge, Ledger, MAIN_AGENT, Quote, Record, Request, Usage,
 };
 use crate::replay::{Lack, Recording, TELLING_TIME};
+use crate::util::placeholder::{REDACTED, UNKNOWN_LABEL, labelled};
 use crate::util::{FileError, check_format, from_toml};
 
 pub(super) const CURRENT: u32 = 3;
@@ -31,6 +34,20 @@ pub(super) fn check_readable(format: u32) -> Result<(), FileError> {
 /// What a recording lacks, given what its header says.
 pub(super) fn lacks(format: u32, stated: BTreeSet<Lack>) -> BTreeSet<Lack> {
     if format == 1 { [Lack::Options, Lack::ImageSizes, Lack::UnmeteredBodies].into() } else { stated }
+}
+
+/// Brings a line of a recording up to date. A placeholder is labelled with the variable that it is assigned to, if any.
+pub(super) fn line(format: u32, line: &str) -> Cow<'_, str> {
+    static ASSIGNED: LazyLock<Regex> = LazyLock::new(|| {
+        let pattern = r#"(?:(?:\\[nt]|(?-u:\b))([A-Z][A-Z0-9_]*)\\*["']? *[=:] *\\*["']?)?\[redacted\]"#;
+        Regex::new(pattern).expect("the pattern is valid")
+    });
+    if format > 2 || !line.contains(REDACTED) {
+        return line.into();
+    }
+    ASSIGNED.replace_all(line, |found: &Captures<'_>| {
+        found[0].replace(REDACTED, &labelled(found.get(1).map_or(UNKNOWN_LABEL, |name| name.as_str())))
+    })
 }
 
 /// Brings a recorded request up to date.

@@ -4,6 +4,7 @@ mod baseline;
 mod callee;
 mod case;
 mod known;
+mod labeller;
 mod measured;
 mod migrate;
 mod recording;

@@ -13,13 +13,14 @@ use jiff::Timestamp;
 use serde::{Deserialize, Serialize};
 use serde_json::value::RawValue;
 
+use super::labeller::Labeller;
 use super::{callee, migrate};
 use crate::ledger::{
     Agent, Answer, Bill, Block, Failure, Fit, HeldHistory, Ledger, Record, RecordKind, Reply, Request, Stop,
     mcp,
 };
 use crate::replay::{Lack, Recording};
-use crate::util::{Digest, FileError, Scrubber, WORKING_FOLDER, is_default, replace_folder};
+use crate::util::{Digest, FileError, Scrubber, WORKING_FOLDER, is_default, placeholder, replace_folder};
 
 /// The line that ends a recording, and comes before the requests that a refresh with no key has accepted.
 pub(super) const ACCEPTED: &str = r#"{"accepted":true}"#;
@@ -95,10 +96,11 @@ impl Recording {
 
     /// The file's text, with no credential in it and a placeholder for the folder that the run worked in.
     pub fn to_text(&self, scrubber: &Scrubber, folder: &str) -> String {
+        let labeller = Labeller::new(self.ledger(), scrubber);
+        let scrubber = &labeller.scrubber;
         let clean = |text: &str| replace_folder(&scrubber.scrub(text), folder, WORKING_FOLDER);
-        let clean_json = |json: &str| {
-            RawValue::from_string(replace_folder(&scrubber.scrub_json(json), folder, WORKING_FOLDER))
-        };
+        let clean_json =
+            |json: &str| RawValue::from_string(replace_folder(&labeller.json(json), folder, WORKING_FOLDER));
         let header = Header {
             format: migrate::CURRENT,
             recorded_at: self.recorded_at(),
@@ -108,19 +110,19 @@ impl Recording {
         let mut text = json_line(&header);
         let requests: Vec<_> =
             self.exchanges().iter().map(|record| callee::to_stored(&record.request)).collect();
-        let mut numbers: HashMap<&Block, usize> = HashMap::new();
+        let mut numbers = HashMap::new();
         for (index, (record, request)) in self.exchanges().iter().zip(&requests).enumerate() {
             for block in request.prompt.iter().chain(&record.reply.blocks) {
                 let next = numbers.len();
-                numbers.entry(block).or_insert_with(|| {
-                    let block = block.redacted(scrubber).unwrap_or_else(|| Block::clone(block));
+                numbers.entry(block.with_removed()).or_insert_with(|| {
+                    let block = labeller.block(block);
                     let block = block.with_text(replace_folder(block.text(), folder, WORKING_FOLDER));
                     text += &json_line(&Line::Block(Arc::new(block)));
                     next
                 });
             }
             let numbered =
-                |blocks: &[Arc<Block>]| blocks.iter().map(|b| numbers[b.as_ref()]).collect::<Vec<_>>();
+                |blocks: &[Arc<Block>]| blocks.iter().map(|b| numbers[&b.with_removed()]).collect::<Vec<_>>();
             let base = numbered(base_prompt(&requests[..index], record.parent));
             let failure =
                 record.failure.clone().map(|failure| Failure { message: clean(&failure.message), ..failure });
@@ -191,9 +193,10 @@ impl Recording {
         let mut requests = Vec::new();
         let (mut blocks, mut records, mut mcp) = (Vec::new(), Vec::new(), mcp::Servers::default());
         for (number, line) in lines {
-            let line = line.replace(WORKING_FOLDER, &folder_in_json[1..folder_in_json.len() - 1]);
+            let line = migrate::line(header.format, line)
+                .replace(WORKING_FOLDER, &folder_in_json[1..folder_in_json.len() - 1]);
             match serde_json::from_str(&line).map_err(|error| corrupt(number, error.to_string()))? {
-                Line::Block(block) => blocks.push(block),
+                Line::Block(block) => blocks.push(without_labels(block)),
                 Line::Mcp(exchange) => mcp.exchanges.push(exchange),
                 Line::Exchange(mut exchange) => {
                     migrate::request(header.format, &mut exchange.request);
@@ -261,6 +264,12 @@ impl Exchange {
             ..Record::default()
         })
     }
+}
+
+/// Requests are compared with plain placeholders, since a run does not know the labels of its own values.
+fn without_labels(block: Arc<Block>) -> Arc<Block> {
+    let places = Vec::from_iter(placeholder::labels(block.text()).map(|(place, _)| place));
+    if places.is_empty() { block } else { Arc::new(block.without(places)) }
 }
 
 pub(super) fn corrupt(line: usize, why: String) -> FileError {

@@ -94,7 +94,10 @@ fn recorded(
 ) -> Option<Found> {
     let record = state.builder.record(index);
     let chosen = record.fit.exchange()?;
-    let exchange = &recording.exchanges()[chosen];
+    if !record.missing_values.is_empty() {
+        return None;
+    }
+    let exchange = &*state.restorer(recording, Some(index)).exchange(&recording.exchanges()[chosen]);
     let bill =
         billing::bill(record, exchange, call.charge(Usage::default()), None, state.builder.estimator());
     let tag = (!state.playback.served_exchanges.insert(chosen)).then(|| format!("x{}", record.attempt));
@@ -214,6 +217,7 @@ fn missing(
         return Found { served: Served::Document(document), bill, times: None };
     }
     let why = match recording {
+        Some(_) if !record.missing_values.is_empty() => "the recorded reply lacks a value that was redacted",
         Some(_) => "this request is not in the recording",
         None => "the script has no reply left",
     };

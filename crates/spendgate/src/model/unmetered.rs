@@ -49,7 +49,7 @@ pub(super) async fn pass(
             .inspect_err(|error| attempt.deliver(Reply::default(), Some(client::failure_of(error, &host))))?;
         if session.plan().records { recorded(attempt, response) } else { response }
     } else {
-        let answer = replayed(&attempt).cloned();
+        let answer = replayed(&attempt);
         attempt.bill(Bill::default(), || answer.clone());
         respond(answer.as_ref().map_or_else(not_recorded, Rendered::stored))
     };
@@ -68,13 +68,14 @@ pub(super) async fn pass(
 
 /// Finds the recorded answer. A changed request gets the endpoint's recorded answer too, so that the run can go on.
 /// The judge reports it.
-fn replayed(attempt: &Attempt) -> Option<&Answer> {
-    let exchanges = attempt.session.plan().replies.recording()?.exchanges();
+fn replayed(attempt: &Attempt) -> Option<Answer> {
+    let recording = attempt.session.plan().replies.recording()?;
+    let exchanges = recording.exchanges();
     let chosen = attempt.read(|record, _| match record.fit {
         Fit::Same(chosen) | Fit::Drifted(chosen) => Some(chosen),
         _ => exchanges.iter().position(|exchange| exchange.request.callee == record.request.callee),
     });
-    let answer = chosen.and_then(|chosen| exchanges[chosen].answer.as_ref());
+    let answer = chosen.and_then(|chosen| attempt.restored(recording, &exchanges[chosen]).answer.clone());
     let plan = attempt.session.plan();
     // Under a fault, the checks must know that the agent has left the recording.
     if answer.is_none()

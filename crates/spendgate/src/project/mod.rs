@@ -197,7 +197,7 @@ impl Project {
     pub fn scrubber() -> Scrubber {
         let mut scrubber = Scrubber::default();
         for (name, value) in std::env::vars_os() {
-            scrubber.add_if_credential(&name.to_string_lossy(), &value.to_string_lossy());
+            scrubber.add_variable(&name.to_string_lossy(), &value.to_string_lossy());
         }
         scrubber
     }

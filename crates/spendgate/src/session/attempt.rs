@@ -11,7 +11,7 @@ use spendgate_core::{
 
 use spendgate_wire::Observed;
 
-use super::{Replies, Session, State};
+use super::{Replies, Session};
 
 /// Dropping it settles whichever side is still open, so every attempt is settled exactly once.
 pub(crate) struct Attempt {
@@ -47,14 +47,14 @@ impl Session {
     fn open_here(&self, mut arrival: Arrival) -> Attempt {
         self.signal(|signals| signals.unsettled += 1);
         let mut state = self.state();
-        if let State { redaction: Some(redaction), scrubber, .. } = &mut *state {
-            redaction.apply(&mut arrival.request, scrubber);
-        }
+        state.redact(&mut arrival.request.prompt);
         let started = state.now();
         let sequence = self.shared.common.arrivals.fetch_add(1, Ordering::Relaxed);
         let index = state.builder.open(Arrival { started, sequence, ..arrival });
+        let missing_values = self.find_removed_values(&mut state, index);
         let record = state.builder.record(index);
         let is_live = match &self.plan().replies {
+            Replies::ReplayOrLive(..) if !missing_values.is_empty() => true,
             Replies::ReplayOrLive(_, reusable) => !reusable.covers(
                 record,
                 record.parent.map(|parent| state.builder.record(parent)),
@@ -65,6 +65,9 @@ impl Session {
         state.playback.has_gone_live |= is_live && record.kind == RecordKind::Llm && !record.request.embeds;
         let record = state.builder.record_mut(index);
         record.source = if is_live { Source::Live } else { self.source() };
+        if !is_live {
+            record.missing_values = missing_values;
+        }
         // A figure that is read while the reply is on its way must not look like zero.
         if record.kind == RecordKind::Llm {
             record.bill = Bill::unknown();
@@ -174,9 +177,14 @@ impl Attempt {
     }
 
     /// Settles the agent's side. A stream does so when its content is done, and again when it ends.
-    pub(crate) fn deliver(&mut self, reply: Reply, failure: Option<Failure>) {
+    pub(crate) fn deliver(&mut self, mut reply: Reply, failure: Option<Failure>) {
         self.delivered = true;
         let mut state = self.session.state();
+        // A request is placed by the replies in its history, so both must lose the same values.
+        let mut whole_calls = std::mem::take(&mut state.builder.record_mut(self.index).whole_calls);
+        state.redact(&mut reply.blocks);
+        state.redact(&mut whole_calls);
+        state.builder.record_mut(self.index).whole_calls = whole_calls;
         let (now, record) = (state.now(), state.builder.record(self.index));
         // An agent may hold an error's body unread while it waits, and the wait counts from the error.
         let ended = if record.is_good() { now } else { record.ended };

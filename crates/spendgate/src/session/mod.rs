@@ -9,6 +9,7 @@ mod limits;
 mod prometheus;
 mod routes;
 mod running;
+mod secrets;
 mod sources;
 mod tally;
 mod totals;

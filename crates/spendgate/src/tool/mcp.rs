@@ -171,7 +171,8 @@ impl McpServer {
     /// Answers from the recording. Equal requests get their answers in recorded order, then the last again.
     fn replay(&self, request: &Request) -> Answer {
         let recorded = self.session.as_ref().and_then(|session| {
-            let (key, all) = (request.key(), &session.replayed_tools()?.ledger().mcp.exchanges);
+            let recording = session.replayed_tools()?;
+            let (key, all) = (request.key(), &recording.ledger().mcp.exchanges);
             let of_method = all
                 .iter()
                 .filter(|exchange| exchange.server == self.name && exchange.method == request.method);
@@ -183,7 +184,8 @@ impl McpServer {
             *served += 1;
             // A server may answer with another revision than the one asked for.
             let handshake = if request.method == "initialize" { of_method.clone().next_back() } else { None };
-            equal.take(*served).last().or(handshake).map(|exchange| Answer::stored(exchange.answer.get()))
+            let exchange = equal.take(*served).last().or(handshake)?;
+            Some(Answer::stored(&state.restorer(recording, None).text(exchange.answer.get())))
         });
         recorded.unwrap_or_else(|| {
             if request.method == "ping" {

@@ -190,7 +190,7 @@ async fn answer(attempt: &mut Attempt, tool: impl Future<Output = Outcome>) -> O
                 attempt.edit(|record| record.source = Source::Synthetic);
                 return refuse(attempt, "this tool call is not in the recording".into(), false).await;
             };
-            recorded_result(&recording.exchanges()[index])
+            recorded_result(&attempt.restored(recording, &recording.exchanges()[index]))
         }
     };
     attempt.edit(|record| record.had_no_effect = outcome.as_ref().is_ok_and(ToolResult::asks_for_input));

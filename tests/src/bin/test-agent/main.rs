@@ -101,6 +101,10 @@ fn run_tool(agent: &Agent, client: &Client, call: &Call) -> Result<String> {
     let Ok(arguments) = serde_json::from_str::<Value>(&call.arguments) else {
         return Ok("error: the arguments are not JSON".into());
     };
+    if agent.logs_calls {
+        let earlier = fs::read_to_string("calls").unwrap_or_default();
+        fs::write("calls", format!("{earlier}{arguments}\n")).expect("the working folder is writable");
+    }
     match agent.tools.iter().find(|tool| tool.name == call.name) {
         None => Ok(format!("error: there is no tool called {}", call.name)),
         Some(tool) if tool.name == "delegate" => {

@@ -16,6 +16,7 @@ mod service;
 mod stale;
 mod tools;
 mod waste;
+mod withheld;
 
 pub use custom::{CustomCheck, LedgerView, TracedCall};
 pub(super) use patience::Patience;
@@ -43,6 +44,7 @@ impl Scope {
 /// The checks of whether a case's replies are those that it would get. They come before it is priced.
 const OF_THE_REPLAY: &[fn(&ReplayContext<'_>) -> Vec<Finding>] = &[
     stale::misses,
+    withheld::replies,
     stale::unused,
     stale::lookup,
     stale::searches,

@@ -9,7 +9,6 @@ use crate::budget::{Check, Ending, Finding, Remedy, Run, Severity};
 use crate::chaos::{Expect, Position, Times};
 use crate::judge::end::EndCause;
 use crate::ledger::{Block, FailureKind, FaultKind, MAIN_AGENT, Record, RecordKind, Source, UNNAMED_AGENT};
-use crate::util::REDACTED;
 
 pub(super) fn ending(cx: &CheckContext<'_>) -> Option<Finding> {
     let how = match &cx.run.ending {
@@ -72,16 +71,13 @@ fn failure_of_its_own(cx: &CheckContext<'_>) -> Option<Finding> {
         (Ending::Failed(how) | Ending::Contradicted(how), _) => {
             let provider =
                 last_failure.map(|failure| format!("; its last request failed: {}", failure.message));
-            let replayed = run.ledger.model_requests().filter(|record| record.source == Source::Replay);
-            let fix = match replayed
-                .flat_map(|record| &record.reply.blocks)
-                .any(|block| block.text().contains(REDACTED))
-            {
-                true => {
-                    "A recorded reply has [redacted] in place of a value. If the agent needs that value and it is no \
-                         credential, add it to `allow` under [secrets] in spendgate.toml, and record again."
-                }
-                false => "Make the run succeed; a failed one says nothing about cost.",
+            let replayed = run.ledger.records.iter().filter(|record| record.source == Source::Replay);
+            let mut answers = replayed.flat_map(|record| &record.reply.blocks);
+            let fix = if answers.any(|block| block.whole_text().contains("[redacted")) {
+                "A replayed answer has a placeholder in place of a value. If the agent needs that value and it is no \
+                 credential, add it to `allow` under [secrets] in spendgate.toml, and record again."
+            } else {
+                "Make the run succeed; a failed one says nothing about cost."
             };
             error(format!("{how}{}", provider.unwrap_or_default()), fix)
         }

@@ -20,6 +20,7 @@ pub(super) fn misses(cx: &ReplayContext<'_>) -> Vec<Finding> {
             && matches!(record.fit, Fit::Nowhere { .. });
         cx.mode.must_follow_recording()
             && record.attempt == 1
+            && record.missing_values.is_empty()
             && (record.source == Source::Synthetic || displaced)
     });
     Finding::once(missed.enumerate().map(|(nth, (index, record))| {

@@ -1,19 +1,22 @@
 //! Keeps credentials out of everything that is stored or shown.
 
 mod labels;
+pub(crate) mod placeholder;
 mod rules;
+mod variables;
 mod words;
 
 use std::collections::BTreeSet;
 use std::ops::Range;
+use std::sync::Arc;
 
 use regex::Regex;
 use serde::{Deserialize, Deserializer, de};
 
+use self::placeholder::REDACTED;
+pub use self::variables::DUMMY_KEY;
 pub use self::words::names_a_credential;
 use self::words::{SHORTEST_SECRET, is_name, is_ordinary, is_variable, is_word, may_hold_a_credential};
-
-pub(crate) const REDACTED: &str = "[redacted]";
 
 /// The `[secrets]` table of `spendgate.toml`.
 #[derive(Clone, Debug, Default, Deserialize)]
@@ -48,6 +51,8 @@ impl<'de> Deserialize<'de> for Pattern {
 #[derive(Clone, Default)]
 pub struct Scrubber {
     known: BTreeSet<String>,
+    /// The names and values of the variables that the agent can read.
+    variables: Arc<Vec<(String, String)>>,
     rules: SecretRules,
 }
 
@@ -63,9 +68,20 @@ impl Scrubber {
     }
 
     pub fn add(&mut self, secret: &str) {
+        // A reply's document holds a call's arguments in a string, and those may hold a JSON file.
+        const MAX_DEPTH: usize = 3;
         if secret.len() >= SHORTEST_SECRET && !self.known.contains(secret) {
-            let in_json = serde_json::Value::from(secret).to_string();
-            self.known.extend([secret, &in_json[1..in_json.len() - 1]].map(str::to_owned));
+            // Python writes JSON in ASCII.
+            let in_ascii = String::from_iter(placeholder::escaped(secret).encode_utf16().map(|unit| {
+                u8::try_from(unit)
+                    .ok()
+                    .filter(u8::is_ascii)
+                    .map_or(format!("\\u{unit:04x}"), |byte| char::from(byte).into())
+            }));
+            for first in [secret.to_owned(), in_ascii] {
+                let spellings = std::iter::successors(Some(first), |text| Some(placeholder::escaped(text)));
+                self.known.extend(spellings.take(MAX_DEPTH + 1));
+            }
         }
     }
 
@@ -99,47 +115,54 @@ impl Scrubber {
                     .filter_map(|captures| Some(captures.get(1).or(captures.get(0))?.range())),
             );
         }
-        found
-            .retain(|place| !self.rules.allow.iter().any(|allowed| allowed.0.is_match(&text[place.clone()])));
-        found.sort_by_key(|place| place.start);
-        found.dedup_by(|later, earlier| {
-            let overlaps = later.start < earlier.end;
-            earlier.end = if overlaps { earlier.end.max(later.end) } else { earlier.end };
-            overlaps
-        });
-        found
+        found.retain(|place| !self.allows(&text[place.clone()]));
+        for (own, _) in placeholder::labels(text) {
+            found.retain(|place| place.start < own.start || place.end > own.end);
+        }
+        placeholder::merged(found)
+    }
+
+    pub(crate) fn allows(&self, value: &str) -> bool {
+        self.rules.allow.iter().any(|allowed| allowed.0.is_match(value))
+    }
+
+    /// Returns the ranges that hold credentials or labelled placeholders.
+    pub(crate) fn find_with_placeholders(&self, text: &str) -> Vec<Range<usize>> {
+        let own = placeholder::labels(text).map(|(place, _)| place);
+        placeholder::merged(self.find(text).into_iter().chain(own).collect())
     }
 
     pub fn scrub(&self, text: &str) -> String {
-        let (mut clean, mut copied) = (String::with_capacity(text.len()), 0);
-        for place in self.find(text) {
-            clean.extend([&text[copied..place.start], REDACTED]);
-            copied = place.end;
-        }
-        clean + &text[copied..]
+        placeholder::replace(text, self.find(text), |_| REDACTED)
     }
 
     /// Removes credentials from a JSON document. Only what is in a string is changed, so that the document stays
     /// JSON whatever a project's patterns match.
     pub fn scrub_json(&self, json: &str) -> String {
-        let clean = self.scrub(json);
+        self.replace_in_json(json, &|_, _| REDACTED.to_owned())
+    }
+
+    /// Does the same, with what `with` returns for a range of a text in place of each credential.
+    pub(crate) fn replace_in_json(&self, json: &str, with: &dyn Fn(&str, Range<usize>) -> String) -> String {
+        let scrub = |text: &str| placeholder::replace(text, self.find(text), |place| with(text, place));
+        let clean = scrub(json);
         if clean == json || serde_json::from_str::<de::IgnoredAny>(&clean).is_ok() {
             return clean;
         }
-        fn scrub_strings(scrubber: &Scrubber, value: &mut serde_json::Value) {
+        fn scrub_strings(scrub: &dyn Fn(&str) -> String, value: &mut serde_json::Value) {
             match value {
-                serde_json::Value::String(text) => *text = scrubber.scrub(text),
+                serde_json::Value::String(text) => *text = scrub(text),
                 serde_json::Value::Array(items) => {
-                    items.iter_mut().for_each(|item| scrub_strings(scrubber, item))
+                    items.iter_mut().for_each(|item| scrub_strings(scrub, item))
                 }
                 serde_json::Value::Object(fields) => {
-                    fields.values_mut().for_each(|field| scrub_strings(scrubber, field))
+                    fields.values_mut().for_each(|field| scrub_strings(scrub, field))
                 }
                 _ => {}
             }
         }
         let Ok(mut value) = serde_json::from_str(json) else { return clean };
-        scrub_strings(self, &mut value);
+        scrub_strings(&scrub, &mut value);
         value.to_string()
     }
 }
