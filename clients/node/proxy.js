@@ -22,6 +22,7 @@ export const current = new AsyncLocalStorage();
  * @property {string | null} [value]
  * @property {string} [json]
  * @property {string | null} [class]
+ * @property {import("./values.js").Shape | null} [types]
  * @property {"error" | "timeout" | "crash" | "rate-limit"} [raise]
  * @property {string} [message]
  * @property {number} [retry_after]

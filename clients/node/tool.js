@@ -1,6 +1,6 @@
 // Lets spendgate see, replay and fault a tool that is an ordinary function.
-import { Buffer } from "node:buffer";
 import { current, run, tell } from "./proxy.js";
+import { jsonOf, rebuilt, shapeOf, whole } from "./values.js";
 import { tellAndWait } from "./wait.js";
 
 /** @typedef {import("./proxy.js").Told} Told */
@@ -76,20 +76,8 @@ async function settle(call, promise) {
  */
 function obey(told, own) {
   if (told.raise) throw new ToolError(told);
-  if (told.json !== undefined) return JSON.parse(told.json);
+  if (told.json !== undefined) return rebuilt(JSON.parse(told.json), told.types);
   return "value" in told ? told.value : own;
-}
-
-/** @param {string} text Text in which half of a character is replaced, since JSON cannot hold it. */
-const whole = (text) => Buffer.from(text).toString();
-
-/** @param {unknown} value JSON text, or nothing for what is no data. */
-function jsonOf(value) {
-  try {
-    return JSON.stringify(value ?? null, (_, it) => (["bigint", "string"].includes(typeof it) ? whole(String(it)) : it));
-  } catch {
-    return undefined;
-  }
 }
 
 /** @param {unknown} value */
@@ -104,7 +92,7 @@ function argumentsOf(args) {
 /** @param {unknown} value */
 function returned(value) {
   const json = typeof value === "string" ? undefined : jsonOf(value);
-  return { text: json ?? whole(String(value)), is_json: json !== undefined };
+  return { text: json ?? whole(String(value)), is_json: json !== undefined, types: json && shapeOf(value) };
 }
 
 /** @param {unknown} error */

@@ -90,6 +90,25 @@ fn a_javascript_call_is_known_by_all_its_arguments_but_a_frameworks_context() {
 }
 
 #[test]
+#[ignore = "needs the wheel and the npm package"]
+fn a_replayed_result_has_its_types() {
+    let provider = Provider::with().plan([Reply::text("Done.")]).start();
+    for (program, file, source) in [
+        (Runtime::python(), "agent.py", include_str!("../agents/function_types.py")),
+        ("node".into(), "agent.mjs", include_str!("../agents/function_types.mjs")),
+    ] {
+        let project = project().upstream(&provider);
+        symlink(Runtime::node_modules(), project.path("node_modules")).unwrap();
+        project.write(
+            "budgets/task.toml",
+            format!("command = {}\nreplay_tools = true", json!([&program, file])),
+        );
+        project.write(file, source).spendgate("baseline refresh --live").assert_exit(0);
+        project.spendgate("gate").assert_exit(0).assert_mentions("no tool ran");
+    }
+}
+
+#[test]
 fn a_tool_fault_with_nothing_to_strike_says_how_to_attach_a_tool() {
     let recorded = Recorded::new(Agent::chat());
     recorded.project.write("fault.toml", "[[fault]]\nkind = 'tool-timeout'");

@@ -38,6 +38,7 @@ mod estimate;
 mod example_suite;
 mod example_sweep;
 mod exploring;
+mod function_calls;
 mod function_tools;
 mod gate;
 mod git_accidents;

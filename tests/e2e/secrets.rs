@@ -106,6 +106,18 @@ fn a_value_of_an_env_file_is_removed_however_the_file_is_written() {
 }
 
 #[test]
+fn a_key_among_a_requests_options_is_removed_and_may_differ_in_a_replay() {
+    let with = |key: &str| {
+        let source = json!({ "type": "search", "authentication": { "type": "api_key", "key": key } });
+        let options = json!({ "data_sources": [source], "gateway": { "auth": key, "db_passwd": key } });
+        Agent { options: serde_json::from_value(options).unwrap(), ..Agent::chat() }
+    };
+    let recorded = Recorded::new(with(&dummy(0)));
+    assert!(!recorded.project.read(RECORDING).contains("QwErTy"));
+    recorded.gate_after(|agent| *agent = with(&dummy(1))).assert_exit(0);
+}
+
+#[test]
 fn only_its_owner_can_enter_a_runs_folder() {
     let project = project();
     project.write("look.sh", "ls -ld \"$SPENDGATE_RUN_DIR\" > seen").spendgate("run -- sh look.sh");

@@ -9,9 +9,11 @@ use crate::support::{project, project_with};
 
 /// Asks the model once for each POST.
 const SERVER: &str = r#"
-import http.server, sys, openai
+import http.server, sys, openai, spendgate
 class Handler(http.server.BaseHTTPRequestHandler):
     def do_GET(self):
+        if self.path == "/order":
+            spendgate.tool(lambda: open("looked", "a").close(), name="order")()
         self.send_response(200)
         self.end_headers()
     def do_POST(self):
@@ -24,8 +26,8 @@ Server(("127.0.0.1", int(sys.argv[1])), Handler).serve_forever()
 "#;
 
 #[test]
-#[ignore = "needs Python"]
-fn a_service_starts_behind_the_proxy_and_is_ended() {
+#[ignore = "needs the wheel"]
+fn a_service_starts_behind_the_proxy_serves_verify_and_is_ended() {
     // Bound but not listening, so that no other test is given the port.
     let held = tokio::net::TcpSocket::new_v4().unwrap();
     held.set_reuseport(true).unwrap();
@@ -35,11 +37,12 @@ fn a_service_starts_behind_the_proxy_and_is_ended() {
     suite.project.write("server.py", SERVER).write("prompt.txt", "Say where this order is. ".repeat(9));
     let told = r#"'{"case": "lookup"}'"#;
     suite.run(&format!("tell start {told}; post '' http://{address}/A1 && tell end {told}")).rules(&format!(
-        "[services.api]\ncommand = ['{python}', 'server.py', '{port}']\nready = 'http://{address}/health'"
+        "verify = ['curl', '-fsS', 'http://{address}/order']\n\
+         [services.api]\ncommand = ['{python}', 'server.py', '{port}']\nready = 'http://{address}/health'"
     ));
     let outcome = suite.project.judge("baseline refresh --live");
     outcome.assert_exit(0).run().assert_billed(suite.provider.take_bill());
-    assert!(TcpStream::connect(address).is_err());
+    assert!(TcpStream::connect(address).is_err() && suite.project.path("looked").exists());
     suite.free("gate").assert_exit(0);
     suite.project.write("prompt.txt", "Say where this order is. ".repeat(30));
     assert_eq!(suite.free("gate").assert_exit(1).run().cases_with("verdict", "fail"), ["lookup"]);

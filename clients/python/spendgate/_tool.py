@@ -9,7 +9,7 @@ import json
 from collections.abc import Callable
 from typing import Any, TypeVar, cast, overload
 
-from . import _proxy, _values
+from . import _proxy, _types, _values
 from ._case import current
 
 F = TypeVar("F", bound=Callable[..., Any])
@@ -61,29 +61,29 @@ def tool(function: F | None = None, /, *, name: str | None = None) -> F | Callab
     def run(*args: Any, **kwargs: Any) -> Any:
         told = begin(args, kwargs)
         if "call" not in told:
-            return _obey(told)
+            return _obey(told, function)
         try:
             result = function(*args, **kwargs)
         except BaseException as error:
             if instead := _end(told, _values.raised(error)):
-                return _obey(instead)
+                return _obey(instead, function)
             raise
         instead = _end(told, _values.returned(result))
-        return _obey(instead) if instead else result
+        return _obey(instead, function) if instead else result
 
     @functools.wraps(function)
     async def run_async(*args: Any, **kwargs: Any) -> Any:
         told = await asyncio.to_thread(begin, args, kwargs)
         if "call" not in told:
-            return _obey(told)
+            return _obey(told, function)
         try:
             result = await function(*args, **kwargs)
         except BaseException as error:
             if instead := await asyncio.to_thread(_end, told, _values.raised(error)):
-                return _obey(instead)
+                return _obey(instead, function)
             raise
         instead = await asyncio.to_thread(_end, told, _values.returned(result))
-        return _obey(instead) if instead else result
+        return _obey(instead, function) if instead else result
 
     return cast(F, run_async if inspect.iscoroutinefunction(function) else run)
 
@@ -92,10 +92,12 @@ def _end(told: dict[str, Any], returned: dict[str, Any] | None) -> dict[str, Any
     return _proxy.tell("tool-end", call=told["call"], returned=returned)
 
 
-def _obey(told: dict[str, Any]) -> Any:
+def _obey(told: dict[str, Any], function: Callable[..., Any]) -> Any:
+    if "json" in told:
+        recorded = {"class": told.get("class"), **(told.get("types") or {})}
+        return _types.rebuilt(json.loads(told["json"]), _types.declared(function, "return"), recorded)
     if "raise" not in told:
-        value = json.loads(told["json"]) if "json" in told else told["value"]
-        return _values.rebuilt(value, told.get("class"))
+        return told["value"]
     injected = _ERRORS.get(told["raise"], ToolError)
     error = _values.error(told["message"], told.get("class")) or injected(told["message"])
     if isinstance(error, ToolRateLimit):

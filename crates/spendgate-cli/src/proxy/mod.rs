@@ -1,5 +1,6 @@
 //! The library's model layer behind a socket on loopback.
 
+mod after_run;
 mod authority;
 mod bursts;
 mod client;
@@ -18,6 +19,7 @@ use std::net::{Ipv4Addr, SocketAddr};
 use std::sync::{Arc, Mutex, PoisonError};
 use std::time::Duration;
 
+pub(crate) use after_run::stand_aside;
 pub(crate) use client::answers;
 use hyper::server::conn::http1;
 use hyper::service::service_fn;
@@ -35,6 +37,7 @@ const BACKLOG: u32 = 4096;
 /// Dropping it closes every connection, which settles the attempts still open.
 pub(crate) struct Proxy {
     address: SocketAddr,
+    pub(crate) listener: Arc<TcpListener>,
     accepting: JoinHandle<()>,
 }
 
@@ -51,7 +54,7 @@ impl Proxy {
             let socket = TcpSocket::new_v4()?;
             socket.set_reuseaddr(port != 0)?;
             socket.bind((Ipv4Addr::LOCALHOST, port).into())?;
-            Ok::<_, std::io::Error>((socket.local_addr()?, socket.listen(BACKLOG)?))
+            Ok::<_, std::io::Error>((socket.local_addr()?, Arc::new(socket.listen(BACKLOG)?)))
         };
         let (address, listener) = listen().map_err(|error| {
             Error::new(format!("cannot listen on 127.0.0.1:{port}: {error}; choose another port"))
@@ -61,6 +64,7 @@ impl Proxy {
         }
         Ok(Self {
             address,
+            listener: listener.clone(),
             accepting: tokio::spawn(accept(
                 listener,
                 Arc::new(relay::Relay {
@@ -85,7 +89,7 @@ impl Drop for Proxy {
     }
 }
 
-async fn accept(listener: TcpListener, relay: Arc<relay::Relay>) {
+async fn accept(listener: Arc<TcpListener>, relay: Arc<relay::Relay>) {
     let mut connections = JoinSet::new();
     loop {
         while connections.try_join_next().is_some() {}

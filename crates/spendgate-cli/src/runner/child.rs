@@ -6,6 +6,7 @@ use std::os::unix::fs::PermissionsExt;
 use std::os::unix::process::ExitStatusExt;
 use std::path::{Path, PathBuf};
 use std::process::Stdio;
+use std::sync::Arc;
 
 use rustix::process::Signal;
 use spendgate::Error;
@@ -13,6 +14,7 @@ use spendgate::internal::Project;
 use spendgate_core::budget::Command;
 use spendgate_core::util::{Scrubber, text};
 use tempfile::TempDir;
+use tokio::net::TcpListener;
 
 use super::guard;
 use super::watch::Watch;
@@ -39,6 +41,8 @@ pub(crate) struct Launch {
     pub(super) scrubber: Scrubber,
     pub(super) must_be_watched: bool,
     pub(super) watch: Option<Watch>,
+    /// The proxy's socket, which is kept after the run if `verify` may have a service use it.
+    pub(super) listener: Option<Arc<TcpListener>>,
     services: Vec<Child>,
     root: PathBuf,
     addresses: Vec<(String, String)>,
@@ -76,6 +80,7 @@ impl Launch {
             scrubber: Project::scrubber(),
             must_be_watched: false,
             watch: None,
+            listener: None,
             services: Vec::new(),
             addresses: Vec::new(),
             streams,

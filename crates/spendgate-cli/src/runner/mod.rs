@@ -28,6 +28,7 @@ use spendgate::{Error, RunReport, Session};
 use spendgate_core::budget::{Command, Escapes, Scenario, Settings};
 use spendgate_core::{Ending, Run};
 use tokio::sync::Semaphore;
+use tokio::task::JoinSet;
 use tokio::time::Instant;
 use watch::{Rules, Watch};
 use watching::Watching;
@@ -35,7 +36,7 @@ use watching::Watching;
 use crate::interrupt;
 use crate::mcp::RelayListener;
 use crate::progress::Progress;
-use crate::proxy::{Interceptor, Proxy, Upstreams};
+use crate::proxy::{Interceptor, Proxy, Upstreams, stand_aside};
 
 pub(crate) struct Runner {
     settings: Arc<Settings>,
@@ -133,6 +134,9 @@ impl Runner {
             }
         };
         let took = started.elapsed();
+        if scenario.verify.is_some() && !scenario.services.is_empty() {
+            launch.listener = Some(proxy.listener.clone());
+        }
         drop(proxy);
         listener.close().await;
         let last_stderr = if ending == Ending::Completed { Vec::new() } else { launch.last_stderr() };
@@ -212,12 +216,14 @@ impl Runner {
             && !run.replayed_tools()
         {
             launch.turn_to_verify();
+            let _aside = JoinSet::from_iter(launch.listener.take().map(stand_aside));
             run.ending = run_aside(&mut launch, verify, "`verify`", limit).await;
             run.verified = true;
             if !run.completed() {
                 run.last_stderr = launch.last_stderr();
             }
         }
+        launch.listener = None;
         launch.end_services().await;
         Ok(run)
     }

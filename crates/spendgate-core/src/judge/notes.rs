@@ -5,7 +5,7 @@ use super::Judge;
 use super::measured::Measured;
 use crate::budget::{Figures, Run};
 use crate::cost::{Metric, Metrics, cache};
-use crate::ledger::{Fit, Source, Usd};
+use crate::ledger::{Fit, RecordKind, Source, Usd};
 use crate::util::{stats, text};
 
 impl Judge<'_> {
@@ -93,7 +93,18 @@ impl Assessor<'_> {
         }
         if run.replayed_tools() {
             let skipped = if self.scenario.verify.is_some() { ", and `verify` was skipped" } else { "" };
-            notes.push(format!("Tool calls were answered from the recording, so no tool ran{skipped}."));
+            let ran = run.ledger.of_kind(RecordKind::Tool).any(|record| record.source == Source::Live);
+            notes.push(if ran {
+                "MCP calls were answered from the recording, and other tools ran.".to_owned()
+            } else {
+                format!("Tool calls were answered from the recording, so no tool ran{skipped}.")
+            });
+        }
+        if let inner @ 1.. = run.ledger.records.iter().filter(|record| record.is_of_a_skipped_tool).count() {
+            notes.push(format!(
+                "The figures include {} that tools made when they were recorded. A change inside a replayed tool is not seen.",
+                text::count(inner, "model call")
+            ));
         }
         if run.got_synthetic_reply() {
             notes.push(

@@ -114,6 +114,8 @@ pub struct Record {
     pub was_slowed: bool,
     /// How many of the vectors in its reply were made up, for inputs that the recording lacks.
     pub stand_ins: usize,
+    /// A tool made it while it was recorded. The replay skipped that tool, and counts this as it was.
+    pub is_of_a_skipped_tool: bool,
     /// The labels of the removed values that could not be put back, for want of which its recorded reply was not served.
     pub missing_values: Vec<String>,
     /// As much of the reply as the agent got.

@@ -4,7 +4,7 @@ use std::cmp::Reverse;
 use std::collections::BinaryHeap;
 use std::time::Duration;
 
-use super::{Ledger, Record, Source};
+use super::{Ledger, Record, RecordKind, Source};
 
 /// How long after its request a reply begins and ends.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
@@ -35,6 +35,7 @@ impl Ledger {
     /// Gives each replayed request the durations of its exchange, and delays what waited for it by as much.
     pub(crate) fn take_durations_of(&mut self, exchanges: &[Record]) {
         let (mut ends, mut delay) = (BinaryHeap::new(), Duration::ZERO);
+        let before = Vec::from_iter(self.records.iter().map(|record| (record.started, record.ended)));
         for record in &mut self.records {
             while let Some(&Reverse((ended, late_by))) = ends.peek()
                 && ended <= record.started
@@ -52,6 +53,15 @@ impl Ledger {
             record.started += delay;
             (record.first_byte, record.ended) = (record.started + first_byte, record.started + end);
             ends.push(Reverse((ended, record.ended.saturating_sub(ended))));
+        }
+        // A tool has waited for the requests that it made, and must still enclose them.
+        for (index, &(_, ended)) in before.iter().enumerate() {
+            if self.records[index].kind == RecordKind::Tool {
+                let later = before.iter().zip(&self.records).skip(index);
+                let inner = later.take_while(|((started, _), _)| *started < ended);
+                let delayed = inner.map(|((started, _), now)| now.started + (ended - *started)).max();
+                self.records[index].ended = self.records[index].ended.max(delayed.unwrap_or_default());
+            }
         }
     }
 }

@@ -1,11 +1,13 @@
 //! Recordings and scripts, and how a run's requests are matched to them.
 
+mod arguments;
 pub mod billing;
 mod builder;
 mod case_name;
 mod case_pairs;
 mod clocks;
 mod gaps;
+mod inner_calls;
 pub mod mask;
 mod matching;
 mod once;
@@ -20,11 +22,13 @@ mod script;
 mod varying;
 mod vectors;
 
+pub use self::arguments::storable_arguments;
 pub use self::builder::{Arrival, LedgerBuilder, Sender};
 pub use self::case_name::{case_name, is_shared};
 pub(crate) use self::case_name::{family, last_part};
 pub(crate) use self::case_pairs::{RunCase, pair_cases};
 pub use self::clocks::Clocks;
+pub use self::inner_calls::add_inner_calls;
 pub use self::mask::{Mask, Masker};
 pub use self::matching::{CaseMatch, CaseMatcher};
 pub(crate) use self::matching::{Forest, RunSoFar, got_usual_result, has_same_question};

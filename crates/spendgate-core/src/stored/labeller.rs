@@ -4,8 +4,8 @@ use std::collections::{HashMap, HashSet};
 use std::ops::Range;
 
 use crate::ledger::{Block, Ledger, RecordKind};
-use crate::util::Scrubber;
 use crate::util::placeholder::{self, REDACTED};
+use crate::util::{Scrubber, without_logprobs};
 
 pub(super) struct Labeller {
     /// It also knows each labelled value, so that one which is recognised in one place is removed from all.
@@ -52,7 +52,10 @@ impl Labeller {
     }
 
     pub(super) fn json(&self, json: &str) -> String {
-        self.scrubber.replace_in_json(json, &|text, place| self.placeholder(text, place))
+        let events = self.scrubber.scrub_events(json);
+        let with = |text: &str, place| self.placeholder(text, place);
+        let clean = self.scrubber.replace_in_json(events.as_deref().unwrap_or(json), &with);
+        if clean == json { clean } else { without_logprobs(clean) }
     }
 
     fn placeholder(&self, text: &str, place: Range<usize>) -> String {

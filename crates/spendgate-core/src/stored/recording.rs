@@ -16,8 +16,8 @@ use serde_json::value::RawValue;
 use super::labeller::Labeller;
 use super::{callee, migrate};
 use crate::ledger::{
-    Agent, Answer, Bill, Block, Failure, Fit, HeldHistory, Ledger, Record, RecordKind, Reply, Request, Stop,
-    mcp,
+    Agent, Answer, Bill, Block, Caching, Failure, Fit, HeldHistory, Ledger, Record, RecordKind, Reply,
+    Request, Stop, mcp,
 };
 use crate::replay::{Lack, Recording};
 use crate::util::{Digest, FileError, Scrubber, WORKING_FOLDER, is_default, placeholder, replace_folder};
@@ -127,7 +127,10 @@ impl Recording {
             let failure =
                 record.failure.clone().map(|failure| Failure { message: clean(&failure.message), ..failure });
             let cleaned = |options: &BTreeMap<String, String>| {
-                options.iter().map(|(name, value)| (clean(name), clean(value))).collect()
+                options
+                    .iter()
+                    .map(|(name, value)| (clean(name), clean(&scrubber.scrub_option(name, value))))
+                    .collect()
             };
             let exchange = Exchange {
                 kind: record.kind,
@@ -139,6 +142,11 @@ impl Recording {
                 timing: [record.started, record.first_byte, record.ended].map(|time| time.as_micros() as u64),
                 request: Request {
                     model: clean(&request.model),
+                    billing_options: cleaned(&request.billing_options),
+                    cache: request
+                        .cache
+                        .clone()
+                        .map(|cache| Caching { key: cache.key.as_deref().map(clean), ..cache }),
                     other_options: cleaned(&request.other_options),
                     ..(**request).clone()
                 },
@@ -154,7 +162,13 @@ impl Recording {
                 base64: record
                     .answer
                     .as_ref()
-                    .map(|answer| BASE64_STANDARD.encode(&answer.bytes))
+                    .map(|answer| {
+                        BASE64_STANDARD.encode(if request.embeds {
+                            answer.bytes.to_vec()
+                        } else {
+                            scrubber.scrub_bytes(&answer.bytes)
+                        })
+                    })
                     .unwrap_or_default(),
                 status: record.answer.as_ref().map(|answer| answer.status),
                 document: record.answer.as_ref().and_then(|a| clean_json(&a.document).ok()),

@@ -246,6 +246,7 @@ impl LoadedScenario {
         (plan.is_live, plan.records) = (options.live, options.records);
         plan.replays_tools = options.replays_tools || self.replays_tools();
         plan.answers_at_once = options.answers_at_once;
+        plan.runs_functions = !options.replays_tools && self.scenario.replay_tools.is_none();
         plan.masks = self.scenario.masks.clone();
         plan.priced_at = self.priced_at();
         plan.folder = folder.to_owned();

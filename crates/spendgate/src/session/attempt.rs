@@ -1,10 +1,11 @@
 //! One attempt's record, from its arrival until both of its sides are settled.
 
+use std::sync::Arc;
 use std::sync::atomic::Ordering;
 
 use spendgate_core::budget::Spend;
 use spendgate_core::cost::Estimator;
-use spendgate_core::replay::Arrival;
+use spendgate_core::replay::{Arrival, Recording};
 use spendgate_core::{
     Answer, Basis, Bill, Charge, Failure, FailureKind, Record, RecordKind, Reply, Source, Usage,
 };
@@ -204,6 +205,12 @@ impl Attempt {
             signals.refusals = signals.refusals.max(refusals);
             signals.refused_for_good |= for_good;
         });
+    }
+
+    /// The recording, if it answers this tool call.
+    pub(crate) fn replayed_from(&self) -> Option<Arc<Recording>> {
+        let is_replayed = self.read(|record, _| self.session.plan().replays_tool(&record.request));
+        if is_replayed { self.session.replayed_tools().cloned() } else { None }
     }
 
     pub(crate) fn is_live(&self) -> bool {

@@ -29,6 +29,8 @@ pub(crate) struct Plan {
     pub(crate) is_live: bool,
     pub(crate) records: bool,
     pub(crate) replays_tools: bool,
+    /// Of the tools, only those of MCP servers are replayed.
+    pub(crate) runs_functions: bool,
     /// A replay does not take the time that the provider did.
     pub(crate) answers_at_once: bool,
     /// Gives tools their schemas.
@@ -59,6 +61,13 @@ pub(crate) struct Plan {
 
 type Observer = Arc<dyn Fn(&Record, Pricing<'_>) + Send + Sync>;
 
+impl Plan {
+    /// Whether a replay answers this tool call from the recording.
+    pub(crate) fn replays_tool(&self, call: &spendgate_core::Request) -> bool {
+        self.replays_tools && (!self.runs_functions || call.tool().is_some_and(|tool| tool.server.is_some()))
+    }
+}
+
 impl Default for Plan {
     fn default() -> Self {
         Self {
@@ -66,6 +75,7 @@ impl Default for Plan {
             is_live: false,
             records: false,
             replays_tools: false,
+            runs_functions: false,
             answers_at_once: false,
             scenario: Scenario::default(),
             chaos: None,

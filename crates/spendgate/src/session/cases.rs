@@ -88,8 +88,8 @@ impl Cases {
         if let Some(known) = pairs.get(name) {
             return (known.clone(), true);
         }
-        let needs_an_answer =
-            arrival.kind == RecordKind::Llm || (arrival.kind == RecordKind::Tool && plan.replays_tools);
+        let needs_an_answer = arrival.kind == RecordKind::Llm
+            || (arrival.kind == RecordKind::Tool && plan.replays_tool(&arrival.request));
         if !needs_an_answer {
             let own = recordings.contains_key(name).then(|| CaseMatch::new(name, name, false));
             return (own, false);
@@ -236,6 +236,17 @@ impl Session {
             return self.clone();
         }
         cases.outside.entry(self.worker).or_insert_with(|| self.part(self.plan().clone())).clone()
+    }
+
+    /// The part that has this handle's latest requests, if it has made any.
+    pub(crate) fn latest_part(&self) -> Option<Self> {
+        let Some(cases) = self.cases() else { return Some(self.clone()) };
+        match self.case.as_deref().map_or_else(|| cases.running.place(self.worker), Place::Case) {
+            Place::Case(name) if name != OUTSIDE => {
+                cases.named.get(name)?.sessions.values().next_back().cloned()
+            }
+            _ => Some(cases.outside.get(&self.worker).unwrap_or(self).clone()),
+        }
     }
 
     /// This session's own part, and those of its cases and workers.

@@ -34,7 +34,9 @@ use spendgate_core::cost::cache;
 use spendgate_core::judge::{Judge, not_run};
 use spendgate_core::ledger::Injection;
 use spendgate_core::ledger::mcp::Servers;
-use spendgate_core::replay::{Clocks, LedgerBuilder, Pace, Recording, Redaction, Vectors, billing};
+use spendgate_core::replay::{
+    Clocks, LedgerBuilder, Pace, Recording, Redaction, Vectors, add_inner_calls, billing,
+};
 use spendgate_core::report::RunReport;
 use spendgate_core::util::Scrubber;
 use spendgate_core::{Check, Digest, Ending, Finding, Metrics, Pricing, RecordKind, Run, Severity, Source};
@@ -360,6 +362,9 @@ impl Session {
         let mut run =
             if matches!(plan.replies, Replies::ReplayOrLive(..)) { run.resolve_source() } else { run };
         if let Some(recording) = &run.recording {
+            if run.replays_tools {
+                add_inner_calls(&mut run.ledger, recording);
+            }
             billing::correct_cached_share(&mut run.ledger, recording, estimator, &plan.prices);
         } else if run.source == Source::Script {
             run.ledger = cache::from_cold(&run.ledger, false, estimator, &plan.prices);

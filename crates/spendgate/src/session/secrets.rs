@@ -31,7 +31,8 @@ impl Session {
         let Some((recording, chosen)) = chosen else { return Vec::new() };
         let (restorer, exchange) = (state.restorer(recording, Some(index)), &recording.exchanges()[chosen]);
         let missing = match exchange.kind {
-            RecordKind::Llm => restorer.missing(exchange, |_| self.replayed_tools().is_some()),
+            RecordKind::Llm => restorer
+                .missing(exchange, |call| self.replayed_tools().is_some() && self.plan().replays_tool(call)),
             _ => Vec::new(),
         };
         restorer.values(exchange).iter().for_each(|value| state.scrubber.add(value));

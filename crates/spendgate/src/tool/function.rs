@@ -4,6 +4,8 @@
 use futures_util::future::BoxFuture;
 use serde::{Deserialize, Serialize};
 use serde_json::{Value, json};
+use spendgate_core::Ledger;
+use spendgate_core::replay::storable_arguments;
 use spendgate_wire::mcp::{Answer, INTERNAL_ERROR};
 use tokio::sync::oneshot;
 
@@ -29,6 +31,9 @@ struct Form {
     is_json: bool,
     /// The name of its type, in the wrapper's own words.
     class: Option<String>,
+    /// The types of its parts, likewise.
+    #[serde(skip_serializing_if = "Value::is_null")]
+    types: Value,
 }
 
 /// A call whose function is running.
@@ -46,10 +51,11 @@ pub enum FunctionCall {
 
 impl FunctionCall {
     pub async fn begin(session: &Session, call: &ToolCall) -> Self {
-        let attempt = stages::open(session, call, None, String::new());
-        let recorded = attempt.session.replayed_tools().zip(attempt.read(|record, _| record.fit.exchange()));
-        let stored = recorded.and_then(|(recording, index)| recording.exchanges()[index].answer.as_ref());
-        let form = stored.and_then(|answer| Form::of(&answer.document)).unwrap_or_default();
+        let attempt = stages::open(session, &storable(session, call), None, String::new());
+        let recorded = attempt.replayed_from().zip(attempt.read(|record, _| record.fit.exchange()));
+        let form = recorded
+            .and_then(|(recording, index)| Form::of(&recording.exchanges()[index].answer.as_ref()?.document));
+        let form = form.unwrap_or_default();
         let ((start, started), (result, reported)) = (oneshot::channel(), oneshot::channel());
         let function = async move {
             let _ = start.send(());
@@ -62,6 +68,19 @@ impl FunctionCall {
             Ok(()) = started => Self::Run(RunningFunction { stages, result }),
         }
     }
+}
+
+/// Returns the call without the arguments that the program added, which may hold its credentials.
+fn storable(session: &Session, call: &ToolCall) -> ToolCall {
+    let (name, arguments) = (&call.name, call.arguments.clone());
+    let arguments = match session.latest_part() {
+        Some(part) => {
+            let state = part.state();
+            storable_arguments(name, arguments, state.builder.ledger(), &state.scrubber)
+        }
+        None => storable_arguments(name, arguments, &Ledger::default(), &session.plan().scrubber),
+    };
+    ToolCall::new(name, arguments)
 }
 
 impl RunningFunction {
@@ -88,13 +107,13 @@ impl Form {
 }
 
 /// Returns the value to return, or the error to raise.
-fn instead(outcome: Outcome, Form { is_json, class }: &Form) -> Value {
+fn instead(outcome: Outcome, Form { is_json, class, types }: &Form) -> Value {
     let error = match outcome {
         Ok(result) if result.is_error => return json!({ "raise": "error", "message": result.content }),
         Ok(result) if !is_json => return json!({ "value": result.content, "class": class }),
         Ok(result) if result.content.is_empty() => return json!({ "value": null }),
         // If the JSON is broken, the wrapper fails to parse it, as the function would have.
-        Ok(result) => return json!({ "json": result.content, "class": class }),
+        Ok(result) => return json!({ "json": result.content, "class": class, "types": types }),
         Err(error) => error,
     };
     let message = error.to_string();

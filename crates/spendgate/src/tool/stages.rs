@@ -86,7 +86,7 @@ pub(super) async fn run_typed(
     tool: impl Future<Output = Outcome>,
     can_read: CanRead,
 ) -> Outcome {
-    let recorded = attempt.session.replayed_tools().zip(attempt.read(|record, _| record.fit.exchange()));
+    let recorded = attempt.replayed_from().zip(attempt.read(|record, _| record.fit.exchange()));
     let recorded =
         recorded.and_then(|(recording, index)| recorded_result(&recording.exchanges()[index]).ok());
     if recorded.is_some_and(|result| !result.is_error && !can_read(&result)) {
@@ -179,8 +179,7 @@ fn note_lost(attempt: &mut Attempt, real: &Outcome) {
 }
 
 async fn answer(attempt: &mut Attempt, tool: impl Future<Output = Outcome>) -> Outcome {
-    let session = attempt.session.clone();
-    let outcome = match session.replayed_tools() {
+    let outcome = match attempt.replayed_from() {
         None => {
             attempt.edit(|record| (record.source, record.had_no_effect) = (Source::Live, false));
             tool.await
@@ -190,7 +189,7 @@ async fn answer(attempt: &mut Attempt, tool: impl Future<Output = Outcome>) -> O
                 attempt.edit(|record| record.source = Source::Synthetic);
                 return refuse(attempt, "this tool call is not in the recording".into(), false).await;
             };
-            recorded_result(&attempt.restored(recording, &recording.exchanges()[index]))
+            recorded_result(&attempt.restored(&recording, &recording.exchanges()[index]))
         }
     };
     attempt.edit(|record| record.had_no_effect = outcome.as_ref().is_ok_and(ToolResult::asks_for_input));

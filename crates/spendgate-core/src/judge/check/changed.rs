@@ -56,7 +56,9 @@ fn options(cx: &ReplayContext<'_>, record: &Record, exchange: &Record) -> Option
     }
     // The recorded values have had their credentials removed.
     let [old, new] = [exchange, record].map(|side| {
-        BTreeMap::from_iter(side.request.options().map(|(name, value)| (name, cx.run.scrubber.scrub(value))))
+        BTreeMap::from_iter(
+            side.request.options().map(|(name, value)| (name, cx.run.scrubber.scrub_option(name, value))),
+        )
     });
     let names: BTreeSet<_> = old.keys().chain(new.keys()).copied().collect();
     let mut names =

@@ -1,6 +1,7 @@
 //! Keeps credentials out of everything that is stored or shown.
 
 mod labels;
+mod pieces;
 pub(crate) mod placeholder;
 mod rules;
 mod variables;
@@ -13,10 +14,13 @@ use std::sync::Arc;
 use regex::Regex;
 use serde::{Deserialize, Deserializer, de};
 
+pub(crate) use self::pieces::without_logprobs;
 use self::placeholder::REDACTED;
 pub use self::variables::DUMMY_KEY;
 pub use self::words::names_a_credential;
-use self::words::{SHORTEST_SECRET, is_name, is_ordinary, is_variable, is_word, may_hold_a_credential};
+use self::words::{
+    SHORTEST_SECRET, is_name, is_ordinary, is_variable, is_word, labels_a_credential, may_hold_a_credential,
+};
 
 /// The `[secrets]` table of `spendgate.toml`.
 #[derive(Clone, Debug, Default, Deserialize)]
@@ -136,6 +140,23 @@ impl Scrubber {
         placeholder::replace(text, self.find(text), |_| REDACTED)
     }
 
+    /// Removes credentials from the value of a request's option. Its path may be all that marks it as one.
+    pub(crate) fn scrub_option(&self, path: &str, value: &str) -> String {
+        let (outer, name) = path.rsplit_once('.').unwrap_or(("", path));
+        let is_credential = match name {
+            "key" | "value" => {
+                outer.contains("auth") || labels_a_credential(outer.rsplit('.').next().unwrap_or(outer))
+            }
+            _ => labels_a_credential(name),
+        };
+        let is_setting = ["set", "true", "false"].contains(&value) || value.parse::<u32>().is_ok();
+        if is_credential && !is_setting && !self.allows(value) {
+            REDACTED.to_owned()
+        } else {
+            self.scrub(value)
+        }
+    }
+
     /// Removes credentials from a JSON document. Only what is in a string is changed, so that the document stays
     /// JSON whatever a project's patterns match.
     pub fn scrub_json(&self, json: &str) -> String {
@@ -200,6 +221,7 @@ mod tests {
                      environ[\"API_KEY\"] = \"§\"|api_key: str = \"§\"|openai_key = `§`|client-key-data: §|\
                      - name: DB_PASSWORD\n  value: §|define('DB_PASSWORD', '§')|the secret password=§|\
                      \x1b[32mghp_§\x1b[0m|\x1b[1mtoken\x1b[0m=\x1b[0;32m§|Authorization: §|\
+                     {\"client_secret\": {\"expires_at\": 1, \"value\": \"§\"}}|{\"authentication\":{\"key\":\"§\"}}|ek_§|\
                      Server=db;Pwd=§;|AccountKey=§==|<password>§</password>|:secret => '§'|--password=§|\
                      -----BEGIN EC ¶-----\n§\n-----END EC ¶-----|-----BEGIN ¶-----\r\n§\r\n|\
                      1→-----BEGIN ¶-----\n2→§\n3→-----END ¶-----";

@@ -35,6 +35,11 @@ static WITH_A_USER: LazyLock<Regex> = LazyLock::new(|| {
         r#"://([\w.%+-]*):([\w.~+=%!$*^#&-]+)@| (?:-u|--user) +\\*["']?([\w.%+@-]+):([\w.~+=%!*^#&-]{8,})"#,
     )
 });
+/// Matches the value in an object that stands under a credential's name, as in `"client_secret": {"value": …}`.
+static IN_AN_OBJECT: LazyLock<Regex> = LazyLock::new(|| {
+    let pattern = r#"(?i-u:secret|api_?key|access_?token|auth(?:entication|orization)?|credentials?)\\*": *\{[^{}]*?"(?:key|value)\\*": *\\*"((?-u:[\w.~+/=-]){8,})"#;
+    Regex::new(pattern).expect("the rule is valid")
+});
 static AS_A_USER: LazyLock<Regex> = LazyLock::new(|| compiled(r"://([\w-]{20,})@"));
 
 pub(super) fn find(text: &str) -> Vec<Range<usize>> {
@@ -52,8 +57,11 @@ pub(super) fn find(text: &str) -> Vec<Range<usize>> {
     });
     let users =
         AS_A_USER.captures_iter(text).filter_map(|found| found.get(1).filter(|user| !is_name(user.as_str())));
+    let in_objects = IN_AN_OBJECT
+        .captures_iter(text)
+        .filter_map(|found| found.get(1).filter(|value| !is_name(value.as_str())));
     prefixed
-        .chain(in_headers.chain(passwords).chain(users).map(|secret| secret.range()))
+        .chain(in_headers.chain(in_objects).chain(passwords).chain(users).map(|secret| secret.range()))
         .chain(private_keys(text))
         .collect()
 }
