@@ -52,7 +52,7 @@ export async function becomeWorker() {
   const host = shared.split("/")[2];
   run.url = `http://${host}${(await tell("worker")).path}`;
   for (const [name, value] of Object.entries(process.env)) {
-    if (name.toLowerCase() === "https_proxy" && value?.endsWith(host)) {
+    if (/^https?_proxy$/i.test(name) && value?.endsWith(host)) {
       process.env[name] = `http://${run.url.split("/").pop()}:worker@${host}`;
     } else if (value === shared || value?.startsWith(`${shared}/`)) {
       process.env[name] = run.url + value.slice(shared.length);

@@ -4,6 +4,7 @@
 //! need Python or Node; `.ci/run` installs the SDKs and runs them.
 
 mod batch;
+mod host_guard;
 mod in_process;
 mod pace;
 mod pair;
@@ -57,6 +58,8 @@ mod mcp;
 mod mcp_peers;
 mod metering;
 mod options;
+mod other_hosts;
+mod other_service;
 mod outages;
 mod paid_work;
 mod patterns;

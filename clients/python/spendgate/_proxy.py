@@ -38,7 +38,7 @@ def become_worker() -> None:
         return
     shared, _url = _url, f"http://{urlsplit(_url).netloc}{tell('worker')['path']}"
     for name, value in list(os.environ.items()):
-        if name.lower() == "https_proxy" and value.endswith(urlsplit(_url).netloc):
+        if name.lower() in ("https_proxy", "http_proxy") and value.endswith(urlsplit(_url).netloc):
             os.environ[name] = f"http://{_url.rpartition('/')[2]}:worker@{urlsplit(_url).netloc}"
         elif value == shared or value.startswith(shared + "/"):
             os.environ[name] = _url + value[len(shared) :]

@@ -9,6 +9,7 @@ pub mod encoding;
 mod error;
 mod fields;
 mod history;
+pub mod host;
 mod image;
 mod json;
 pub mod mcp;

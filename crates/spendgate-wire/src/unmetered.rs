@@ -59,23 +59,31 @@ pub fn is_free(method: &Method, uri: &Uri) -> bool {
     method.is_safe() || method == Method::DELETE || ENDINGS.iter().any(|ending| uri.path().ends_with(ending))
 }
 
-fn boundary(headers: &HeaderMap) -> Option<&str> {
+pub(crate) fn boundary(headers: &HeaderMap) -> Option<&str> {
     let (_, rest) = headers.get(CONTENT_TYPE)?.to_str().ok()?.split_once("boundary=")?;
     Some(rest.split(';').next()?.trim_matches('"')).filter(|boundary| !boundary.is_empty())
+}
+
+/// Returns the name and the content of each part of a multipart body.
+pub(crate) fn form_fields<'a>(body: &'a [u8], boundary: &str) -> Vec<(String, &'a [u8])> {
+    let delimiter = format!("--{boundary}");
+    let starts = Vec::from_iter(memchr::memmem::find_iter(body, &delimiter));
+    let fields = starts.windows(2).filter_map(|ends| {
+        let part = &body[ends[0] + delimiter.len()..ends[1]];
+        let (head, content) = part.split_at(memchr::memmem::find(part, b"\r\n\r\n")?);
+        let head = String::from_utf8_lossy(head);
+        let name = head.split_once(" name=\"")?.1.split('"').next()?;
+        Some((name.to_owned(), content.trim_ascii()))
+    });
+    fields.collect()
 }
 
 impl Found {
     /// Describes a form by its fields, since its boundary and the names of its files are new on every run.
     fn form(&mut self, body: &[u8], boundary: &str) -> String {
-        let delimiter = format!("--{boundary}");
-        let starts = Vec::from_iter(memchr::memmem::find_iter(body, &delimiter));
-        let fields = starts.windows(2).filter_map(|ends| {
-            let part = &body[ends[0] + delimiter.len()..ends[1]];
-            let (head, content) = part.split_at(memchr::memmem::find(part, b"\r\n\r\n")?);
-            let head = String::from_utf8_lossy(head);
-            let name = head.split_once(" name=\"")?.1.split('"').next()?;
-            Some((name.to_owned(), self.describe(content.trim_ascii()).into()))
-        });
+        let fields = form_fields(body, boundary)
+            .into_iter()
+            .map(|(name, content)| (name, self.describe(content).into()));
         fields::canonical(&Json::Object(fields.collect())).to_text()
     }
 

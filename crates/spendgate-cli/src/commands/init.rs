@@ -38,6 +38,8 @@ enum Service {
 
 const TEMPLATE: &str = r#"
 intercept = true                     # also sees calls to a provider's own address, through HTTPS_PROXY
+replay_hosts = ["*"]                 # records the agent's other HTTP calls too, and replays them with no key
+# live_hosts = ["staging.shop.test"] # always called for real
 # verify = ["python3", "check.py"]   # looks at the world once the agent says that it is done
 # parallel = true                    # its runs may overlap
 

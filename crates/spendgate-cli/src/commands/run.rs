@@ -40,6 +40,7 @@ impl Run {
         let profile = self.chaos.map(|name| project.profile(&name)).transpose()?;
         let mut scenario = Scenario::default();
         scenario.intercept = Some(self.intercept);
+        scenario.live_hosts.clone_from(&project.settings.defaults.live_hosts);
         // Endless rate limits cost nothing, so no cap on spend would end them.
         let under_chaos = profile.as_ref().map(|_| {
             Breaker::explicit(Caps::for_scenario(&scenario, [None; 3], false), "of a run under chaos")

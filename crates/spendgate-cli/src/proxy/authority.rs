@@ -22,7 +22,7 @@ fn bare(host: &str) -> &str {
 }
 
 impl Authority {
-    /// Creates an authority that can sign only for these domains and addresses.
+    /// Creates an authority that can sign only for these domains and addresses or, with none, for any.
     pub(super) fn limited_to<'a>(domains: impl Iterator<Item = &'a str>) -> Result<Self, BoxError> {
         let subnet = |address, bits| GeneralSubtree::IpAddress(CidrSubnet::from_addr_prefix(address, bits));
         let permitted_subtrees = Vec::from_iter(domains.map(|domain| match bare(domain).parse::<IpAddr>() {
@@ -38,7 +38,8 @@ impl Authority {
         params.distinguished_name.push(DnType::CommonName, "spendgate, for one run");
         params.is_ca = IsCa::Ca(BasicConstraints::Constrained(0));
         params.key_usages = vec![KeyUsagePurpose::KeyCertSign, KeyUsagePurpose::CrlSign];
-        params.name_constraints = Some(NameConstraints { permitted_subtrees, excluded_subtrees });
+        params.name_constraints = (!permitted_subtrees.is_empty())
+            .then_some(NameConstraints { permitted_subtrees, excluded_subtrees });
         Ok(Self {
             issuer: CertifiedIssuer::self_signed(params, KeyPair::generate()?)?,
             by_host: Mutex::default(),

@@ -1,4 +1,4 @@
-//! `CONNECT`: a tunnel to a model host is opened and metered, and any other is passed on untouched.
+//! `CONNECT`: a tunnel to a model host or a replayed one is opened, and any other is passed on untouched.
 
 use std::collections::BTreeMap;
 use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
@@ -7,25 +7,32 @@ use std::time::Duration;
 use base64::prelude::{BASE64_STANDARD, Engine};
 use http::uri::Authority as Address;
 use http::{Request, Uri, header};
-use hyper::upgrade::{OnUpgrade, Upgraded};
+use hyper::upgrade::OnUpgrade;
 use hyper_util::client::legacy::connect::HttpConnector;
 use hyper_util::client::legacy::connect::proxy::Tunnel;
 use hyper_util::client::proxy::matcher::Matcher;
 use hyper_util::rt::TokioIo;
-use spendgate::Error;
+use spendgate::internal::HostRoute;
+use spendgate::{Error, Session};
+use spendgate_core::budget::{HostPattern, is_loopback};
+use tokio::io::{AsyncBufReadExt, AsyncRead, AsyncWrite, BufReader};
 use tokio::net::TcpStream;
 use tokio_rustls::LazyConfigAcceptor;
-use tokio_rustls::server::TlsStream;
 use tower::{BoxError, ServiceExt};
 
 use super::authority::Authority;
 use super::{Upstreams, client, hosts};
 
 const MAX_WAIT: Duration = Duration::from_secs(30);
+/// The first byte of a TLS handshake.
+const HANDSHAKE: u8 = 0x16;
+/// The services of a cloud machine, which hand out its credentials.
+const OF_THE_MACHINE: [&str; 3] = ["169.254.169.254", "169.254.170.2", "metadata.google.internal"];
 
 pub(crate) struct Interceptor {
     authority: Authority,
     upstreams: Arc<Upstreams>,
+    session: Session,
     users_proxy: Matcher,
     hosts: Mutex<BTreeMap<String, Seen>>,
 }
@@ -41,38 +48,79 @@ struct Seen {
 pub(super) struct Granted {
     upgrade: OnUpgrade,
     opened: Opened,
-    /// The connection to the real host, if it is not a model host.
+    /// The connection to the real host, if the tunnel is not to be opened.
     onward: Option<TcpStream>,
 }
 
-/// The destination of the requests in a tunnel. It overrides their own headers.
+/// The destination of a request, or of those in a tunnel. It overrides their own headers.
 #[derive(Clone, Debug)]
 pub(super) struct Opened {
     pub(super) host: String,
     pub(super) port: u16,
+    pub(super) is_secure: bool,
+    pub(super) kind: HostKind,
     pub(super) worker: usize,
 }
 
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(super) enum HostKind {
+    Model,
+    Replayed,
+    Live,
+}
+
+pub(super) trait Connection: AsyncRead + AsyncWrite + Send + Unpin {}
+
+impl<T: AsyncRead + AsyncWrite + Send + Unpin> Connection for T {}
+
+impl Opened {
+    /// The whole address of a request to this host.
+    pub(super) fn address(&self, asked: &Uri) -> Option<Uri> {
+        let (scheme, usual) = if self.is_secure { ("https", 443) } else { ("http", 80) };
+        let port = if self.port == usual { String::new() } else { format!(":{}", self.port) };
+        let query = asked.query().map(|query| format!("?{query}")).unwrap_or_default();
+        let path = Some(asked.path()).filter(|path| path.starts_with('/'))?;
+        format!("{scheme}://{}{port}{path}{query}", self.host).parse().ok()
+    }
+}
+
 impl Interceptor {
-    pub(crate) fn new(upstreams: Arc<Upstreams>) -> Result<Self, Error> {
+    pub(crate) fn new(
+        upstreams: Arc<Upstreams>,
+        patterns: &[HostPattern],
+        session: Session,
+    ) -> Result<Self, Error> {
         let own = Vec::from_iter(upstreams.hosts());
-        let authority = Authority::limited_to(
-            own.iter().map(String::as_str).chain(hosts::domains().map(|domain| domain as &str)),
-        )
-        .map_err(|error| Error::new(format!("cannot make a certificate authority: {error}")))?;
-        Ok(Self { authority, upstreams, users_proxy: Matcher::from_env(), hosts: Mutex::default() })
+        let of_models = own.iter().map(String::as_str).chain(hosts::domains().map(|domain| domain as &str));
+        let domains: Option<Vec<&str>> =
+            of_models.map(Some).chain(patterns.iter().map(HostPattern::domain)).collect();
+        let authority = Authority::limited_to(domains.into_iter().flatten())
+            .map_err(|error| Error::new(format!("cannot make a certificate authority: {error}")))?;
+        Ok(Self { authority, upstreams, session, users_proxy: Matcher::from_env(), hosts: Mutex::default() })
+    }
+
+    /// Whether it is to see the traffic to every host, and so plain HTTP too.
+    pub(crate) fn watches_hosts(&self) -> bool {
+        self.session.watches_hosts()
+    }
+
+    /// The entries that `NO_PROXY` needs, so that what stays on this machine does not pass through the proxy.
+    pub(crate) fn local_hosts(&self) -> impl Iterator<Item = &'static str> {
+        let local = ["localhost"].into_iter().chain(OF_THE_MACHINE);
+        local.filter(|host| self.watches_hosts() && !self.upstreams.hosts().any(|own| own == *host))
     }
 
     pub(crate) fn certificate(&self) -> String {
         self.authority.certificate()
     }
 
-    /// Whether an entry of `NO_PROXY` would let a request to a model host go round the proxy.
+    /// Whether an entry of `NO_PROXY` would let a request go round the proxy that it is to see.
     pub(crate) fn is_escaped_by(&self, entry: &str) -> bool {
         let is_any_host = entry == "*";
         let entry = hosts::normal(entry.split(':').next().unwrap_or_default().trim_start_matches(['*', '.']));
         let is_within = |host: &str| host == entry || host.ends_with(&format!(".{entry}"));
         is_any_host
+            || (self.watches_hosts() && !is_loopback(&entry))
             || hosts::provider_at(&entry).is_some()
             || hosts::domains().any(is_within)
             || self.upstreams.hosts().any(|host| is_within(&host))
@@ -98,6 +146,27 @@ impl Interceptor {
         self.hosts.lock().unwrap_or_else(PoisonError::into_inner)
     }
 
+    /// Says where a request to the proxy is bound, or returns the status and message with which to refuse it.
+    pub(super) fn open<B>(
+        &self,
+        request: &Request<B>,
+        host: &str,
+        port: u16,
+    ) -> Result<Opened, (u16, String)> {
+        let host = hosts::normal(host);
+        let kind = if self.upstreams.is_for_models(&host, port) {
+            HostKind::Model
+        } else {
+            match self.session.route_host(&host, port) {
+                HostRoute::Replayed => HostKind::Replayed,
+                HostRoute::Live => HostKind::Live,
+                HostRoute::Refused(why) => return Err((403, why)),
+            }
+        };
+        let is_secure = request.uri().scheme_str() != Some("http");
+        Ok(Opened { host, port, is_secure, kind, worker: worker_of(request).unwrap_or(0) })
+    }
+
     /// Grants a `CONNECT` request, or returns the status and message with which to refuse it.
     pub(super) async fn grant<B>(&self, request: Request<B>) -> Result<Granted, (u16, String)> {
         let address = request
@@ -109,9 +178,8 @@ impl Interceptor {
         else {
             return Err((400, "CONNECT takes a host and a port, like api.openai.com:443".into()));
         };
-        let opened =
-            Opened { host: hosts::normal(address.host()), port, worker: worker_of(&request).unwrap_or(0) };
-        let onward = if self.upstreams.is_for_models(&opened.host, port) {
+        let opened = self.open(&request, address.host(), port)?;
+        let onward = if opened.kind != HostKind::Live {
             None
         } else {
             let connected = tokio::time::timeout(MAX_WAIT, self.connect(&address))
@@ -145,16 +213,21 @@ impl Interceptor {
         Ok(tunnel.oneshot(target).await?.into_inner())
     }
 
-    /// Carries a tunnel to its end or, if it leads to a model host, returns the connection within it.
+    /// Carries a tunnel to its end or, if it is to be opened, returns the connection within it.
     pub(super) async fn begin(
         &self,
         granted: Granted,
-    ) -> Result<Option<(TlsStream<TokioIo<Upgraded>>, Opened)>, BoxError> {
+    ) -> Result<Option<(Box<dyn Connection>, Opened)>, BoxError> {
         let Granted { upgrade, opened, onward } = granted;
         let mut client = TokioIo::new(upgrade.await?);
         if let Some(mut onward) = onward {
             tokio::io::copy_bidirectional(&mut client, &mut onward).await?;
             return Ok(None);
+        }
+        // Node's `fetch` asks for a tunnel for plain HTTP too.
+        let mut client = BufReader::with_capacity(1, client);
+        if tokio::time::timeout(MAX_WAIT, client.fill_buf()).await??.first() != Some(&HANDSHAKE) {
+            return Ok(Some((Box::new(client), Opened { is_secure: false, ..opened })));
         }
         let hello =
             tokio::time::timeout(MAX_WAIT, LazyConfigAcceptor::new(Default::default(), client)).await??;
@@ -164,7 +237,7 @@ impl Interceptor {
             |error: &std::io::Error| error.get_ref().is_some_and(|inner| inner.is::<rustls::Error>());
         self.hosts().entry(opened.host.clone()).or_default().was_refused |=
             handshake.as_ref().is_err_and(is_alert);
-        Ok(Some((handshake?, opened)))
+        Ok(Some((Box::new(handshake?), opened)))
     }
 }
 

@@ -9,6 +9,7 @@ mod headers;
 pub(crate) mod hosts;
 mod intercept;
 mod mcp;
+mod other_hosts;
 mod plugins;
 mod relay;
 mod resumption;

@@ -1,6 +1,7 @@
 //! Answers one request to the proxy.
 
 use std::sync::{Arc, Mutex, PoisonError};
+use std::time::Duration;
 
 use bytes::Bytes;
 use http::header::{self, HeaderMap};
@@ -20,8 +21,8 @@ use tower::{BoxError, Layer, ServiceExt};
 
 use super::functions::Functions;
 use super::headers::remove_hop_by_hop;
-use super::intercept::{Granted, Opened};
-use super::{Interceptor, Upstreams, client, plugins};
+use super::intercept::{Granted, HostKind, Opened};
+use super::{Interceptor, Upstreams, client, hosts, other_hosts, plugins};
 
 pub(super) struct Relay {
     pub(super) upstreams: Arc<Upstreams>,
@@ -32,27 +33,34 @@ pub(super) struct Relay {
     pub(super) functions: Functions,
 }
 
-fn refuse(status: u16, code: &str, message: &str) -> Result<Response<Body>, BoxError> {
+pub(super) fn refuse(status: u16, code: &str, message: &str) -> Result<Response<Body>, BoxError> {
     Ok(respond(Rendered::own_error(status, code, message)))
 }
 
-fn too_large() -> Result<Response<Body>, BoxError> {
-    refuse(
-        413,
-        "request_too_large",
-        &format!("the request is over the limit of {} MiB", MAX_BODY_BYTES >> 20),
-    )
+pub(super) fn over_the_limit(host: &str) -> String {
+    format!("a request to {host} is over the limit of {} MiB", MAX_BODY_BYTES >> 20)
+}
+
+fn too_large(host: &str) -> Result<Response<Body>, BoxError> {
+    refuse(413, "request_too_large", &over_the_limit(host))
 }
 
 /// Reads a whole body, or returns `None` if it is too large.
-async fn whole(body: Incoming) -> Result<Option<Bytes>, BoxError> {
-    if body.size_hint().lower() > MAX_BODY_BYTES as u64 {
-        return Ok(None);
+pub(super) async fn whole(mut body: Incoming) -> Result<Option<Bytes>, BoxError> {
+    /// Most clients read no reply until they have sent all of a body, so the rest is thrown away for this long.
+    const DRAIN: Duration = Duration::from_secs(2);
+    if body.size_hint().lower() <= MAX_BODY_BYTES as u64 {
+        match Limited::new(&mut body, MAX_BODY_BYTES).collect().await {
+            Err(error) if error.is::<LengthLimitError>() => {}
+            read => return Ok(Some(read?.to_bytes())),
+        }
     }
-    match Limited::new(body, MAX_BODY_BYTES).collect().await {
-        Err(error) if error.is::<LengthLimitError>() => Ok(None),
-        body => Ok(Some(body?.to_bytes())),
-    }
+    tokio::spawn(tokio::time::timeout(DRAIN, async move { while let Some(Ok(_)) = body.frame().await {} }));
+    Ok(None)
+}
+
+pub(super) fn is_websocket(headers: &HeaderMap) -> bool {
+    headers.get(header::UPGRADE).is_some_and(|to| to.as_bytes().eq_ignore_ascii_case(b"websocket"))
 }
 
 impl Relay {
@@ -71,6 +79,13 @@ impl Relay {
                     Ok(Response::new(Body::new(Full::default())))
                 }
                 Err((status, why)) => refuse(status, "no_tunnel", &why),
+            };
+        }
+        // A client names the host in the address for plain HTTP, and some do so for HTTPS too.
+        if let Some((interceptor, (host, port))) = self.interceptor.as_ref().zip(host_in(request.uri())) {
+            return match interceptor.open(&request, host, port) {
+                Ok(opened) => Box::pin(self.answer_within(&opened, request)).await,
+                Err((status, why)) => refuse(status, "refused", &why),
             };
         }
         let (mut head, body) = request.into_parts();
@@ -95,7 +110,7 @@ impl Relay {
         if head.method == Method::POST
             && let Some(event) = head.uri.path().strip_prefix(plugins::MOUNT)
         {
-            let Some(body) = whole(body).await? else { return too_large() };
+            let Some(body) = whole(body).await? else { return too_large("spendgate") };
             let answer = match event {
                 "tool" => Box::pin(self.functions.begin(worker.session(), &body)).await,
                 "tool-end" => Box::pin(self.functions.end(&body)).await,
@@ -140,11 +155,19 @@ impl Relay {
         request: Request<Incoming>,
     ) -> Result<Response<Body>, BoxError> {
         let (mut head, body) = request.into_parts();
-        let Some((name, uri)) = self.upstreams.route_host(&opened.host, opened.port, &head.uri) else {
-            return refuse(400, "invalid_request", "the request has no path");
-        };
+        let no_path = || refuse(400, "invalid_request", "the request has no path");
+        if opened.kind == HostKind::Model {
+            let Some((name, uri)) = self.upstreams.route_host(&opened.host, opened.port, &head.uri) else {
+                return no_path();
+            };
+            head.uri = uri;
+            return self.forward(head, body, name, None, opened.worker).await;
+        }
+        let Some(uri) = opened.address(&head.uri) else { return no_path() };
         head.uri = uri;
-        self.forward(head, body, name, None, opened.worker).await
+        let session = Worker::of(&self.session, opened.worker).session();
+        let replayed = (opened.kind == HostKind::Replayed).then_some(session);
+        other_hosts::answer(replayed, head, body).await
     }
 
     /// Forwards a request to the upstream `name`. If that is an MCP server, `mcp` holds its cap on results.
@@ -156,14 +179,10 @@ impl Relay {
         mcp: Option<Option<usize>>,
         worker: usize,
     ) -> Result<Response<Body>, BoxError> {
-        if head
-            .headers
-            .get(header::UPGRADE)
-            .is_some_and(|to| to.as_bytes().eq_ignore_ascii_case(b"websocket"))
-        {
+        if is_websocket(&head.headers) {
             return refuse(426, "upgrade_refused", "WebSockets cannot be metered; use HTTP");
         }
-        let Some(body) = whole(body).await? else { return too_large() };
+        let Some(body) = whole(body).await? else { return too_large(head.uri.host().unwrap_or(name)) };
         remove_hop_by_hop(&mut head.headers);
         // A signature covers the host.
         if !spendgate_wire::is_sigv4(&head.headers) {
@@ -177,6 +196,12 @@ impl Relay {
                     .map_or(session.clone(), |name| session.case(&name)),
             );
             let server = McpServer { name: name.to_owned(), session, max_result_bytes };
+            if let Some((host, port)) = host_in(&head.uri)
+                && !server.is_replayed()
+                && self.session.withholds_from(&hosts::normal(host), port)
+            {
+                return refuse(403, "refused", &format!("{host} is not in `live_hosts`"));
+            }
             return super::mcp::answer(server, Request::from_parts(head, body)).await;
         }
         let body = out_of_the_read_buffer(&mut head.headers, body);
@@ -195,6 +220,16 @@ impl Relay {
             ),
         }
     }
+}
+
+/// The host and port of an absolute address.
+fn host_in(uri: &Uri) -> Option<(&str, u16)> {
+    let usual = match uri.scheme_str()? {
+        "http" => 80,
+        "https" => 443,
+        _ => return None,
+    };
+    Some((uri.host()?, uri.port_u16().unwrap_or(usual)))
 }
 
 /// A web page can make a browser send requests to loopback, under its own name or from its own origin.

@@ -210,7 +210,9 @@ impl Upstreams {
 
     fn at(&self, host: &str, port: u16) -> Option<&Upstream> {
         self.models.iter().find(|upstream| {
-            upstream.secure_address().is_some_and(|(own_host, own_port)| own_host == host && own_port == port)
+            let usual = if upstream.base.scheme_str() == Some("https") { 443 } else { 80 };
+            upstream.base.host().is_some_and(|own| hosts::normal(own) == host)
+                && upstream.base.port_u16().unwrap_or(usual) == port
         })
     }
 
@@ -237,6 +239,12 @@ impl Upstreams {
                 _ => path,
             };
             return Some((name, joined(base, rest, asked.query())?));
+        }
+        if let Some(plain) = self.at(host, port).filter(|upstream| upstream.secure_address().is_none()) {
+            return Some((
+                &plain.name,
+                joined(&format!("http://{host}:{port}").parse().ok()?, path, asked.query())?,
+            ));
         }
         let name = self.at(host, port).map(|upstream| &*upstream.name).or(provider)?;
         let port = if port == 443 { String::new() } else { format!(":{port}") };

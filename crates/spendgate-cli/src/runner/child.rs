@@ -103,6 +103,7 @@ impl Launch {
         &mut self,
         addresses: Vec<(String, String)>,
         must_be_proxied: impl Fn(&str) -> bool,
+        local_hosts: impl Iterator<Item = &'static str>,
     ) {
         let written = ["NO_PROXY", "no_proxy"].map(|name| std::env::var(name).unwrap_or_default()).join(",");
         let mut hosts = Vec::from_iter(
@@ -110,6 +111,7 @@ impl Launch {
         );
         // A company's own proxy cannot reach this machine's loopback.
         hosts.push("127.0.0.1");
+        local_hosts.for_each(|host| hosts.push(host));
         let hosts = if hosts.contains(&"*") { "*".into() } else { hosts.join(",") };
         self.addresses = addresses;
         self.addresses.extend(["NO_PROXY", "no_proxy"].map(|name| (name.to_owned(), hosts.clone())));

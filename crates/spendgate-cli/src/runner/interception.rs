@@ -26,6 +26,9 @@ pub(super) fn variables(
     let system = openssl_probe::probe().cert_file;
     let fixed = [("HTTPS_PROXY", url), ("https_proxy", url), ("NODE_USE_ENV_PROXY", "1")];
     let mut variables = Vec::from(fixed.map(|(name, value)| (name.to_owned(), value.to_owned())));
+    if interceptor.watches_hosts() {
+        variables.extend(["HTTP_PROXY", "http_proxy"].map(|name| (name.to_owned(), url.to_owned())));
+    }
     let mut written: Vec<(_, PathBuf)> = Vec::new();
     for name in BUNDLES.into_iter().chain([ADDED_TO_NODE]) {
         let own = env::var_os(name).filter(|value| !value.is_empty()).map(PathBuf::from);

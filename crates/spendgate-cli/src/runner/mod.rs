@@ -4,6 +4,7 @@ mod attach;
 mod child;
 mod env_file;
 pub(crate) mod guard;
+mod host_keys;
 mod interception;
 mod keys;
 mod services;
@@ -81,8 +82,8 @@ impl Runner {
         let attachment = Attachment::of(agent, &launch.folder)?;
         let own = attachment.upstream().map(|own| upstreams.with(&own)).transpose()?;
         let routes = Arc::new(own.unwrap_or(upstreams.clone()));
-        let interceptor = (scenario.intercept == Some(true))
-            .then(|| Interceptor::new(routes.clone()).map(Arc::new))
+        let interceptor = (scenario.intercepts() || session.watches_hosts())
+            .then(|| Interceptor::new(routes.clone(), &scenario.replay_hosts, session.clone()).map(Arc::new))
             .transpose()?;
         if launch.must_be_watched {
             let is_live = Worker::of(session, 0).may_call_providers();
@@ -95,6 +96,8 @@ impl Runner {
         let mut escapes = Escapes::default();
         if let Some(interceptor) = &interceptor {
             addresses.extend(interception::variables(interceptor, &proxy.url(), launch.run_folder())?);
+        }
+        if scenario.intercepts() {
             escapes.old_node = interception::old_node(agent).await;
             // A signature is good only for Bedrock's own host, so a client that signs must go there.
             if Worker::of(session, 0).may_call_providers() && !launch.has_variable(keys::BEDROCK) {
@@ -104,9 +107,11 @@ impl Runner {
                     .for_each(|(_, value)| value.clear());
             }
         }
-        launch.point_at(addresses, |entry| {
-            interceptor.as_ref().is_some_and(|interceptor| interceptor.is_escaped_by(entry))
-        });
+        launch.point_at(
+            addresses,
+            |entry| interceptor.as_ref().is_some_and(|interceptor| interceptor.is_escaped_by(entry)),
+            interceptor.iter().flat_map(|interceptor| interceptor.local_hosts()),
+        );
         let listener = RelayListener::open(launch.run_folder(), session).await?;
         let started = Instant::now();
         let mut life = 1;
@@ -204,6 +209,7 @@ impl Runner {
             launch.variables.extend(keys::dummies(scenario, &file, upstreams.key_variables().chain(own_key)));
         }
         launch.scrubber = file.scrubber(root, &launch).with_rules(&self.settings.secrets);
+        host_keys::prepare(&mut launch, loaded, &file, &options);
         let options = RunOptions { scrubber: Some(launch.scrubber.clone()), ..options };
         let session = loaded.session(&options, &launch.folder.to_string_lossy())?;
         let limit = Some(options.timeout(&loaded.scenario));

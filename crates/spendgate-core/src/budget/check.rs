@@ -104,6 +104,8 @@ pub enum Check {
     NotIntercepted,
     /// A process went round the proxy to a model's host or an upstream, or could have done so unseen.
     DirectCall,
+    /// A sweep was stopped, since it would have repeated real calls to a host that the scenario does not list.
+    UnlistedHost,
     /// A tool ran on arguments that a fault had broken.
     BrokenCallRun,
     /// After a fault the agent started again, and ran a tool again.
@@ -182,6 +184,7 @@ impl Check {
             Self::DirectCall => (245, Judged),
             Self::CommandFailed => (250, RulesOut),
             Self::NotIntercepted => (255, Judged),
+            Self::UnlistedHost => (257, Judged),
             Self::NoBaseline => (260, Judged),
             Self::NoCalls => (270, RulesOut),
             Self::StaleRecording => (280, RulesOut),
@@ -220,8 +223,8 @@ impl Check {
             }
             CommandFailed | NoBaseline | NoCalls | StaleRecording | Collapsed | FaultNotFired | Unpriced
             | UnknownFigure | TooNoisy | ScenarioRemoved | MissingShard | LoosePrice | DisputedTotal
-            | LowerBound | Unmetered | McpServer | NewCase | UnfinishedCase | NotIntercepted | DirectCall
-            | ChangedPrompt | ToolFailed | ProviderError => None,
+            | LowerBound | UnlistedHost | Unmetered | McpServer | NewCase | UnfinishedCase
+            | NotIntercepted | DirectCall | ChangedPrompt | ToolFailed | ProviderError => None,
         }
     }
 

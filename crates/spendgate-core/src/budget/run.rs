@@ -5,7 +5,7 @@ use std::path::PathBuf;
 use std::sync::Arc;
 use std::time::Duration;
 
-use super::{Selection, Watched};
+use super::{OtherHosts, Selection, Watched};
 use crate::chaos::{FaultRule, Schedule};
 use crate::ledger::{FailureKind, FaultKind, Fit, Ledger, OUTSIDE, Record, RecordKind, Source, mcp};
 use crate::replay::Recording;
@@ -24,6 +24,7 @@ pub struct Run {
     /// The last lines that the command or its `verify` wrote to stderr.
     pub last_stderr: Vec<String>,
     pub escapes: Escapes,
+    pub hosts: OtherHosts,
     /// What stood in for the provider.
     pub source: Source,
     /// The recording that was replayed, as it reads in this run's folder.
@@ -168,6 +169,10 @@ impl Run {
     /// A replay that could turn to the provider, as what it came to be: live if anything must be recorded anew.
     pub fn resolve_source(mut self) -> Self {
         let is_new = |record: &Record| match record.kind {
+            // A download is fetched again in any replay.
+            RecordKind::Tool if record.request.is_http() => {
+                record.source == Source::Live && record.fit.exchange().is_none()
+            }
             RecordKind::Tool => self.replays_tools && !matches!(record.fit, Fit::Same(_)),
             _ => record.source == Source::Live,
         };
@@ -240,7 +245,7 @@ impl Run {
 
     /// Whether a tool call was answered from the recording, which leaves the world as it was.
     pub fn replayed_tools(&self) -> bool {
-        self.replays_tools && self.ledger.of_kind(RecordKind::Tool).next().is_some()
+        self.replays_tools && self.ledger.of_kind(RecordKind::Tool).any(|call| !call.request.is_http())
     }
 
     /// Whether the agent was given a made-up reply, after which its outcome says nothing.

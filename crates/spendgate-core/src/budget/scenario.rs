@@ -8,7 +8,9 @@ use std::time::Duration;
 use serde::de::{self, SeqAccess};
 use serde::{Deserialize, Deserializer};
 
-use super::{Check, ContextRules, Known, Limit, Limits, StressSettings, ToolRules, Workflow, fits_case};
+use super::{
+    Check, ContextRules, HostPattern, Known, Limit, Limits, StressSettings, ToolRules, Workflow, fits_case,
+};
 use crate::cost::Metric;
 use crate::replay::Mask;
 #[cfg(feature = "schemars")]
@@ -42,6 +44,10 @@ pub struct Scenario {
     pub keys: Option<Vec<String>>,
     /// Whether model traffic is also taken through `HTTPS_PROXY`.
     pub intercept: Option<bool>,
+    /// Hosts other than models' whose HTTP is recorded, replayed and faulted as a tool's.
+    pub replay_hosts: Vec<HostPattern>,
+    /// Hosts that are always called for real. It wins over `replay_hosts`.
+    pub live_hosts: Vec<HostPattern>,
     /// A `.env` file that has the upstreams' addresses, and the keys that the agent loads by itself.
     pub env_file: Option<PathBuf>,
     /// Servers that start behind the proxy, before the command.
@@ -138,6 +144,8 @@ impl Scenario {
             replay_tools: own.replay_tools.or(defaults.replay_tools),
             keys: own.keys.or(defaults.keys),
             intercept: own.intercept.or(defaults.intercept),
+            replay_hosts: [own.replay_hosts, defaults.replay_hosts].concat(),
+            live_hosts: [own.live_hosts, defaults.live_hosts].concat(),
             env_file: own.env_file.or(defaults.env_file),
             services: defaults.services.into_iter().chain(own.services).collect(),
             cases: defaults.cases.into_iter().chain(own.cases).collect(),

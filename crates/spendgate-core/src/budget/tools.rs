@@ -6,6 +6,7 @@ use serde::{Deserialize, Deserializer};
 use serde_json::Value;
 
 use super::result_pattern::ResultPattern;
+use crate::ledger::is_read;
 #[cfg(feature = "schemars")]
 use crate::util::written;
 use crate::util::{Schema, one_or_many, switch, text, whole_number};
@@ -67,6 +68,11 @@ impl ToolRules {
     /// Whether the scenario says if it may run again.
     pub(crate) fn has_once(&self) -> bool {
         self.once.is_some()
+    }
+
+    /// Takes it to have a side effect, unless the scenario says otherwise.
+    pub(crate) fn assume_once(&mut self) {
+        self.once.get_or_insert(true);
     }
 
     /// Whether a result means that the tool failed. `None` unless `failed_if` is written.
@@ -131,7 +137,13 @@ impl ToolRules {
         let mut fitting: Vec<_> =
             tools.iter().filter(|(key, _)| names.iter().any(|name| fits_tool(key, name))).collect();
         fitting.sort_by_key(|(key, _)| (key.contains('*'), std::cmp::Reverse(key.len())));
-        fitting.into_iter().fold(Self::default(), |rules, (_, next)| rules.or(next))
+        fitting.into_iter().fold(Self::default(), |rules, (key, next)| {
+            // A key for a whole host does not make its reads into effects.
+            let is_only_read = names.iter().any(|name| is_read(name)) && !is_read(key.trim());
+            let once = rules.once;
+            let rules = rules.or(next);
+            if is_only_read { Self { once, ..rules } } else { rules }
+        })
     }
 
     pub(super) fn merged(
@@ -164,9 +176,15 @@ impl ToolRules {
     }
 }
 
-/// Whether a pattern names a tool, with or without the `mcp__server__` that a client puts before it.
+/// Whether a pattern names a tool, with or without the `mcp__server__` that a client puts before it. A request
+/// to another host is also named by its address with no method, and by its host alone.
 pub(crate) fn fits_tool(pattern: &str, name: &str) -> bool {
     let pattern = pattern.trim();
+    if let Some((_, address)) = name.split_once(' ').filter(|(_, address)| address.contains('/')) {
+        let pattern = pattern.replace("https://", "").replace("http://", "");
+        let host = address.split(['/', ':']).next().unwrap_or_default();
+        return [name, address, host].iter().any(|name| text::glob(&pattern, name));
+    }
     text::glob(pattern, name) || name.rsplit_once("__").is_some_and(|(_, own)| text::glob(pattern, own))
 }
 

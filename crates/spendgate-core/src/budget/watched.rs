@@ -5,6 +5,7 @@ use std::collections::BTreeSet;
 #[derive(Clone, Debug, Default)]
 pub struct Watched {
     pub calls: BTreeSet<DirectCall>,
+    pub to_replayed_hosts: BTreeSet<DirectCall>,
     /// The run was live, so its calls were not stopped.
     pub were_let_through: bool,
     /// What was not watched, and why.

@@ -15,6 +15,7 @@ mod compare;
 mod describe;
 mod end;
 mod grade;
+mod hosts;
 mod ladder;
 mod measured;
 mod members;
@@ -46,6 +47,7 @@ pub use self::chaos::{
 };
 use self::check::Scope;
 pub use self::check::{CustomCheck, LedgerView, TracedCall};
+pub use self::hosts::{hosts_notes, stopped_by_hosts};
 use self::members::{Cases, Member};
 use self::price::Prices;
 pub use self::refresh::{CaseFiles, Changes};

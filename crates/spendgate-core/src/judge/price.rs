@@ -167,6 +167,7 @@ impl Judge<'_> {
             replays_tools: whole.replays_tools,
             last_stderr: whole.last_stderr.clone(),
             escapes: whole.escapes.clone(),
+            hosts: whole.hosts.clone(),
             chaos: whole.chaos.clone(),
             has_cost_cap: whole.has_cost_cap,
             took: whole.took,

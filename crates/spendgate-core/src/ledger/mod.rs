@@ -23,7 +23,7 @@ pub use self::money::Usd;
 pub(crate) use self::record::UNNAMED_AGENT;
 pub use self::record::{Agent, Answer, Fit, Ledger, MAIN_AGENT, OUTSIDE, Record, RecordKind, Source, Unread};
 pub use self::reply::{Failure, FailureKind, Reply, Stop};
-pub use self::request::{Breakpoint, Caching, CalledTool, Callee, HeldHistory, Request};
+pub use self::request::{Breakpoint, Caching, CalledTool, Callee, HeldHistory, Request, is_read};
 pub(crate) use self::role::speaks_of_summary;
 pub use self::timing::ReplyTimes;
 pub(crate) use self::tool_names::own_names;

@@ -7,7 +7,8 @@ use std::time::Duration;
 use jiff::Timestamp;
 use serde::{Deserialize, Serialize};
 
-use super::{Bill, Block, Failure, FailureKind, FaultKind, Injection, Reply, Request, mcp};
+use super::{Bill, Block, Failure, FailureKind, FaultKind, Injection, Reply, Request, is_read, mcp};
+use crate::util::Digest;
 
 /// The id of the agent that a run starts with.
 pub const MAIN_AGENT: &str = "main";
@@ -106,6 +107,8 @@ pub struct Record {
     /// A tool call that was stopped before the tool or only asked for input, or an unmetered request that is
     /// known to be free.
     pub had_no_effect: bool,
+    /// A host does nothing for a second request that has the same one.
+    pub idempotency_key: Option<Digest>,
     /// Another request was writing the same cache entry at the same time, so neither could read it.
     pub raced: bool,
     /// In a recording: it took a while, and the agent sent no other request meanwhile but those that it raced.
@@ -164,8 +167,7 @@ impl Record {
 
     /// The same, even if the work is known to be free.
     pub(crate) fn is_unmetered_work(&self) -> bool {
-        let method = self.request.target().split(' ').next().unwrap_or_default();
-        self.kind == RecordKind::Unmetered && !["GET", "HEAD", "OPTIONS"].contains(&method)
+        self.kind == RecordKind::Unmetered && !is_read(self.request.target())
     }
 
     /// The tool calls whose arguments a fault has broken, each with its position and as it was when whole.

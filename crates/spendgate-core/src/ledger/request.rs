@@ -10,7 +10,7 @@ use crate::util::{Digest, is_default};
 
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
 pub struct Request {
-    /// The name of the wire dialect. Empty for a tool call.
+    /// The name of the wire dialect. Empty for a tool call, unless that is [`Self::HTTP`].
     #[serde(default, skip_serializing_if = "String::is_empty")]
     pub dialect: String,
     /// The model asked for. Empty where the request is for something else.
@@ -118,12 +118,24 @@ pub struct Breakpoint {
     pub long_lived: bool,
 }
 
+/// Whether the name of an endpoint starts with a method that changes nothing.
+pub fn is_read(endpoint: &str) -> bool {
+    endpoint.split_once(' ').is_some_and(|(method, _)| ["GET", "HEAD", "OPTIONS"].contains(&method))
+}
+
 impl Request {
     /// The name of a system block that a provider does not carry over into the history that it holds.
     pub const INSTRUCTIONS: &str = "instructions";
 
     /// The name of the definition that holds the schema of the reply. It has a space, which no tool's name can.
     pub const OUTPUT_SCHEMA: &str = "output schema";
+
+    /// The dialect of a request to a host that serves no model. It calls a tool named like `GET shop.test/orders`.
+    pub const HTTP: &str = "http";
+
+    pub fn is_http(&self) -> bool {
+        self.dialect == Self::HTTP
+    }
 
     /// Identifies what was asked, however it was sent.
     pub fn digest(&self) -> Digest {

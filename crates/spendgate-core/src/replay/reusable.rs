@@ -4,7 +4,7 @@ use std::collections::HashSet;
 
 use super::Recording;
 use crate::ledger::{BlockKind, Fit, Ledger, Record, Source};
-use crate::util::Digest;
+use crate::util::{Digest, REDACTED};
 
 /// By default, the reply to a request that has not changed is served again.
 #[derive(Clone, Debug, Default)]
@@ -41,6 +41,13 @@ impl ReusableReplies {
         // The provider is asked again where it gave an error that may have passed.
         reusable.unsound.extend(recording.ledger().provider_errors());
         broken.extend(recording.ledger().provider_errors().map(|index| roots[index]));
+        // What is asked for real needs a real login, and a recorded one has lost its token.
+        if !broken.is_empty() || !stale.is_empty() {
+            let exchanges = recording.exchanges().iter().enumerate();
+            reusable
+                .unsound
+                .extend(exchanges.filter(|(_, exchange)| is_login(exchange)).map(|(index, _)| index));
+        }
         let is_lost = |index: &usize| bound.contains(&roots[*index]) && broken.contains(&roots[*index]);
         reusable.unsound.extend((0..roots.len()).filter(is_lost));
         reusable
@@ -70,4 +77,11 @@ impl ReusableReplies {
 fn is_bound(record: &Record) -> bool {
     let is_sealed = |kind| matches!(kind, BlockKind::Reasoning | BlockKind::ServerTool);
     record.request.held_history.is_some() || record.reply.blocks.iter().any(|block| is_sealed(block.kind()))
+}
+
+/// Whether another host answered with a credential.
+fn is_login(exchange: &Record) -> bool {
+    let head = exchange.answer.iter().map(|answer| &*answer.document);
+    let mut texts = head.chain(exchange.reply.blocks.iter().map(|block| block.text()));
+    exchange.request.is_http() && texts.any(|text| text.contains(REDACTED))
 }

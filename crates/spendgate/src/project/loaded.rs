@@ -1,6 +1,6 @@
 //! A scenario with all that it is run from and judged by.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 use std::sync::{Arc, OnceLock};
 
 use jiff::Timestamp;
@@ -10,6 +10,7 @@ use spendgate_core::judge::Judge;
 use spendgate_core::replay::{Recording, Script};
 use spendgate_core::stored::Suite;
 use spendgate_core::util::{Scrubber, text};
+use spendgate_wire::host::HostAnswer;
 
 use super::stored::Damage;
 use super::{Project, RunOptions};
@@ -191,6 +192,13 @@ impl LoadedScenario {
         requests.map(|record| record.request.dialect.as_str())
     }
 
+    /// The variables that held the keys of other hosts when those were recorded.
+    pub fn host_key_variables(&self) -> BTreeSet<String> {
+        let answers = self.recordings().flat_map(Recording::exchanges).filter_map(HostAnswer::of);
+        let is_a_name = |name: &String| !name.is_empty() && !name.contains(['=', '\0']);
+        answers.flat_map(|answer| answer.variables().clone()).filter(is_a_name).collect()
+    }
+
     /// Work that a run would stop for, and that another thread can do while the agent starts: the first price
     /// decodes its provider's table, and the first text that is scrubbed compiles the patterns.
     pub fn warm_up(&self) -> impl FnOnce() + Send + 'static {
@@ -247,6 +255,8 @@ impl LoadedScenario {
         plan.replays_tools = options.replays_tools || self.replays_tools();
         plan.answers_at_once = options.answers_at_once;
         plan.runs_functions = !options.replays_tools && self.scenario.replay_tools.is_none();
+        plan.host_guard = options.host_guard;
+        plan.all_recordings = sources.recordings.values().cloned().collect();
         plan.masks = self.scenario.masks.clone();
         plan.priced_at = self.priced_at();
         plan.folder = folder.to_owned();

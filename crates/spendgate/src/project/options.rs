@@ -4,7 +4,7 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use spendgate_core::analysis::Load;
-use spendgate_core::budget::Scenario;
+use spendgate_core::budget::{HostGuard, Scenario};
 use spendgate_core::chaos::Schedule;
 use spendgate_core::judge::{Pairs, RerecordPlan};
 use spendgate_core::util::Scrubber;
@@ -33,6 +33,7 @@ pub struct RunOptions {
     /// The agent holds the session, and may poll its figures.
     pub in_process: bool,
     pub chaos: Option<Schedule>,
+    pub host_guard: HostGuard,
     pub load: Option<Arc<Load>>,
     /// Applies where the scenario has none.
     pub timeout: Option<Duration>,

@@ -4,7 +4,7 @@ use std::sync::Arc;
 
 use jiff::Timestamp;
 use spendgate_core::analysis::Load;
-use spendgate_core::budget::{Scenario, Settings};
+use spendgate_core::budget::{HostGuard, Scenario, Settings};
 use spendgate_core::chaos::{Profile, Schedule};
 use spendgate_core::cost::PriceBook;
 use spendgate_core::replay::{Mask, Recording, Script};
@@ -33,6 +33,9 @@ pub(crate) struct Plan {
     pub(crate) runs_functions: bool,
     /// A replay does not take the time that the provider did.
     pub(crate) answers_at_once: bool,
+    pub(crate) host_guard: HostGuard,
+    /// The recording of every case, for a request to another host that a case's own does not answer.
+    pub(crate) all_recordings: Arc<[Arc<Recording>]>,
     /// Gives tools their schemas.
     pub(crate) scenario: Scenario,
     pub(crate) chaos: Option<Schedule>,
@@ -77,6 +80,8 @@ impl Default for Plan {
             replays_tools: false,
             runs_functions: false,
             answers_at_once: false,
+            host_guard: HostGuard::Off,
+            all_recordings: Arc::default(),
             scenario: Scenario::default(),
             chaos: None,
             load: None,
@@ -219,6 +224,7 @@ impl SessionBuilder {
     #[doc(hidden)]
     pub fn schedule(mut self, chaos: Option<Schedule>, scenario: &Scenario) -> SessionBuilder {
         self.plan.ends_storms = chaos.is_some();
+        self.plan.host_guard = if chaos.is_some() { HostGuard::Refuse } else { HostGuard::Off };
         self.plan.chaos = chaos;
         self.plan.scenario = scenario.clone();
         self

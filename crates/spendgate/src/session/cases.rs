@@ -89,6 +89,7 @@ impl Cases {
             return (known.clone(), true);
         }
         let needs_an_answer = arrival.kind == RecordKind::Llm
+            || arrival.request.is_http()
             || (arrival.kind == RecordKind::Tool && plan.replays_tool(&arrival.request));
         if !needs_an_answer {
             let own = recordings.contains_key(name).then(|| CaseMatch::new(name, name, false));
@@ -265,6 +266,7 @@ impl Session {
     /// The run of the case that this handle names, or else the whole run.
     pub(super) fn run(&self, ending: Ending) -> Run {
         let mut whole = Run { ending, ..self.own_run() };
+        whole.hosts = self.other_hosts().clone();
         let is_paying = matches!(self.plan().replies, Replies::ReplayOrLive(..));
         let replayed = |ledger: &Ledger| {
             ledger.model_requests().filter(|record| record.source == Source::Replay).count()

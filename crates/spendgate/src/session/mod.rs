@@ -4,6 +4,8 @@ mod attempt;
 mod builder;
 mod cases;
 mod faults;
+#[allow(missing_docs, reason = "only `internal` exports it")]
+mod hosts;
 mod limits;
 #[cfg(feature = "prometheus")]
 mod prometheus;
@@ -26,9 +28,10 @@ pub(crate) use builder::Plan;
 pub use builder::SessionBuilder;
 use cases::Cases;
 pub(crate) use faults::PendingFault;
+pub use hosts::HostRoute;
 pub(crate) use routes::{Routes, route_of};
 pub(crate) use sources::{Replies, Sources};
-use spendgate_core::budget::{Forecast, Purpose};
+use spendgate_core::budget::{Forecast, OtherHosts, Purpose};
 use spendgate_core::chaos::{QuotaBucket, Schedule};
 use spendgate_core::cost::cache;
 use spendgate_core::judge::{Judge, not_run};
@@ -103,6 +106,7 @@ struct Common {
     created: OnceLock<Instant>,
     usage_history: Mutex<UsageHistory>,
     timing: Mutex<Timing>,
+    other_hosts: Mutex<OtherHosts>,
     /// How many requests have arrived.
     arrivals: AtomicU64,
     script: Mutex<ScriptCursor>,

@@ -1,10 +1,12 @@
-//! Tool calls, from a Tower service, over MCP, or of a function in another process.
+//! Tool calls, from a Tower service, over MCP, of a function in another process, or to another host.
 
 mod call;
 mod cap;
 mod clients;
 #[allow(missing_docs, reason = "only `internal` exports it")]
 mod function;
+mod host;
+mod host_source;
 mod layer;
 #[allow(missing_docs, reason = "only `internal` exports it")]
 mod mcp;

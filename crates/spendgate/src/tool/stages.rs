@@ -27,11 +27,15 @@ pub(super) fn open(
     let mut arguments = call.arguments.clone();
     arguments.sort_all_objects();
     let asked = Block::new(BlockKind::ToolCall, arguments.to_string()).named(Some(&call.name));
-    let session = &session.current(asked.text().len());
     let upstream = server.unwrap_or_default().to_owned();
     let tool = CalledTool { name: call.name.clone(), server: server.map(str::to_owned), input_responses };
     let request =
         Request { callee: Callee::Tool(Box::new(tool)), prompt: vec![Arc::new(asked)], ..Request::default() };
+    open_request(session, request, upstream)
+}
+
+pub(super) fn open_request(session: &Session, request: Request, upstream: String) -> Attempt {
+    let session = &session.current(request.text_bytes() as usize);
     let attempt = session.open(Arrival { kind: RecordKind::Tool, request, upstream, ..Arrival::default() });
     let listed = session.chaos().map(|_| session.state().mcp.tools.clone());
     let session = attempt.session.clone();
@@ -86,34 +90,60 @@ pub(super) async fn run_typed(
     tool: impl Future<Output = Outcome>,
     can_read: CanRead,
 ) -> Outcome {
-    let recorded = attempt.replayed_from().zip(attempt.read(|record, _| record.fit.exchange()));
-    let recorded =
-        recorded.and_then(|(recording, index)| recorded_result(&recording.exchanges()[index]).ok());
-    if recorded.is_some_and(|result| !result.is_error && !can_read(&result)) {
+    let origin = match attempt.replayed_from() {
+        None => Origin::Tool,
+        Some(recording) => attempt.read(|record, _| record.fit.exchange()).map_or(Origin::Missing, |index| {
+            Origin::Recorded(recorded_result(&attempt.restored(&recording, &recording.exchanges()[index])))
+        }),
+    };
+    if matches!(&origin, Origin::Recorded(Ok(result)) if !result.is_error && !can_read(result)) {
         let why = attempt.session.set_config_error(
             "a tool's result cannot be played back, since `ToolRequest::response` gave None; read the result there, \
              record again if its type has changed, or let tools run for real",
         );
         return refuse(&mut attempt, why.to_string(), true).await;
     }
-    attempt.edit(|record| record.had_no_effect = true);
-    let outcome = match attempt.within_attempts().map(|()| attempt.draw_fault()) {
-        Err(why) => refuse(&mut attempt, why, true).await,
-        Ok(None) => answer(&mut attempt, tool).await,
-        Ok(Some(pending)) if pending.rule.kind.changes_result() => {
-            let real = answer(&mut attempt, tool).await;
-            real.map(|real| corrupt_result(&mut attempt, &pending, real, can_read))
-        }
-        Ok(Some(pending)) => fail(&mut attempt, &pending, tool).await,
-    };
+    let outcome = strike(&mut attempt, origin, tool, can_read).await;
     settle(attempt, &outcome);
     outcome
 }
 
-async fn fail(attempt: &mut Attempt, pending: &PendingFault, tool: impl Future<Output = Outcome>) -> Outcome {
+/// What answers a call, unless a fault does.
+pub(super) enum Origin {
+    Tool,
+    Recorded(Outcome),
+    /// The recording is to answer it, and cannot.
+    Missing,
+}
+
+/// Returns what the agent is to get, after any fault. The attempt is left to be settled.
+pub(super) async fn strike(
+    attempt: &mut Attempt,
+    origin: Origin,
+    tool: impl Future<Output = Outcome>,
+    can_read: CanRead,
+) -> Outcome {
+    attempt.edit(|record| record.had_no_effect = true);
+    match attempt.within_attempts().map(|()| attempt.draw_fault()) {
+        Err(why) => refuse(attempt, why, true).await,
+        Ok(None) => answer(attempt, origin, tool).await,
+        Ok(Some(pending)) if pending.rule.kind.changes_result() => {
+            let real = answer(attempt, origin, tool).await;
+            real.map(|real| corrupt_result(attempt, &pending, real, can_read))
+        }
+        Ok(Some(pending)) => fail(attempt, &pending, origin, tool).await,
+    }
+}
+
+async fn fail(
+    attempt: &mut Attempt,
+    pending: &PendingFault,
+    origin: Origin,
+    tool: impl Future<Output = Outcome>,
+) -> Outcome {
     let rule = &pending.rule;
     if rule.variant.or(rule.kind.variants().first().copied()) == Some(Variant::AfterEffect) {
-        let real = answer(attempt, tool).await;
+        let real = answer(attempt, origin, tool).await;
         if real.is_err() || attempt.read(|record, _| record.had_no_effect) {
             return real;
         }
@@ -178,18 +208,16 @@ fn note_lost(attempt: &mut Attempt, real: &Outcome) {
     attempt.edit(|record| record.lost_result = reply.blocks.into_iter().next());
 }
 
-async fn answer(attempt: &mut Attempt, tool: impl Future<Output = Outcome>) -> Outcome {
-    let outcome = match attempt.replayed_from() {
-        None => {
+async fn answer(attempt: &mut Attempt, origin: Origin, tool: impl Future<Output = Outcome>) -> Outcome {
+    let outcome = match origin {
+        Origin::Tool => {
             attempt.edit(|record| (record.source, record.had_no_effect) = (Source::Live, false));
             tool.await
         }
-        Some(recording) => {
-            let Some(index) = attempt.read(|record, _| record.fit.exchange()) else {
-                attempt.edit(|record| record.source = Source::Synthetic);
-                return refuse(attempt, "this tool call is not in the recording".into(), false).await;
-            };
-            recorded_result(&attempt.restored(&recording, &recording.exchanges()[index]))
+        Origin::Recorded(outcome) => outcome,
+        Origin::Missing => {
+            attempt.edit(|record| record.source = Source::Synthetic);
+            return refuse(attempt, "this tool call is not in the recording".into(), false).await;
         }
     };
     attempt.edit(|record| record.had_no_effect = outcome.as_ref().is_ok_and(ToolResult::asks_for_input));
@@ -199,9 +227,9 @@ async fn answer(attempt: &mut Attempt, tool: impl Future<Output = Outcome>) -> O
 /// Returns what the tool gave in a settled attempt.
 pub(crate) fn recorded_result(record: &Record) -> Outcome {
     match (&record.answer, record.reply.blocks.first()) {
-        (Some(answer), _) => outcome_of(Answer::stored(&answer.document)),
-        (None, Some(block)) => Ok(ToolResult { is_error: block.is_error(), ..ToolResult::ok(block.text()) }),
-        (None, None) => {
+        (Some(answer), _) if !record.request.is_http() => outcome_of(Answer::stored(&answer.document)),
+        (_, Some(block)) => Ok(ToolResult { is_error: block.is_error(), ..ToolResult::ok(block.text()) }),
+        (_, None) => {
             Err(ToolError::Recorded(record.failure.iter().map(|failure| failure.message.as_str()).collect())
                 .into())
         }
@@ -214,7 +242,7 @@ async fn refuse(attempt: &mut Attempt, why: String, for_good: bool) -> Outcome {
     Err(ToolError::Refused(why).into())
 }
 
-fn settle(mut attempt: Attempt, outcome: &Outcome) {
+pub(super) fn settle(mut attempt: Attempt, outcome: &Outcome) {
     let (reply, failure) = received(&attempt.session.state(), attempt.index, outcome);
     attempt.deliver(reply, failure);
     attempt.bill(Bill::default(), || None);
@@ -238,7 +266,7 @@ pub(super) fn settle_task(state: &mut State, server: &str, task: &str, answer: A
     }
 }
 
-fn received(state: &State, index: usize, outcome: &Outcome) -> (Reply, Option<Failure>) {
+pub(super) fn received(state: &State, index: usize, outcome: &Outcome) -> (Reply, Option<Failure>) {
     match outcome {
         Ok(result) => {
             let name = state.builder.record(index).request.target();

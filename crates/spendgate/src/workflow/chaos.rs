@@ -12,6 +12,7 @@ use spendgate_core::report::RunReport;
 use spendgate_core::{Check, Ending, Run, Severity, Verdict};
 
 use super::focus::{focus, undisturbed};
+use super::guard::Guarded;
 use super::plan::{ChaosJob, Planned};
 use super::reproduce::{Suspects, reproduce};
 use super::shrink::{self, Shrinker};
@@ -31,6 +32,7 @@ pub async fn chaos(
     if !can_be_judged(loaded, options.live) {
         return Ok(vec![Judge::without_baseline(&loaded.name, &loaded.scenario)]);
     }
+    let executor = &Guarded::new(executor);
     let mut options =
         RunOptions { live: options.live && !(job.dry_run && loaded.can_play_back()), ..options.clone() };
     // Faults bring their own delays, and the undisturbed run sets the time after which a run has hung.
@@ -38,6 +40,9 @@ pub async fn chaos(
     let mut clean = None;
     if job.explores() {
         let (run, report) = undisturbed(executor, loaded, &options).await?;
+        if let Some(stop) = executor.stop(loaded) {
+            return Ok(vec![stop]);
+        }
         let cannot_start = |check| {
             matches!(
                 check,
@@ -74,7 +79,7 @@ pub async fn chaos(
 }
 
 async fn make(
-    executor: &impl Executor,
+    executor: &Guarded<'_, impl Executor>,
     loaded: &LoadedScenario,
     (options, job): (RunOptions, &ChaosJob),
     clean: Option<&(Run, RunReport)>,
@@ -87,6 +92,10 @@ async fn make(
         let run = executor
             .execute(loaded, RunOptions { chaos: Some(planned.schedule.clone()), ..options.clone() })
             .await?;
+        // A run that was kept from a host says nothing of the agent.
+        if run.hosts.stop_a_sweep() {
+            return Ok(None);
+        }
         let is_one_of_many = planned.explored || job.runs > Some(1);
         let judge = loaded.judge(Purpose::Gate, options.live).among_many(is_one_of_many);
         let mut report = judge.judge_one(&run);
@@ -115,7 +124,7 @@ async fn make(
             });
             Suspects { schedules: shrink::suspects(&run), unconfirmed }
         });
-        Ok::<_, Error>((planned.order, (report, suspects)))
+        Ok::<_, Error>(Some((planned.order, (report, suspects))))
     };
     let is_spent = || options.breaker.as_ref().is_some_and(crate::Breaker::is_open);
     let may_start = |(index, _): &(usize, _)| {
@@ -129,8 +138,8 @@ async fn make(
         }
     };
     let runs = stream::iter(planned.iter().enumerate().take_while(may_start)).map(|(_, run)| run_one(run));
-    let done: BTreeMap<_, _> =
-        runs.buffer_unordered(executor.jobs(loaded)).take_until(cut_off).try_collect().await?;
+    let done: Vec<_> = runs.buffer_unordered(executor.jobs(loaded)).take_until(cut_off).try_collect().await?;
+    let done = BTreeMap::from_iter(done.into_iter().flatten());
     let left = Vec::from_iter(planned.iter().filter(|run| !done.contains_key(&run.order)).map(Planned::left));
     let (mut reports, suspects): (Vec<RunReport>, Vec<_>) = done.into_values().unzip();
     if job.runs > Some(1) && job.shard.is_none() {
@@ -141,10 +150,12 @@ async fn make(
         let options = RunOptions { live: false, breaker: None, ..options.clone() };
         reproduce(&Shrinker { executor, focus: &focus, job, options }, &mut reports, suspects).await?;
     }
+    let stop = executor.stop(loaded);
     match reports.first_mut().and_then(|first| first.chaos.as_mut()) {
         Some(chaos) => chaos.left = left,
-        None if left.is_empty() => {}
+        None if left.is_empty() || stop.is_some() => {}
         None => reports.push(nothing_made(&loaded.name, left)),
     }
+    reports.extend(stop);
     Ok(reports)
 }

@@ -4,6 +4,7 @@ mod chaos;
 mod explore;
 mod focus;
 mod gate;
+mod guard;
 mod plan;
 mod priority;
 mod refresh;

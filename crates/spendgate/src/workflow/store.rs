@@ -1,6 +1,6 @@
 //! Stores what a refresh has found, and says what it did.
 
-use spendgate_core::judge::Changes;
+use spendgate_core::judge::{Changes, hosts_notes};
 use spendgate_core::replay::redaction_note;
 use spendgate_core::report::RunReport;
 use spendgate_core::stored::Suite;
@@ -59,6 +59,7 @@ pub(super) fn store(
         notes.push(PARTLY_KEPT.into());
     }
     let recorded = runs.first().filter(|run| run.source == Source::Live);
+    notes.extend(recorded.into_iter().flat_map(hosts_notes));
     notes.extend(recorded.and_then(|run| redaction_note(&run.ledger, &run.scrubber)));
     Ok(notes)
 }

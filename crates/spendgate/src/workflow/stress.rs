@@ -8,12 +8,24 @@ use spendgate_core::judge::{Climb, Judge, not_run};
 use spendgate_core::report::RunReport;
 use spendgate_core::{Check, Finding, Severity};
 
+use super::guard::Guarded;
 use super::{Executor, repeat};
 use crate::Error;
 use crate::project::{LoadedScenario, RunOptions};
 
 /// Makes `runs` runs at each size. `settings` go before the scenario's own. The first report holds the ladder.
 pub async fn stress(
+    executor: &impl Executor,
+    loaded: &LoadedScenario,
+    (options, runs): (&RunOptions, usize),
+    settings: &StressSettings,
+) -> Result<Vec<RunReport>, Error> {
+    let executor = Guarded::new(executor);
+    let reports = climb(&executor, loaded, (options, runs), settings).await?;
+    Ok(executor.stop(loaded).map_or(reports, |stop| vec![stop]))
+}
+
+async fn climb(
     executor: &impl Executor,
     loaded: &LoadedScenario,
     (options, runs): (&RunOptions, usize),
@@ -28,7 +40,7 @@ pub async fn stress(
 
     let plain = repeat(executor, loaded, options, runs).await?;
     let (foot, can_climb) = judge.judge_foot(&plain, executor.is_interrupted());
-    if !can_climb {
+    if !can_climb || plain.iter().any(|run| run.hosts.stop_a_sweep()) {
         return Ok(foot);
     }
     let completed = plain.iter().find(|run| run.completed());

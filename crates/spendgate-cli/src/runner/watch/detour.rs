@@ -66,10 +66,16 @@ pub(super) async fn carry(
         _ if sent.is_empty() => (None, to.port()),
         _ => (upstream_with(to, &observer).await, to.port()),
     };
-    if let Some(name) = &name
-        && observer.rules.is_for_models(name, port)
-        && observer.note_call(name.clone(), port, caller)
-    {
+    let is_stopped = match &name {
+        Some(name) if observer.rules.is_for_models(name, port) => {
+            observer.note_call(name.clone(), port, caller)
+        }
+        Some(name) => observer.note_other_host(name.clone(), port, caller),
+        None => {
+            !sent.is_empty() && observer.note_other_host(to.ip().to_canonical().to_string(), port, caller)
+        }
+    };
+    if is_stopped {
         return Ok(());
     }
     drop(hold);

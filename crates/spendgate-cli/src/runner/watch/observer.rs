@@ -6,7 +6,7 @@ use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
 use std::time::Duration;
 
 use spendgate::Session;
-use spendgate::internal::Worker;
+use spendgate::internal::{HostRoute, Worker};
 use spendgate_core::budget::{Caller, DirectCall, Watched};
 use tokio::sync::{OwnedRwLockReadGuard, RwLock};
 
@@ -61,6 +61,18 @@ impl Observer {
     pub(super) fn note_call(&self, host: String, port: u16, caller: Caller) -> bool {
         locked(&self.watched).calls.insert(DirectCall { host, port: Some(port), caller });
         !self.rules.is_live
+    }
+
+    /// Notes a connection to a host that serves no model, and says whether to stop it.
+    pub(super) fn note_other_host(&self, host: String, port: u16, caller: Caller) -> bool {
+        match self.worker.session().route_host(&host, port) {
+            HostRoute::Live => false,
+            HostRoute::Refused(_) => true,
+            HostRoute::Replayed => {
+                locked(&self.watched).to_replayed_hosts.insert(DirectCall { host, port: Some(port), caller });
+                !self.rules.is_live
+            }
+        }
     }
 
     pub(super) fn note_lookup(&self, host: String, process: Process) {

@@ -57,7 +57,7 @@ impl Rules {
             .filter_map(|(_, url)| hosts::host_and_port(&url.parse().ok()?));
         let named = upstreams.addresses().filter(|(host, _)| literal(host).is_none());
         let read_ports = proxies.chain(named).map(|(_, port)| port).chain(WEB_PORTS).collect();
-        Self { upstreams, read_ports, intercepts: scenario.intercept == Some(true), is_live }
+        Self { upstreams, read_ports, intercepts: scenario.intercepts(), is_live }
     }
 
     pub(super) fn is_read(&self, port: u16) -> bool {

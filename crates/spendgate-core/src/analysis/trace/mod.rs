@@ -2,6 +2,7 @@
 
 mod asked;
 mod conversation;
+mod http;
 mod ran;
 
 use std::collections::HashMap;
@@ -26,6 +27,8 @@ pub(crate) struct Tool<'a> {
     /// the tool.
     pub(crate) own_name: Option<&'a str>,
     pub(crate) rules: ToolRules,
+    /// It is an endpoint of another host.
+    pub(crate) is_http: bool,
 }
 
 /// One tool call. Records are given by their index in the ledger.
@@ -149,6 +152,7 @@ impl<'a> Trace<'a> {
                 outcome.marked = outcome.marked.or(trace.tools[step.tool].rules.says_failed(outcome.text));
             }
         }
+        http::add(&mut trace, records);
         trace
     }
 
@@ -158,7 +162,7 @@ impl<'a> Trace<'a> {
 
     fn tool_named(&mut self, name: &'a str) -> usize {
         *self.by_name.entry(name).or_insert_with(|| {
-            self.tools.push(Tool { name, own_name: None, rules: ToolRules::default() });
+            self.tools.push(Tool { name, own_name: None, rules: ToolRules::default(), is_http: false });
             self.tools.len() - 1
         })
     }

@@ -17,7 +17,8 @@ pub(super) fn calls(cx: &CheckContext<'_>) -> Vec<Finding> {
         let fix = "Run it in `setup`, or turn the watch off with `direct-call = \"off\"` under [checks].";
         Finding::new(Check::DirectCall, Severity::Warn, message, fix)
     });
-    to_each_host.map(|calls| finding(calls, cx)).chain(gaps).chain(denied).collect()
+    let of_hosts = Finding::once(watched.to_replayed_hosts.iter().map(|call| to_replayed_host(call, cx)));
+    to_each_host.map(|calls| finding(calls, cx)).chain(of_hosts).chain(gaps).chain(denied).collect()
 }
 
 fn finding(calls: &[&DirectCall], cx: &CheckContext<'_>) -> Finding {
@@ -38,7 +39,7 @@ fn finding(calls: &[&DirectCall], cx: &CheckContext<'_>) -> Finding {
             "{who} connected straight to {host}:{port} and was stopped, so the cost of that call is unknown"
         ),
     };
-    let fix = if cx.scenario.intercept == Some(true) {
+    let fix = if cx.scenario.intercepts() {
         "Have that client take its address from a variable such as OPENAI_BASE_URL, or follow HTTPS_PROXY (in aiohttp, trust_env=True). Then record again."
     } else {
         "Have that client take its address from a variable such as OPENAI_BASE_URL, or set `intercept = true`. Then record again."
@@ -51,4 +52,18 @@ fn finding(calls: &[&DirectCall], cx: &CheckContext<'_>) -> Finding {
         message,
         fix,
     )
+}
+
+/// A live run may call the host, and loses nothing by it. A replay must not, and has no answer to give.
+fn to_replayed_host(DirectCall { host, caller, .. }: &DirectCall, cx: &CheckContext<'_>) -> Finding {
+    let (severity, so) = if cx.run.escapes.watched.were_let_through {
+        (Severity::Warn, "so that call is not recorded")
+    } else {
+        (Severity::Inconclusive, "and was stopped, since that host is to be replayed")
+    };
+    let message = format!("`{}` connected straight to {host}, {so}", text::printable(&caller.program));
+    let fix = format!(
+        "Have that client follow HTTPS_PROXY (in aiohttp, trust_env=True) and record again, or add \"{host}\" to `live_hosts`."
+    );
+    Finding::new(Check::DirectCall, severity, message, &fix)
 }

@@ -185,7 +185,8 @@ pub(super) fn escapes(cx: &CheckContext<'_>) -> Vec<Finding> {
     let refused = cx.run.escapes.refused_hosts.iter().map(|host| {
         let message = format!("a client saw spendgate's certificate for {host} and hung up, so a call may have been neither made nor counted");
         let fix = "Have that client trust the file in SSL_CERT_FILE (in Node, NODE_EXTRA_CA_CERTS), and do not clear that variable. \
-                   If it only tests the connection, skip that where SPENDGATE_URL is set.";
+                   If it only tests the connection, skip that where SPENDGATE_URL is set. \
+                   A host that serves no model can go in `live_hosts`.";
         Finding::new(Check::NotIntercepted, Severity::Inconclusive, message, fix)
     });
     let old_node = cx.run.escapes.old_node.iter().map(|version| {

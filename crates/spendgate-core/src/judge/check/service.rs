@@ -2,7 +2,7 @@
 
 use std::collections::{BTreeMap, HashMap};
 
-use super::{ReplayContext, misfit};
+use super::{CheckContext, ReplayContext, misfit};
 use crate::analysis::Trace;
 use crate::budget::{Check, Finding, Severity};
 use crate::ledger::Source;
@@ -52,6 +52,25 @@ pub(super) fn failed_tools(cx: &ReplayContext<'_>) -> Vec<Finding> {
         }
     }
     by_tool.into_values().flat_map(Finding::once).collect()
+}
+
+/// Reports the calls to other hosts that spendgate could not carry, so that the agent went on without their answers.
+pub(super) fn refused_hosts(cx: &CheckContext<'_>) -> Vec<Finding> {
+    let finding =
+        |(why, fix): &(String, String)| Finding::new(Check::ToolFailed, Severity::Inconclusive, why, fix);
+    let mut findings = Finding::once(cx.run.hosts.refused.iter().map(finding));
+    // A sweep stops before it judges such a run, so this one has no scenario.
+    if cx.mode.is_under_chaos() {
+        let hosts = &cx.run.hosts;
+        findings.extend(Finding::once(hosts.unlisted.iter().chain(&hosts.withheld).map(|host| {
+            let message =
+                format!("the agent was kept from {host}, since a fault could make it repeat an effect there");
+            let fix = "If that would do no harm, add this line under [defaults] in spendgate.toml.";
+            Finding::new(Check::UnlistedHost, Severity::Inconclusive, message, fix)
+                .showing(vec![format!("live_hosts = [\"{host}\"]")])
+        })));
+    }
+    findings
 }
 
 /// Finds the calls that got only an error which may pass, now or when they were recorded.

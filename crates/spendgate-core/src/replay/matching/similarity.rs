@@ -19,7 +19,10 @@ const MASKED_SLACK: (f64, u64) = (0.01, 48);
 
 /// The request's content after masks, with parallel tool results in one order.
 pub(crate) fn masked_digest(request: &Request, masker: &mut Masker) -> Digest {
-    let mut digests = vec![Digest::of([request.target()])];
+    // The path in the name of a request to another host is in its arguments too, where masks apply to it.
+    let target = request.target();
+    let target = if request.is_http() { target.split('/').next().unwrap_or(target) } else { target };
+    let mut digests = vec![Digest::of([target])];
     if let Some(CalledTool { server: Some(server), input_responses, .. }) = request.tool() {
         digests.push(masker.digest(&Block::new(BlockKind::User, input_responses).named(Some(server))));
     }
@@ -27,7 +30,10 @@ pub(crate) fn masked_digest(request: &Request, masker: &mut Masker) -> Digest {
         |a: &Arc<Block>, b: &Arc<Block>| a.kind() == BlockKind::ToolResult && a.kind() == b.kind();
     for run in request.prompt.chunk_by(both_results) {
         let start = digests.len();
-        digests.extend(run.iter().map(|block| masker.digest(block)));
+        digests.extend(run.iter().map(|block| match request.is_http() {
+            true => Digest::quick(&*masker.kept_text(block)),
+            false => masker.digest(block),
+        }));
         digests[start..].sort_unstable();
     }
     Digest::of(digests.into_iter().map(Digest::bytes))

@@ -17,10 +17,8 @@ use serde::{Deserialize, Deserializer, de};
 pub(crate) use self::pieces::without_logprobs;
 use self::placeholder::REDACTED;
 pub use self::variables::DUMMY_KEY;
-pub use self::words::names_a_credential;
-use self::words::{
-    SHORTEST_SECRET, is_name, is_ordinary, is_variable, is_word, labels_a_credential, may_hold_a_credential,
-};
+use self::words::{SHORTEST_SECRET, is_name, is_ordinary, is_variable, is_word, may_hold_a_credential};
+pub use self::words::{labels_a_credential, names_a_credential};
 
 /// The `[secrets]` table of `spendgate.toml`.
 #[derive(Clone, Debug, Default, Deserialize)]

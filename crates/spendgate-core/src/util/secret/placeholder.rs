@@ -11,7 +11,7 @@ use serde::de::IgnoredAny;
 
 use super::rules::compiled;
 
-pub(crate) const REDACTED: &str = "[redacted]";
+pub const REDACTED: &str = "[redacted]";
 /// The label of a value of which a recording does not say which one it was.
 pub(crate) const UNKNOWN_LABEL: &str = "?";
 

@@ -24,6 +24,11 @@ impl Scrubber {
         Arc::make_mut(&mut self.variables).retain(|(known, _)| known != name);
     }
 
+    /// The names and values of the variables that the agent can read.
+    pub fn variables(&self) -> &[(String, String)] {
+        &self.variables
+    }
+
     /// Returns the name of the variable that has this value. A credential within a variable, such as the password in
     /// an address, is named like `DATABASE_URL.1`.
     pub(crate) fn label_of(&self, value: &str) -> Option<String> {

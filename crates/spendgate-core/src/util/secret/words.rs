@@ -35,7 +35,7 @@ pub fn names_a_credential(name: &str) -> bool {
 }
 
 /// Returns whether a value under this name, in a file or a program's output, may be a credential.
-pub(super) fn labels_a_credential(name: &str) -> bool {
+pub fn labels_a_credential(name: &str) -> bool {
     const KEYS: [&str; 19] = [
         "access",
         "account",

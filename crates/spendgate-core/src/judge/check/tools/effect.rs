@@ -6,7 +6,7 @@ use super::worst_of_each_tool;
 use crate::analysis::{Step, Tool, wording};
 use crate::budget::{Check, Finding, Severity};
 use crate::judge::check::CheckContext;
-use crate::ledger::FailureKind;
+use crate::ledger::{FailureKind, Record, RecordKind};
 use crate::replay::got_usual_result;
 use crate::util::text;
 
@@ -26,7 +26,10 @@ fn repeats<'a>(cx: &CheckContext<'a>, chosen: fn(&Tool<'_>) -> bool) -> impl Ite
         // The arguments that count are those that the tool got.
         let same = calls.entry((step.tool, step.arguments_as_run)).or_default();
         let first = same.first().and_then(|(first, _)| first.own_outcome()).map(|outcome| outcome.text);
-        same.extend(effect_of(cx, step, first).map(|effect| (step, effect)));
+        let key = |step: &Step<'_>| cx.run.ledger.records[step.record].idempotency_key;
+        if key(step).is_none() || same.iter().all(|(earlier, _)| key(earlier) != key(step)) {
+            same.extend(effect_of(cx, step, first).map(|effect| (step, effect)));
+        }
     }
     calls.into_values().filter(|same| same.len() > 1)
 }
@@ -90,6 +93,9 @@ fn double_effect(cx: &CheckContext<'_>, same: &Runs<'_>) -> Finding {
         cx.place(first)
     );
     let fix = match severity {
+        _ if tool.is_http => {
+            "Send one idempotency key with every try, or look whether the first was done before you try again."
+        }
         Severity::Warn => {
             "Say which results mean no effect, with `failed_if` and `skipped_if` under the tool's rules."
         }
@@ -165,8 +171,38 @@ pub(crate) fn rerun(cx: &CheckContext<'_>) -> Vec<Finding> {
         let finding = Finding::new(Check::ToolRerun, Severity::Warn, message, &fix).of_tool(tool);
         (is_restart && first.record < struck && again.record > struck).then(|| about(finding, &same))
     };
-    let unmarked = repeats(cx, |tool| !tool.rules.has_once() && !tool.rules.exempt());
+    let unmarked = repeats(cx, |tool| !tool.is_http && !tool.rules.has_once() && !tool.rules.exempt());
     worst_of_each_tool(unmarked.filter_map(finding).collect())
+}
+
+/// Reports a POST or a PATCH with no `once` rule that another host got more often than when it was recorded. Many
+/// services search by POST, so this only warns.
+pub(crate) fn resent(cx: &CheckContext<'_>) -> Vec<Finding> {
+    let records = &cx.run.ledger.records;
+    let finding = |same: Runs<'_>| {
+        let (first, tool) = (same[0].0, cx.trace.tool_of(same[0].0).name);
+        let is_recorded = |exchange: &&Record| exchange.call == records[first.record].call;
+        let usual = match &cx.run.recording {
+            Some(recording) => recording.ledger().of_kind(RecordKind::Tool).filter(is_recorded).count(),
+            None if cx.mode.had_fault() => 1,
+            None => return None,
+        };
+        let message = format!(
+            "{} was sent {} times, with no idempotency key that they share",
+            cx.show(first),
+            same.len()
+        );
+        let fix = format!(
+            "If it has a side effect, set `once = true` under [tools.\"{tool}\"], and this fails. If not, `once = false`."
+        );
+        let finding = Finding::new(Check::ToolRerun, Severity::Warn, message, &fix).of_tool(tool);
+        (same.len() > usual).then(|| about(finding, &same))
+    };
+    let writes = repeats(cx, |tool| {
+        let may_add = ["POST ", "PATCH "].iter().any(|method| tool.name.starts_with(method));
+        tool.is_http && may_add && !tool.rules.has_once() && !tool.rules.exempt()
+    });
+    worst_of_each_tool(writes.filter_map(finding).collect())
 }
 
 fn about(finding: Finding, same: &Runs<'_>) -> Finding {

@@ -1,0 +1,59 @@
+//! Carries a request to a host that serves no model.
+
+use bytes::Bytes;
+use http::request::Parts;
+use http::{Request, Response, header};
+use http_body_util::Full;
+use hyper::body::Incoming;
+use spendgate::{Body, Session};
+use tower::BoxError;
+
+use super::client;
+use super::headers::remove_hop_by_hop;
+use super::relay::{is_websocket, over_the_limit, refuse, whole};
+
+/// Answers a request with an absolute address. `replayed` is its session if its host is a replayed one.
+pub(super) async fn answer(
+    replayed: Option<Session>,
+    mut head: Parts,
+    body: Incoming,
+) -> Result<Response<Body>, BoxError> {
+    let host = head.uri.host().unwrap_or_default().to_owned();
+    let turn_away = |status, code, why: String| {
+        if let Some(replayed) = &replayed {
+            replayed.refuse_host(why.clone(), &format!("Add \"{host}\" to `live_hosts`."));
+        }
+        refuse(status, code, &why)
+    };
+    if is_websocket(&head.headers) {
+        return turn_away(426, "upgrade_refused", format!("a WebSocket to {host} cannot be recorded"));
+    }
+    let Some(body) = whole(body).await? else {
+        return turn_away(413, "request_too_large", over_the_limit(&host));
+    };
+    remove_hop_by_hop(&mut head.headers);
+    // A signature covers the host.
+    if !spendgate_wire::is_sigv4(&head.headers) {
+        head.headers.remove(header::HOST);
+    }
+    let request = Request::from_parts(head, body);
+    match replayed {
+        Some(replayed) => replayed.call_host(request, send).await,
+        None => send(request).await,
+    }
+}
+
+async fn send(request: Request<Bytes>) -> Result<Response<Body>, BoxError> {
+    let host = request.uri().host().unwrap_or_default().to_owned();
+    match client::send(request.map(Full::new)).await {
+        Ok(mut response) => {
+            remove_hop_by_hop(response.headers_mut());
+            *response.version_mut() = http::Version::HTTP_11;
+            Ok(response)
+        }
+        Err(error) if client::never_connected(&error) => {
+            refuse(502, "host_unreachable", &format!("cannot reach {host}: {}", client::cause(&error)))
+        }
+        Err(error) => Err(client::cause(&error).into()),
+    }
+}
