@@ -6,9 +6,10 @@ use std::fs;
 use std::net::TcpListener;
 use std::os::unix::fs::{PermissionsExt, chown};
 
-use spendgate_tests::Outcome;
+use spendgate_tests::{Outcome, Runtime};
 
 use crate::intercept::company_proxy;
+use crate::manual::repository;
 use crate::shell_suite::{Suite, answering, quoted, tests};
 use crate::upstreams::behind_tls;
 
@@ -50,6 +51,8 @@ fn a_call_straight_to_an_upstream_is_stopped_however_its_address_is_written() {
         outcome.assert_exit(3).assert_mentions("`curl`").run().assert_finding("direct-call", "inconclusive");
     }
     unprivileged_gate(&suite).assert_exit(3).assert_mentions("was stopped");
+    suite.run(&format!("ask {} && . ./more.sh", body())).free("gate").assert_exit(3);
+    suite.run(&format!("ask {}; (. ./more.sh); exit 0", body()));
     suite.free("baseline refresh").assert_exit(3);
 
     suite.rules("[checks]\ndirect-call = 'off'").project.spendgate("gate").assert_exit(0);
@@ -75,6 +78,12 @@ fn the_finding_names_the_case_that_was_running() {
     suite.record();
     suite.project.write("more.sh", ask_at(&suite.provider.url(), ""));
     suite.free("gate").assert_exit(3).assert_mentions("during test_1");
+
+    // A test that fails of the refusal is no error, and another test still answers for itself.
+    tests[1].last = "(. ./more.sh)";
+    suite.set(&tests).free("gate").assert_exit(3);
+    tests[0].last = "false";
+    suite.set(&tests).free("gate").assert_exit(4);
 }
 
 #[test]
@@ -163,6 +172,69 @@ fn an_agent_that_needs_privileges_keeps_them_and_the_report_says_so() {
     suite.project.write("more.sh", "./as-nobody -u > user");
     unprivileged_gate(&suite).assert_exit(0).assert_mentions("not watched").assert_mentions("`as-nobody`");
     assert_eq!(suite.project.read("user"), unwatched);
+}
+
+#[test]
+fn a_projects_own_table_adds_model_hosts() {
+    let Suite { project, provider } = Suite::new(&[]);
+    let (proxy, _tunnels) = company_proxy(&behind_tls(&provider, "models.test").0);
+    let table = fs::read_to_string(repository().join("crates/spendgate-core/data/models.txt")).unwrap();
+    let openai =
+        Vec::from_iter(table.lines().filter(|line| line.split(' ').nth(1) == Some("openai"))).join("\n");
+    project
+        .write("models.txt", format!("{openai}\nhost house *.models.test"))
+        .write("spendgate.toml", "models = 'models.txt'");
+    let suite = recorded(Suite { project: project.env("HTTPS_PROXY", &proxy), provider });
+    suite
+        .project
+        .write("more.sh", format!("post {} --insecure https://eu.models.test/v1/chat/completions", body()));
+    suite.free("gate").assert_exit(3).assert_mentions("eu.models.test:443");
+}
+
+#[test]
+#[ignore = "needs Python and a network namespace"]
+fn a_database_on_another_machine_is_called_in_a_gate_and_stops_a_sweep_until_it_is_listed() {
+    // As with MySQL, the server speaks first.
+    const SERVER: &str = "import socket, subprocess, sys, threading
+server = socket.create_server(('192.0.2.7', 3306))
+def serve():
+    while client := server.accept()[0]:
+        client.sendall(b'ready')
+        if client.recv(9): open('writes', 'a').write('x'); client.sendall(b'done')
+threading.Thread(target=serve, daemon=True).start()
+sys.exit(subprocess.call(sys.argv[1:]))";
+    const CLIENT: &str = "import socket
+server = socket.create_connection(('db.test', 3306))
+assert server.recv(9) == b'ready'; server.sendall(b'write'); server.recv(9)";
+    let suite = recorded(Suite::new(&[]));
+    let (project, python) = (&suite.project, Runtime::python());
+    project.write("server.py", SERVER).write("client.py", CLIENT).write("hosts", "192.0.2.7 db.test");
+    project
+        .write("more.sh", format!("{python} -S client.py"))
+        .write("fault.toml", "[[fault]]\nkind = 'rate-limit'\ncall = 9");
+    let run = |line: &str| {
+        let network = "ip link set lo up && ip address add 192.0.2.7 dev lo && mount --bind hosts /etc/hosts";
+        let script = format!("{network} && {python} -S server.py {} {line}", project.binary());
+        let outcome = project.write("writes", "").execute(&[
+            "unshare",
+            "--map-root-user",
+            "--net",
+            "--mount",
+            "sh",
+            "-c",
+            &script,
+        ]);
+        (outcome, project.read("writes").len())
+    };
+    suite.rules("replay_hosts = ['*']");
+    let (outcome, writes) = run("gate");
+    outcome.assert_exit(0);
+    assert_eq!(writes, 1);
+    let (outcome, writes) = run("chaos --quick");
+    outcome.assert_exit(3).assert_mentions(r#"live_hosts = ["db.test"]"#);
+    assert_eq!(writes, 0);
+    suite.rules("replay_hosts = ['*']\nlive_hosts = ['db.test']");
+    assert_eq!(run("chaos --profile fault.toml").1, 1);
 }
 
 #[test]

@@ -6,14 +6,23 @@ use std::time::Duration;
 use bytes::Bytes;
 use http::{Request, Response};
 use http_body_util::Full;
-use reqwest::{Client, ClientBuilder};
+use reqwest::{Certificate, Client, ClientBuilder};
 use spendgate::Body;
 use tower::BoxError;
 
-use super::bursts;
+use super::{bursts, roots};
 
 /// Each client is built on first use, since loading the system's certificates is slow and a replay needs none.
-static SECURE: LazyLock<Result<Client, String>> = LazyLock::new(|| build(|client| client));
+static SECURE: LazyLock<Result<Client, String>> = LazyLock::new(|| {
+    let has_own_roots = ["SSL_CERT_FILE", "SSL_CERT_DIR"].iter().any(|name| std::env::var_os(name).is_some());
+    match build(|client| client) {
+        Err(_) if !has_own_roots => build(|client| {
+            client
+                .tls_certs_only(roots::without_a_bundle().iter().flat_map(|root| Certificate::from_der(root)))
+        }),
+        built => built,
+    }
+});
 static PLAIN: LazyLock<Result<Client, String>> = LazyLock::new(|| build(|client| client.tls_certs_only([])));
 static LOOPBACK: LazyLock<Result<Client, String>> =
     LazyLock::new(|| build(|client| client.tls_certs_only([]).no_proxy()));

@@ -1,7 +1,11 @@
 //! The hosts of model providers, which the table of models lists.
 
+use std::collections::HashSet;
+use std::sync::Arc;
+
 use http::Uri;
 use spendgate_core::cost::Table;
+use spendgate_core::util::text::glob;
 
 /// Normalizes a host for comparison.
 pub(crate) fn normal(host: &str) -> String {
@@ -14,27 +18,37 @@ pub(crate) fn host_and_port(address: &Uri) -> Option<(String, u16)> {
     Some((normal(address.host()?), address.port_u16().unwrap_or(usual)))
 }
 
-pub(super) fn provider_at(host: &str) -> Option<&'static str> {
-    let fits = |pattern: &str| match pattern.strip_prefix("**") {
-        Some(domain) => host.ends_with(domain),
-        None => {
-            let is_as_deep = pattern.split('.').count() == host.split('.').count();
-            is_as_deep
-                && pattern
-                    .split('.')
-                    .zip(host.split('.'))
-                    .all(|(wanted, label)| spendgate_core::util::text::glob(wanted, label))
-        }
-    };
-    Table::built_in().hosts().find(|(_, pattern)| fits(pattern)).map(|(name, _)| name)
-}
+/// The pattern of each host that serves models, after the name of its upstream.
+#[derive(Clone, Debug, Default)]
+pub(crate) struct ModelHosts(Arc<[(String, String)]>);
 
-/// The narrowest domains that hold every provider's hosts.
-pub(super) fn domains() -> impl Iterator<Item = &'static str> {
-    Table::built_in().hosts().filter_map(|(_, pattern)| match pattern.rsplit_once('*') {
-        Some((_, fixed)) => Some(fixed.split_once('.')?.1),
-        None => Some(pattern),
-    })
+impl ModelHosts {
+    /// Those of the built-in table, and any that a project's own adds.
+    pub(crate) fn with(table: &Table) -> Self {
+        let mut seen = HashSet::new();
+        let all = Table::built_in().hosts().chain(table.hosts()).filter(|(_, pattern)| seen.insert(*pattern));
+        Self(all.map(|(name, pattern)| (name.to_owned(), normal(pattern))).collect())
+    }
+
+    pub(super) fn provider_at(&self, host: &str) -> Option<&str> {
+        let fits = |pattern: &str| match pattern.strip_prefix("**") {
+            Some(domain) => host.ends_with(domain),
+            None => {
+                let is_as_deep = pattern.split('.').count() == host.split('.').count();
+                is_as_deep
+                    && pattern.split('.').zip(host.split('.')).all(|(wanted, label)| glob(wanted, label))
+            }
+        };
+        self.0.iter().find(|(_, pattern)| fits(pattern)).map(|(name, _)| name.as_str())
+    }
+
+    /// The narrowest domains that hold them all.
+    pub(super) fn domains(&self) -> impl Iterator<Item = &str> {
+        self.0.iter().filter_map(|(_, pattern)| match pattern.rsplit_once('*') {
+            Some((_, fixed)) => Some(fixed.split_once('.')?.1),
+            None => Some(pattern.as_str()),
+        })
+    }
 }
 
 #[cfg(test)]
@@ -43,6 +57,7 @@ mod tests {
 
     #[test]
     fn a_host_that_only_resembles_a_providers_is_not_one() {
+        let hosts = ModelHosts::with(Table::built_in());
         for (host, provider) in [
             ("API.OpenAI.com.", Some("openai")),
             ("europe-west4-aiplatform.googleapis.com", Some("vertex")),
@@ -59,8 +74,8 @@ mod tests {
             ("notmodal.run", None),
         ] {
             let host = normal(host);
-            assert_eq!(provider_at(&host), provider, "{host}");
-            assert!(provider.is_none() || domains().any(|domain| host.ends_with(domain)), "{host}");
+            assert_eq!(hosts.provider_at(&host), provider, "{host}");
+            assert!(provider.is_none() || hosts.domains().any(|domain| host.ends_with(domain)), "{host}");
         }
     }
 }

@@ -91,7 +91,7 @@ impl Interceptor {
         session: Session,
     ) -> Result<Self, Error> {
         let own = Vec::from_iter(upstreams.hosts());
-        let of_models = own.iter().map(String::as_str).chain(hosts::domains().map(|domain| domain as &str));
+        let of_models = own.iter().map(String::as_str).chain(upstreams.providers.domains());
         let domains: Option<Vec<&str>> =
             of_models.map(Some).chain(patterns.iter().map(HostPattern::domain)).collect();
         let authority = Authority::limited_to(domains.into_iter().flatten())
@@ -121,8 +121,8 @@ impl Interceptor {
         let is_within = |host: &str| host == entry || host.ends_with(&format!(".{entry}"));
         is_any_host
             || (self.watches_hosts() && !is_loopback(&entry))
-            || hosts::provider_at(&entry).is_some()
-            || hosts::domains().any(is_within)
+            || self.upstreams.providers.provider_at(&entry).is_some()
+            || self.upstreams.providers.domains().any(is_within)
             || self.upstreams.hosts().any(|host| is_within(&host))
     }
 

@@ -7,7 +7,7 @@ use http::Uri;
 use spendgate::Error;
 use spendgate_core::budget::Settings;
 
-use super::hosts;
+use super::hosts::{self, ModelHosts};
 
 /// The built-in upstreams: a name, the variables that clients read, and the provider's own address.
 const BUILT_IN: [(&str, &[&str], &str); 5] = [
@@ -24,6 +24,8 @@ const AS_IF_GOOGLE: &str = "/aiplatform.googleapis.com";
 pub(crate) struct Upstreams {
     models: Vec<Upstream>,
     mcp: Vec<McpUpstream>,
+    /// Only a run that intercepts or watches needs them.
+    pub(super) providers: ModelHosts,
 }
 
 #[derive(Clone, Debug)]
@@ -115,8 +117,16 @@ impl Upstreams {
                 variable: written.variable.clone().unwrap_or_else(|| variable_of(name, "MCP_URL")),
             })
         });
-        let upstreams = Self { models: upstreams, mcp: mcp.collect::<Result<_, Error>>()? };
+        let upstreams = Self {
+            models: upstreams,
+            mcp: mcp.collect::<Result<_, Error>>()?,
+            providers: ModelHosts::default(),
+        };
         upstreams.refuse_shared_variable().map(|()| upstreams)
+    }
+
+    pub(crate) fn beside(self, providers: ModelHosts) -> Self {
+        Self { providers, ..self }
     }
 
     /// Fails if two upstreams share a variable, since one would get the other's requests and its key.
@@ -155,7 +165,7 @@ impl Upstreams {
                 is_built_in: false,
             }),
         }
-        Ok(Self { models: upstreams, mcp: self.mcp.clone() })
+        Ok(Self { models: upstreams, ..self.clone() })
     }
 
     /// The MCP server that a request to the proxy is for, and its address there.
@@ -217,7 +227,7 @@ impl Upstreams {
     }
 
     pub(crate) fn is_for_models(&self, host: &str, port: u16) -> bool {
-        hosts::provider_at(host).is_some() || self.at(host, port).is_some()
+        self.providers.provider_at(host).is_some() || self.at(host, port).is_some()
     }
 
     /// The same as [`Self::route`], for a request that was sent to a model host itself.
@@ -226,11 +236,12 @@ impl Upstreams {
         if !path.starts_with('/') {
             return None;
         }
-        let provider = hosts::provider_at(host);
+        let provider = self.providers.provider_at(host);
         // Another of the provider's own hosts, such as another region, is no stand-in for this one.
         let stands_in = |upstream: &&Upstream| {
             Some(&*upstream.name) == provider
-                && upstream.base.host().and_then(|host| hosts::provider_at(&hosts::normal(host))) != provider
+                && upstream.base.host().and_then(|host| self.providers.provider_at(&hosts::normal(host)))
+                    != provider
         };
         if let Some(Upstream { name, base, .. }) = self.models.iter().find(stands_in) {
             let has_version = name == "openai" || base.path().trim_end_matches('/').ends_with("/v1");

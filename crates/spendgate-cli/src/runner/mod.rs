@@ -37,10 +37,12 @@ use watching::Watching;
 use crate::interrupt;
 use crate::mcp::RelayListener;
 use crate::progress::Progress;
+use crate::proxy::hosts::ModelHosts;
 use crate::proxy::{Interceptor, Proxy, Upstreams, stand_aside};
 
 pub(crate) struct Runner {
     settings: Arc<Settings>,
+    model_hosts: ModelHosts,
     jobs: usize,
     /// One permit for each job. A run that may not overlap with others takes them all.
     slots: Semaphore,
@@ -58,6 +60,7 @@ impl Runner {
         Upstreams::resolve(&project.settings, &[])?;
         Ok(Self {
             settings: project.settings.clone(),
+            model_hosts: ModelHosts::with(project.prices.table()),
             jobs,
             slots: Semaphore::new(jobs),
             progress: Progress::new(),
@@ -78,19 +81,19 @@ impl Runner {
         scenario: &Scenario,
         limit: Option<Duration>,
     ) -> Result<Run, Error> {
-        let upstreams = Upstreams::resolve(&self.settings, &launch.variables)?;
+        let upstreams =
+            Upstreams::resolve(&self.settings, &launch.variables)?.beside(self.model_hosts.clone());
         let attachment = Attachment::of(agent, &launch.folder)?;
         let own = attachment.upstream().map(|own| upstreams.with(&own)).transpose()?;
         let routes = Arc::new(own.unwrap_or(upstreams.clone()));
         let interceptor = (scenario.intercepts() || session.watches_hosts())
             .then(|| Interceptor::new(routes.clone(), &scenario.replay_hosts, session.clone()).map(Arc::new))
             .transpose()?;
+        let proxy = Proxy::start(0, routes.clone(), interceptor.clone(), session.clone(), None)?;
         if launch.must_be_watched {
-            let is_live = Worker::of(session, 0).may_call_providers();
-            let rules = Rules::new(routes.clone(), scenario, &launch.variables, is_live);
-            launch.watch = Some(Watch::start(rules, session));
+            launch.watch =
+                Some(Watch::start(Rules::new(routes, &proxy, scenario, session, &launch.variables)));
         }
-        let proxy = Proxy::start(0, routes, interceptor.clone(), session.clone(), None)?;
         let agent = &attachment.command(&proxy.url(), launch.run_folder())?;
         let mut addresses = upstreams.variables(&proxy.url());
         let mut escapes = Escapes::default();

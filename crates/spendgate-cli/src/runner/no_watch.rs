@@ -7,12 +7,18 @@ use spendgate::Session;
 use spendgate_core::budget::{Scenario, Watched};
 use tokio::process::{Child, Command};
 
-use crate::proxy::Upstreams;
+use crate::proxy::{Proxy, Upstreams};
 
 pub(super) struct Rules;
 
 impl Rules {
-    pub(super) fn new(_: Arc<Upstreams>, _: &Scenario, _: &[(String, String)], _: bool) -> Self {
+    pub(super) fn new(
+        _: Arc<Upstreams>,
+        _: &Proxy,
+        _: &Scenario,
+        _: &Session,
+        _: &[(String, String)],
+    ) -> Self {
         Self
     }
 }
@@ -20,7 +26,7 @@ impl Rules {
 pub(super) struct Watch;
 
 impl Watch {
-    pub(super) fn start(_: Rules, _: &Session) -> Self {
+    pub(super) fn start(_: Rules) -> Self {
         Self
     }
 

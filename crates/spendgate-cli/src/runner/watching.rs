@@ -5,7 +5,7 @@ use std::sync::{Mutex, MutexGuard, PoisonError};
 
 use spendgate::Error;
 use spendgate::internal::{LoadedScenario, RunOptions};
-use spendgate_core::budget::{Setting, Watched};
+use spendgate_core::budget::{HostGuard, Setting, Watched};
 use spendgate_core::{Check, Run};
 
 /// For each scenario that has been replayed, the program that needed privileges, if one did.
@@ -27,7 +27,8 @@ impl Watching {
         let known = self.replayed().get(&loaded.name).cloned();
         let is_off = loaded.scenario.checks.get(&Check::DirectCall) == Some(&Setting::Off);
         // A live run cannot be made again for nothing, so a replay must first have shown that the watch does no harm.
-        if is_off || (options.live && known.is_none()) {
+        // A sweep would do more harm without it.
+        if is_off || (options.live && known.is_none() && options.host_guard == HostGuard::Off) {
             return run(false).await;
         }
         let program = match known.flatten() {
@@ -36,8 +37,11 @@ impl Watching {
                 let made = run(true).await?;
                 let Watched { calls, denied_privileges, .. } = &made.escapes.watched;
                 // A run that is known to go round the proxy is never let do so.
-                let program =
-                    if calls.is_empty() && !options.live { denied_privileges.clone() } else { None };
+                let program = if calls.is_empty() && !made.hosts.stop_a_sweep() && !options.live {
+                    denied_privileges.clone()
+                } else {
+                    None
+                };
                 self.replayed().entry(loaded.name.clone()).or_default().clone_from(&program);
                 let Some(program) = program else { return Ok(made) };
                 program

@@ -6,7 +6,7 @@ use std::sync::Arc;
 
 use super::Judge;
 use super::end::{self, EndCause, Ended, NotRun};
-use crate::budget::{Ending, FaultElsewhere, Finding, OUTSIDE, Outcome, Run, is_shared};
+use crate::budget::{Ending, Escapes, FaultElsewhere, Finding, OUTSIDE, Outcome, Run, is_shared};
 use crate::ledger::{Record, Source};
 use crate::replay::{CaseMatch, RunCase, last_part, pair_cases};
 use crate::report::CaseStatus;
@@ -228,6 +228,7 @@ fn measured(member: &Member<'_>, whole: &Run, faults_in_fixtures: &[FaultElsewhe
         failed_a_test: matches!(whole.told.outcomes.get(&member.name), Some(Outcome::Failed(_))),
         scrubber: whole.scrubber.clone(),
         verified: whole.verified,
+        escapes: Escapes { watched: whole.escapes.watched.during(&member.name), ..Escapes::default() },
         ..made
     }
 }

@@ -20,7 +20,11 @@ pub enum HostRoute {
 impl Session {
     /// Whether the run must see the agent's traffic to every host.
     pub fn watches_hosts(&self) -> bool {
-        !self.plan().scenario.replay_hosts.is_empty() || self.plan().host_guard != HostGuard::Off
+        !self.plan().scenario.replay_hosts.is_empty() || self.is_in_a_sweep()
+    }
+
+    pub fn is_in_a_sweep(&self) -> bool {
+        self.plan().host_guard != HostGuard::Off
     }
 
     /// Decides on a host that the agent is about to call, and takes note of it.

@@ -14,9 +14,9 @@ use tokio::task::JoinSet;
 use tokio::time::{sleep, timeout};
 
 use super::greeting::{self, Greeting};
-use super::observer::{Observer, addresses_of};
+use super::names::addresses_of;
+use super::observer::Observer;
 use super::process::Process;
-use super::rules::{is_same_place, literal};
 use super::seccomp::Call;
 
 /// How long a caller is kept waiting to hear whether a server nearby is up.
@@ -55,34 +55,20 @@ pub(super) async fn carry(
     };
     drop(call);
 
-    let (sent, greeting) = listen(&mut client, server.as_ref()).await;
-    if sent.is_empty() && server.is_none() {
-        return Ok(());
-    }
-    let (name, port) = match greeting {
-        Greeting::Named(name, port) if port.is_some() || literal(&name).is_none() => {
-            (Some(name), port.unwrap_or(to.port()))
-        }
-        _ if sent.is_empty() => (None, to.port()),
-        _ => (upstream_with(to, &observer).await, to.port()),
+    // At any other port, it may be the server that speaks first.
+    let server = match server {
+        None if !observer.rules.is_web_port(to.port()) => Some(TcpStream::connect(to).await?),
+        server => server,
     };
-    let is_stopped = match &name {
-        Some(name) if observer.rules.is_for_models(name, port) => {
-            observer.note_call(name.clone(), port, caller)
-        }
-        Some(name) => observer.note_other_host(name.clone(), port, caller),
-        None => {
-            !sent.is_empty() && observer.note_other_host(to.ip().to_canonical().to_string(), port, caller)
-        }
-    };
-    if is_stopped {
+    let Some((sent, greeting)) = listen(&mut client, server.as_ref()).await else { return Ok(()) };
+    if observer.note_connection(to, &greeting, caller).await {
         return Ok(());
     }
     drop(hold);
 
     let mut server = match server {
         Some(server) => server,
-        None => reach(to, name).await?,
+        None => reach(to, greeting.host).await?,
     };
     client.set_nodelay(true)?;
     server.set_nodelay(true)?;
@@ -142,37 +128,30 @@ async fn lead_here(call: &Call, to: SocketAddr) -> io::Result<Option<TcpStream>>
     }
 }
 
-/// Reads until the client has named its host or cannot be expected to, as when the server speaks first.
-async fn listen(client: &mut TcpStream, server: Option<&TcpStream>) -> (Vec<u8>, Greeting) {
+/// Reads until the client has named its host or cannot be expected to, as when the server speaks first. Returns `None`
+/// if one of them hangs up before either has said anything.
+async fn listen(client: &mut TcpStream, server: Option<&TcpStream>) -> Option<(Vec<u8>, Greeting)> {
     let mut sent = Vec::with_capacity(4 << 10);
     loop {
         let has_begun = !sent.is_empty();
-        let server_speaks = async {
+        let from_server = async {
             match server {
-                Some(server) => drop(server.peek(&mut [0]).await),
+                Some(server) => server.peek(&mut [0]).await.unwrap_or(0),
                 None => std::future::pending().await,
             }
         };
-        let read = tokio::select! {
+        let (read, has_server_spoken) = tokio::select! {
             biased;
-            read = client.read_buf(&mut sent) => read.unwrap_or(0),
-            () = server_speaks => 0,
-            () = sleep(MAX_PAUSE), if has_begun => 0,
+            read = client.read_buf(&mut sent) => (read.unwrap_or(0), false),
+            waiting = from_server => (0, waiting > 0),
+            () = sleep(MAX_PAUSE), if has_begun => (0, false),
         };
         match greeting::read(&sent) {
-            Greeting::Partial if read > 0 && sent.len() < MAX_GREETING_BYTES => {}
-            greeting => return (sent, greeting),
+            None if read > 0 && sent.len() < MAX_GREETING_BYTES => {}
+            None if sent.is_empty() && !has_server_spoken => return None,
+            greeting => return Some((sent, greeting.unwrap_or_default())),
         }
     }
-}
-
-/// The upstream whose host has this address, for a client that names no host.
-async fn upstream_with(to: SocketAddr, observer: &Observer) -> Option<String> {
-    let hosts = observer.rules.upstreams_at(to.port());
-    let found = futures_util::future::join_all(hosts.iter().map(|host| addresses_of(host, to.port()))).await;
-    let is_there =
-        |addresses: &Vec<SocketAddr>| addresses.iter().any(|address| is_same_place(address.ip(), to.ip()));
-    hosts.get(found.iter().position(is_there)?).cloned()
 }
 
 /// The client believes that it is connected, so it falls to us to try the other addresses of its host.

@@ -5,50 +5,60 @@ use rustls::server::Acceptor;
 
 use crate::proxy::hosts;
 
-#[derive(Debug, PartialEq, Eq)]
-pub(super) enum Greeting {
-    /// More bytes are needed.
-    Partial,
-    Nameless,
-    /// A client of a proxy also names the port.
-    Named(String, Option<u16>),
+#[derive(Debug, Default, PartialEq, Eq)]
+pub(super) struct Greeting {
+    pub(super) host: Option<String>,
+    /// Only a client of a proxy names the port.
+    pub(super) port: Option<u16>,
+    pub(super) is_tls: bool,
+    /// It is HTTP, or TLS that offers HTTP.
+    pub(super) is_http: bool,
 }
 
-pub(super) fn read(bytes: &[u8]) -> Greeting {
+/// Returns `None` if more bytes are needed.
+pub(super) fn read(bytes: &[u8]) -> Option<Greeting> {
     const TLS_HANDSHAKE: u8 = 22;
     if bytes.first() == Some(&TLS_HANDSHAKE) { of_tls(bytes) } else { of_http(bytes) }
 }
 
-fn of_tls(mut bytes: &[u8]) -> Greeting {
+fn of_tls(mut bytes: &[u8]) -> Option<Greeting> {
     let mut acceptor = Acceptor::default();
     while !bytes.is_empty() {
         match acceptor.read_tls(&mut bytes).ok().and_then(|_| acceptor.accept().ok()) {
             Some(Some(accepted)) => {
-                let name = accepted.client_hello().server_name().map(hosts::normal);
-                return name.map_or(Greeting::Nameless, |name| Greeting::Named(name, None));
+                let hello = accepted.client_hello();
+                let is_http = hello
+                    .alpn()
+                    .into_iter()
+                    .flatten()
+                    .any(|name| name == b"h2" || name.starts_with(b"http/"));
+                return Some(Greeting {
+                    host: hello.server_name().map(hosts::normal),
+                    port: None,
+                    is_tls: true,
+                    is_http,
+                });
             }
             Some(None) => {}
-            None => return Greeting::Nameless,
+            None => return Some(Greeting::default()),
         }
     }
-    Greeting::Partial
+    None
 }
 
-fn of_http(bytes: &[u8]) -> Greeting {
+fn of_http(bytes: &[u8]) -> Option<Greeting> {
     let mut headers = [httparse::EMPTY_HEADER; 256];
     let mut request = httparse::Request::new(&mut headers);
     match request.parse(bytes) {
         Ok(httparse::Status::Complete(_)) => {}
-        Ok(httparse::Status::Partial) => return Greeting::Partial,
-        Err(_) => return Greeting::Nameless,
+        Ok(httparse::Status::Partial) => return None,
+        Err(_) => return Some(Greeting::default()),
     }
     let target = request.path.filter(|path| !path.starts_with(['/', '*'])).and_then(|path| path.parse().ok());
-    if let Some((host, port)) = target.as_ref().and_then(hosts::host_and_port) {
-        return Greeting::Named(host, Some(port));
-    }
+    let (host, port) = target.as_ref().and_then(hosts::host_and_port).unzip();
     let header = request.headers.iter().find(|header| header.name.eq_ignore_ascii_case("host"));
-    let host = header.and_then(|header| Uri::try_from(header.value).ok()?.host().map(hosts::normal));
-    host.map_or(Greeting::Nameless, |host| Greeting::Named(host, None))
+    let host = host.or_else(|| Uri::try_from(header?.value).ok()?.host().map(hosts::normal));
+    Some(Greeting { host, port, is_tls: false, is_http: true })
 }
 
 /// The name that a DNS query asks about, if these bytes are one.
@@ -70,16 +80,20 @@ mod tests {
 
     #[test]
     fn a_request_names_its_host() {
-        let named = |host: &str, port| Greeting::Named(host.into(), port);
+        let http = |host: Option<&str>, port| {
+            Some(Greeting { host: host.map(String::from), port, is_tls: false, is_http: true })
+        };
+        let host = Some("models.test");
         for (sent, expected) in [
-            ("POST /v1 HTTP/1.1\r\nHOST: Models.test.:8080\r\n\r\n{}", named("models.test", None)),
-            ("CONNECT models.test:443 HTTP/1.1\r\n\r\n", named("models.test", Some(443))),
-            ("GET http://models.test/ HTTP/1.1\r\nhost: shop.test\r\n\r\n", named("models.test", Some(80))),
-            ("POST /v1 HTTP/1.1\r\nhost: models.te", Greeting::Partial),
-            ("GET / HTTP/1.0\r\n\r\n", Greeting::Nameless),
-            ("SSH-2.0-client\r\n", Greeting::Nameless),
-            ("\x16\x03\x01\x02\x00\x01", Greeting::Partial),
-            ("\x16junk that is no handshake", Greeting::Nameless),
+            ("POST /v1 HTTP/1.1\r\nHOST: Models.test.:8080\r\n\r\n{}", http(host, None)),
+            ("CONNECT models.test:443 HTTP/1.1\r\n\r\n", http(host, Some(443))),
+            ("GET http://models.test/ HTTP/1.1\r\nhost: shop.test\r\n\r\n", http(host, Some(80))),
+            ("POST /v1 HTTP/1.1\r\nhost: models.te", None),
+            ("GET / HTTP/1.0\r\n\r\n", http(None, None)),
+            ("SSH-2.0-client\r\n", Some(Greeting::default())),
+            ("*1\r\n$4\r\nPING\r\n", Some(Greeting::default())),
+            ("\x16\x03\x01\x02\x00\x01", None),
+            ("\x16junk that is no handshake", Some(Greeting::default())),
         ] {
             assert_eq!(read(sent.as_bytes()), expected, "{sent:?}");
         }

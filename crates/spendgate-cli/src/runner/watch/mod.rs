@@ -7,6 +7,7 @@
 mod detour;
 mod greeting;
 mod landlock;
+mod names;
 mod observer;
 mod process;
 mod rules;
@@ -16,7 +17,6 @@ mod supervisor;
 use std::io;
 use std::sync::{Arc, mpsc};
 
-use spendgate::Session;
 use spendgate_core::budget::Watched;
 use tokio::process::{Child, Command};
 use tokio::runtime::Handle;
@@ -33,8 +33,8 @@ pub(super) struct Watch {
 }
 
 impl Watch {
-    pub(super) fn start(rules: Rules, session: &Session) -> Self {
-        let observer = Arc::new(Observer::new(rules, session));
+    pub(super) fn start(rules: Rules) -> Self {
+        let observer = Arc::new(Observer::new(rules));
         let starter = restricted_thread(supervisor::start(observer.clone())).or_else(|why| {
             let ports = observer.rules.ports_to_close();
             let closed = restricted_thread(landlock::close(ports.clone()));

@@ -1,53 +1,47 @@
-//! Which destinations a run's processes must reach through the proxy.
+//! Which destinations a run's processes must reach through the proxy, and which connections are read to tell.
 
 use std::collections::BTreeSet;
-use std::net::{IpAddr, Ipv4Addr, SocketAddr};
+use std::net::{IpAddr, SocketAddr};
 use std::sync::Arc;
 
-use spendgate_core::budget::Scenario;
+use spendgate::Session;
+use spendgate::internal::Worker;
+use spendgate_core::budget::{HostRule, Scenario, is_loopback};
 
-use crate::proxy::{Upstreams, hosts};
+use super::names::{self, is_same_place, literal};
+use crate::proxy::{Proxy, Upstreams, hosts};
 
+pub(super) const DNS_PORT: u16 = 53;
 const WEB_PORTS: [u16; 2] = [80, 443];
 /// A call may also go out through the user's own proxy.
 const PROXY_VARIABLES: [&str; 3] = ["HTTPS_PROXY", "HTTP_PROXY", "ALL_PROXY"];
 
 pub(in crate::runner) struct Rules {
     upstreams: Arc<Upstreams>,
-    /// The ports at which a connection is read for the name of its host.
-    read_ports: BTreeSet<u16>,
-    intercepts: bool,
+    pub(super) scenario: Scenario,
+    pub(super) session: Session,
+    /// The ports at which a model may be called.
+    web_ports: BTreeSet<u16>,
+    proxy: SocketAddr,
+    pub(super) hosts_file: Vec<(IpAddr, String)>,
     /// A live run may call a provider, so there a direct call is only noted.
     pub(super) is_live: bool,
 }
 
-/// The address that a host stands for with no lookup.
-pub(super) fn literal(host: &str) -> Option<IpAddr> {
-    if host == "localhost" {
-        Some(Ipv4Addr::LOCALHOST.into())
-    } else {
-        host.trim_matches(['[', ']']).parse().ok()
-    }
-}
-
-/// Whether two addresses lead to one place. Those that stand for `localhost` all do.
-pub(super) fn is_same_place(a: IpAddr, b: IpAddr) -> bool {
-    let plain = |address: IpAddr| match address.to_canonical() {
-        address if address.is_unspecified() || (address.is_ipv6() && address.is_loopback()) => {
-            Ipv4Addr::LOCALHOST.into()
-        }
-        address => address,
-    };
-    plain(a) == plain(b)
+/// Whether an address leads to this machine, or to the services that a cloud gives it.
+pub(super) fn is_of_this_machine(address: IpAddr) -> bool {
+    is_loopback(&names::as_host(address))
+        || matches!(address.to_canonical(), IpAddr::V4(address) if address.is_link_local())
 }
 
 impl Rules {
     /// `variables` are those that the command gets beside our own environment.
     pub(in crate::runner) fn new(
         upstreams: Arc<Upstreams>,
+        proxy: &Proxy,
         scenario: &Scenario,
+        session: &Session,
         variables: &[(String, String)],
-        is_live: bool,
     ) -> Self {
         let inherited = std::env::vars_os()
             .filter_map(|(name, value)| Some((name.into_string().ok()?, value.into_string().ok()?)));
@@ -56,12 +50,36 @@ impl Rules {
             .filter(|(name, _)| PROXY_VARIABLES.iter().any(|known| known.eq_ignore_ascii_case(name)))
             .filter_map(|(_, url)| hosts::host_and_port(&url.parse().ok()?));
         let named = upstreams.addresses().filter(|(host, _)| literal(host).is_none());
-        let read_ports = proxies.chain(named).map(|(_, port)| port).chain(WEB_PORTS).collect();
-        Self { upstreams, read_ports, intercepts: scenario.intercepts(), is_live }
+        Self {
+            web_ports: proxies.chain(named).map(|(_, port)| port).chain(WEB_PORTS).collect(),
+            upstreams,
+            scenario: scenario.clone(),
+            session: session.clone(),
+            proxy: proxy.address(),
+            hosts_file: names::in_hosts_file(&std::fs::read_to_string("/etc/hosts").unwrap_or_default()),
+            is_live: Worker::of(session, 0).may_call_providers(),
+        }
     }
 
-    pub(super) fn is_read(&self, port: u16) -> bool {
-        self.read_ports.contains(&port)
+    pub(super) fn is_web_port(&self, port: u16) -> bool {
+        self.web_ports.contains(&port)
+    }
+
+    /// Whether a connection is read for the name of its host.
+    pub(super) fn is_read(&self, to: SocketAddr) -> bool {
+        let is_link_local = is_of_this_machine(to.ip()) && !is_loopback(&names::as_host(to.ip()));
+        if to == self.proxy || to.port() == DNS_PORT || is_link_local {
+            return false;
+        }
+        // The proxy goes by a host's name, even if that leads to this machine.
+        let is_a_stand_in = |(address, name): &(IpAddr, String)| {
+            *address == to.ip().to_canonical()
+                && name.contains('.')
+                && !name.starts_with("localhost")
+                && self.scenario.host_rule(name, to.port()) != HostRule::Live
+        };
+        let may_be_another_host = !is_of_this_machine(to.ip()) || self.hosts_file.iter().any(is_a_stand_in);
+        self.is_web_port(to.port()) || (self.session.watches_hosts() && may_be_another_host)
     }
 
     /// The hosts of the upstreams that have this port.
@@ -76,7 +94,7 @@ impl Rules {
     }
 
     pub(super) fn is_for_models(&self, host: &str, port: u16) -> bool {
-        self.upstreams.is_for_models(host, port) || self.upstreams_at(port).iter().any(|own| own == host)
+        self.upstreams.is_for_models(host, port)
     }
 
     /// Whether a lookup of this name is the start of a call to a model. An upstream on a port of its own may share its
@@ -94,25 +112,6 @@ impl Rules {
             .upstreams
             .addresses()
             .filter(|(host, port)| literal(host).is_some() && !WEB_PORTS.contains(port));
-        local.map(|(_, port)| port).chain(self.intercepts.then_some(443)).collect()
-    }
-}
-
-#[cfg(test)]
-mod tests {
-    use super::*;
-
-    #[test]
-    fn each_spelling_of_an_address_leads_to_its_place() {
-        for (a, b, expected) in [
-            ("localhost", "[::1]", true),
-            ("127.0.0.1", "0.0.0.0", true),
-            ("127.0.0.1", "::ffff:127.0.0.1", true),
-            ("192.0.2.7", "::ffff:192.0.2.7", true),
-            ("127.0.0.1", "127.0.0.2", false),
-            ("192.0.2.7", "localhost", false),
-        ] {
-            assert_eq!(is_same_place(literal(a).unwrap(), literal(b).unwrap()), expected, "{a} and {b}");
-        }
+        local.map(|(_, port)| port).chain(self.scenario.intercepts().then_some(443)).collect()
     }
 }

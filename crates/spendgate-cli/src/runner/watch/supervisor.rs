@@ -9,10 +9,9 @@ use tokio::runtime::Handle;
 
 use super::observer::Observer;
 use super::process::{Process, socket_address};
+use super::rules::DNS_PORT;
 use super::seccomp::{Call, Listener, MAX_QUERY_BYTES};
 use super::{detour, greeting};
-
-const DNS_PORT: u16 = 53;
 
 /// Returns a function that puts the thread which calls it under supervision.
 pub(super) fn start(observer: Arc<Observer>) -> impl FnOnce() -> Result<(), String> {
@@ -87,14 +86,14 @@ fn connect(call: Call, process: Process, observer: &Arc<Observer>) {
         return;
     }
     let upstream = observer.rules.upstream_at(to);
-    let is_of_interest = upstream.is_some() || observer.rules.is_read(to.port());
+    let is_of_interest = upstream.is_some() || observer.rules.is_read(to);
     // A resolver connects by UDP to each address that it has found, only to sort them.
     if !is_of_interest || !process.is_socket_of(call.socket(), "TCP") || !process.shares_our_network() {
         return;
     }
     let caller = observer.caller(process);
     if let Some(host) = upstream {
-        if observer.note_call(host, to.port(), caller) {
+        if observer.note_call(&host, to.port(), caller) {
             call.fail(Errno::CONNREFUSED);
         }
     } else if has_route(to) {

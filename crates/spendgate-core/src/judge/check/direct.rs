@@ -17,53 +17,45 @@ pub(super) fn calls(cx: &CheckContext<'_>) -> Vec<Finding> {
         let fix = "Run it in `setup`, or turn the watch off with `direct-call = \"off\"` under [checks].";
         Finding::new(Check::DirectCall, Severity::Warn, message, fix)
     });
-    let of_hosts = Finding::once(watched.to_replayed_hosts.iter().map(|call| to_replayed_host(call, cx)));
-    to_each_host.map(|calls| finding(calls, cx)).chain(of_hosts).chain(gaps).chain(denied).collect()
+    to_each_host.map(|calls| finding(calls, cx)).chain(gaps).chain(denied).collect()
 }
 
 fn finding(calls: &[&DirectCall], cx: &CheckContext<'_>) -> Finding {
-    let DirectCall { host, port, caller } = calls[0];
+    let DirectCall { host, port, is_to_a_model, caller } = calls[0];
     let were_let_through = cx.run.escapes.watched.were_let_through;
-    let cases = Vec::from_iter(calls.iter().filter_map(|call| call.caller.case.as_deref()));
+    let mut cases = Vec::from_iter(calls.iter().filter_map(|call| call.caller.case.as_deref()));
+    cases.sort_unstable();
+    cases.dedup();
     let during =
         if cases.is_empty() { String::new() } else { format!(", during {},", text::listed(&cases, 3)) };
-    let who = format!("`{}`{during}", text::printable(&caller.program));
+    let (who, host) = (format!("`{}`{during}", text::printable(&caller.program)), text::printable(host));
+    let outcome = match (is_to_a_model, were_let_through) {
+        (true, true) => ", so what it spent there is missing",
+        (true, false) => " and was stopped, so the cost of that call is unknown",
+        (false, true) => ", so its requests cannot be recorded",
+        (false, false) => " and was stopped, since that host is to be replayed",
+    };
     let message = match port {
+        Some(port) => format!("{who} connected straight to {host}:{port}{outcome}"),
         None => format!(
             "{who} looked up {host} by itself, so with a network it would call a model round the proxy"
         ),
-        Some(port) if were_let_through => {
-            format!("{who} connected straight to {host}:{port}, so what it spent there is missing")
-        }
-        Some(port) => format!(
-            "{who} connected straight to {host}:{port} and was stopped, so the cost of that call is unknown"
+    };
+    let by_variable = "Have that client take its address from a variable such as OPENAI_BASE_URL";
+    let by_proxy = "follow HTTPS_PROXY (in aiohttp, trust_env=True)";
+    let fix = match (is_to_a_model, cx.scenario.intercepts()) {
+        (true, true) => format!("{by_variable}, or {by_proxy}. Then record again."),
+        (true, false) => format!("{by_variable}, or set `intercept = true`. Then record again."),
+        (false, _) => format!(
+            "Have that client {by_proxy}, and record again. To call it for real, add \"{host}\" to `live_hosts`."
         ),
     };
-    let fix = if cx.scenario.intercepts() {
-        "Have that client take its address from a variable such as OPENAI_BASE_URL, or follow HTTPS_PROXY (in aiohttp, trust_env=True). Then record again."
-    } else {
-        "Have that client take its address from a variable such as OPENAI_BASE_URL, or set `intercept = true`. Then record again."
-    };
-    // The replies that were paid for are good, and the next replay will not pass.
-    let keeps_paid_work = cx.mode.is_refresh() && were_let_through;
+    // A refresh keeps the replies that it has paid for, and the next replay will not pass.
+    let only_warns = were_let_through && (cx.mode.is_refresh() || !is_to_a_model);
     Finding::new(
         Check::DirectCall,
-        if keeps_paid_work { Severity::Warn } else { Severity::Inconclusive },
+        if only_warns { Severity::Warn } else { Severity::Inconclusive },
         message,
-        fix,
+        &fix,
     )
-}
-
-/// A live run may call the host, and loses nothing by it. A replay must not, and has no answer to give.
-fn to_replayed_host(DirectCall { host, caller, .. }: &DirectCall, cx: &CheckContext<'_>) -> Finding {
-    let (severity, so) = if cx.run.escapes.watched.were_let_through {
-        (Severity::Warn, "so that call is not recorded")
-    } else {
-        (Severity::Inconclusive, "and was stopped, since that host is to be replayed")
-    };
-    let message = format!("`{}` connected straight to {host}, {so}", text::printable(&caller.program));
-    let fix = format!(
-        "Have that client follow HTTPS_PROXY (in aiohttp, trust_env=True) and record again, or add \"{host}\" to `live_hosts`."
-    );
-    Finding::new(Check::DirectCall, severity, message, &fix)
 }

@@ -25,6 +25,13 @@ pub(super) fn ending(cx: &CheckContext<'_>) -> Option<Finding> {
                     .settled_by(Remedy::RecordStale),
             )
         }
+        EndCause::Failed
+            if cx.run.escapes.watched.stopped_a_call() && matches!(cx.run.ending, Ending::Failed(_)) =>
+        {
+            let message = format!("{how}, after spendgate had stopped a call that went round the proxy");
+            let fix = "That may be the cause. Lead the call through the proxy, and run it again.";
+            Some(Finding::new(Check::UnfinishedCase, Severity::Inconclusive, message, fix))
+        }
         EndCause::Unfinished => {
             let message = format!("a test did not run to its end, and {how}");
             Some(Finding::new(
