@@ -53,10 +53,14 @@ fn cut_streams_are_metered_and_capped(api: Api) {
         Provider::with().plan([Reply::text(answer.repeat(20))]).mishap(|_| Some(Mishap::Cut)).start();
     let agent = Agent { stream: true, retry: Retry::Endless, ..Agent::new(api) };
 
-    let outcome = project_with(&provider, &agent).judge("run --max-cost 0.05 -- AGENT");
+    let project = project_with(&provider, &agent);
+    project.judge("run --max-cost 0.05 -- AGENT").assert_exit(1).run().assert_finding("breaker-open", "fail");
+    let bill = provider.take_bill();
+    assert!(bill.requests >= 1 && bill.dollars() <= 0.055, "{bill:?}");
+
+    let outcome = project.judge("run --max-requests 5 -- AGENT");
     let run = outcome.assert_exit(1).run().assert_finding("breaker-open", "fail");
     let bill = provider.bill();
-    assert!(bill.requests >= 5 && bill.dollars() <= 0.055, "{bill:?}\n{outcome}");
     assert_within(10.0, run.dollars(), bill.dollars());
     assert_within(10.0, run.metric("total_tokens") as f64, bill.total_tokens() as f64);
     assert_ne!(run.requests()[0]["basis"], "reported");

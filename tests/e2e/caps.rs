@@ -2,8 +2,8 @@
 
 use std::convert::Infallible;
 use std::fs;
-use std::sync::Arc;
 use std::sync::atomic::{AtomicU64, Ordering::SeqCst};
+use std::sync::{Arc, Mutex};
 use std::time::Duration;
 
 use bytes::Bytes;
@@ -11,14 +11,14 @@ use futures_util::future::join_all;
 use futures_util::stream;
 use http::Response;
 use http_body::Frame;
-use http_body_util::{BodyExt, StreamBody};
+use http_body_util::{BodyExt, Full, StreamBody};
 use serde_json::{Value, json};
-use spendgate::{Body, Breaker, Session};
+use spendgate::{Body, Breaker, Check, Session};
 use spendgate_tests::{Agent, Provider, Reply};
 use tower::{Layer, ServiceExt, service_fn};
 
 use crate::in_process::{Sent, chat_reply, post};
-use crate::pair::CHAT;
+use crate::pair::{CHAT, MESSAGES};
 use crate::shell_suite::{Suite, tests};
 use crate::support::project_with;
 
@@ -116,13 +116,77 @@ async fn a_model_with_no_price_gets_one_request() {
 }
 
 #[tokio::test(start_paused = true)]
-async fn a_cut_stream_counts_the_reasoning_that_it_hid() {
+async fn a_cut_stream_counts_as_all_that_it_reserved() {
     let (provider, session) = capped(0.20);
-    provider.ask_at_once(&session, 1, &json!({}), 4000).await;
     for _ in 0..50 {
-        provider.ask_at_once(&session, 1, &json!({ "stream": true }), 4000).await;
+        provider.ask_at_once(&session, 1, &json!({ "stream": true, "max_tokens": 4000 }), 4000).await;
     }
     assert!((0.16..0.25).contains(&provider.dollars()), "${}", provider.dollars());
+    let report = session.report("essays").to_string();
+    assert!(report.contains("more on requests that were dropped or cut"), "{report}");
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_cut_stream_refuses_nothing_that_fits_beside_its_reservation() {
+    for (cap, later) in [(0.20, 0), (2.0, 20)] {
+        let (provider, session) = capped(cap);
+        provider.ask_at_once(&session, 1, &json!({ "stream": true }), 10).await;
+        assert_eq!(provider.ask_at_once(&session, later, &json!({}), 10).await, later);
+        assert!(session.report("essays").findings.iter().all(|finding| finding.check != Check::BreakerOpen));
+    }
+}
+
+/// Sends a request to a provider that takes a second over it, and adds its `dollars` to `bill`.
+async fn ask_claude(session: &Session, body: &Value, usage: &Value, (bill, dollars): (&Mutex<f64>, f64)) {
+    let reply = json!({ "type": "message", "model": body["model"], "stop_reason": "end_turn", "usage": usage,
+        "content": [{ "type": "text", "text": "An invoice." }] });
+    let (reached, mut count) = tokio::sync::mpsc::unbounded_channel();
+    let provider = service_fn(move |_: Sent| {
+        let (reply, _) = (Bytes::from(reply.to_string()), reached.send(()));
+        async move {
+            tokio::time::sleep(Duration::from_secs(1)).await;
+            Ok::<_, Infallible>(Response::new(Full::new(reply)))
+        }
+    });
+    let ask = async {
+        let response = session.model_layer().layer(provider).oneshot(post(MESSAGES, body.to_string())).await;
+        response.unwrap().into_body().collect().await.unwrap();
+    };
+    tokio::join!(ask, async {
+        if count.recv().await.is_some() {
+            *bill.lock().unwrap() += dollars;
+        }
+    });
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_cap_holds_against_what_a_prompts_text_does_not_show() {
+    let pdf = json!({ "type": "document", "source": { "type": "file", "file_id": "file_1" } });
+    let search = json!([{ "type": "web_search_20250305", "name": "web_search", "max_uses": 8 }]);
+    for (part, tools, input, searches) in [(pdf, json!([]), 40_000, 0), (json!("Hello."), search, 100, 8)] {
+        let body = json!({ "model": "claude-sonnet-4-5", "max_tokens": 10, "tools": tools,
+            "messages": [{ "role": "user", "content": [part] }] });
+        let usage = json!({ "input_tokens": input, "output_tokens": 0, "server_tool_use": { "web_search_requests": searches } });
+        let (dollars, bill) = (f64::from(input) * 3e-6 + f64::from(searches) * 0.01, Mutex::new(0.0));
+        let session = capped(0.25).1;
+        join_all((0..32).map(|_| ask_claude(&session, &body, &usage, (&bill, dollars)))).await;
+        let bill = *bill.lock().unwrap();
+        assert!((0.25 - dollars..=0.25 + dollars).contains(&bill), "${bill} for {body}");
+    }
+}
+
+#[tokio::test(start_paused = true)]
+async fn calls_that_time_out_pass_a_cap_by_at_most_one_reply() {
+    let body = json!({ "model": "claude-sonnet-4-5", "max_tokens": 4000, "messages": [{ "role": "user", "content": "Write." }] });
+    let (session, bill, usage) = (capped(0.15).1, Mutex::new(0.0), Value::Null);
+    for _ in 0..20 {
+        let _ = tokio::time::timeout(
+            Duration::from_millis(300),
+            ask_claude(&session, &body, &usage, (&bill, 0.06)),
+        )
+        .await;
+    }
+    assert!((0.12..0.21).contains(&*bill.lock().unwrap()), "{bill:?}");
 }
 
 #[test]

@@ -5,9 +5,11 @@ use std::time::Duration;
 use serde_json::{Value, json};
 use spendgate::Verdict;
 use spendgate_tests::agent::SYSTEM_PROMPT;
+use spendgate_tests::{Agent, Provider, Reply};
 use tokio::time::{Instant, sleep, timeout};
 
 use crate::pair::{AS_USUAL, CHAT, Client, Done, Pair, assert_fails, assert_stale};
+use crate::support::project_with;
 
 fn question(number: u64, takes: u64) -> Value {
     let asked = format!("Where is order {}?", "A".repeat(4 * number as usize));
@@ -96,7 +98,8 @@ async fn calls_that_are_made_while_the_agent_waits_are_seen() {
     pair.gate(async |client| agent(client, progress.clone(), 2500).await).await.assert_pass();
     assert_fails(&pair.gate(async |client| agent(client, progress.clone(), 500).await).await);
     let report = pair.gate(async |client| agent(client, question(1, 2000), 500).await).await;
-    assert_stale(&report, "waited only 0.5 s");
+    assert_fails(&report);
+    assert!(report.to_string().contains("waited only 0.5 s"), "{report}");
 }
 
 #[tokio::test(start_paused = true)]
@@ -110,4 +113,24 @@ async fn a_refresh_that_changes_nothing_keeps_the_recorded_times() {
     };
     pair.accept(later).await.assert_pass();
     assert_eq!(pair.recording(), recorded);
+}
+
+#[test]
+fn a_slow_stream_arrives_whole_and_outlasts_a_shorter_deadline() {
+    let provider =
+        Provider::with().plan([Reply::text("It is on its way.")]).delay(Duration::from_millis(250)).start();
+    let project = project_with(&provider, &Agent::chat());
+    let ask = |seconds: &str| {
+        let body =
+            r#"{"model":"gpt-4o","stream":true,"messages":[{"role":"user","content":"Where is it?"}]}"#;
+        let call =
+            format!("curl -sfN --max-time {seconds} --json '{body}' $OPENAI_BASE_URL/chat/completions");
+        project.write("ask.sh", &format!("{call} | grep -F 'data: [DONE]'"));
+    };
+    project.write("budgets/refund.toml", "command = ['sh', 'ask.sh']");
+    ask("600");
+    project.spendgate("baseline refresh --live").assert_exit(0);
+    project.spendgate("gate").assert_exit(0);
+    ask("0.6");
+    project.spendgate("gate").assert_exit(3);
 }

@@ -38,7 +38,7 @@ fn usual_reply(url: &str, request: &Value) -> Value {
     let input = request.to_string().len() as u64 / 4;
     let (id, words, model) = (format!("id_{input}"), format!("That is answer {input}."), &request["model"]);
     let usage = json!({ "input_tokens": input, "output_tokens": 200 });
-    match url {
+    match url.split('?').next().unwrap() {
         CHAT => {
             let mut reply = chat_reply(&words, input, 200);
             reply["model"] = model.clone();
@@ -90,7 +90,8 @@ impl Client {
         });
         let response = self.session.model_layer().layer(provider).oneshot(request).await?;
         if !response.status().is_success() {
-            return Err(format!("status {}", response.status()).into());
+            let (status, body) = (response.status(), response.into_body().collect().await?.to_bytes());
+            return Err(format!("status {status}: {}", String::from_utf8_lossy(&body)).into());
         }
         Ok(response.into_body().collect().await?.to_bytes())
     }

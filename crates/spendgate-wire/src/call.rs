@@ -8,9 +8,9 @@ use serde_json::value::RawValue;
 use spendgate_core::{Charge, Request, Usage};
 
 use crate::dialect::{self, Dialect, Endpoint};
-use crate::fields::Options;
+use crate::fields::{self, Options};
 use crate::vectors::Wanted;
-use crate::{Json, MAX_BODY_BYTES, encoding};
+use crate::{Json, MAX_BODY_BYTES, Unpaired, encoding};
 
 /// What a request is.
 #[derive(Clone, Debug)]
@@ -60,6 +60,7 @@ impl Route {
         // Each input of a batch repeats its options, and inputs may be batched in any way.
         request.other_options =
             Options::of(dialect.shape(&parsed), headers, &parsed).into_values(!request.embeds);
+        request.other_options.extend(fields::query::options(uri.query().unwrap_or_default()));
         request.timeout_ms = declared_timeout_ms(headers);
         request.name_tool_results();
         let call = ModelCall {
@@ -93,6 +94,11 @@ impl ModelCall {
     /// Returns whether the reply is vectors. It has no blocks, and can be replayed but not made up.
     pub fn is_embedding(&self) -> bool {
         self.wanted.is_some()
+    }
+
+    /// Returns the first tool call or result of a request that its provider would refuse for lacking the other.
+    pub fn unpaired(&self, request: &Request) -> Option<Unpaired> {
+        self.dialect.pairing().first_unpaired(request)
     }
 
     /// Returns a charge to the model that was asked for.

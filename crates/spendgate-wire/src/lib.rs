@@ -15,6 +15,7 @@ mod json;
 pub mod mcp;
 mod object;
 mod observed;
+mod pairs;
 mod quota;
 mod reader;
 mod render;
@@ -26,8 +27,10 @@ mod vectors;
 
 pub use background::Background;
 pub use call::{ModelCall, Route, is_sigv4, unclassed_fields};
+pub use fields::headers::telling_headers;
 pub use json::{Json, without_lone_surrogates};
 pub use observed::Observed;
+pub use pairs::Unpaired;
 pub use reader::{End, Progress, Reader};
 pub use render::{Rendered, Stream};
 pub use sender::{AGENT_HEADER, PARENT_AGENT_HEADER, sender, take_case};

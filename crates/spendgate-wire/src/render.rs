@@ -7,7 +7,9 @@ use bytes::Bytes;
 use spendgate_core::{Answer, FailureKind, Record, Reply, Usage};
 
 use crate::json::object;
-use crate::{Event, Json, ModelCall};
+use crate::{Event, Json, ModelCall, Unpaired};
+
+const INVALID: &str = "The request is not valid.";
 
 /// A whole HTTP response. A stream has one frame for each event.
 #[derive(Clone, Debug, PartialEq)]
@@ -201,7 +203,7 @@ impl ModelCall {
         input_tokens: u64,
     ) -> Rendered {
         let window = (input_tokens - input_tokens.div_ceil(4)).max(1);
-        self.dialect.write_error(&Problem { kind, retry_after, input_tokens, window })
+        self.dialect.write_error(&Problem { kind, retry_after, input_tokens, window, message: INVALID })
     }
 
     /// Renders our own refusal, in a form that this provider's clients do not retry.
@@ -212,7 +214,13 @@ impl ModelCall {
     /// Returns the provider's error for a request that does not fit this window.
     pub fn render_overflow(&self, input_tokens: u64, window: u64) -> Rendered {
         let kind = FailureKind::ContextOverflow;
-        self.dialect.write_error(&Problem { kind, retry_after: None, input_tokens, window })
+        self.dialect.write_error(&Problem { kind, retry_after: None, input_tokens, window, message: INVALID })
+    }
+
+    /// Returns the provider's error for a history with a tool call or a result that lacks the other.
+    pub fn render_unpaired(&self, unpaired: &Unpaired) -> Rendered {
+        let (kind, message) = (FailureKind::BadRequest, &self.dialect.describe(unpaired));
+        self.dialect.write_error(&Problem { kind, retry_after: None, input_tokens: 0, window: 0, message })
     }
 
     pub fn render_count(&self, input_tokens: u64) -> Rendered {
@@ -231,14 +239,16 @@ fn array_frames(events: &[Event]) -> Vec<Bytes> {
 
 /// An error to write.
 #[derive(Clone, Copy, Debug)]
-pub(crate) struct Problem {
+pub(crate) struct Problem<'a> {
     pub(crate) kind: FailureKind,
     pub(crate) retry_after: Option<Duration>,
     pub(crate) input_tokens: u64,
     pub(crate) window: u64,
+    /// What is wrong with a bad request.
+    pub(crate) message: &'a str,
 }
 
-impl Problem {
+impl Problem<'_> {
     /// Returns the wait to name in the error. No provider names a wait for money that has run out.
     pub(crate) fn wait(&self) -> Option<Duration> {
         if self.kind == FailureKind::Quota { None } else { self.retry_after }

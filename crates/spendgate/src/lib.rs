@@ -121,7 +121,7 @@ pub mod internal {
         DEFAULT_PROFILES, FileWatch, LoadedScenario, Project, RunOptions, check_name, read_text,
         write_atomically,
     };
-    pub use crate::session::{HostRoute, Worker};
+    pub use crate::session::{HostRoute, OwnQuery, Worker};
     pub use crate::tool::{FunctionCall, McpAnswer, McpServer, Returned, RunningFunction};
     pub use crate::workflow::{ChaosJob, Executor, Storing, chaos, gate, refresh, stress};
 }

@@ -13,7 +13,7 @@ use hyper::server::conn::http1;
 use hyper::service::service_fn;
 use hyper_util::rt::TokioIo;
 use prometheus::Registry;
-use spendgate::internal::{McpServer, UpstreamName, Worker, is_injected_break, respond};
+use spendgate::internal::{McpServer, OwnQuery, UpstreamName, Worker, is_injected_break, respond};
 use spendgate::{Body, Session};
 use spendgate_core::report::prometheus::exposition;
 use spendgate_wire::{MAX_BODY_BYTES, Rendered};
@@ -134,6 +134,7 @@ impl Relay {
             let why = "a SigV4 signature does not survive another host; set `intercept = true`, or use a Bedrock API key in AWS_BEARER_TOKEN_BEDROCK";
             return refuse(400, "sigv4_not_supported", why);
         }
+        head.extensions.insert(OwnQuery::of(&head.uri));
         head.uri = uri;
         self.forward(head, body, name, mcp.map(|(server, _)| server.max_result_bytes), number).await
     }
@@ -160,6 +161,7 @@ impl Relay {
             let Some((name, uri)) = self.upstreams.route_host(&opened.host, opened.port, &head.uri) else {
                 return no_path();
             };
+            head.extensions.insert(OwnQuery::of(&head.uri));
             head.uri = uri;
             return self.forward(head, body, name, None, opened.worker).await;
         }

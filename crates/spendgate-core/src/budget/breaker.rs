@@ -68,12 +68,21 @@ pub struct Breaker {
     spent: Spend,
     /// Set aside for requests in flight.
     held: Spend,
+    /// What requests that were dropped or cut may have cost, beyond what was seen of them.
+    unseen: Spend,
     opened: Option<String>,
 }
 
 impl Breaker {
     pub fn new(caps: Caps, origin: &'static str) -> Self {
-        Self { caps, origin, spent: Spend::default(), held: Spend::default(), opened: None }
+        Self {
+            caps,
+            origin,
+            spent: Spend::default(),
+            held: Spend::default(),
+            unseen: Spend::default(),
+            opened: None,
+        }
     }
 
     pub fn caps(&self) -> Caps {
@@ -86,7 +95,7 @@ impl Breaker {
 
     /// Sets a request's likely spend aside, or opens for good.
     pub fn admit(&mut self, likely: Spend) -> Result<(), String> {
-        self.open_past(self.spent + self.held + likely)?;
+        self.open_past(self.spent + self.unseen + self.held + likely)?;
         self.held = self.held + likely;
         Ok(())
     }
@@ -95,8 +104,9 @@ impl Breaker {
     ///
     /// It goes if its input fits beside the most that all others can spend, so only its own reply can pass a cap.
     pub fn reserve(&mut self, input: Spend, most: Spend) -> Result<bool, String> {
-        self.open_past(self.spent + input + Spend { requests: self.held.requests, ..Spend::default() })?;
-        let fits = self.passed_cap(self.spent + self.held + input, "").is_none();
+        let used = self.spent + self.unseen;
+        self.open_past(used + input + Spend { requests: self.held.requests, ..Spend::default() })?;
+        let fits = self.passed_cap(used + self.held + input, "").is_none();
         if fits {
             self.held = self.held + most;
         }
@@ -131,23 +141,42 @@ impl Breaker {
         }
     }
 
+    /// Keeps the rest of what was set aside for a request whose bill was not seen whole. That refuses later requests,
+    /// but is not known to have been spent, and so opens nothing by itself.
+    pub fn keep_unseen(&mut self, held: Spend, billed: Spend) {
+        let (tokens, cost) =
+            (held.tokens.saturating_sub(billed.tokens), held.cost.saturating_sub(billed.cost));
+        self.unseen = self.unseen + Spend { requests: 0, tokens, cost };
+    }
+
     fn passed_cap(&self, total: Spend, what_happened: &str) -> Option<String> {
         let Caps { requests, tokens, cost } = self.caps;
-        let (spent, held) = (self.spent, self.held);
-        let [cap, spent, held] = if let Some(cap) = cost.filter(|&cap| total.cost > cap) {
-            [cap, spent.cost, held.cost].map(|amount| text::dollars(amount.dollars()))
+        let (spent, held, unseen) = (self.spent, self.held, self.unseen);
+        let [cap, spent, held, more] = if let Some(cap) = cost.filter(|&cap| total.cost > cap) {
+            [cap, spent.cost, held.cost, unseen.cost].map(|amount| text::dollars(amount.dollars()))
         } else if let Some(cap) = tokens.filter(|&cap| total.tokens > cap) {
-            [text::count(cap, "token"), text::thousands(spent.tokens), text::thousands(held.tokens)]
+            let [spent, held, more] = [spent, held, unseen].map(|spend| text::thousands(spend.tokens));
+            [text::count(cap, "token"), spent, held, more]
         } else {
             let cap = requests.filter(|&cap| total.requests > cap)?;
-            [text::count(cap, "request"), text::thousands(spent.requests), text::thousands(held.requests)]
+            [
+                text::count(cap, "request"),
+                text::thousands(spent.requests),
+                text::thousands(held.requests),
+                String::new(),
+            ]
         };
         let in_flight = if self.held.requests > 0 {
             format!(", {held} held for requests in flight")
         } else {
             String::new()
         };
-        Some(format!("{what_happened} the cap of {cap} {} ({spent} spent{in_flight})", self.origin))
+        let dropped = if unseen != Spend::default() && !more.is_empty() {
+            format!(", up to {more} more on requests that were dropped or cut")
+        } else {
+            String::new()
+        };
+        Some(format!("{what_happened} the cap of {cap} {} ({spent} spent{dropped}{in_flight})", self.origin))
     }
 }
 

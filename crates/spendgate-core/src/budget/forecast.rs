@@ -1,9 +1,10 @@
 //! What a request will probably cost, and the most that it can.
 
 use std::collections::HashMap;
+use std::sync::Arc;
 
-use crate::cost::PriceBook;
-use crate::ledger::{Basis, Bill, Charge, Record, Reply, Request, Usage};
+use crate::cost::{PriceBook, image_tokens};
+use crate::ledger::{Basis, Bill, Block, BlockKind, Charge, Record, Reply, Request, Usage};
 
 /// Guesses a request's charge from its bytes and from earlier usage, with no tokenizer.
 #[derive(Debug, Default)]
@@ -30,6 +31,10 @@ impl Forecast {
     const REASONING_TOKENS: u64 = 1000;
     /// The longest reply of current models, where a request sets no limit.
     const MAX_OUTPUT_TOKENS: u64 = 128_000;
+    /// The widest window of current models, where the table has none.
+    const MAX_INPUT_TOKENS: u64 = 1_000_000;
+    /// The searches that a provider may make for one reply, where a request sets no limit.
+    const MAX_SEARCHES: u32 = 50;
 
     pub fn learn(&mut self, record: &Record) {
         if record.bill.basis == Basis::Unknown {
@@ -76,12 +81,19 @@ impl Forecast {
         let unlimited = || book.window(likely).unwrap_or(u64::MAX).min(Self::MAX_OUTPUT_TOKENS);
         let replies = request.billing_options.get("n").and_then(|n| n.parse().ok()).unwrap_or(1);
         let output = if request.embeds { 0 } else { request.output_cap.unwrap_or_else(unlimited) };
-        // At worst nothing is cached, and every byte is a token.
-        let input = likely.usage.input_tokens.max(weight(record) as u64);
-        Charge {
-            usage: Usage::new(input, output.saturating_mul(replies).min(u32::MAX.into())),
-            ..likely.clone()
-        }
+        let mut extras = likely.extras.clone();
+        let known = if request.runs_providers_tools() {
+            let most_uses = request.other_options.iter().filter(|(name, _)| name.ends_with(".max_uses"));
+            let searches = most_uses.filter_map(|(_, uses)| uses.parse::<u32>().ok()).max();
+            extras.insert("web_searches".into(), searches.unwrap_or(Self::MAX_SEARCHES).into());
+            None
+        } else {
+            most_input(record)
+        };
+        // At worst nothing is cached, and what cannot be counted fills the window.
+        let input = known.unwrap_or_else(|| book.window(likely).unwrap_or(Self::MAX_INPUT_TOKENS));
+        let output = output.saturating_mul(replies).min(u32::MAX.into());
+        Charge { usage: Usage::new(input.max(likely.usage.input_tokens), output), extras, ..likely.clone() }
     }
 
     /// Learns from a reply whose counts the provider gave.
@@ -111,6 +123,42 @@ impl Forecast {
         let stats = self.by_model.get(&record.request.model);
         let usual = stats.map_or(Self::OUTPUT_TOKENS, |stats| stats.output_tokens.div_ceil(stats.replies));
         usual.min(record.request.output_cap.unwrap_or(u64::MAX))
+    }
+}
+
+/// The most tokens that a prompt can have, with one for each byte of text. The result is `None` if it has a part that
+/// cannot be counted, such as a document or history that the provider holds.
+fn most_input(record: &Record) -> Option<u64> {
+    let request = &record.request;
+    let beside_text = |block: &Arc<Block>| match block.kind() {
+        BlockKind::Media => image_tokens(&request.model, block),
+        _ => Some(block.opaque_bytes() as f64),
+    };
+    let beside_text: f64 = request.prompt.iter().map(beside_text).sum::<Option<_>>()?;
+    (!request.has_unseen_history()).then(|| (weight(record) + beside_text) as u64)
+}
+
+impl Request {
+    /// Whether the provider may search, fetch or run code for it. That has fees, and adds input that no prompt shows.
+    fn runs_providers_tools(&self) -> bool {
+        const RUN_BY_THE_AGENT: [&str; 8] = [
+            "bash",
+            "text_editor",
+            "computer",
+            "memory",
+            "local_shell",
+            "apply_patch",
+            "custom",
+            "namespace",
+        ];
+        let is_providers = |option: &String| match option.split_once("tools.") {
+            Some((_, tool)) => !RUN_BY_THE_AGENT.iter().any(|name| tool.starts_with(name)),
+            None => ["web_search", "search_parameters", "mcp_servers", "plugins"]
+                .iter()
+                .any(|name| option.starts_with(name)),
+        };
+        self.options().any(|(name, _)| is_providers(name))
+            || ["search", "sonar", "compound", ":online"].iter().any(|word| self.model.contains(word))
     }
 }
 

@@ -93,7 +93,9 @@ impl Judge<'_> {
             let (own, run) = (member.own.as_ref().filter(|own| recorded.contains(own.name()))?, member.made?);
             let exchanges = run.recording.as_ref()?.exchanges();
             let pairs = run.ledger.records.iter().filter_map(|record| match record.fit {
-                Fit::Drifted(exchange) if record.is_chat() => Some((&exchanges[exchange], record)),
+                Fit::Same(exchange) | Fit::Drifted(exchange) if record.is_chat() => {
+                    Some((&exchanges[exchange], record))
+                }
                 _ => None,
             });
             let measured = Measurements {

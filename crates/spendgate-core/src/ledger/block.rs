@@ -62,6 +62,9 @@ pub struct Block {
     opaque_bytes: u64,
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pixels: Option<Pixels>,
+    /// Identifies the data of an attachment that was sent inline, and is no image of known dimensions.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    data_hash: Option<Box<str>>,
     /// Roughly how many bytes of long values redaction has removed from the text.
     #[serde(default, skip_serializing_if = "is_default")]
     redacted_bytes: u64,
@@ -106,6 +109,7 @@ impl Block {
             error: false,
             opaque_bytes: 0,
             pixels: None,
+            data_hash: None,
             redacted_bytes: 0,
             text: text.into(),
             removed: None,
@@ -144,11 +148,22 @@ impl Block {
         Self { pixels, ..self }
     }
 
+    /// Notes what an attachment holds.
+    pub fn with_data(self, data: Option<&str>) -> Self {
+        Self { data_hash: data.map(|data| Digest::of([data]).to_string().into()), ..self }
+    }
+
+    /// Whether both are attachments whose data is known, and differs.
+    pub(crate) fn has_other_data_than(&self, other: &Self) -> bool {
+        self.data_hash.as_ref().zip(other.data_hash.as_ref()).is_some_and(|(own, other)| own != other)
+    }
+
     pub fn with_text(&self, text: impl Into<String>) -> Self {
         Self {
             name: self.name.clone(),
             id: self.id.clone(),
             pixels: self.pixels,
+            data_hash: self.data_hash.clone(),
             redacted_bytes: self.redacted_bytes,
             ..Self::new(self.kind, text)
         }

@@ -90,6 +90,10 @@ pub struct Record {
     /// The host that the request was meant for.
     pub upstream: String,
     pub request: Arc<Request>,
+    /// The headers that a provider may act on, each with a digest of its value. They are never stored.
+    pub headers: Vec<(String, Digest)>,
+    /// The names of those that are as they were in the request that this one continues.
+    pub kept_headers: Vec<String>,
     /// The tool results that this request is the first to carry.
     pub tool_results: Vec<Arc<Block>>,
     /// Since the run's first request.
@@ -115,6 +119,8 @@ pub struct Record {
     pub was_alone: bool,
     /// A replay took its time over the reply.
     pub was_slowed: bool,
+    /// Why a replay refused it, as a provider would have.
+    pub rejection: Option<String>,
     /// How many of the vectors in its reply were made up, for inputs that the recording lacks.
     pub stand_ins: usize,
     /// A tool made it while it was recorded. The replay skipped that tool, and counts this as it was.

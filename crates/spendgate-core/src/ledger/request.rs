@@ -137,6 +137,19 @@ impl Request {
         self.dialect == Self::HTTP
     }
 
+    /// The option that names history from before the run, which the provider holds.
+    pub(crate) const STORED_HISTORY: &str = "stored history";
+
+    /// How the name of an option starts if it comes from the query of the URL.
+    pub const QUERY: &str = "query.";
+
+    /// Whether the provider adds a history, a cache or a prompt of its own keeping, which `prompt` lacks.
+    pub fn has_unseen_history(&self) -> bool {
+        [Self::STORED_HISTORY, "cachedContent", "prompt.id"]
+            .iter()
+            .any(|name| self.other_options.contains_key(*name))
+    }
+
     /// Identifies what was asked, however it was sent.
     pub fn digest(&self) -> Digest {
         let settings = self.options().flat_map(|(name, value)| [name, value]).map(Digest::quick);

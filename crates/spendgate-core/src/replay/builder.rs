@@ -13,6 +13,7 @@ use crate::ledger::{
     Agent, Answer, Bill, BlockKind, Failure, Fit, Interner, Ledger, MAIN_AGENT, Record, RecordKind, Reply,
     Request, Source, UNNAMED_AGENT,
 };
+use crate::util::Digest;
 
 /// A request, as it arrives.
 #[derive(Clone, Debug, Default)]
@@ -21,6 +22,8 @@ pub struct Arrival {
     pub request: Request,
     pub sender: Option<Sender>,
     pub upstream: String,
+    /// The headers that a provider may act on, each with a digest of its value.
+    pub headers: Vec<(String, Digest)>,
     /// Since the run's first request.
     pub started: Duration,
     /// How many requests the run has had before it, in all of its cases.
@@ -97,7 +100,7 @@ impl LedgerBuilder {
 
     /// Places a request and opens its record. Returns the record's index.
     pub fn open(&mut self, arrival: Arrival) -> usize {
-        let Arrival { kind, mut request, sender, upstream, started, sequence } = arrival;
+        let Arrival { kind, mut request, sender, upstream, headers, started, sequence } = arrival;
         self.lacks.iter().for_each(|lack| lack.remove_from(&mut request));
         let forest = self
             .forests
@@ -109,11 +112,15 @@ impl LedgerBuilder {
             && parent.is_none()
             && !self.lacks.contains(&Lack::Options)
         {
-            request.other_options.insert("stored history".into(), held.id().to_owned());
+            request.other_options.insert(Request::STORED_HISTORY.into(), held.id().to_owned());
         }
         self.interner.intern(&mut request.prompt);
         let request = Arc::new(request);
+        let earlier = parent.map_or(&[][..], |parent| &self.ledger.records[parent].headers);
+        let kept = headers.iter().filter(|header| earlier.contains(header));
         let mut record = Record {
+            kept_headers: kept.map(|(name, _)| name.clone()).collect(),
+            headers,
             kind,
             parent,
             request,

@@ -21,6 +21,7 @@ mod reusable;
 mod script;
 mod varying;
 mod vectors;
+mod window;
 
 pub use self::arguments::storable_arguments;
 pub use self::builder::{Arrival, LedgerBuilder, Sender};

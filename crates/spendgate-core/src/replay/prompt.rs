@@ -10,7 +10,7 @@ use std::sync::Arc;
 use super::varying::{VaryingText, words};
 use super::{Mask, Masker};
 use crate::cost::plain_name;
-use crate::ledger::{Block, BlockKind, Record, Request};
+use crate::ledger::{Block, BlockKind, Fit, Record, Request};
 use crate::util::Digest;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -121,6 +121,11 @@ pub(crate) fn learn_varying<'a>(
     let (masker, mut varying) = (Masker::new(masks.to_vec()), known.clone());
     let mut seen = HashSet::new();
     for (old, new) in pairs {
+        let mut attachments = old.request.blocks(BlockKind::Media).zip(new.request.blocks(BlockKind::Media));
+        varying.attachments |= attachments.any(|(old, new)| old.has_other_data_than(new));
+        if matches!(new.fit, Fit::Same(_)) {
+            continue;
+        }
         for part in PromptPart::OF_TEXT {
             let mut blocks = Vec::from_iter(part.blocks(old).into_iter().zip(part.blocks(new)));
             blocks.retain(|(old, new)| {

@@ -28,6 +28,8 @@ pub enum Lack {
     Options,
     ImageSizes,
     UnmeteredBodies,
+    /// The query, the headers and the times of each request, and what its documents held.
+    Circumstances,
     /// The prompts. Only the counts of the requests are known.
     Prompts,
 }
@@ -38,6 +40,7 @@ impl Lack {
             Self::Options => "unknown options",
             Self::ImageSizes => "image sizes",
             Self::UnmeteredBodies => "the bodies of unmetered requests",
+            Self::Circumstances => "times, headers, queries, the contents of documents",
             Self::Prompts => "prompts",
         }
     }
@@ -54,6 +57,7 @@ impl Lack {
                     request.held_history = Some(HeldHistory::AfterReply(id.clone()));
                 }
             }
+            Self::Circumstances => request.other_options.retain(|name, _| !name.starts_with(Request::QUERY)),
             Self::ImageSizes => {
                 for image in request.prompt.iter_mut().filter(|block| block.pixels().is_some()) {
                     *image = Arc::new(Block::clone(image).with_pixels(None));

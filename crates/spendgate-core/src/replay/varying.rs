@@ -21,6 +21,9 @@ pub struct VaryingText {
     /// The same words come in another order.
     #[serde(skip_serializing_if = "is_default")]
     pub(super) order: bool,
+    /// An attachment has other data on every run, such as a document with the time of its making.
+    #[serde(skip_serializing_if = "is_default")]
+    pub(crate) attachments: bool,
 }
 
 /// The words and the marks of a text. A Chinese character counts as a word.

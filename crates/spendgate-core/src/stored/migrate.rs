@@ -33,7 +33,11 @@ pub(super) fn check_readable(format: u32) -> Result<(), FileError> {
 
 /// What a recording lacks, given what its header says.
 pub(super) fn lacks(format: u32, stated: BTreeSet<Lack>) -> BTreeSet<Lack> {
-    if format == 1 { [Lack::Options, Lack::ImageSizes, Lack::UnmeteredBodies].into() } else { stated }
+    match format {
+        1 => [Lack::Options, Lack::ImageSizes, Lack::UnmeteredBodies, Lack::Circumstances].into(),
+        2 => [Lack::Circumstances].into(),
+        _ => stated,
+    }
 }
 
 /// Brings a line of a recording up to date. A placeholder is labelled with the variable that it is assigned to, if any.

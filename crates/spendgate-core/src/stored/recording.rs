@@ -59,6 +59,9 @@ struct Exchange {
     #[serde(default, skip_serializing_if = "is_default")]
     timing: [u64; 3],
     request: Request,
+    /// The names of the request's headers that had not changed since its parent.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    kept_headers: Vec<String>,
     prompt: Vec<Piece>,
     reply: Vec<usize>,
     stop: Stop,
@@ -150,6 +153,7 @@ impl Recording {
                     other_options: cleaned(&request.other_options),
                     ..(**request).clone()
                 },
+                kept_headers: record.kept_headers.clone(),
                 prompt: pieces(&numbered(&request.prompt), &base),
                 reply: numbered(&record.reply.blocks),
                 stop: record.reply.stop,
@@ -275,6 +279,7 @@ impl Exchange {
             }),
             raced: self.raced,
             was_alone: self.alone,
+            kept_headers: self.kept_headers,
             ..Record::default()
         })
     }

@@ -64,7 +64,7 @@ impl Writer for OpenAiEmbeddings {
         }
     }
 
-    fn write_error(&self, problem: &Problem) -> Rendered {
+    fn write_error(&self, problem: &Problem<'_>) -> Rendered {
         Chat.write_error(problem)
     }
 }
@@ -123,7 +123,7 @@ impl Writer for GeminiEmbeddings {
         }
     }
 
-    fn write_error(&self, problem: &Problem) -> Rendered {
+    fn write_error(&self, problem: &Problem<'_>) -> Rendered {
         Gemini.write_error(problem)
     }
 }

@@ -20,6 +20,7 @@ use http::HeaderMap;
 use spendgate_core::{Bill, Reply, Request, Usage};
 
 use crate::fields::Shape;
+use crate::pairs::{Pairing, Unpaired};
 use crate::render::Problem;
 use crate::{Event, Json, ModelCall, Progress, Rendered, Stream};
 
@@ -54,6 +55,11 @@ pub(crate) trait Dialect: Writer + std::fmt::Debug + Sync {
 
     /// Returns what is known of each key of this request.
     fn shape(&self, body: &Json) -> &'static Shape;
+
+    /// Returns where its provider wants the result of a tool call.
+    fn pairing(&self) -> Pairing {
+        Pairing::InNextTurn
+    }
 
     /// Returns a new fold for a stream. The default is for a dialect that has no streams.
     fn fold(&self) -> Box<dyn Fold> {
@@ -136,7 +142,12 @@ pub(crate) trait Fold: Send {
 pub(crate) trait Writer {
     fn write_usage(&self, document: &mut Json, usage: &Usage);
 
-    fn write_error(&self, problem: &Problem) -> Rendered;
+    fn write_error(&self, problem: &Problem<'_>) -> Rendered;
+
+    /// Returns the provider's words for a history that it refuses. The default is for a dialect that has no tools.
+    fn describe(&self, _unpaired: &Unpaired) -> String {
+        String::new()
+    }
 
     fn write_refusal(&self, why: &str) -> Rendered {
         Rendered::refusal(why)

@@ -112,7 +112,7 @@ pub(super) fn write_usage(usage: &Usage, input: &str, output: &str) -> Json {
 
 /// Writes an error in OpenAI's form. The caller gives the wording of an overflow, since agents spot one by it and
 /// it differs between the two APIs.
-pub(super) fn write_error(problem: &Problem, overflow: String) -> Rendered {
+pub(super) fn write_error(problem: &Problem<'_>, overflow: String) -> Rendered {
     let (status, kind, code, message) = match problem.kind {
         FailureKind::RateLimit => (
             429,
@@ -139,6 +139,7 @@ pub(super) fn write_error(problem: &Problem, overflow: String) -> Rendered {
         FailureKind::ContextOverflow => {
             (400, "invalid_request_error", Some("context_length_exceeded"), overflow)
         }
+        FailureKind::BadRequest => (400, "invalid_request_error", None, problem.message.into()),
         _ => (500, "server_error", None, "The server had an error while processing the request.".into()),
     };
     let error = object! { "message": message, "type": kind, "param": Json::Null, "code": code };

@@ -117,7 +117,8 @@ impl Prompt {
         let data = unmarked(part);
         let label = format!("{} {}", part["type"].str().unwrap_or("media"), Digest::of([&data]));
         let pixels = image::pixels(part, *detail == "low");
-        self.push(Block::new(BlockKind::Media, label).with_opaque_bytes(data.len()).with_pixels(pixels));
+        let block = Block::new(BlockKind::Media, label).with_opaque_bytes(data.len()).with_pixels(pixels);
+        self.push(block.with_data(inline_data(part).filter(|_| pixels.is_none())));
     }
 
     /// Returns the images' levels of detail as a setting, such as `2 high, 1 low`.
@@ -153,6 +154,16 @@ fn is_media(part: &Json) -> bool {
     let is_plain_text = matches!(part["source"]["type"].text(), "text" | "content");
     let words = ["image", "audio", "video", "file", "document", "screenshot"];
     !is_plain_text && words.iter().any(|word| part["type"].text().contains(word))
+}
+
+/// Returns the data of an attachment, unless it has only an address or an id.
+fn inline_data(part: &Json) -> Option<&str> {
+    part.fields().iter().find_map(|(key, value)| match value.str() {
+        Some(text) if ["data", "bytes", "file_data"].contains(&key.as_str()) || text.starts_with("data:") => {
+            Some(text)
+        }
+        _ => inline_data(value),
+    })
 }
 
 /// Returns whether a part is media, or is a document that has media among its parts.

@@ -1,6 +1,8 @@
-//! The headers that change a bill.
+//! The headers that change a bill, or may.
 
 use http::HeaderMap;
+use spendgate_core::Digest;
+use spendgate_core::util::names_a_credential;
 
 use super::has;
 use crate::Json;
@@ -15,6 +17,23 @@ const COSTLY: [&str; 4] = [
 /// These betas only name the client, or let it send a field that is judged by itself. SDKs add them unasked.
 const FREE_BETAS: &str = "oauth-* claude-code-* files-api-* structured-outputs-* prompt-caching-* pdfs-* \
                           fine-grained-tool-streaming-* extended-cache-ttl-* token-counting-* tools-*";
+
+/// These headers belong to HTTP, name the client or the account, trace a request, or are judged as options.
+const FREE: &str = "accept* content-* host connection keep-alive te transfer-encoding expect date cache-control pragma \
+                    origin referer http-referer sec-* proxy-* via forwarded x-forwarded-* *user-agent x-title \
+                    x-stainless-* x-server-timeout x-goog-api-client x-goog-user-project amz-sdk-* x-amz-* x-amzn-* \
+                    x-ms-* x-vertex-ai-* anthropic-version anthropic-beta anthropic-dangerous-* openai-organization \
+                    openai-project *-auth trace* baggage sentry-* b3 x-b3-* x-datadog-* x-cloud-trace-context \
+                    x-request-id x-spendgate-*";
+
+/// Returns the headers by which a provider may route a request, each with a digest of its value.
+pub fn telling_headers(headers: &HeaderMap) -> Vec<(String, Digest)> {
+    let names = headers.keys().filter(|name| !has(FREE, name.as_str()) && !names_a_credential(name.as_str()));
+    let digest = |name| headers.get_all(name).iter().map(Digest::quick).fold(Digest::default(), Digest::then);
+    let mut telling = Vec::from_iter(names.map(|name| (name.to_string(), digest(name))));
+    telling.sort_unstable();
+    telling
+}
 
 pub(super) fn options(headers: &HeaderMap, body: &Json) -> Vec<(String, String)> {
     let values = |name| headers.get_all(name).into_iter().filter_map(|value| value.to_str().ok());

@@ -6,9 +6,10 @@
 pub(crate) mod anthropic;
 pub(crate) mod bedrock;
 pub(crate) mod gemini;
-mod headers;
+pub(crate) mod headers;
 pub(crate) mod openai;
 mod parts;
+pub(crate) mod query;
 mod values;
 
 use std::borrow::Cow;

@@ -255,3 +255,14 @@ fn shared_model_names_are_seldom_loose_matches() {
     println!("{} of {} rows warn:\n{}", loose.len(), rows.len(), loose.join("\n"));
     assert!(loose.len() * 10 <= rows.len());
 }
+
+#[test]
+#[ignore = "needs SPENDGATE_SHARED"]
+fn shared_requests_that_a_provider_took_have_no_unpaired_tool_call() {
+    let is_refused = |sample: &TrafficSample| {
+        let Asked { call, request } = sample.asked();
+        sample.response.status == 200 && request.held_history.is_none() && call.unpaired(&request).is_some()
+    };
+    let refused = Vec::from_iter(exchanges().into_iter().filter(is_refused).map(|sample| sample.id));
+    assert_eq!(refused, [""; 0]);
+}

@@ -9,6 +9,7 @@ mod live;
 mod meter;
 mod pipeline;
 mod playback;
+mod rejection;
 mod respond;
 mod source;
 mod stage;

@@ -44,8 +44,9 @@ pub(super) async fn handle(session: Session, mut request: Request<Bytes>, client
     match route_of(&request, session.plan().routes.as_deref()) {
         // The meter comes first, so that even a refused request has a record.
         Route::Model(call, asked) => {
+            let headers = spendgate_wire::telling_headers(request.headers());
             meter::pass(
-                meter::open(&session, Arrival { request: asked, ..arrival }, call, request, client),
+                meter::open(&session, Arrival { request: asked, headers, ..arrival }, call, request, client),
                 stages(),
             )
             .await

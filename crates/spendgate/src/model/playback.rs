@@ -1,5 +1,6 @@
 //! Replies from a recording or a script, in the provider's place.
 
+use std::cell::LazyCell;
 use std::sync::Arc;
 
 use spendgate_core::analysis::Load;
@@ -8,9 +9,10 @@ use spendgate_core::replay::{Recording, Script, Vectors, billing};
 use spendgate_core::{Basis, Bill, Block, BlockKind, Fit, Reply, Source, Usage};
 use spendgate_wire::{Json, ModelCall, Rendered, stored_vectors};
 
+use super::rejection;
 use super::respond::drawn_out;
 use super::stage::{Answer, InFlight};
-use crate::session::{Replies, ScriptCursor, Session, State};
+use crate::session::{Plan, Replies, ScriptCursor, Session, State};
 
 const SYNTHETIC_TEXT: &str = "This is a synthetic reply from spendgate.";
 /// Under chaos, a run is ended after this many synthetic replies, since nothing after them is judged.
@@ -42,7 +44,9 @@ pub(super) async fn serve(mut in_flight: Box<InFlight>) -> Answer {
             .load
             .as_ref()
             .is_some_and(|load| load.is_aside(&state.builder.record(attempt.index).request));
+        let rejected = rejected(&mut state, attempt.index, call, plan, is_undisturbed);
         let found = match &plan.replies {
+            _ if rejected.is_some() => rejected,
             _ if is_aside => None,
             Replies::Replay(recording) | Replies::ReplayOrLive(recording, _) if call.is_embedding() => {
                 embedded(&mut state, attempt.index, call, recording)
@@ -83,6 +87,38 @@ pub(super) async fn serve(mut in_flight: Box<InFlight>) -> Answer {
         Served::Miss(why) => Answer::refusal(in_flight, &why, is_lost),
     };
     Answer { response: drawn_out(answer.response, end.saturating_sub(first_byte)), ..answer }
+}
+
+/// Refuses a request that a provider would. A gate prices it all the same, so that it cannot hide an increase.
+fn rejected(
+    state: &mut State,
+    index: usize,
+    call: &ModelCall,
+    plan: &Plan,
+    is_priced: bool,
+) -> Option<Found> {
+    let Replies::Replay(recording) = &plan.replies else { return None };
+    let (record, estimator) = (state.builder.record(index), state.builder.estimator());
+    let bill = LazyCell::new(|| match record.fit.exchange() {
+        Some(chosen) => billing::bill(
+            record,
+            &recording.exchanges()[chosen],
+            call.charge(Usage::default()),
+            None,
+            estimator,
+        ),
+        None => {
+            billing::bill_for_miss(&record.request, Some(recording), call.charge(Usage::default()), estimator)
+        }
+    });
+    // A stress run has a window of its own.
+    let may_overflow = plan.load.is_none() && !matches!(record.fit, Fit::Same(_));
+    let overflow =
+        || may_overflow.then(|| rejection::overflow(record, call, (recording, &bill), &plan.prices))?;
+    let rejection = rejection::unpaired(record, call, recording).or_else(overflow)?;
+    let bill = if is_priced && !record.retry { bill.clone() } else { Bill::default() };
+    state.builder.record_mut(index).rejection = Some(rejection.reason);
+    Some(Found { served: Served::AsStored(rejection.error), bill, times: None })
 }
 
 fn recorded(

@@ -27,6 +27,8 @@ pub(crate) struct Attempt {
     forced_failure: Option<Failure>,
     is_live: bool,
     is_being_billed: bool,
+    /// The provider had the request, and its own count of it never came.
+    pub(super) is_cut_short: bool,
     billed: bool,
     delivered: bool,
 }
@@ -82,6 +84,7 @@ impl Session {
             forced_failure: None,
             is_live,
             is_being_billed: false,
+            is_cut_short: false,
             billed: false,
             delivered: false,
         }
@@ -133,8 +136,8 @@ impl Attempt {
     }
 
     /// What a provider billed for this reply. Where it broke off, that is more than was seen.
-    pub(crate) fn bill_for(&self, observed: &Observed) -> Bill {
-        self.read(|record, estimator| {
+    pub(crate) fn bill_for(&mut self, observed: &Observed) -> Bill {
+        let bill = self.read(|record, estimator| {
             let (mut bill, request) = (observed.bill(&record.request, estimator), &record.request);
             let forecast = &mut self.session.usage_history().forecast;
             if bill.basis == Basis::Reported && !bill.charges.is_empty() {
@@ -143,7 +146,9 @@ impl Attempt {
                 forecast.add_hidden(&mut bill, request, &self.session.plan().prices);
             }
             bill
-        })
+        });
+        self.is_cut_short = self.is_live && observed.failure.is_some() && bill.basis != Basis::Reported;
+        bill
     }
 
     /// Bills a request that reached a provider, and whose reply was never seen.
@@ -174,6 +179,7 @@ impl Attempt {
             }
             bill
         });
+        self.is_cut_short |= bill.is_some();
         self.bill(bill.unwrap_or_default(), || None);
     }
 

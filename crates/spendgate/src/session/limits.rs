@@ -212,6 +212,10 @@ impl Attempt {
                 .flatten()
                 .unwrap_or(held.likely.cost),
         };
+        for breaker in self.session.plan().breakers.iter().filter(|_| self.is_cut_short) {
+            let reserved = held.held_by(breaker);
+            breaker.lock().keep_unseen(reserved, billed);
+        }
         self.session.settle_breakers(state, Some(held), billed);
     }
 }

@@ -29,6 +29,7 @@ pub use builder::SessionBuilder;
 use cases::Cases;
 pub(crate) use faults::PendingFault;
 pub use hosts::HostRoute;
+pub use routes::OwnQuery;
 pub(crate) use routes::{Routes, route_of};
 pub(crate) use sources::{Replies, Sources};
 use spendgate_core::budget::{Forecast, OtherHosts, Purpose};

@@ -149,7 +149,8 @@ fn withdrawn_schema(cx: &ReplayContext<'_>, record: &Record, exchange: &Record) 
         .then(|| stale(cx, format!("{} has no output schema any more, {UNKNOWN}", record.label())))
 }
 
-/// An attachment that no rule prices must have the dimensions, or about the size, of a recorded one.
+/// An attachment that no rule prices must have the dimensions or the data of a recorded one. Where its data is not known,
+/// or differs on every run, about the same size will do.
 fn attachments(cx: &ReplayContext<'_>, record: &Record, exchange: &Record) -> Option<Finding> {
     const MAX_CHANGE: f64 = 0.1;
     /// No larger is only an address or an id, which is an option.
@@ -166,8 +167,10 @@ fn attachments(cx: &ReplayContext<'_>, record: &Record, exchange: &Record) -> Op
             .filter(|block| image_tokens(&own.request.model, block).is_none());
         unpriced.filter(|block| is_known(block).is_none()).collect()
     }
+    let data_varies = cx.own.is_some_and(|own| own.measured.varying.attachments);
     let is_like = |new: &Block, old: &Block| match new.pixels().zip(old.pixels()) {
         Some((new, old)) => new == old,
+        None if !data_varies && new.has_other_data_than(old) => false,
         None if new.opaque_bytes().max(old.opaque_bytes()) <= REFERENCE_BYTES => true,
         None => {
             new.opaque_bytes().abs_diff(old.opaque_bytes()) as f64 <= MAX_CHANGE * old.opaque_bytes() as f64
@@ -182,7 +185,10 @@ fn attachments(cx: &ReplayContext<'_>, record: &Record, exchange: &Record) -> Op
         None => text::count(block.opaque_bytes(), "byte"),
     };
     let old = gone.first().map_or("none".into(), |old| size(old));
-    let message = format!("the attachments of {} went from {old} to {}", record.label(), size(unlike));
+    let message = match size(unlike) {
+        new if new == old => format!("the attachments of {} hold other data", record.label()),
+        new => format!("the attachments of {} went from {old} to {new}", record.label()),
+    };
     Some(stale(cx, message + ", and a replay cannot count their tokens"))
 }
 

@@ -6,6 +6,7 @@ mod context;
 mod custom;
 mod direct;
 mod evidence;
+mod headers;
 mod mcp;
 mod misfit;
 mod outcome;
@@ -43,6 +44,7 @@ impl Scope {
 
 /// The checks of whether a case's replies are those that it would get. They come before it is priced.
 const OF_THE_REPLAY: &[fn(&ReplayContext<'_>) -> Vec<Finding>] = &[
+    stale::rejected,
     stale::misses,
     withheld::replies,
     stale::unused,
@@ -51,6 +53,7 @@ const OF_THE_REPLAY: &[fn(&ReplayContext<'_>) -> Vec<Finding>] = &[
     patience::timeouts,
     misfit::replies,
     changed::requests,
+    headers::lost,
     changed::models,
     changed::unmetered,
     service::failed_tools,

@@ -11,6 +11,15 @@ pub(super) fn stale(cx: &ReplayContext<'_>, message: String) -> Finding {
     Finding::new(Check::StaleRecording, Severity::Inconclusive, message, how_to_record(cx.scenario))
 }
 
+pub(super) fn rejected(cx: &ReplayContext<'_>) -> Vec<Finding> {
+    let records = cx.run.ledger.records.iter().enumerate().filter(|_| cx.mode.must_follow_recording());
+    Finding::once(records.filter_map(|(index, record)| {
+        let message = format!("{} {}, so it got the error that a provider gives", record.label(), record.rejection.as_ref()?);
+        let fix = "Mend how the agent builds or trims its history. If your provider takes such a request, record again.";
+        Some(Finding::new(Check::StaleRecording, Severity::Inconclusive, message, fix).about([index]))
+    }))
+}
+
 pub(super) fn misses(cx: &ReplayContext<'_>) -> Vec<Finding> {
     let records = cx.run.ledger.records.iter().enumerate();
     let missed = records.filter(|(_, record)| {
@@ -21,6 +30,7 @@ pub(super) fn misses(cx: &ReplayContext<'_>) -> Vec<Finding> {
         cx.mode.must_follow_recording()
             && record.attempt == 1
             && record.missing_values.is_empty()
+            && record.rejection.is_none()
             && (record.source == Source::Synthetic || displaced)
     });
     Finding::once(missed.enumerate().map(|(nth, (index, record))| {
@@ -133,6 +143,7 @@ pub(super) fn unused(cx: &ReplayContext<'_>) -> Vec<Finding> {
         || !is_a_sign_of_change
         || is_settled
         || run.was_refused()
+        || run.ledger.records.iter().any(|record| record.rejection.is_some())
         || (requests == 0 && cx.is_unnamed)
     {
         return Vec::new();

@@ -11,6 +11,7 @@ use super::prompt::{Prompt, kind_of_role, reasons, settings, tool_choice};
 use super::{Composer, Dialect, Endpoint, Fold, openai};
 use crate::Json;
 use crate::fields::{self, Shape};
+use crate::pairs::Pairing;
 
 #[derive(Debug)]
 pub(super) struct Anthropic;
@@ -71,6 +72,10 @@ impl Dialect for Anthropic {
                 .map(|id| HeldHistory::Thread(id.into())),
             ..Request::default()
         }
+    }
+
+    fn pairing(&self) -> Pairing {
+        Pairing::FirstInNextTurn
     }
 
     fn fold(&self) -> Box<dyn Fold> {

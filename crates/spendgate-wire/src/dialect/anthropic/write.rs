@@ -3,6 +3,7 @@ use spendgate_core::{BlockKind, FailureKind, Reply, Stop, Usage};
 use super::Anthropic;
 use crate::dialect::{Composer, Writer};
 use crate::json::object;
+use crate::pairs::Unpaired;
 use crate::render::{Problem, call_id, reply_id};
 use crate::{Event, Json, ModelCall, Rendered, Stream};
 
@@ -23,7 +24,20 @@ impl Writer for Anthropic {
         });
     }
 
-    fn write_error(&self, problem: &Problem) -> Rendered {
+    fn describe(&self, unpaired: &Unpaired) -> String {
+        match unpaired {
+            Unpaired::Call(id) => format!(
+                "messages: `tool_use` ids were found without `tool_result` blocks immediately after: {id}. Each \
+                 `tool_use` block must have a corresponding `tool_result` block in the next message."
+            ),
+            Unpaired::Result(id) => format!(
+                "messages: unexpected `tool_use_id` found in `tool_result` blocks: {id}. Each `tool_result` block \
+                 must have a corresponding `tool_use` block in the previous message."
+            ),
+        }
+    }
+
+    fn write_error(&self, problem: &Problem<'_>) -> Rendered {
         let (status, mut error) = match problem.kind {
             FailureKind::RateLimit => {
                 (429, error("rate_limit_error", "This request would exceed the rate limit."))
@@ -40,6 +54,7 @@ impl Writer for Anthropic {
                 );
                 (400, error("invalid_request_error", &message))
             }
+            FailureKind::BadRequest => (400, error("invalid_request_error", problem.message)),
             _ => (500, error("api_error", "Internal server error")),
         };
         if problem.kind == FailureKind::Quota {

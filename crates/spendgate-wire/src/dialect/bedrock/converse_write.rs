@@ -4,6 +4,7 @@ use spendgate_core::{BlockKind, Reply, Stop, Usage};
 use super::Converse;
 use crate::dialect::{Composer, Writer};
 use crate::json::object;
+use crate::pairs::Unpaired;
 use crate::render::{Problem, call_id};
 use crate::stream::eventstream;
 use crate::{Event, Json, ModelCall, Rendered, Stream};
@@ -23,7 +24,20 @@ impl Writer for Converse {
         };
     }
 
-    fn write_error(&self, problem: &Problem) -> Rendered {
+    fn describe(&self, unpaired: &Unpaired) -> String {
+        match unpaired {
+            Unpaired::Call(id) => {
+                format!("Expected toolResult blocks at messages.content for the following Ids: {id}")
+            }
+            Unpaired::Result(_) => {
+                "The number of toolResult blocks at messages.content exceeds the number of \
+                 toolUse blocks of previous turn."
+                    .into()
+            }
+        }
+    }
+
+    fn write_error(&self, problem: &Problem<'_>) -> Rendered {
         super::write_error(problem)
     }
 

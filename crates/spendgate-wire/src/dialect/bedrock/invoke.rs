@@ -12,6 +12,7 @@ use crate::dialect::prompt::Prompt;
 use crate::dialect::{Composer, Dialect, Endpoint, Fold};
 use crate::fields::{self, Shape};
 use crate::json::object;
+use crate::pairs::Pairing;
 use crate::{Json, Progress};
 
 /// The key under which the last event of a stream has Bedrock's counts. The counts from a plain reply's headers are
@@ -61,6 +62,10 @@ impl Dialect for Invoke {
 
     fn composer(&self) -> Option<&dyn Composer> {
         (!self.embeds).then_some(self)
+    }
+
+    fn pairing(&self) -> Pairing {
+        self.format.map_or(Pairing::InNextTurn, |format| format.pairing())
     }
 
     fn fold(&self) -> Box<dyn Fold> {

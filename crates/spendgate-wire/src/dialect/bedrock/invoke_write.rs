@@ -5,6 +5,7 @@ use spendgate_core::{Reply, Usage};
 use super::invoke::{Invoke, METRICS, plain_text};
 use crate::dialect::{Composer, Dialect, Writer};
 use crate::json::object;
+use crate::pairs::Unpaired;
 use crate::render::Problem;
 use crate::stream::eventstream;
 use crate::{Event, Json, ModelCall, Rendered, Stream};
@@ -35,7 +36,11 @@ impl Writer for Invoke {
         document[METRICS] = metrics(usage);
     }
 
-    fn write_error(&self, problem: &Problem) -> Rendered {
+    fn describe(&self, unpaired: &Unpaired) -> String {
+        self.format.map(|format| format.describe(unpaired)).unwrap_or_default()
+    }
+
+    fn write_error(&self, problem: &Problem<'_>) -> Rendered {
         super::write_error(problem)
     }
 

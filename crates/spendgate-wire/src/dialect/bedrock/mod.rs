@@ -29,7 +29,7 @@ fn error_type(headers: &HeaderMap) -> Json {
     object! { "errorType": headers.get("x-amzn-errortype").and_then(|name| name.to_str().ok()) }
 }
 
-fn write_error(problem: &Problem) -> Rendered {
+fn write_error(problem: &Problem<'_>) -> Rendered {
     let (status, kind, message) = match problem.kind {
         FailureKind::RateLimit => (429, "Throttling", "Too many requests, please wait before trying again."),
         FailureKind::Quota => {
@@ -38,6 +38,7 @@ fn write_error(problem: &Problem) -> Rendered {
         FailureKind::Overloaded => (503, "ServiceUnavailable", "Bedrock is unable to process your request."),
         FailureKind::Auth => (403, "AccessDenied", "You don't have access to the model."),
         FailureKind::ContextOverflow => (400, "Validation", "Input is too long for requested model."),
+        FailureKind::BadRequest => (400, "Validation", problem.message),
         _ => (500, "InternalServer", "The system encountered an unexpected error."),
     };
     let rendered = Rendered::json(status, &object! { "message": message });

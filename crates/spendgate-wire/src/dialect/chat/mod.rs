@@ -9,6 +9,7 @@ use super::prompt::{Prompt, kind_of_role, presence, reasons, settings, tool_choi
 use super::{Composer, Dialect, Endpoint, Fold, openai};
 use crate::Json;
 use crate::fields::{self, Shape};
+use crate::pairs::Pairing;
 
 #[derive(Debug)]
 pub(super) struct Chat;
@@ -69,6 +70,10 @@ impl Dialect for Chat {
             cache: Some(cache),
             ..Request::default()
         }
+    }
+
+    fn pairing(&self) -> Pairing {
+        Pairing::AtOnce
     }
 
     fn fold(&self) -> Box<dyn Fold> {

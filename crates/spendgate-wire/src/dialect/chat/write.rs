@@ -3,6 +3,7 @@ use spendgate_core::{Reply, Stop, Usage};
 use super::Chat;
 use crate::dialect::{Composer, Writer, openai};
 use crate::json::object;
+use crate::pairs::Unpaired;
 use crate::render::{Problem, call_id, reply_id};
 use crate::{Event, Json, ModelCall, Rendered, Stream};
 
@@ -11,7 +12,21 @@ impl Writer for Chat {
         document["usage"] = openai::write_usage(usage, "prompt_tokens", "completion_tokens");
     }
 
-    fn write_error(&self, problem: &Problem) -> Rendered {
+    fn describe(&self, unpaired: &Unpaired) -> String {
+        match unpaired {
+            Unpaired::Call(id) => format!(
+                "An assistant message with 'tool_calls' must be followed by tool messages responding to each \
+                 'tool_call_id'. The following tool_call_ids did not have response messages: {id}"
+            ),
+            Unpaired::Result(_) => {
+                "Invalid parameter: messages with role 'tool' must be a response to a preceeding \
+                 message with 'tool_calls'."
+                    .into()
+            }
+        }
+    }
+
+    fn write_error(&self, problem: &Problem<'_>) -> Rendered {
         let Problem { window, input_tokens, .. } = problem;
         let overflow = format!(
             "This model's maximum context length is {window} tokens. However, your messages resulted in \

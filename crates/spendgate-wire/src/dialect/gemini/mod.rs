@@ -11,6 +11,7 @@ use super::prompt::{Prompt, reasons, settings};
 use super::{Composer, Dialect, Endpoint, Fold, openai};
 use crate::Json;
 use crate::fields::{self, Shape};
+use crate::pairs::Pairing;
 
 #[derive(Debug)]
 pub(super) struct Gemini;
@@ -64,6 +65,10 @@ impl Dialect for Gemini {
             wraps_tool_results: true,
             ..Request::default()
         }
+    }
+
+    fn pairing(&self) -> Pairing {
+        Pairing::CountedInNextTurn
     }
 
     fn fold(&self) -> Box<dyn Fold> {

@@ -3,6 +3,7 @@ use spendgate_core::{BlockKind, FailureKind, Reply, Stop, Usage};
 use super::Gemini;
 use crate::dialect::{Composer, Writer};
 use crate::json::object;
+use crate::pairs::Unpaired;
 use crate::render::{Problem, reply_id};
 use crate::{Event, Json, ModelCall, Rendered, Stream};
 
@@ -28,7 +29,22 @@ impl Writer for Gemini {
         document["usageMetadata"] = counts;
     }
 
-    fn write_error(&self, problem: &Problem) -> Rendered {
+    fn describe(&self, unpaired: &Unpaired) -> String {
+        match unpaired {
+            Unpaired::Call(_) => {
+                "Please ensure that the number of function response parts is equal to the number \
+                 of function call parts of the function call turn."
+                    .into()
+            }
+            Unpaired::Result(_) => {
+                "Please ensure that function response turn comes immediately after a function \
+                 call turn."
+                    .into()
+            }
+        }
+    }
+
+    fn write_error(&self, problem: &Problem<'_>) -> Rendered {
         let Problem { window, input_tokens, .. } = problem;
         let overflow = format!(
             "The input token count ({input_tokens}) exceeds the maximum number of tokens allowed ({window})."
@@ -41,6 +57,7 @@ impl Writer for Gemini {
             FailureKind::Overloaded => (503, "UNAVAILABLE", OVERLOADED),
             FailureKind::Auth => (400, "INVALID_ARGUMENT", "API key not valid. Please pass a valid API key."),
             FailureKind::ContextOverflow => (400, "INVALID_ARGUMENT", overflow.as_str()),
+            FailureKind::BadRequest => (400, "INVALID_ARGUMENT", problem.message),
             _ => (500, "INTERNAL", "An internal error has occurred."),
         };
         let mut body = error(code, status, message);

@@ -9,6 +9,7 @@ use super::prompt::{Prompt, kind_of_role, reasons, settings, tool_choice};
 use super::{Composer, Dialect, Endpoint, Fold, openai};
 use crate::Json;
 use crate::fields::{self, Shape};
+use crate::pairs::Pairing;
 
 #[derive(Debug)]
 pub(super) struct Responses;
@@ -61,6 +62,10 @@ impl Dialect for Responses {
             held_history: previous.or(conversation.map(|id| HeldHistory::Conversation(id.into()))),
             ..Request::default()
         }
+    }
+
+    fn pairing(&self) -> Pairing {
+        Pairing::Anywhere
     }
 
     fn fold(&self) -> Box<dyn Fold> {

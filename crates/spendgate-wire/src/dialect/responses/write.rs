@@ -3,6 +3,7 @@ use spendgate_core::{Reply, Stop, Usage};
 use super::Responses;
 use crate::dialect::{Composer, Writer, openai};
 use crate::json::object;
+use crate::pairs::Unpaired;
 use crate::render::{Problem, call_id, reply_id};
 use crate::{Event, Json, ModelCall, Rendered, Stream};
 
@@ -11,7 +12,14 @@ impl Writer for Responses {
         document["usage"] = openai::write_usage(usage, "input_tokens", "output_tokens");
     }
 
-    fn write_error(&self, problem: &Problem) -> Rendered {
+    fn describe(&self, unpaired: &Unpaired) -> String {
+        match unpaired {
+            Unpaired::Call(id) => format!("No tool output found for function call {id}."),
+            Unpaired::Result(id) => format!("No tool call found for function call output with call_id {id}."),
+        }
+    }
+
+    fn write_error(&self, problem: &Problem<'_>) -> Rendered {
         openai::write_error(problem, "Your input exceeds the context window of this model.".into())
     }
 }
