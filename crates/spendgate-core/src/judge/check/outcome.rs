@@ -30,7 +30,10 @@ pub(super) fn ending(cx: &CheckContext<'_>) -> Option<Finding> {
         {
             let message = format!("{how}, after spendgate had stopped a call that went round the proxy");
             let fix = "That may be the cause. Lead the call through the proxy, and run it again.";
-            Some(Finding::new(Check::UnfinishedCase, Severity::Inconclusive, message, fix))
+            Some(
+                Finding::new(Check::UnfinishedCase, Severity::Inconclusive, message, fix)
+                    .settled_by(Remedy::None),
+            )
         }
         EndCause::Unfinished => {
             let message = format!("a test did not run to its end, and {how}");
