@@ -159,6 +159,37 @@ fn a_call_belongs_to_the_case_of_its_worker_and_any_case_may_fill_a_cache() {
 }
 
 #[test]
+fn a_new_case_that_gets_no_further_than_a_host_is_not_taken_for_free() {
+    let script = |paths: &str| {
+        format!(
+            r#"for path in {paths}; do
+                tell start "{{\"case\":\"$path\"}}"; outcome=failed
+                found=$(get "https://search.test/$path") && say "$found" && outcome=passed
+                tell end "{{\"case\":\"$path\",\"outcome\":\"$outcome\"}}"
+            done"#
+        )
+    };
+    let caller = Caller::new(ALL, &script("find?tides"), counting());
+    caller.record();
+    let outcome = caller.run(&script("find?tides find?moon")).free("gate");
+    assert!(outcome.assert_exit(0).report()["runs"][0]["next"]["cost_usd"].is_string(), "{outcome}");
+    caller.run(&script("find?tides crawl")).free("gate").assert_exit(3);
+    caller.rules(&format!("{ALL}\n[limits]\nrequests = 1")).run(&script("find?tides find?moon"));
+    caller.free("gate").assert_exit(3);
+}
+
+#[test]
+fn a_script_has_no_answer_for_a_host_and_says_what_to_do() {
+    let caller = Caller::new(
+        &format!("{ALL}\nscript = 'model.toml'"),
+        "get https://search.test/find; say Done",
+        counting(),
+    );
+    caller.suite.project.write("model.toml", "[[reply]]\ntext = 'Yes.'");
+    caller.free("baseline refresh").assert_exit(3).assert_mentions(r#"Add "search.test" to `live_hosts`"#);
+}
+
+#[test]
 fn faults_strike_as_the_service_would_fail() {
     let script = r#"say Start; curl -s -w ' %{http_code} %header{retry-after}' https://search.test/find > got; echo " $?" >> got"#;
     let caller = Caller::new(ALL, script, counting());

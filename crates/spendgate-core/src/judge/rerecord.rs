@@ -142,7 +142,7 @@ impl Judge<'_> {
             let mut spend = spend(&metrics);
             // A case with no recording was refused its first request, and is taken to be like its peers.
             if !is_own
-                && metrics.requests > 0
+                && (metrics.requests > 0 || ledger.unrecorded_host_call().is_some())
                 && let Some(usual) = usual.get(&Some(family(&member.name))).or(usual.get(&None))
             {
                 spend = [0, 1, 2].map(|figure| spend[figure].max(usual[figure]));
@@ -283,9 +283,11 @@ fn to_be_paid<'a>(
         paid.push(if record.was_billed() { record } else { answered().unwrap_or(record) });
     }
     let Some(changed_sites) = changed_sites else { return paid };
+    let lacks_a_hosts_answer = replay.unrecorded_host_call().is_some();
     for (index, exchange) in recording.exchanges().iter().enumerate() {
         let is_live = || {
             exchange.parent.is_some_and(|parent| live_exchanges.contains(&parent))
+                || lacks_a_hosts_answer
                 || reusable.rules_out(index)
                 || changed_sites.iter().any(|site| site.has_site_of(&exchange.request))
         };

@@ -127,8 +127,15 @@ impl Judge<'_> {
             seen.insert((request.equipment(), request.stream, request.digest_of(BlockKind::is_setup)))
         }));
         let is_unknown = |member: &&Member<'_>| {
-            let first = member.made.and_then(|run| run.ledger.model_requests().next());
-            first.is_some_and(|first| !stored.iter().any(|request| request.has_site_of(&first.request)))
+            let Some(ledger) = member.made.map(|run| &run.ledger) else { return false };
+            match ledger.model_requests().next() {
+                Some(first) => !stored.iter().any(|request| request.has_site_of(&first.request)),
+                // It got no further than another host, so that endpoint is all that shows which code it runs.
+                None => ledger.unrecorded_host_call().is_some_and(|call| {
+                    let mut known = self.suite.cases.values().flat_map(|case| case.recording.exchanges());
+                    known.all(|exchange| exchange.request.target() != call.request.target())
+                }),
+            }
         };
         let names = Vec::from_iter(turned_away.filter(is_unknown).map(|member| &*member.name));
         (!names.is_empty()).then(|| {

@@ -52,13 +52,11 @@ impl Judge<'_> {
         baselines: &[&Baseline],
         ledgers: &[&Ledger],
     ) -> Option<Unrecorded> {
-        let least = Vec::from_iter(
-            cases
-                .members
-                .iter()
-                .filter_map(|member| self.least_metrics(member))
-                .filter(|metrics| metrics.requests > 0),
-        );
+        let would_spend = |member: &Member<'_>| {
+            let (least, ledger) = (self.least_metrics(member)?, &member.made?.ledger);
+            (least.requests > 0 || ledger.unrecorded_host_call().is_some()).then_some(least)
+        };
+        let least = Vec::from_iter(cases.members.iter().filter_map(would_spend));
         if least.is_empty() {
             return None;
         }

@@ -303,6 +303,11 @@ impl Ledger {
             .map(|(index, _)| index)
     }
 
+    /// The first request to another host that a replay had no answer to. What the run would do with one is not known.
+    pub(crate) fn unrecorded_host_call(&self) -> Option<&Record> {
+        self.records.iter().find(|record| record.request.is_http() && record.source == Source::Synthetic)
+    }
+
     /// Whether the text of any of its model requests is known.
     pub(crate) fn has_prompts(&self) -> bool {
         self.model_requests().any(|record| !record.request.prompt.is_empty())

@@ -79,7 +79,7 @@ impl LeftRun {
 
 /// The advice for a run in which no tool call passed through spendgate.
 pub const HOW_TO_ATTACH_TOOLS: &str = "Put @spendgate.tool on a Python function, wrapTool around a JavaScript one, \
-    `spendgate mcp --` before an MCP server, or the tool layer around a Rust service.";
+    `spendgate mcp --` before an MCP server, another host in `replay_hosts`, or the tool layer around a Rust service.";
 
 /// What an agent did about a tool fault.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]

@@ -35,6 +35,18 @@ pub(super) fn misses(cx: &ReplayContext<'_>) -> Vec<Finding> {
     });
     Finding::once(missed.enumerate().map(|(nth, (index, record))| {
         let (Fit::Nowhere { nearest, ambiguous }, Some(recording)) = (&record.fit, &cx.run.recording) else {
+            if record.request.is_http() {
+                let message = format!(
+                    "{} was not sent, and a scenario with a script has no recording of it",
+                    record.label()
+                );
+                let fix = format!(
+                    "Add \"{}\" to `live_hosts`, or record the scenario in place of its script.",
+                    record.upstream
+                );
+                return Finding::new(Check::StaleRecording, Severity::Inconclusive, message, &fix)
+                    .about([index]);
+            }
             return stale(cx, format!("the script has no reply left for {}", record.label())).about([index]);
         };
         let nearest = nearest.or_else(|| nearest_by_history(cx, record, recording));
