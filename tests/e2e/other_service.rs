@@ -5,11 +5,11 @@ use std::net::{TcpListener, TcpStream};
 use std::sync::{Arc, Mutex};
 use std::thread;
 
-use rustls::pki_types::PrivateKeyDer;
 use rustls::{ServerConfig, ServerConnection, StreamOwned};
 use spendgate_tests::{Outcome, Project};
 
 use crate::shell_suite::Suite;
+use crate::upstreams::tls_server;
 
 pub(crate) const KEY: &str = "Dummy07QwErTyUiOpAsDfGhJkL";
 const HOSTS: [&str; 4] = ["search.test", "api.search.test", "pay.test", "alerts.test"];
@@ -31,12 +31,7 @@ pub(crate) struct Service {
 impl Service {
     /// The handler gets the text of a request, and how many have come before it.
     pub(crate) fn start(handler: impl Fn(&str, usize) -> Answer + Send + Sync + 'static) -> Self {
-        let made = rcgen::generate_simple_self_signed(HOSTS.map(str::to_owned)).unwrap();
-        let key = PrivateKeyDer::Pkcs8(made.signing_key.serialize_der().into());
-        #[allow(deprecated, reason = "ring builds with no tool but a C compiler")]
-        let config = ServerConfig::builder_with_provider(rustls::crypto::ring::default_provider().into());
-        let config = config.with_safe_default_protocol_versions().unwrap().with_no_client_auth();
-        let config = Arc::new(config.with_single_cert(vec![made.cert.der().clone()], key).unwrap());
+        let (config, certificate) = tls_server(&HOSTS);
         let listener = TcpListener::bind("127.0.0.1:0").unwrap();
         let url = format!("http://{}", listener.local_addr().unwrap());
         let requests = Arc::new(Mutex::new(Vec::new()));
@@ -52,7 +47,7 @@ impl Service {
                 thread::spawn(move || serve(socket, config, &*handler));
             }
         });
-        Self { url, certificate: made.cert.pem(), requests }
+        Self { url, certificate, requests }
     }
 
     /// Gives the project this service in the place of the internet.

@@ -15,12 +15,7 @@ use crate::support::{chat_request, project};
 
 /// A TLS server in front of a provider. Returns its address and its self-signed certificate.
 pub(crate) fn behind_tls(provider: &Provider, name: &str) -> (String, String) {
-    let made = rcgen::generate_simple_self_signed([name.to_owned()]).unwrap();
-    let key = PrivateKeyDer::Pkcs8(made.signing_key.serialize_der().into());
-    #[allow(deprecated, reason = "ring builds with no tool but a C compiler")]
-    let config = ServerConfig::builder_with_provider(rustls::crypto::ring::default_provider().into());
-    let config = config.with_safe_default_protocol_versions().unwrap().with_no_client_auth();
-    let config = Arc::new(config.with_single_cert(vec![made.cert.der().clone()], key).unwrap());
+    let (config, certificate) = tls_server(&[name]);
     let listener = TcpListener::bind("127.0.0.1:0").unwrap();
     let url = format!("https://{}", listener.local_addr().unwrap());
     let behind = provider.url().replace("http://", "");
@@ -31,7 +26,19 @@ pub(crate) fn behind_tls(provider: &Provider, name: &str) -> (String, String) {
                 pass_on(StreamOwned::new(ServerConnection::new(config.clone()).unwrap(), socket), &behind);
         }
     });
-    (url, made.cert.pem())
+    (url, certificate)
+}
+
+/// Returns a server's settings for these names, and its self-signed certificate.
+pub(crate) fn tls_server(names: &[&str]) -> (Arc<ServerConfig>, String) {
+    let made = rcgen::generate_simple_self_signed(Vec::from_iter(names.iter().map(|&name| name.to_owned())))
+        .unwrap();
+    let key = PrivateKeyDer::Pkcs8(made.signing_key.serialize_der().into());
+    #[allow(deprecated, reason = "ring builds with no tool but a C compiler")]
+    let config = ServerConfig::builder_with_provider(rustls::crypto::ring::default_provider().into());
+    let config = config.with_safe_default_protocol_versions().unwrap().with_no_client_auth();
+    let config = Arc::new(config.with_single_cert(vec![made.cert.der().clone()], key).unwrap());
+    (config, made.cert.pem())
 }
 
 fn pass_on(client: impl Read + Write, behind: &str) -> io::Result<()> {

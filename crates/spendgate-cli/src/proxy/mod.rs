@@ -7,6 +7,7 @@ mod client;
 mod functions;
 mod headers;
 pub(crate) mod hosts;
+mod incoming;
 mod intercept;
 mod mcp;
 mod other_hosts;

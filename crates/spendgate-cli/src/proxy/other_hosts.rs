@@ -10,7 +10,7 @@ use tower::BoxError;
 
 use super::client;
 use super::headers::remove_hop_by_hop;
-use super::relay::{is_websocket, over_the_limit, refuse, whole};
+use super::incoming::{is_websocket, over_the_limit, refuse, whole};
 
 /// Answers a request with an absolute address. `replayed` is its session if its host is a replayed one.
 pub(super) async fn answer(
@@ -21,7 +21,7 @@ pub(super) async fn answer(
     let host = head.uri.host().unwrap_or_default().to_owned();
     let turn_away = |status, code, why: String| {
         if let Some(replayed) = &replayed {
-            replayed.refuse_host(why.clone(), &format!("Add \"{host}\" to `live_hosts`."));
+            replayed.refuse_host(&why, &format!("Add \"{host}\" to `live_hosts`."));
         }
         refuse(status, code, &why)
     };

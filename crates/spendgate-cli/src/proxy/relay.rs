@@ -1,14 +1,13 @@
 //! Answers one request to the proxy.
 
 use std::sync::{Arc, Mutex, PoisonError};
-use std::time::Duration;
 
 use bytes::Bytes;
 use http::header::{self, HeaderMap};
 use http::request::Parts;
 use http::{Method, Request, Response, Uri};
-use http_body_util::{BodyExt, Full, LengthLimitError, Limited};
-use hyper::body::{Body as _, Incoming};
+use http_body_util::Full;
+use hyper::body::Incoming;
 use hyper::server::conn::http1;
 use hyper::service::service_fn;
 use hyper_util::rt::TokioIo;
@@ -16,11 +15,12 @@ use prometheus::Registry;
 use spendgate::internal::{McpServer, OwnQuery, UpstreamName, Worker, is_injected_break, respond};
 use spendgate::{Body, Session};
 use spendgate_core::report::prometheus::exposition;
-use spendgate_wire::{MAX_BODY_BYTES, Rendered};
+use spendgate_wire::Rendered;
 use tower::{BoxError, Layer, ServiceExt};
 
 use super::functions::Functions;
 use super::headers::remove_hop_by_hop;
+use super::incoming::{is_websocket, refuse, too_large, whole};
 use super::intercept::{Granted, HostKind, Opened};
 use super::{Interceptor, Upstreams, client, hosts, other_hosts, plugins};
 
@@ -31,36 +31,6 @@ pub(super) struct Relay {
     /// What `/metrics` shows.
     pub(super) registry: Option<Registry>,
     pub(super) functions: Functions,
-}
-
-pub(super) fn refuse(status: u16, code: &str, message: &str) -> Result<Response<Body>, BoxError> {
-    Ok(respond(Rendered::own_error(status, code, message)))
-}
-
-pub(super) fn over_the_limit(host: &str) -> String {
-    format!("a request to {host} is over the limit of {} MiB", MAX_BODY_BYTES >> 20)
-}
-
-fn too_large(host: &str) -> Result<Response<Body>, BoxError> {
-    refuse(413, "request_too_large", &over_the_limit(host))
-}
-
-/// Reads a whole body, or returns `None` if it is too large.
-pub(super) async fn whole(mut body: Incoming) -> Result<Option<Bytes>, BoxError> {
-    /// Most clients read no reply until they have sent all of a body, so the rest is thrown away for this long.
-    const DRAIN: Duration = Duration::from_secs(2);
-    if body.size_hint().lower() <= MAX_BODY_BYTES as u64 {
-        match Limited::new(&mut body, MAX_BODY_BYTES).collect().await {
-            Err(error) if error.is::<LengthLimitError>() => {}
-            read => return Ok(Some(read?.to_bytes())),
-        }
-    }
-    tokio::spawn(tokio::time::timeout(DRAIN, async move { while let Some(Ok(_)) = body.frame().await {} }));
-    Ok(None)
-}
-
-pub(super) fn is_websocket(headers: &HeaderMap) -> bool {
-    headers.get(header::UPGRADE).is_some_and(|to| to.as_bytes().eq_ignore_ascii_case(b"websocket"))
 }
 
 impl Relay {

@@ -5,7 +5,6 @@ use std::net::IpAddr;
 
 use serde::{Deserialize, Deserializer, de};
 
-use super::Scenario;
 use crate::util::{Scrubber, text};
 
 /// An entry of `replay_hosts` or `live_hosts`: a host, with or without a port. `*` stands for any text.
@@ -76,26 +75,25 @@ fn is_spared(host: &str) -> bool {
     lines.flat_map(str::split_whitespace).any(|pattern| text::glob(pattern, host))
 }
 
-impl Scenario {
-    /// The rule for a host that serves no model. Its name must be in lower case.
-    pub fn host_rule(&self, host: &str, port: u16) -> HostRule {
-        let replayed = || self.replay_hosts.iter().filter(|pattern| pattern.fits(host, port));
-        if is_loopback(host) || self.live_hosts.iter().any(|pattern| pattern.fits(host, port)) {
-            HostRule::Live
+impl HostRule {
+    pub(super) fn of(
+        host: &str,
+        port: u16,
+        replay_hosts: &[HostPattern],
+        live_hosts: &[HostPattern],
+    ) -> Self {
+        let replayed = || replay_hosts.iter().filter(|pattern| pattern.fits(host, port));
+        if is_loopback(host) || live_hosts.iter().any(|pattern| pattern.fits(host, port)) {
+            Self::Live
         } else if replayed().any(|pattern| !pattern.is_any()) {
-            HostRule::Replayed { is_named: true }
+            Self::Replayed { is_named: true }
         } else if is_spared(host) {
-            HostRule::Live
+            Self::Live
         } else if replayed().next().is_some() {
-            HostRule::Replayed { is_named: false }
+            Self::Replayed { is_named: false }
         } else {
-            HostRule::Unlisted
+            Self::Unlisted
         }
-    }
-
-    /// Whether its runs take traffic through `HTTPS_PROXY`, without which no host can be replayed.
-    pub fn intercepts(&self) -> bool {
-        self.intercept == Some(true) || !self.replay_hosts.is_empty()
     }
 }
 
@@ -131,6 +129,7 @@ impl OtherHosts {
 #[cfg(test)]
 mod tests {
     use super::*;
+    use crate::budget::Scenario;
 
     fn scenario(text: &str) -> Scenario {
         Scenario::parse(text, &Scenario::default()).unwrap()

@@ -9,7 +9,8 @@ use serde::de::{self, SeqAccess};
 use serde::{Deserialize, Deserializer};
 
 use super::{
-    Check, ContextRules, HostPattern, Known, Limit, Limits, StressSettings, ToolRules, Workflow, fits_case,
+    Check, ContextRules, HostPattern, HostRule, Known, Limit, Limits, StressSettings, ToolRules, Workflow,
+    fits_case,
 };
 use crate::cost::Metric;
 use crate::replay::Mask;
@@ -219,6 +220,16 @@ impl Scenario {
         let option = plain(option);
         let covers = |free: String| text::glob(&free, &option) || text::glob(&format!("{free}.*"), &option);
         self.free_options.iter().any(|free| covers(plain(free)))
+    }
+
+    /// The rule for a host that serves no model. Its name must be in lower case.
+    pub fn host_rule(&self, host: &str, port: u16) -> HostRule {
+        HostRule::of(host, port, &self.replay_hosts, &self.live_hosts)
+    }
+
+    /// Whether its runs take traffic through `HTTPS_PROXY`, without which no host can be replayed.
+    pub fn intercepts(&self) -> bool {
+        self.intercept == Some(true) || !self.replay_hosts.is_empty()
     }
 
     /// The rules for one tool.

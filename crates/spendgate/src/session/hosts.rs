@@ -5,7 +5,6 @@ use std::sync::{MutexGuard, PoisonError};
 use spendgate_core::budget::{HostGuard, HostRule, OtherHosts, is_loopback};
 
 use super::Session;
-use crate::ToolError;
 
 /// What is to become of a connection to another host.
 #[derive(Clone, Debug, PartialEq, Eq)]
@@ -57,9 +56,8 @@ impl Session {
     }
 
     /// Takes note of a call that could not be carried, after which the run does not pass.
-    pub fn refuse_host(&self, why: String, fix: &str) -> ToolError {
-        self.other_hosts().refused.insert((why.clone(), fix.to_owned()));
-        ToolError::Refused(why)
+    pub fn refuse_host(&self, why: &str, fix: &str) {
+        self.other_hosts().refused.insert((why.to_owned(), fix.to_owned()));
     }
 
     pub(crate) fn other_hosts(&self) -> MutexGuard<'_, OtherHosts> {

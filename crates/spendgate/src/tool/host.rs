@@ -5,7 +5,7 @@ use std::collections::BTreeSet;
 
 use bytes::Bytes;
 use futures_util::{StreamExt, stream};
-use http::header::{CONTENT_TYPE, IF_MODIFIED_SINCE, IF_NONE_MATCH};
+use http::header::{CONTENT_TYPE, IF_MODIFIED_SINCE, IF_NONE_MATCH, RETRY_AFTER};
 use http::response::Parts;
 use http::{Method, Request, Response};
 use http_body::{Body as _, Frame};
@@ -13,14 +13,12 @@ use http_body_util::{BodyExt, BodyStream, Full, StreamBody};
 use spendgate_core::budget::HostRule;
 use spendgate_core::ledger::FaultKind;
 use spendgate_core::{Bill, Failure, FailureKind};
-use spendgate_wire::Rendered;
 use spendgate_wire::host::{HostAnswer, HostRequest};
 use tower::BoxError;
 
 use super::call::{Outcome, ToolError, ToolResult};
 use super::host_source::{HostSource, source_of};
 use super::stages::{self, Origin};
-use crate::model::respond;
 use crate::session::Attempt;
 use crate::{Body, Session};
 
@@ -86,9 +84,9 @@ impl Session {
             }
             if has_dummy_key {
                 let fix = "Set the key of that service. A run that calls it for real needs one.";
-                return Err(self
-                    .refuse_host(format!("{name} was not sent, since its key is a dummy"), fix)
-                    .into());
+                return Err(
+                    refusal(self, format!("{name} was not sent, since its key is a dummy"), fix).into()
+                );
             }
             let got = receive(send(request).await?, may_download, variables, self).await?;
             if got.answer.is_download() && !may_download {
@@ -96,9 +94,9 @@ impl Session {
                     "the answer to {name} is over the {} MiB that a recording holds",
                     MAX_RECORDED_BYTES >> 20
                 );
-                return Err(self
-                    .refuse_host(why, &format!("Add \"{host}\" to `live_hosts`, or ask for less."))
-                    .into());
+                return Err(
+                    refusal(self, why, &format!("Add \"{host}\" to `live_hosts`, or ask for less.")).into()
+                );
             }
             Ok(result_of(&received.insert(got).answer))
         };
@@ -115,6 +113,11 @@ impl Session {
             _ => fail(attempt, outcome),
         }
     }
+}
+
+fn refusal(session: &Session, why: String, fix: &str) -> ToolError {
+    session.refuse_host(&why, fix);
+    ToolError::Refused(why)
 }
 
 fn host_of<B>(request: &Request<B>) -> String {
@@ -193,8 +196,8 @@ impl Drop for StreamCopy {
                 "the stream of {name} is over the {} MiB that a recording holds",
                 MAX_RECORDED_BYTES >> 20
             );
-            let refusal = self.whole.refuse_host(why, &format!("Add \"{host}\" to `live_hosts`."));
-            return self.attempt.refuse(&refusal.to_string(), false);
+            self.whole.refuse_host(&why, &format!("Add \"{host}\" to `live_hosts`."));
+            return self.attempt.refuse(&why, false);
         }
         let variables = self.answer.variables().clone();
         let answer = HostAnswer::read(&self.head, &self.bytes, variables, &mut self.whole.state().scrubber);
@@ -223,18 +226,15 @@ fn fail(mut attempt: Attempt, outcome: Outcome) -> Result<Response<Body>, BoxErr
         attempt.refuse(why, false);
     }
     stages::settle(attempt, &outcome);
-    let error = |status, message: &str| {
-        Rendered::plain(
-            status,
-            "application/json",
-            serde_json::json!({ "error": { "message": message } }).to_string(),
-        )
-    };
-    Ok(respond(match own {
-        Some(ToolError::Refused(why)) => Rendered::own_error(403, "refused", &why),
+    let head = Response::builder().header(CONTENT_TYPE, "application/json");
+    let (head, message) = match own {
+        Some(refusal @ ToolError::Refused(_)) => (head.status(403), refusal.to_string()),
         Some(ToolError::RateLimited { retry_after }) => {
-            error(429, "Too many requests.").with_header("retry-after", retry_after.as_secs_f64().ceil())
+            let seconds = retry_after.as_secs_f64().ceil().to_string();
+            (head.status(429).header(RETRY_AFTER, seconds), "Too many requests.".into())
         }
-        _ => error(503, &outcome?.content),
-    }))
+        _ => (head.status(503), outcome?.content),
+    };
+    let body = serde_json::json!({ "error": { "message": message } }).to_string();
+    Ok(head.body(Body::new(Full::new(Bytes::from(body))))?)
 }
