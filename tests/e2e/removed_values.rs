@@ -128,6 +128,40 @@ fn a_value_that_the_model_made_up_stops_the_replay_until_it_is_allowed() {
 }
 
 #[test]
+fn a_value_at_the_end_of_a_sentence_is_the_same_value() {
+    let text = format!("I set API_KEY={FIRST}. It is **API_KEY={FIRST}**");
+    let provider = writes(&text);
+    let project = project_with(&provider, &editor(Api::Chat, &format!("API_KEY={FIRST}")));
+    record(&project);
+    project.judge("gate").assert_exit(0);
+    assert_eq!(written(&project), [text]);
+}
+
+#[test]
+fn a_call_that_a_fault_repeats_has_its_value_too() {
+    let provider = writes(FIRST);
+    let project = project_with(&provider, &editor(Api::Chat, &format!("API_KEY={FIRST}")));
+    record(&project);
+    project
+        .write("fault.toml", "[[fault]]\nkind = 'repeat-tool-call'\ncall = 3")
+        .spendgate("chaos --profile fault.toml");
+    let texts = written(&project);
+    assert!(texts.len() > 1 && texts.iter().all(|text| text == FIRST), "{texts:?}");
+}
+
+#[test]
+fn a_scripts_call_with_a_placeholder_is_not_served() {
+    let project = project();
+    project.agent(&editor(Api::Chat, "")).scenario("refund", "script = 'replies.toml'").write("calls", "");
+    project.write(
+        "replies.toml",
+        "[[reply]]\ntool_calls = [{ name = 'write', arguments = { text = 'KEY=[redacted]' } }]",
+    );
+    project.judge("baseline refresh").assert_exit(3).assert_mentions("In the script, write a made-up value");
+    assert_eq!(written(&project), [""; 0]);
+}
+
+#[test]
 fn values_stay_apart_when_a_part_is_recorded_again() {
     let both = format!("{SECOND} {FIRST}");
     let provider = writes(&both);

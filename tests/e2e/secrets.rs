@@ -108,13 +108,16 @@ fn a_value_of_an_env_file_is_removed_however_the_file_is_written() {
 #[test]
 fn a_key_among_a_requests_options_is_removed_and_may_differ_in_a_replay() {
     let with = |key: &str| {
-        let source = json!({ "type": "search", "authentication": { "type": "api_key", "key": key } });
-        let options = json!({ "data_sources": [source], "gateway": { "auth": key, "db_passwd": key } });
+        let source = json!({ "type": "search", "authentication": { "type": "api_key", "key": dummy(2) } });
+        let gateway = json!({ "auth": key, "search_key": key, "credentials": { "pass": key } });
+        let options = json!({ "data_sources": [source], "gateway": gateway });
         Agent { options: serde_json::from_value(options).unwrap(), ..Agent::chat() }
     };
     let recorded = Recorded::new(with(&dummy(0)));
     assert!(!recorded.project.read(RECORDING).contains("QwErTy"));
-    recorded.gate_after(|agent| *agent = with(&dummy(1))).assert_exit(0);
+    for key in [&*dummy(1), "test"] {
+        recorded.gate_after(|agent| *agent = with(key)).assert_exit(0);
+    }
 }
 
 #[test]

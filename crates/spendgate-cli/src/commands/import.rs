@@ -47,7 +47,7 @@ impl Import {
         };
         run.scrubber = run.scrubber.with_rules(&project.settings.secrets);
         for (name, value) in std::env::vars_os() {
-            run.scrubber.add_if_credential(&name.to_string_lossy(), &value.to_string_lossy());
+            run.scrubber.add_variable(&name.to_string_lossy(), &value.to_string_lossy());
         }
         let script = scenario.script.as_ref().filter(|file| project.root.join(file).exists());
         if !self.force && (script.is_some() || project.has_baseline(&self.scenario)) {

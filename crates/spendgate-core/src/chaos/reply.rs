@@ -36,7 +36,9 @@ pub fn corrupt(kind: FaultKind, request: &Request, reply: &Reply) -> Option<(Rep
             let own_call = call.map(|index| &reply.blocks[index]);
             let earlier = request.blocks(BlockKind::ToolCall).last();
             let id = format!("{}_again", reply.id.as_deref().unwrap_or("call"));
-            let again = Arc::new(Block::clone(earlier.or(own_call)?).with_id(Some(&id)));
+            let repeated = earlier.or(own_call)?;
+            // A replay has removed the credentials from its copy of the request, and the tool needs them.
+            let again = Arc::new(repeated.with_text(repeated.whole_text()).with_id(Some(&id)));
             // With no earlier call to go back to, the reply makes its own call twice.
             usable = earlier.is_none();
             if !usable {

@@ -27,7 +27,7 @@ pub(super) fn filling(text: &str, recorded: &str, gap: usize) -> Option<Range<us
     let after = &recorded[gap + REDACTED.len()..];
     let rest = after.trim_start_matches(|c| !is_of_a_word(c)).trim_start_matches(is_of_a_word);
     let length = word_before(&text[start..], &after[..after.len() - rest.len()], after.is_empty())?;
-    (!text[start..].starts_with(REDACTED)).then_some(start..start + length)
+    (&text[start..start + length] != REDACTED).then_some(start..start + length)
 }
 
 /// Returns the offset in `text` that corresponds to offset `gap` in `recorded`. The words before it must single out
@@ -50,6 +50,13 @@ pub(super) fn locate(text: &str, recorded: &str, gap: usize) -> Option<usize> {
         };
         only_place(recorded).and_then(|_| only_place(text))
     })
+}
+
+/// Returns whether the gaps at these offsets end alike. If not, the text may still have the rest of its value.
+pub(super) fn end_alike(text: &str, offset: usize, recorded: &str, gap: usize) -> bool {
+    let next = |text: &str, at: usize| text[at + REDACTED.len()..].chars().next();
+    let found = next(text, offset);
+    found == next(recorded, gap) || found.is_none_or(|c| c.is_whitespace() || "\\\"',".contains(c))
 }
 
 /// Returns the length of the short word that `text` starts with, if `next` follows it.
@@ -93,6 +100,7 @@ mod tests {
             ("10:01 use k.1. Then go", "09:00 use [redacted]. Then go", Some("k.1")),
             ("[dev]\npw=d\n[prod]\npw=p", "[prod]\npw=[redacted]", Some("p")),
             ("[dev]\npw=d\nend", "[prod]\npw=[redacted]\nend [dev]\npw=x", None),
+            ("x KEY=[redacted];rest\nB", "y KEY=[redacted]\nB", Some("[redacted];rest")),
             ("x OLD_KEY=k1", "y KEY=[redacted]", None),
             ("x KEY=k1 KEY=k2", "y KEY=[redacted]", None),
             ("Now it is not set\nBye", "It is [redacted]\nBye", None),

@@ -122,7 +122,8 @@ impl Restorer<'_> {
                     |new| {
                         let offset = gaps::locate(new.text(), old.text(), gap)?;
                         let (_, value) = new.removed_values().find(|(at, _)| *at == offset)?;
-                        placeholder::labels(&value).next().is_none().then(|| value.clone())
+                        let is_whole = gaps::end_alike(new.text(), offset, old.text(), gap);
+                        (is_whole && placeholder::labels(&value).next().is_none()).then(|| value.clone())
                     },
                 ));
             }

@@ -4,7 +4,7 @@ use std::collections::HashSet;
 
 use super::Recording;
 use crate::ledger::{BlockKind, Fit, Ledger, Record, Source};
-use crate::util::{Digest, REDACTED};
+use crate::util::{Digest, placeholder};
 
 /// By default, the reply to a request that has not changed is served again.
 #[derive(Clone, Debug, Default)]
@@ -83,5 +83,5 @@ fn is_bound(record: &Record) -> bool {
 fn is_login(exchange: &Record) -> bool {
     let head = exchange.answer.iter().map(|answer| &*answer.document);
     let mut texts = head.chain(exchange.reply.blocks.iter().map(|block| block.text()));
-    exchange.request.is_http() && texts.any(|text| text.contains(REDACTED))
+    exchange.request.is_http() && texts.any(placeholder::is_in)
 }

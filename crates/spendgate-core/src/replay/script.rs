@@ -6,6 +6,7 @@ use std::time::Duration;
 use serde::{Deserialize, Deserializer, Serialize, de};
 
 use crate::ledger::{Block, BlockKind};
+use crate::util::placeholder::{REDACTED, UNKNOWN_LABEL};
 #[cfg(feature = "schemars")]
 use crate::util::written;
 use crate::util::{FileError, duration, from_toml};
@@ -94,6 +95,12 @@ impl Script {
 }
 
 impl ScriptedReply {
+    /// Returns the labels of the values that its calls lack. An imported script does not say which those were.
+    pub fn missing_values(&self) -> Vec<String> {
+        let has_a_placeholder = self.tool_calls.iter().any(|call| call.arguments.contains(REDACTED));
+        Vec::from_iter(has_a_placeholder.then(|| UNKNOWN_LABEL.to_owned()))
+    }
+
     /// Returns the reply's blocks. Tool call ids are made from `tag`, which must be new to the conversation.
     pub fn blocks(&self, tag: &str) -> Vec<Arc<Block>> {
         let text = self.text.iter().map(|text| Block::new(BlockKind::Assistant, text));

@@ -16,6 +16,10 @@ pub(super) struct Labeller {
 
 impl Labeller {
     pub(super) fn new(ledger: &Ledger, scrubber: &Scrubber) -> Self {
+        let scrubber = &mut scrubber.clone();
+        let unmetered = ledger.of_kind(RecordKind::Unmetered).filter_map(|record| record.answer.as_ref());
+        unmetered.for_each(|answer| scrubber.add_issued_keys(&answer.document));
+
         let mut seen = HashSet::new();
         let prompts = ledger.records.iter().flat_map(|record| &record.request.prompt);
         let prompts = prompts.filter(|block| seen.insert(block.with_removed()));

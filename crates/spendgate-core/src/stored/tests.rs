@@ -9,7 +9,7 @@ use jiff::Timestamp;
 use super::*;
 use crate::budget::{Check, Ending};
 use crate::cost::Metrics;
-use crate::ledger::{Answer, FaultKind, Usage, Usd};
+use crate::ledger::{Answer, FaultKind, Ledger, Record, RecordKind, Usage, Usd};
 use crate::replay::{Lack, Recording};
 use crate::testing::{Agent, request};
 use crate::util::Scrubber;
@@ -98,6 +98,19 @@ fn a_case_is_read_back_with_any_of_its_sections() {
         }
         assert_eq!(write(Recording::clone(&case.recording), case.accepted, case.measured), files);
     }
+}
+
+#[test]
+fn a_key_that_an_unmetered_endpoint_issues_is_not_stored() {
+    const KEY: &str = "Dummy07QwErTyUiOpAsDfGh";
+    let document = serde_json::Value::from(format!(r#"{{"key": "{KEY}", "next": "use {KEY}"}}"#)).to_string();
+    let bytes = [b"\xff password=", KEY.as_bytes()].concat().into();
+    let answer = Some(Answer { bytes, ..Answer::new(200, document) });
+    let record = Record { kind: RecordKind::Unmetered, answer, ..Record::default() };
+    let ledger = Ledger { records: vec![record], ..Ledger::default() };
+    let text = Recording::of(&ledger, Timestamp::default()).to_text(&Scrubber::default(), "");
+    let stored = Recording::parse(&text, "").unwrap().exchanges()[0].answer.clone().unwrap();
+    assert!(!text.contains(KEY) && !String::from_utf8_lossy(&stored.bytes).contains(KEY), "{text}");
 }
 
 #[test]

@@ -122,7 +122,7 @@ fn a_reply_that_was_not_captured_gives_a_lower_bound_and_no_recording() {
 fn a_capture_becomes_a_recording_without_its_credentials() {
     let run = har(&[entry(1, 200, &format!("My key is {KEY}"))]);
     let text = run.recording(Timestamp::UNIX_EPOCH).unwrap().to_text(&run.scrubber, "");
-    assert!(!text.contains(KEY) && text.contains("My key is [redacted]"), "{text}");
+    assert!(!text.contains(KEY) && text.contains("My key is [redacted:1]"), "{text}");
     let recording = Recording::parse(&text, "").unwrap();
     assert_eq!(recording.recorded_at(), "2026-06-01T10:00:01Z".parse().unwrap());
     assert_eq!(recording.exchanges()[0].answer.as_ref().unwrap().status, 200);

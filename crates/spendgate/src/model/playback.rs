@@ -217,6 +217,10 @@ fn scripted(
         }
     };
     let line = script.replies.get(chosen)?;
+    if let missing @ [_, ..] = &*line.missing_values() {
+        state.builder.record_mut(index).missing_values = missing.to_vec();
+        return None;
+    }
     let tag = format!("{}x{}", record.call, record.attempt);
     let reply = Reply { blocks: line.blocks(&tag), id: Some(tag), ..Reply::default() };
     let estimator = state.builder.estimator();
@@ -253,7 +257,7 @@ fn missing(
         return Found { served: Served::Document(document), bill, times: None };
     }
     let why = match recording {
-        Some(_) if !record.missing_values.is_empty() => "the recorded reply lacks a value that was redacted",
+        _ if !record.missing_values.is_empty() => "the reply lacks a value that was redacted",
         Some(_) => "this request is not in the recording",
         None => "the script has no reply left",
     };

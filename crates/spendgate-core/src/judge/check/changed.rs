@@ -10,6 +10,7 @@ use crate::budget::Finding;
 use crate::cost::{Metric, image_tokens, plain_name};
 use crate::ledger::{Block, BlockKind, Charge, Fit, Record, RecordKind, Request, Stop, Usage};
 use crate::replay::Lack;
+use crate::util::placeholder::REDACTED;
 use crate::util::text;
 
 const UNKNOWN: &str = "and a replay cannot know what that would cost";
@@ -60,9 +61,13 @@ fn options(cx: &ReplayContext<'_>, record: &Record, exchange: &Record) -> Option
             side.request.options().map(|(name, value)| (name, cx.run.scrubber.scrub_option(name, value))),
         )
     });
+    // CI's dummy may not look like a credential.
+    let differs = |name: &String| match (old.get(name), new.get(name)) {
+        (Some(old), Some(new)) => old != new && old != REDACTED,
+        _ => true,
+    };
     let names: BTreeSet<_> = old.keys().chain(new.keys()).copied().collect();
-    let mut names =
-        names.into_iter().filter(|name| old.get(name) != new.get(name) && !cx.scenario.is_free(name));
+    let mut names = names.into_iter().filter(|name| differs(name) && !cx.scenario.is_free(name));
     let values = |name| [&old, &new].map(|options| options.get(name).cloned());
     let first = names.next()?;
     let others = names.take(MAX_SHOWN).map(|name| {

@@ -9,6 +9,7 @@ use crate::budget::{Check, Ending, Finding, Remedy, Run, Severity};
 use crate::chaos::{Expect, Position, Times};
 use crate::judge::end::EndCause;
 use crate::ledger::{Block, FailureKind, FaultKind, MAIN_AGENT, Record, RecordKind, Source, UNNAMED_AGENT};
+use crate::util::placeholder;
 
 pub(super) fn ending(cx: &CheckContext<'_>) -> Option<Finding> {
     let how = match &cx.run.ending {
@@ -83,7 +84,7 @@ fn failure_of_its_own(cx: &CheckContext<'_>) -> Option<Finding> {
                 last_failure.map(|failure| format!("; its last request failed: {}", failure.message));
             let replayed = run.ledger.records.iter().filter(|record| record.source == Source::Replay);
             let mut answers = replayed.flat_map(|record| &record.reply.blocks);
-            let fix = if answers.any(|block| block.whole_text().contains("[redacted")) {
+            let fix = if answers.any(|block| placeholder::is_in(block.whole_text())) {
                 "A replayed answer has a placeholder in place of a value. If the agent needs that value and it is no \
                  credential, add it to `allow` under [secrets] in spendgate.toml, and record again."
             } else {

@@ -1,33 +1,38 @@
-//! Reports a recorded reply that was not served, because a value that was removed from it could not be put back.
+//! Reports a reply that was not served, because a value that was removed from it could not be put back.
 
 use super::ReplayContext;
 use crate::budget::{Check, Finding, Remedy, Severity};
 use crate::ledger::Record;
 use crate::replay::labels_in;
-use crate::util::placeholder::{UNKNOWN_LABEL, labelled};
+use crate::util::placeholder::{REDACTED, UNKNOWN_LABEL, labelled};
 use crate::util::text;
 
 pub(super) fn replies(cx: &ReplayContext<'_>) -> Vec<Finding> {
-    let Some(recording) = &cx.run.recording else { return Vec::new() };
     if !cx.mode.must_follow_recording() {
         return Vec::new();
     }
     let first_attempts = cx.run.ledger.records.iter().enumerate().filter(|(_, record)| record.attempt == 1);
     Finding::once(first_attempts.filter_map(|(index, record)| {
-        let (label, exchange) = (record.missing_values.first()?, &recording.exchanges()[record.fit.exchange()?]);
+        let label = record.missing_values.first()?;
+        let recorded = cx.run.recording.as_ref().zip(record.fit.exchange());
+        let exchange = recorded.map(|(recording, chosen)| &recording.exchanges()[chosen]);
         let message = format!(
-            "the recorded reply to {} was not served, since a value that was redacted from it cannot be put back",
+            "the reply to {} was not served, since a value that was redacted from it cannot be put back",
             record.label()
         );
-        let (fix, remedy) = way_out(label, exchange);
+        let (fix, remedy) = match exchange {
+            Some(exchange) => way_out(label, exchange),
+            None => (format!("In the script, write a made-up value in place of {REDACTED}."), Remedy::None),
+        };
+        let shown = exchange.and_then(|exchange| excerpt(label, exchange));
         let finding = Finding::new(Check::StaleRecording, Severity::Inconclusive, message, &fix);
-        Some(finding.settled_by(remedy).about([index]).showing(Vec::from_iter(excerpt(label, exchange))))
+        Some(finding.settled_by(remedy).about([index]).showing(Vec::from_iter(shown)))
     }))
 }
 
 fn way_out(label: &str, exchange: &Record) -> (String, Remedy) {
     const OR_ALLOW: &str = "If the value is no credential, add a pattern for it to `allow` under [secrets] in \
-                            spendgate.toml, and record again.";
+                            spendgate.toml, and record again with `--live --only-stale`.";
     if label == UNKNOWN_LABEL {
         let fix = "The recording is too old to say which value it was. Record it again.";
         (fix.to_owned(), Remedy::RecordStale)
@@ -43,7 +48,7 @@ fn way_out(label: &str, exchange: &Record) -> (String, Remedy) {
         (fix, Remedy::None)
     } else {
         let fix = format!(
-            "No request showed the value, so the model may have made it up. {OR_ALLOW} If it is one, put it in .env, and record again."
+            "No request showed the value, so the model may have made it up. {OR_ALLOW} If it is one, put it in .env instead."
         );
         (fix, Remedy::None)
     }

@@ -89,7 +89,8 @@ impl<'a> Label<'a> {
                 || ",;()[]{}>".contains(c)
                 || (c == '&' && (self.is_in_query || is_parameter(&text[at + 1..])))
         });
-        end.map_or(text, |(at, _)| &text[..at])
+        // A full stop, or the end of bold text, would make one value look like two.
+        end.map_or(text, |(at, _)| &text[..at]).trim_end_matches(['.', '*'])
     }
 
     fn makes_secret(&self, value: &str, lead: &Captures<'_>, is_known: impl Fn(&str) -> bool) -> bool {

@@ -140,19 +140,19 @@ impl Scrubber {
 
     /// Removes credentials from the value of a request's option. Its path may be all that marks it as one.
     pub(crate) fn scrub_option(&self, path: &str, value: &str) -> String {
-        let (outer, name) = path.rsplit_once('.').unwrap_or(("", path));
-        let is_credential = match name {
-            "key" | "value" => {
-                outer.contains("auth") || labels_a_credential(outer.rsplit('.').next().unwrap_or(outer))
-            }
-            _ => labels_a_credential(name),
-        };
-        let is_setting = ["set", "true", "false"].contains(&value) || value.parse::<u32>().is_ok();
-        if is_credential && !is_setting && !self.allows(value) {
-            REDACTED.to_owned()
+        let is_credential = if path.rsplit('.').next().is_some_and(labels_a_credential) {
+            value.len() >= SHORTEST_SECRET && value.parse::<f64>().is_err()
         } else {
-            self.scrub(value)
-        }
+            let may_be =
+                path.split('.').any(labels_a_credential) || path.to_ascii_lowercase().ends_with("key");
+            may_be && !is_name(value)
+        };
+        if is_credential && !self.allows(value) { REDACTED.to_owned() } else { self.scrub(value) }
+    }
+
+    /// Adds the keys in the reply of a provider's endpoint that may have issued them. They have plainer names there.
+    pub(crate) fn add_issued_keys(&mut self, document: &str) {
+        rules::issued_keys(document).for_each(|key| self.add(key));
     }
 
     /// Removes credentials from a JSON document. Only what is in a string is changed, so that the document stays

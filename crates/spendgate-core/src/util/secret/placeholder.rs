@@ -28,6 +28,11 @@ pub(crate) fn labels(text: &str) -> impl Iterator<Item = (Range<usize>, &str)> {
     found.into_iter().flatten().filter_map(|found| Some((found.get(0)?.range(), found.get(1)?.as_str())))
 }
 
+/// Returns whether a text has a placeholder, with a label or without.
+pub(crate) fn is_in(text: &str) -> bool {
+    text.contains(REDACTED) || labels(text).next().is_some()
+}
+
 /// Returns the label of a text that is one placeholder and nothing else.
 pub(crate) fn label(text: &str) -> Option<&str> {
     labels(text).next().filter(|(place, _)| place.len() == text.len()).map(|(_, label)| label)

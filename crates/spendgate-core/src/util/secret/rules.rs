@@ -66,6 +66,14 @@ pub(super) fn find(text: &str) -> Vec<Range<usize>> {
         .collect()
 }
 
+/// Returns the random-looking strings of a JSON document that stand under a name such as `key`.
+pub(super) fn issued_keys(document: &str) -> impl Iterator<Item = &str> {
+    static UNDER_KEY: LazyLock<Regex> =
+        LazyLock::new(|| compiled(r#"[kK]ey\\*": *\\*"([\w.+/=-]{16,})\\*""#));
+    let values = UNDER_KEY.captures_iter(document).filter_map(|found| Some(found.get(1)?.as_str()));
+    values.filter(|value| !is_name(value))
+}
+
 /// Returns whether `before` ends in a run of base64. A signature or an image holds every short prefix sooner or later.
 fn is_within_base64(before: &str) -> bool {
     const RUN: usize = 48;
