@@ -125,7 +125,7 @@ fn a_slow_stream_arrives_whole_and_outlasts_a_shorter_deadline() {
             r#"{"model":"gpt-4o","stream":true,"messages":[{"role":"user","content":"Where is it?"}]}"#;
         let call =
             format!("curl -sfN --max-time {seconds} --json '{body}' $OPENAI_BASE_URL/chat/completions");
-        project.write("ask.sh", &format!("{call} | grep -F 'data: [DONE]'"));
+        project.write("ask.sh", format!("{call} | grep -F 'data: [DONE]'"));
     };
     project.write("budgets/refund.toml", "command = ['sh', 'ask.sh']");
     ask("600");

@@ -3,7 +3,7 @@
 use std::cell::RefCell;
 
 use serde_json::{Value, json};
-use spendgate::Verdict;
+use spendgate::{Check, Verdict};
 
 use crate::pair::{AS_USUAL, CHAT, Client, Done, GEMINI, MESSAGES, Pair, RESPONSES, Serve, assert_stale};
 
@@ -100,6 +100,7 @@ async fn a_history_that_is_cut_inside_a_pair_gets_the_providers_error() {
             let report =
                 pair.gate(async |client| swallowing(client, url, request(url, &kept), &error).await).await;
             assert_stale(&report, finding);
+            assert!(report.findings().all(|finding| finding.check != Check::NoCalls), "{report}");
             assert!(error.borrow().starts_with("status 400") && error.borrow().contains(words), "{error:?}");
         }
     }

@@ -37,6 +37,7 @@ pub(super) fn no_calls(cx: &CheckContext<'_>) -> Vec<Finding> {
             if run.completed()
                 && !cx.mode.had_fault()
                 && !run.was_refused()
+                && !cx.is_stale
                 && !requests.any(Record::is_good) =>
         {
             (
