@@ -11,6 +11,18 @@ use crate::pair::{
 use crate::support::project;
 
 #[tokio::test]
+async fn added_text_has_no_known_price_in_the_pro_mode() {
+    let request = |mode: &str, notes: &str| json!({ "reasoning": { "mode": mode }, "+first": [{ "role": "user", "content": notes }] });
+    let [short, long] = ["Be brief.", "Be brief, and be kind."];
+    gate_change(RESPONSES, request("pro", short), request("pro", short)).await.assert_pass();
+    let report = gate_change(RESPONSES, request("pro", short), request("pro", long)).await;
+    assert_stale(&report, "longer prompt in the reasoning mode pro");
+    assert_only_prompt_changed(
+        &gate_change(RESPONSES, request("standard", short), request("standard", long)).await,
+    );
+}
+
+#[tokio::test]
 async fn a_change_of_unknown_cost_is_stale_and_is_named() {
     let first = |item: Value| json!({ "+first": [item] });
     let effort = |it| first(json!({ "role": "system", "output_config": { "effort": it } }));

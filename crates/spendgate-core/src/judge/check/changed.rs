@@ -36,6 +36,7 @@ pub(super) fn requests(cx: &ReplayContext<'_>) -> Vec<Finding> {
         options,
         output_cap,
         reasoning,
+        reasoning_mode,
         service_tier,
         cache_lifetime,
         withdrawn_tool,
@@ -105,6 +106,15 @@ fn reasoning(cx: &ReplayContext<'_>, record: &Record, exchange: &Record) -> Opti
     };
     (cx.pricing.book.may_reason(old) != cx.pricing.book.may_reason(new) && !cx.scenario.is_free("thinking"))
         .then(|| changed(cx, record, "`thinking`", [old, new].map(shown)))
+}
+
+/// In a mode such as OpenAI's `pro`, the provider bills a prompt several times over, so added text has no known price.
+fn reasoning_mode(cx: &ReplayContext<'_>, record: &Record, exchange: &Record) -> Option<Finding> {
+    let mode = record.request.billing_options.get("reasoning mode")?;
+    let [old, new] = [exchange, record].map(|side| side.bill.main_usage().input_tokens);
+    (new > old && !cx.scenario.is_free("reasoning mode")).then(|| {
+        stale(cx, format!("{} has a longer prompt in the reasoning mode {mode}, {UNKNOWN}", record.label()))
+    })
 }
 
 fn service_tier(cx: &ReplayContext<'_>, record: &Record, exchange: &Record) -> Option<Finding> {
