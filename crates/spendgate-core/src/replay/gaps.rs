@@ -24,6 +24,9 @@ pub(super) fn fillings(text: &str, recorded: &str) -> Option<Vec<Range<usize>>> 
 /// sides of it must be the recorded ones.
 pub(super) fn filling(text: &str, recorded: &str, gap: usize) -> Option<Range<usize>> {
     let start = locate(text, recorded, gap)?;
+    if text[start..].starts_with(REDACTED) && end_alike(text, start, recorded, gap) {
+        return None;
+    }
     let after = &recorded[gap + REDACTED.len()..];
     let rest = after.trim_start_matches(|c| !is_of_a_word(c)).trim_start_matches(is_of_a_word);
     let length = word_before(&text[start..], &after[..after.len() - rest.len()], after.is_empty())?;
@@ -108,5 +111,12 @@ mod tests {
             let found = filling(text, recorded, recorded.find(REDACTED).unwrap());
             assert_eq!(found.map(|place| &text[place]), word, "{text}");
         }
+    }
+
+    #[test]
+    fn a_value_that_is_already_removed_keeps_the_text_after_it() {
+        let recorded = "The key is [redacted]";
+        assert_eq!(filling(r#"{"note":"Your key is [redacted]"}"#, recorded, 11), None);
+        assert_eq!(filling("Your key is dummy", recorded, 11), Some(12..17));
     }
 }
