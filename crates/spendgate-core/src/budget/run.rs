@@ -85,6 +85,8 @@ pub struct Told {
     pub tests: BTreeSet<String>,
     /// For a fixture, a test that uses it. For a case within a test, that test.
     pub needs: BTreeMap<String, String>,
+    /// For a fixture, how often it was set up. It is counted once, and paid for each time.
+    pub set_ups: BTreeMap<String, usize>,
 }
 
 impl Told {

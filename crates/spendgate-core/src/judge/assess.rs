@@ -13,7 +13,7 @@ use super::price::{Part, Priced, Prices};
 use super::sampled::Judgement;
 use super::unrecorded::Unrecorded;
 use super::{Assessor, Judge, ladder, stress, verdict};
-use crate::budget::{Check, Ending, Finding, Purpose, Run, Scenario};
+use crate::budget::{Ending, Finding, Purpose, Run, Scenario};
 use crate::cost::Metric;
 use crate::report::{ChaosReport, RunReport, Sample, TraceEntry};
 
@@ -35,15 +35,6 @@ pub(super) struct Subject<'r> {
     is_flaky: bool,
 }
 
-fn is_stale(member: &Member<'_>) -> bool {
-    let may_explain_a_failure = |finding: &Finding| match finding.check {
-        Check::StaleRecording | Check::ToolFailed => finding.is_serious(),
-        Check::ProviderError => finding.is_serious() || member.has_a_sample,
-        _ => false,
-    };
-    member.end == EndCause::Blocked || member.findings.iter().any(may_explain_a_failure)
-}
-
 impl<'r> Subject<'r> {
     pub(super) fn alone(priced: &'r Priced<'r>) -> Self {
         Self {
@@ -63,7 +54,7 @@ impl<'r> Subject<'r> {
         Self {
             end: member.end,
             found: &member.findings,
-            is_stale: is_stale(member),
+            is_stale: member.is_stale(),
             is_floor: member.is_floor,
             is_flaky: member.has_a_sample,
             ..Self::alone(&part.now)
@@ -77,7 +68,7 @@ impl<'r> Subject<'r> {
             unrecorded: prices.unrecorded.as_ref(),
             end: cases.end,
             found: if cases.is_unnamed { &cases.members[0].findings } else { &[] },
-            is_stale: cases.members.iter().any(is_stale),
+            is_stale: cases.members.iter().any(Member::is_stale),
             is_floor: cases.members.iter().any(|member| member.is_floor),
             is_flaky: false,
             had_requests: !cases.is_unnamed && cases.whole.ledger.model_requests().next().is_some(),

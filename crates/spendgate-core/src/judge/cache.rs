@@ -90,6 +90,13 @@ impl ColdStart {
         }
     }
 
+    /// Bills all writes to the cache as reads.
+    pub(super) fn write_nothing(&mut self) {
+        if let Some(own) = &mut self.cold {
+            read_instead_of_writing(own, 0);
+        }
+    }
+
     /// `None` where that is the ledger itself.
     pub(super) fn cold(&self) -> Option<&Ledger> {
         self.cold.as_ref()

@@ -4,7 +4,7 @@ use std::collections::HashSet;
 
 use crate::budget::{Ending, Outcome, Run, Told, is_shared};
 use crate::ledger::Ledger;
-use crate::replay::{Recording, family, last_part};
+use crate::replay::{Recording, family, is_a_row, last_part};
 use crate::stored::Suite;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -21,7 +21,7 @@ pub(crate) enum EndCause {
     CommandStopped,
     /// It never ended, or the command stopped before it.
     Unfinished,
-    /// It needs a fixture or a row that was turned away.
+    /// It needs a fixture or a row that was turned away, or it was refused and may be held to another test's baseline.
     Blocked,
     /// It has no recording, so its first model call was refused.
     TurnedAway,
@@ -141,19 +141,33 @@ impl<'a> NotRun<'a> {
         outer.chain([name]).any(|outer| self.names.contains(outer))
     }
 
-    /// The cause for a stored case of which the run has no sign.
-    pub(super) fn cause_of_absence(&self, name: &str, whole: &Run) -> EndCause {
+    /// Whether one of them may be, or hold, the case that is stored under this name.
+    fn may_hold(&self, name: &str) -> bool {
         let is_a_test = last_part(name) != name && !is_shared(name);
-        let may_be_within = !self.names.is_empty()
+        self.has_any()
             && (!is_a_test
                 || self.files.contains(file_of(name))
                 || self.resemblances.contains(&family(name))
-                || self.resemblances.contains(last_part(name)));
+                || self.resemblances.contains(last_part(name)))
+    }
+
+    /// Whether a test that has made no request in this run may need the recording of this name.
+    pub(super) fn may_need(&self, name: &str, whole: &Run) -> bool {
+        may_have_unseen_cases(whole) || self.covers(name) || self.may_hold(name)
+    }
+
+    /// Whether the stored case that `name` is paired with may be that of such a test. Only a row's name says little.
+    pub(super) fn may_own(&self, stored: &str, name: &str, whole: &Run) -> bool {
+        (stored != name || is_a_row(name)) && self.may_need(stored, whole)
+    }
+
+    /// The cause for a stored case of which the run has no sign.
+    pub(super) fn cause_of_absence(&self, name: &str, whole: &Run) -> EndCause {
         match whole.told.outcomes.get(name) {
             Some(Outcome::Skipped) if !whole.parts.contains_key(name) => EndCause::Skipped,
             _ if is_cut_short(whole) => EndCause::Unfinished,
             _ if self.covers(name) => EndCause::Skipped,
-            _ if may_be_within => EndCause::MaybeGone,
+            _ if self.may_hold(name) => EndCause::MaybeGone,
             _ => EndCause::Gone,
         }
     }
@@ -179,8 +193,7 @@ impl OpenTables {
     }
 
     pub(super) fn has_row(&self, name: &str) -> bool {
-        let is_a_row = family(last_part(name)) != last_part(name);
-        is_a_row && (self.are_all_open || self.families.contains(&family(name)))
+        is_a_row(name) && (self.are_all_open || self.families.contains(&family(name)))
     }
 }
 

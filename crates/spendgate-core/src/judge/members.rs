@@ -6,9 +6,9 @@ use std::sync::Arc;
 
 use super::Judge;
 use super::end::{self, EndCause, Ended, NotRun};
-use crate::budget::{Ending, Escapes, FaultElsewhere, Finding, OUTSIDE, Outcome, Run, is_shared};
+use crate::budget::{Check, Ending, Escapes, FaultElsewhere, Finding, OUTSIDE, Outcome, Run, is_shared};
 use crate::ledger::{Record, Source};
-use crate::replay::{CaseMatch, RunCase, last_part, pair_cases};
+use crate::replay::{CaseMatch, KnownTests, Masker, RunCase, is_same_case, last_part, pair_cases};
 use crate::report::CaseStatus;
 use crate::stored::{StoredCase, Suite};
 
@@ -66,6 +66,21 @@ impl<'r> Member<'r> {
             is_floor: false,
             has_a_sample: false,
         }
+    }
+
+    /// Whether its recording no longer fits, or a tool or the provider is down.
+    pub(super) fn is_stale(&self) -> bool {
+        let may_explain_a_failure = |finding: &Finding| match finding.check {
+            Check::StaleRecording | Check::ToolFailed => finding.is_serious(),
+            Check::ProviderError => finding.is_serious() || self.has_a_sample,
+            _ => false,
+        };
+        self.end == EndCause::Blocked || self.findings.iter().any(may_explain_a_failure)
+    }
+
+    /// Whether it might have made more requests than are measured.
+    pub(super) fn may_be_short(&self) -> bool {
+        self.is_floor || self.is_stale() || !matches!(self.end, EndCause::Finished | EndCause::FinishedInPart)
     }
 
     /// What limits its growth. A case that the earlier commit lacks is held to its own baseline.
@@ -138,16 +153,29 @@ impl Judge<'_> {
             ledger: &case.run.ledger,
             served: case.stored.as_deref(),
         }));
-        let is_complete = !end::may_have_unseen_cases(whole) && !not_run.has_any();
+        let held = earlier.unwrap_or(own);
+        let silent = WithoutCalls::of([held, own], whole, &not_run);
+        let tests = KnownTests {
+            exists: &|name| whole.parts.contains_key(name) || whole.told.outcomes.contains_key(name),
+            did_not_run: &|name| not_run.covers(name),
+            made_no_call: &|name| silent.has(name),
+            have_all_run: !end::may_have_unseen_cases(whole) && !not_run.has_any(),
+        };
         let pair_with = |suite: &Suite| {
             let stored =
                 Vec::from_iter(suite.cases.iter().map(|(name, case)| (name.as_str(), case.known_requests())));
-            pair_cases(&cases, &stored, &self.scenario.masks, &|name| not_run.covers(name), is_complete)
+            pair_cases(&cases, &stored, &self.scenario.masks, &tests)
         };
         let own_matches = pair_with(own);
         let held_matches = earlier.map_or_else(|| own_matches.clone(), pair_with);
-        let held = earlier.unwrap_or(own);
-        let silent = WithoutCalls::of([held, own], whole);
+        let mut masker = Masker::new(self.scenario.masks.clone());
+        // A case that asks something else may be a new one, which has kept the true owner of the baseline from running.
+        let mut may_be_new = |name: &str, run: &Run, stored: &StoredCase| {
+            run.was_refused()
+                && !whole.had_fault()
+                && not_run.may_own(stored.name(), name, whole)
+                && !is_same_case(stored.recording.ledger(), &run.ledger, &mut masker)
+        };
 
         let mut left = held.cases.clone();
         let mut members = Vec::new();
@@ -164,6 +192,12 @@ impl Judge<'_> {
                 (CaseStatus::NotRun, EndCause::LeftOut)
             } else if own.as_ref().is_some_and(|own| end::is_skipped_halfway(name, whole, &own.recording)) {
                 (CaseStatus::Removed, EndCause::Skipped)
+            } else if held_to
+                .as_ref()
+                .or(own.as_ref())
+                .is_some_and(|stored| may_be_new(name, &case.run, stored))
+            {
+                (status, EndCause::Blocked)
             } else if can_be_measured {
                 (status, EndCause::of_case(name, whole, Some(&case.run), case.run.used_its_recording()))
             } else {
@@ -253,10 +287,11 @@ struct WithoutCalls<'a> {
 }
 
 impl<'a> WithoutCalls<'a> {
-    fn of(suites: [&'a Suite; 2], whole: &Run) -> Self {
+    fn of(suites: [&'a Suite; 2], whole: &Run, not_run: &NotRun<'_>) -> Self {
         let names =
             HashSet::from_iter(suites.into_iter().flat_map(|suite| &suite.without_calls).map(String::as_str));
-        let absent = names.iter().filter(|name| !whole.told.outcomes.contains_key(**name));
+        let absent =
+            names.iter().filter(|name| !whole.told.outcomes.contains_key(**name) && !not_run.covers(name));
         Self { moved: absent.map(|name| last_part(name)).collect(), names }
     }
 

@@ -14,7 +14,7 @@ use crate::cost::cache;
 use crate::ledger::Source;
 use crate::replay::{Recording, billing};
 use crate::report::CaseStatus;
-use crate::stored::Joined;
+use crate::stored::{Joined, StoredCase};
 
 pub(super) struct Priced<'r> {
     pub(super) run: Cow<'r, Run>,
@@ -53,21 +53,22 @@ impl Judge<'_> {
             measured.split_at(measured.partition_point(|member| member.status == CaseStatus::Compared));
         let all = self.total_run(cases, &measured);
 
-        // The new cases have a cache of their own here, or their share of its writes would hide growth in the others.
-        let [compared_total, _] = [(compared, 0), (new, compared.len())].map(|(group, first)| {
-            if group.is_empty() {
+        // A replayed case that did not get to its end still has its share in the stored writes to the cache.
+        let is_missing = |member: &&Member<'_>| {
+            all.source == Source::Replay && matches!(member.end, EndCause::Unfinished | EndCause::Blocked)
+        };
+        let missing = Vec::from_iter(cases.members.iter().filter(is_missing).filter_map(Member::baseline));
+
+        // The compared cases have a cache of their own, or the new ones' share of its writes would hide their growth.
+        let [compared_total, _] = [(compared, 0), (&measured[..], compared.len())].map(|(group, first)| {
+            if group.len() == first {
                 return None;
             }
             let run = if group.len() == measured.len() { all.clone() } else { self.total_run(cases, group) };
-            let start = measured[..first]
-                .iter()
-                .filter_map(|member| member.run.as_ref())
-                .map(|run| run.ledger.records.len())
-                .sum();
-            let (total, each) = self.price_group(group, run, &all, start);
+            let (total, each) = self.price_group(group, &missing, run, &all);
             let positions =
                 (0..cases.members.len()).filter(|&position| cases.members[position].run.is_some());
-            positions.skip(first).zip(each).for_each(|(position, part)| parts[position] = Some(part));
+            positions.zip(each).skip(first).for_each(|(position, part)| parts[position] = Some(part));
             Some(total)
         });
 
@@ -91,31 +92,37 @@ impl Judge<'_> {
         }
     }
 
-    /// The total of some cases and each of them. `joined` is their run, and they begin at `start` in that of `all`.
+    /// The total of some cases and each of them. `joined` is their run, and they come first in that of `all`.
     fn price_group<'r>(
         &self,
         group: &[&Member<'r>],
+        missing: &[&StoredCase],
         joined: Run,
         all: &Run,
-        start: usize,
     ) -> (Part<'r>, Vec<Part<'r>>) {
+        let baselines = || group.iter().filter_map(|member| member.baseline());
         let Joined { ledger: stored, recorded } =
-            Joined::of_stored(group.iter().filter_map(|member| member.baseline()));
+            Joined::of_stored(baselines().chain(missing.iter().copied()));
         let teaches = joined.source != Source::Script && !recorded.records.is_empty();
         let recorded = teaches.then(|| Recording::holding(recorded, self.pricing.date));
         let before =
             ColdStart::of(&stored, recorded.as_ref(), billed_like(joined.source), false, self.pricing.book);
-        let baseline = Baseline::of_total(&stored, &before, joined.source, self.pricing);
-        let total = self.part(Cow::Owned(joined), Some(baseline));
+        let their_share = (!missing.is_empty()).then(|| {
+            let stored = Joined::of_stored(baselines()).ledger;
+            (before.of_case(0, &stored), stored)
+        });
+        let baseline = match &their_share {
+            Some((before, stored)) => Baseline::of_total(stored, before, joined.source, self.pricing),
+            None => Baseline::of_total(&stored, &before, joined.source, self.pricing),
+        };
+        let mut total = self.part(Cow::Owned(joined), Some(baseline));
 
         // A case that was cut short might have shared in the writes, so the others do not take over its share.
-        let lacks_requests = group.iter().any(|member| {
-            member.is_floor || !matches!(member.end, EndCause::Finished | EndCause::FinishedInPart)
-        });
+        let cut_short = missing.len() + group.iter().filter(|member| member.may_be_short()).count();
         let (mut now_start, mut stored_start, mut parts) = (0, 0, Vec::new());
         for (member, run) in group.iter().filter_map(|member| Some((member, member.run.as_deref()?))) {
             let mut run = run.clone();
-            let billed = &all.ledger.records[start + now_start..];
+            let billed = &all.ledger.records[now_start..];
             run.ledger
                 .records
                 .iter_mut()
@@ -126,12 +133,17 @@ impl Judge<'_> {
             let baseline = member.baseline().map(|stored| {
                 let then = before.of_case(stored_start, stored.ledger());
                 stored_start += stored.ledger().records.len();
-                if lacks_requests {
+                if cut_short > 1 && member.may_be_short() {
+                    cache.write_nothing();
+                } else if cut_short > 0 {
                     cache.write_no_more_than(&then);
                 }
                 Baseline::of_case(stored, &then, run.source, self.pricing)
             });
             parts.push(Part { now: Priced { run: Cow::Owned(run), cache }, baseline });
+        }
+        if let Some((before, _)) = &their_share {
+            total.now.cache.write_no_more_than(before);
         }
         (total, parts)
     }

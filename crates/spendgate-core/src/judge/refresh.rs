@@ -11,7 +11,7 @@ use super::snapshot::Sample;
 use super::{Judge, Judged};
 use crate::budget::{Check, Ending, Finding, Outcome, Run, is_shared};
 use crate::ledger::{Fit, Ledger, Source};
-use crate::replay::{Masker, counted_once, has_same_question, learn_varying};
+use crate::replay::{Masker, counted_once, is_same_case, learn_varying};
 use crate::report::RunReport;
 use crate::stored::{Measurements, Samples, StoredCase, Summary};
 
@@ -131,11 +131,12 @@ impl Judge<'_> {
         changes.fit = candidates.len();
 
         let (mut settled, open_tables) = (HashSet::new(), OpenTables::of(whole));
-        let mut masker = Masker::new(self.scenario.masks.clone());
+        let (not_run, mut masker) = (NotRun::of(whole, self.suite), Masker::new(self.scenario.masks.clone()));
         for (name, Candidate { samples, own, .. }) in &candidates {
             let former = own.as_ref().map(|own| own.name().to_owned());
             let may_be_anothers = own.as_ref().is_some_and(|own| {
-                (open_tables.has_row(name) || open_tables.has_row(own.name()))
+                let may_still_exist = not_run.may_own(own.name(), name, whole);
+                (may_still_exist || open_tables.has_row(name) || open_tables.has_row(own.name()))
                     && !is_same_case(own.recording.ledger(), &samples[0].run.ledger, &mut masker)
             });
             if !may_be_anothers {
@@ -334,16 +335,6 @@ fn adds_replies(member: &Member<'_>, made: &Run, whole: &Run) -> bool {
         whole.replayed.is_some() || openings(own.recording.ledger()) != openings(&made.ledger)
     };
     made.source == Source::Live && member.own.as_ref().is_none_or(has_changed)
-}
-
-/// Whether a case still asks its recorded questions, though it may have gained or lost some.
-fn is_same_case(recorded: &Ledger, now: &Ledger, masker: &mut Masker) -> bool {
-    let mut asks_all = |one: &Ledger, other: &Ledger| {
-        other
-            .openings()
-            .all(|asked| one.openings().any(|own| has_same_question(&own.request, &asked.request, masker)))
-    };
-    asks_all(now, recorded) || (now.openings().next().is_some() && asks_all(recorded, now))
 }
 
 /// The same files under a name of their own, where a test that did not run may still find them by its requests.

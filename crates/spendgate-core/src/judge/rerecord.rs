@@ -1,13 +1,14 @@
 //! What a run must pay for to bring the recordings up to date, as a replay has shown it. The same plan gives the
 //! price that a report quotes, the caps of that run, and the replies that it may serve again.
 
+use std::cell::LazyCell;
 use std::collections::{BTreeMap, BTreeSet, HashMap, HashSet};
 
 use super::Judge;
 use super::check::changed_requests;
-use super::end::{EndCause, OpenTables};
+use super::end::{EndCause, NotRun, OpenTables};
 use super::members::{Cases, Member};
-use crate::budget::{Check, Finding, Purpose, Run, Setting};
+use crate::budget::{Check, Finding, Outcome, Purpose, Run, Setting};
 use crate::cost::Metrics;
 use crate::ledger::{BlockKind, Charge, Fit, Ledger, Record, RecordKind, Request, Source, Usd};
 use crate::replay::{CaseMatch, Masker, Recording, ReusableReplies, family, has_same_question};
@@ -52,10 +53,11 @@ impl Judge<'_> {
                 return false;
             };
             let was_answered = case.run.ledger.records.iter().any(|record| record.source == Source::Replay);
+            let has_failed = matches!(replay.told.outcomes.get(&member.name), Some(Outcome::Failed(_)));
             let paired = member.matched.as_ref().map(|found| &found.stored);
             member.end != EndCause::LeftOut
                 && paired != case.stored.as_ref()
-                && (paired.is_some() || was_answered)
+                && (paired.is_some() || was_answered || has_failed)
         };
         let (pairs, mut masker) = (pairs(&cases), Masker::new(self.scenario.masks.clone()));
         let rests_on_a_guess = |member: &Member<'_>| {
@@ -98,8 +100,9 @@ impl Judge<'_> {
 
     pub(super) fn plan(&self, cases: &Cases<'_>, purpose: Purpose) -> RerecordPlan {
         let mut plan = RerecordPlan { pairs: pairs(cases), ..RerecordPlan::default() };
-        let changed_sites = changed_sites(cases);
-        let usual = self.usual_spend_by_family();
+        let changes = SeenChanges::of(cases);
+        let usual = LazyCell::new(|| self.usual_spend_by_family(&changes));
+        let not_run = NotRun::of(cases.whole, self.suite);
         let is_unjudged = |member: &&Member<'_>| {
             matches!(
                 member.end,
@@ -111,9 +114,11 @@ impl Judge<'_> {
         };
         plan.to_run.extend(cases.members.iter().filter(is_unjudged).map(|member| member.name.clone()));
         let (nothing, mut cached) = (Ledger::default(), HashSet::new());
-        for member in
-            cases.members.iter().filter(|member| member.made.is_some() || member.end == EndCause::Unfinished)
-        {
+        let will_run = |member: &&Member<'_>| {
+            member.made.is_some()
+                || (member.end == EndCause::Unfinished && not_run.may_need(&member.name, cases.whole))
+        };
+        for member in cases.members.iter().filter(will_run) {
             let ledger = member.made.map_or(&nothing, |run| &run.ledger);
             let recording = member
                 .made
@@ -134,7 +139,7 @@ impl Judge<'_> {
                 ledger,
                 if is_own { recording } else { &empty },
                 &reusable,
-                (!got_to_its_end).then_some(&changed_sites),
+                (!got_to_its_end).then_some(&changes),
             );
             let paid = Vec::from_iter(paid.into_iter().map(|record| billed_from_cold(record, &mut cached)));
             let metrics = Metrics::of(paid.iter(), self.pricing);
@@ -153,7 +158,8 @@ impl Judge<'_> {
             {
                 plan.to_run.insert(member.name.clone());
             }
-            plan.add(spend);
+            let set_ups = cases.whole.told.set_ups.get(&member.name).copied().unwrap_or(1);
+            plan.add(spend.map(|figure| figure * set_ups as f64));
             if member.made.is_some() {
                 plan.reusable.insert(member.name.clone(), reusable);
             }
@@ -162,10 +168,12 @@ impl Judge<'_> {
     }
 
     /// The mean spend of the stored cases of each family, and under `None` of all.
-    fn usual_spend_by_family(&self) -> HashMap<Option<String>, [f64; 3]> {
+    fn usual_spend_by_family(&self, changes: &SeenChanges<'_>) -> HashMap<Option<String>, [f64; 3]> {
         let mut groups = HashMap::<_, Vec<[f64; 3]>>::new();
         for (name, case) in &self.suite.cases {
-            let spend = spend(&Metrics::of(case.ledger().records.iter(), self.pricing));
+            let records =
+                Vec::from_iter(case.ledger().records.iter().map(|record| changes.applied_to(record)));
+            let spend = spend(&Metrics::of(records.iter(), self.pricing));
             [Some(family(name)), None]
                 .into_iter()
                 .for_each(|group| groups.entry(group).or_default().push(spend));
@@ -185,7 +193,7 @@ fn pairs(cases: &Cases<'_>) -> Pairs {
     let pair = |member: &Member<'_>| {
         let mut openings = member.made?.ledger.openings();
         let is_in_doubt = openings.any(|record| matches!(record.fit, Fit::Nowhere { .. }))
-            || matches!(member.end, EndCause::Failed | EndCause::Unfinished)
+            || matches!(member.end, EndCause::Failed | EndCause::CommandStopped | EndCause::Unfinished)
             || open_tables.has_row(&member.name);
         let matched = member.matched.clone();
         let matched = matched.map(|found| CaseMatch {
@@ -210,8 +218,8 @@ fn answered_another_question(replay: &Run, masker: &mut Masker) -> bool {
 }
 
 /// A request as it is billed if only those that are paid for fill the cache. `cached` has the set-ups that they have sent.
-fn billed_from_cold(record: &Record, cached: &mut HashSet<Digest>) -> Record {
-    let (mut record, request) = (record.clone(), &record.request);
+fn billed_from_cold(mut record: Record, cached: &mut HashSet<Digest>) -> Record {
+    let request = &record.request;
     if let Some(Charge { usage, .. }) = record.bill.charges.first_mut()
         && !request.breakpoints().is_empty()
     {
@@ -230,38 +238,73 @@ fn spend(metrics: &Metrics) -> [f64; 3] {
     [metrics.requests as f64, metrics.total_tokens.unwrap_or_default() as f64, dollars]
 }
 
-/// One request of each call site at which a recorded request has changed.
-fn changed_sites<'a>(cases: &'a Cases<'_>) -> Vec<&'a Request> {
-    const MAX_SITES: usize = 64;
-    let mut sites: Vec<&Request> = Vec::new();
-    for run in cases.members.iter().filter(|member| member.own.is_some()).filter_map(|member| member.made) {
-        let changed = run.ledger.model_requests().filter_map(|record| match record.fit {
-            Fit::Drifted(exchange) => Some(&*run.recording.as_ref()?.exchanges()[exchange].request),
-            Fit::Nowhere { .. } => Some(&*record.request),
-            _ => None,
-        });
-        for request in changed {
-            if sites.len() < MAX_SITES && !sites.iter().any(|site| site.has_site_of(request)) {
-                sites.push(request);
+/// What a replay has shown of a change, which is taken to hold for the requests that it did not get to.
+#[derive(Default)]
+struct SeenChanges<'a> {
+    /// For each call site at which a recorded request has changed, one such request and the record that it now has.
+    sites: Vec<(&'a Request, &'a Record)>,
+    /// For each recorded model that is no longer asked, a charge of the one that took its place.
+    successors: HashMap<&'a str, &'a Charge>,
+}
+
+impl<'a> SeenChanges<'a> {
+    fn of(cases: &'a Cases<'_>) -> Self {
+        const MAX_SITES: usize = 64;
+        let (mut seen, mut still_asked) = (Self::default(), HashSet::new());
+        for run in cases.members.iter().filter(|member| member.own.is_some()).filter_map(|member| member.made)
+        {
+            let Some(recording) = &run.recording else { continue };
+            for record in run.ledger.model_requests() {
+                still_asked.insert(&*record.request.model);
+                let (site, recorded) = match record.fit {
+                    Fit::Drifted(exchange) => (&recording.exchanges()[exchange], Some(exchange)),
+                    Fit::Nowhere { nearest, .. } => (record, nearest),
+                    _ => continue,
+                };
+                if seen.sites.len() < MAX_SITES
+                    && !seen.sites.iter().any(|(known, _)| known.has_site_of(&site.request))
+                {
+                    seen.sites.push((&site.request, record));
+                }
+                let former_model = recorded.map(|exchange| &*recording.exchanges()[exchange].request.model);
+                seen.successors.extend(former_model.zip(record.bill.charges.first()));
             }
         }
+        seen.successors.retain(|model, _| !still_asked.contains(model));
+        seen
     }
-    sites
+
+    fn at_site_of(&self, exchange: &Record) -> Option<&'a Record> {
+        self.sites.iter().find(|(site, _)| site.has_site_of(&exchange.request)).map(|(_, now)| *now)
+    }
+
+    /// A recorded request, with the bill that it would now have.
+    fn applied_to(&self, exchange: &Record) -> Record {
+        let mut record = exchange.clone();
+        let moved = self.at_site_of(exchange).filter(|now| now.request.model != exchange.request.model);
+        let successor = moved.and_then(|now| now.bill.charges.first());
+        if let Some(successor) = successor.or(self.successors.get(&*exchange.request.model).copied())
+            && let Some(charge) = record.bill.charges.first_mut()
+        {
+            *charge = Charge { usage: charge.usage, quote: None, ..successor.clone() };
+        }
+        record
+    }
 }
 
 /// The requests that will go to the provider: those of the replay that the recording may not answer, and all that
 /// follow from them. If the replay ended early, recorded requests stand for those that it did not get to, and they
-/// will have changed too at the `changed_sites`.
-fn to_be_paid<'a>(
-    replay: &'a Ledger,
-    recording: &'a Recording,
+/// are taken to have the same `changes`.
+fn to_be_paid(
+    replay: &Ledger,
+    recording: &Recording,
     reusable: &ReusableReplies,
-    changed_sites: Option<&Vec<&Request>>,
-) -> Vec<&'a Record> {
+    changes: Option<&SeenChanges<'_>>,
+) -> Vec<Record> {
     let (mut goes_live, mut paid) = (Vec::<bool>::new(), Vec::new());
     let mut reached =
         HashSet::<usize>::from_iter(replay.records.iter().filter_map(|record| record.fit.exchange()));
-    let mut live_exchanges = HashSet::new();
+    let mut live_exchanges = BTreeSet::new();
     for record in &replay.records {
         let is_live = record.parent.is_some_and(|parent| goes_live[parent])
             || !reusable.covers(record, None, paid.iter().any(|paid: &&Record| paid.is_chat()))
@@ -273,7 +316,7 @@ fn to_be_paid<'a>(
         // A request that got no reply takes the place of the recorded one that is nearest to it.
         let replaced = match record.fit {
             Fit::Nowhere { nearest, .. } => {
-                nearest.filter(|&nearest| changed_sites.is_some() && reached.insert(nearest))
+                nearest.filter(|&nearest| changes.is_some() && reached.insert(nearest))
             }
             _ => None,
         };
@@ -282,18 +325,20 @@ fn to_be_paid<'a>(
         let answered = || recording.ledger().model_requests().find(|exchange| exchange.was_billed());
         paid.push(if record.was_billed() { record } else { answered().unwrap_or(record) });
     }
-    let Some(changed_sites) = changed_sites else { return paid };
+    let mut paid = Vec::from_iter(paid.into_iter().cloned());
+    let Some(changes) = changes else { return paid };
     let lacks_a_hosts_answer = replay.unrecorded_host_call().is_some();
     for (index, exchange) in recording.exchanges().iter().enumerate() {
+        // A conversation that waited while another call was made, as for a tool that asks a model, gets that reply too.
         let is_live = || {
-            exchange.parent.is_some_and(|parent| live_exchanges.contains(&parent))
+            exchange.parent.is_some_and(|parent| live_exchanges.range(parent..index).next().is_some())
                 || lacks_a_hosts_answer
                 || reusable.rules_out(index)
-                || changed_sites.iter().any(|site| site.has_site_of(&exchange.request))
+                || changes.at_site_of(exchange).is_some()
         };
         if exchange.kind == RecordKind::Llm && !reached.contains(&index) && is_live() {
             live_exchanges.insert(index);
-            paid.push(exchange);
+            paid.push(changes.applied_to(exchange));
         }
     }
     paid

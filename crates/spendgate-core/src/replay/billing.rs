@@ -4,7 +4,7 @@ use std::sync::Arc;
 
 use super::Recording;
 use crate::cost::{Estimator, PriceBook, cache, plain_name};
-use crate::ledger::{Basis, Bill, Block, BlockKind, Charge, Fit, Ledger, Record, Request, Usage};
+use crate::ledger::{Basis, Bill, Block, BlockKind, Charge, Fit, Ledger, Record, Request, Source, Usage};
 
 /// The bill for answering a request with a recorded reply. `asked` is an empty charge to the model it names.
 /// Without an `input`, that is estimated from the recorded one.
@@ -79,6 +79,7 @@ pub fn correct_cached_share(
     let now = cache::from_cold(run, provider_caches, estimator, book);
     for (record, modelled) in run.records.iter_mut().zip(now.records) {
         let as_recorded = match record.fit {
+            _ if record.source == Source::Live => true,
             Fit::Same(exchange) => is_cached_alike(&modelled, &then.records[exchange]),
             _ => false,
         };

@@ -47,6 +47,16 @@ pub(crate) fn last_part(case: &str) -> &str {
     &case[starts.max().unwrap_or(0)..]
 }
 
+/// Whether a name may be only a position in a table.
+pub(crate) fn is_a_row(case: &str) -> bool {
+    family(last_part(case)) != last_part(case)
+}
+
+/// Whether two names are those of rows in one table of one file.
+pub(crate) fn are_rows_of_one_table(a: &str, b: &str) -> bool {
+    is_a_row(a) && family(a) == family(b) && a.strip_suffix(last_part(a)) == b.strip_suffix(last_part(b))
+}
+
 #[cfg(test)]
 mod tests {
     use super::*;

@@ -3,10 +3,14 @@
 //! While a run goes on, only a case's first request is known. Here all of them are, so this has the last word.
 
 use std::collections::{HashMap, HashSet, VecDeque};
+use std::sync::Arc;
 
 use super::matching::masked_digest;
-use super::{CaseMatch, CaseMatcher, Mask, Masker, family, has_same_question, is_shared, last_part};
-use crate::ledger::{BlockKind, Ledger, OUTSIDE, Record, RecordKind};
+use super::{
+    CaseMatch, CaseMatcher, Mask, Masker, are_rows_of_one_table, family, has_same_question, is_a_row,
+    is_shared, last_part,
+};
+use crate::ledger::{Block, BlockKind, Ledger, OUTSIDE, Record, Source};
 use crate::util::Digest;
 
 pub(crate) struct RunCase<'a> {
@@ -16,18 +20,34 @@ pub(crate) struct RunCase<'a> {
     pub(crate) served: Option<&'a str>,
 }
 
-/// For each case of the run, the stored case that it is. `stored` is sorted by name. `did_not_run` says whether a
-/// name is that of a test which exists and was not run, and which therefore keeps its recording. With
-/// `goes_by_likeness`, the stored cases that are left are known to be gone, so a similar question is enough.
+/// What is known of the tests beyond their requests.
+pub(crate) struct KnownTests<'a> {
+    /// Whether the run has a test of this name, whether or not that made a request.
+    pub(crate) exists: &'a dyn Fn(&str) -> bool,
+    /// Whether a test exists and was not run, and therefore keeps its recording.
+    pub(crate) did_not_run: &'a dyn Fn(&str) -> bool,
+    /// Whether a test is stored as making no call.
+    pub(crate) made_no_call: &'a dyn Fn(&str) -> bool,
+    /// The stored cases that are left are known to be gone, so a similar question is enough.
+    pub(crate) have_all_run: bool,
+}
+
+impl Default for KnownTests<'_> {
+    fn default() -> Self {
+        Self { exists: &|_| false, did_not_run: &|_| false, made_no_call: &|_| false, have_all_run: false }
+    }
+}
+
+/// For each case of the run, the stored case that it is. `stored` is sorted by name.
 pub(crate) fn pair_cases(
     cases: &[RunCase<'_>],
     stored: &[(&str, &Ledger)],
     masks: &[Mask],
-    did_not_run: &dyn Fn(&str) -> bool,
-    goes_by_likeness: bool,
+    tests: &KnownTests<'_>,
 ) -> Vec<Option<CaseMatch>> {
     let mut pairs = Pairs {
         cases,
+        tests,
         stored,
         positions: stored.iter().enumerate().map(|(position, (name, _))| (*name, position)).collect(),
         partners: vec![None; cases.len()],
@@ -42,10 +62,10 @@ pub(crate) fn pair_cases(
     for (position, (name, _)) in stored.iter().enumerate() {
         let may_have_shifted = families.contains(&family(name));
         pairs.is_taken[position] |=
-            *name == OUTSIDE || (!families.is_empty() && did_not_run(name) && !may_have_shifted);
+            *name == OUTSIDE || (!families.is_empty() && (tests.did_not_run)(name) && !may_have_shifted);
     }
     if !families.is_empty() && pairs.is_taken.contains(&false) {
-        pairs.by_requests(masks, goes_by_likeness);
+        pairs.by_requests(masks);
     }
     let by_requests = pairs.partners.clone();
     pairs.by_own_name(|_, _| true);
@@ -60,6 +80,10 @@ pub(crate) fn pair_cases(
 
 fn requests(ledger: &Ledger) -> impl Iterator<Item = &Record> {
     ledger.records.iter().filter(|record| !record.retry)
+}
+
+fn questions_in(record: &Record) -> impl Iterator<Item = &Arc<Block>> {
+    record.request.newest_turn().filter(|block| block.kind() == BlockKind::User)
 }
 
 fn unordered(digests: impl Iterator<Item = Digest>) -> Digest {
@@ -89,10 +113,7 @@ struct Traits {
 impl Traits {
     fn of(name: &str, ledger: &Ledger, served: &str, masker: &mut Masker) -> Self {
         let mut seen = HashSet::new();
-        let messages = ledger
-            .model_requests()
-            .flat_map(|record| record.request.newest_turn())
-            .filter(|block| block.kind() == BlockKind::User);
+        let messages = ledger.model_requests().flat_map(questions_in);
         let questions =
             messages.map(|block| masker.digest(block)).filter(|digest| seen.insert(*digest)).collect();
         Self {
@@ -123,6 +144,7 @@ const TIE_BREAKS: [fn(&Traits) -> Digest; 5] = [
 
 struct Pairs<'a> {
     cases: &'a [RunCase<'a>],
+    tests: &'a KnownTests<'a>,
     stored: &'a [(&'a str, &'a Ledger)],
     positions: HashMap<&'a str, usize>,
     partners: Vec<Option<usize>>,
@@ -154,7 +176,7 @@ impl Pairs<'_> {
         }
     }
 
-    fn by_requests(&mut self, masks: &[Mask], goes_by_likeness: bool) {
+    fn by_requests(&mut self, masks: &[Mask]) {
         let mut masker = Masker::new(masks.to_vec());
         let mut matcher =
             CaseMatcher::of(self.stored.iter().map(|(name, ledger)| (*name, &ledger.records[..])), masks);
@@ -192,10 +214,18 @@ impl Pairs<'_> {
         }
 
         for (case, traits) in &open {
-            identified(traits).into_iter().for_each(|position| self.pair(*case, position));
+            let RunCase { name, ledger, .. } = self.cases[*case];
+            // A test that made no call has risen from nothing, unless it has clearly taken over another's work.
+            let was_silent = (self.tests.made_no_call)(name) && !is_a_row(name);
+            for position in identified(traits) {
+                if !was_silent || is_same_case(self.stored[position].1, ledger, &mut masker) {
+                    self.pair(*case, position);
+                }
+            }
         }
         self.by_key(&open, &stored, Traits::all_questions);
-        self.by_first_request(&mut matcher, &mut masker, goes_by_likeness);
+        let is_common = |question: &Digest| askers.get(question) == Some(&None);
+        self.by_first_request(&mut matcher, &mut masker, &is_common);
     }
 
     /// Pairs the cases that have one key.
@@ -224,26 +254,69 @@ impl Pairs<'_> {
         }
     }
 
-    fn by_first_request(&mut self, matcher: &mut CaseMatcher, masker: &mut Masker, goes_by_likeness: bool) {
+    /// A question that several stored cases ask says nothing of which this is, so the first other opening is used.
+    fn by_first_request(
+        &mut self,
+        matcher: &mut CaseMatcher,
+        masker: &mut Masker,
+        is_common: &dyn Fn(&Digest) -> bool,
+    ) {
         let taken = self.stored.iter().zip(&self.is_taken).filter(|(_, is_taken)| **is_taken);
         taken.for_each(|((name, _), _)| matcher.take(name));
-        let open = self.open_cases();
-        let open_names = HashSet::<&str>::from_iter(open.iter().map(|&case| self.cases[case].name));
-        for case in open {
-            let RunCase { name, ledger, .. } = self.cases[case];
-            let Some(first) = ledger.of_kind(RecordKind::Llm).next() else { continue };
-            if let Some(found) = matcher.recognise(name, &first.request, &|name| open_names.contains(name))
-                && !found.is_by_name_only
-            {
-                let position = self.positions[&*found.stored];
-                let is_asked = |old: &Record| has_same_question(&first.request, &old.request, masker);
-                if goes_by_likeness
-                    || found.stored == name
-                    || self.stored[position].1.openings().any(is_asked)
-                {
+        let open_names =
+            HashSet::<&str>::from_iter(self.open_cases().into_iter().map(|case| self.cases[case].name));
+        let is_in_use = |name: &str| open_names.contains(name) && !is_a_row(name);
+        for evidence in [Evidence::Question, Evidence::LikenessAndName, Evidence::Likeness] {
+            for case in self.open_cases() {
+                let RunCase { name, ledger, .. } = self.cases[case];
+                let is_telling = |record: &&Record| {
+                    questions_in(record).next().is_none()
+                        || questions_in(record).any(|block| !is_common(&masker.digest(block)))
+                };
+                // One that was answered and got no further must still keep some recording from being taken for gone.
+                let answered = || ledger.openings().next().filter(|first| first.source != Source::Synthetic);
+                let Some(first) = ledger.openings().find(is_telling).or_else(answered) else { continue };
+                let Some(position) = matcher.find(name, &first.request, &is_in_use) else {
+                    continue;
+                };
+                let (stored_name, stored) = self.stored[position];
+                let is_enough = match evidence {
+                    Evidence::Question if (self.tests.made_no_call)(name) => {
+                        is_same_case(stored, ledger, masker)
+                    }
+                    Evidence::Question => {
+                        stored.openings().any(|old| has_same_question(&first.request, &old.request, masker))
+                    }
+                    Evidence::LikenessAndName => stored_name == name,
+                    Evidence::Likeness => {
+                        self.tests.have_all_run
+                            && !(self.tests.made_no_call)(name)
+                            && (!(self.tests.exists)(stored_name) || are_rows_of_one_table(name, stored_name))
+                    }
+                };
+                if is_enough {
                     self.pair(case, position);
+                    matcher.take(stored_name);
                 }
             }
         }
     }
+}
+
+/// What speaks for the stored case that is nearest to an opening, from the surest.
+#[derive(Clone, Copy)]
+enum Evidence {
+    Question,
+    LikenessAndName,
+    Likeness,
+}
+
+/// Whether a case still asks its recorded questions, though it may have gained or lost some.
+pub(crate) fn is_same_case(recorded: &Ledger, now: &Ledger, masker: &mut Masker) -> bool {
+    let mut asks_all = |one: &Ledger, other: &Ledger| {
+        other
+            .openings()
+            .all(|asked| one.openings().any(|own| has_same_question(&own.request, &asked.request, masker)))
+    };
+    asks_all(now, recorded) || (now.openings().next().is_some() && asks_all(recorded, now))
 }

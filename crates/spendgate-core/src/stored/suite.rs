@@ -9,7 +9,7 @@ use super::StoredCase;
 use super::recording::{json_line, lines};
 use crate::cost::{Metric, Metrics, Pricing, cache};
 use crate::ledger::{Ledger, OUTSIDE, Offsets};
-use crate::replay::{Mask, Recording, RunCase, pair_cases};
+use crate::replay::{KnownTests, Mask, Recording, RunCase, pair_cases};
 use crate::util::FileError;
 
 #[derive(Clone, Debug, Default)]
@@ -77,7 +77,7 @@ impl Suite {
         let then =
             Vec::from_iter(earlier.cases.iter().map(|(name, case)| (name.as_str(), case.known_requests())));
         let mut cases = earlier.cases.clone();
-        for kept in pair_cases(&own, &then, masks, &|_| false, false).into_iter().flatten() {
+        for kept in pair_cases(&own, &then, masks, &KnownTests::default()).into_iter().flatten() {
             cases.remove(&kept.stored);
         }
         cases.extend(self.cases.clone());

@@ -75,6 +75,7 @@ impl Cases {
             outcomes: self.outcomes.clone(),
             unplaced: self.unplaced,
             tests: self.uses.keys().cloned().collect(),
+            set_ups: self.set_ups.iter().map(|(fixture, workers)| (fixture.clone(), workers.len())).collect(),
             needs: fixtures.chain(rows).map(|(case, test)| (case.clone(), test.clone())).collect(),
         }
     }

@@ -361,11 +361,9 @@ impl Session {
     }
 
     /// A run with the bills that can be worked out only from all of it.
-    fn settled(&self, run: Run) -> Run {
+    fn settled(&self, mut run: Run) -> Run {
         let (plan, state) = (self.plan(), self.state());
         let estimator = state.builder.estimator();
-        let mut run =
-            if matches!(plan.replies, Replies::ReplayOrLive(..)) { run.resolve_source() } else { run };
         if let Some(recording) = &run.recording {
             if run.replays_tools {
                 add_inner_calls(&mut run.ledger, recording);
@@ -374,7 +372,7 @@ impl Session {
         } else if run.source == Source::Script {
             run.ledger = cache::from_cold(&run.ledger, false, estimator, &plan.prices);
         }
-        run
+        if matches!(plan.replies, Replies::ReplayOrLive(..)) { run.resolve_source() } else { run }
     }
 
     pub(crate) fn source(&self) -> Source {

@@ -42,10 +42,10 @@ pub(super) fn store(
     if loaded.project.store(name, changes, &loaded.suite)? == Written::OnlyWhatWasPaidFor {
         let message =
             format!("another refresh changed the baselines of {name} while this one ran; run it again");
-        return if is_paid {
-            Ok(vec![format!("Only what was paid for was stored, since {message}.")])
-        } else {
-            Err(Error::new(message))
+        return match (is_paid, has_passed) {
+            (true, _) => Ok(vec![format!("Only what was paid for was stored, since {message}.")]),
+            (false, false) => Ok(vec![format!("Nothing was stored, since {message}.")]),
+            (false, true) => Err(Error::new(message)),
         };
     }
 

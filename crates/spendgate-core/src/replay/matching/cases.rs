@@ -12,7 +12,7 @@ use super::shortlist::Candidates;
 use super::similarity::{Features, has_same_question, masked_digest};
 use super::words::Words;
 use crate::ledger::{BlockKind, OUTSIDE, Record, RecordKind, Request};
-use crate::replay::{Mask, Masker, Recording, family, is_shared, last_part};
+use crate::replay::{Mask, Masker, Recording, family, is_a_row, is_shared, last_part};
 use crate::util::Digest;
 
 /// The share of what sets a stored question apart that a request needs, to keep the recording of its own name.
@@ -47,6 +47,8 @@ struct Stored {
     /// The first request of each of its conversations with a model, and its tool calls.
     openings: Vec<Arc<Request>>,
     is_taken: bool,
+    /// All of another case's requests have shown that it is theirs.
+    is_settled: bool,
 }
 
 impl Stored {
@@ -102,7 +104,13 @@ impl CaseMatcher {
                 .iter()
                 .filter(|record| record.kind != RecordKind::Unmetered && record.parent.is_none());
             let openings = roots.map(|root| root.request.clone()).collect();
-            Stored { name: name.to_owned(), family: family(name), openings, is_taken: false }
+            Stored {
+                name: name.to_owned(),
+                family: family(name),
+                openings,
+                is_taken: false,
+                is_settled: false,
+            }
         }));
         let mut family_sizes = HashMap::new();
         cases.iter().for_each(|case| *family_sizes.entry(case.family.clone()).or_default() += 1);
@@ -120,15 +128,15 @@ impl CaseMatcher {
         self.cases.binary_search_by(|case| case.name.as_str().cmp(name)).ok()
     }
 
-    /// Whether a stored name may be only a position, since others differ from it in a number or a parameter alone.
+    /// Whether a stored name may be only a position, since it is a row's or others differ from it in a number alone.
     pub(crate) fn is_positional(&self, name: &str) -> bool {
-        self.family_sizes.get(&family(name)).is_some_and(|&size| size > 1)
+        is_a_row(name) || self.family_sizes.get(&family(name)).is_some_and(|&size| size > 1)
     }
 
-    /// Keeps a stored case from being given to another name.
+    /// Keeps a stored case from being given to any other case.
     pub fn take(&mut self, name: &str) {
         if let Some(position) = self.position(name) {
-            self.cases[position].is_taken = true;
+            (self.cases[position].is_taken, self.cases[position].is_settled) = (true, true);
         }
     }
 
@@ -140,25 +148,32 @@ impl CaseMatcher {
         request: &Request,
         exists: &dyn Fn(&str) -> bool,
     ) -> Option<CaseMatch> {
-        let own = self.position(name);
-        let found = match own {
-            Some(own) if !self.is_positional(name) => Some(own),
-            Some(own)
-                if self.cases[own].openings.iter().any(|opening| opening.digest() == request.digest()) =>
-            {
-                Some(own)
-            }
-            _ => self.by_request(name, own, request, exists),
-        };
+        let (own, found) = (self.position(name), self.find(name, request, exists));
         if let Some(position) = found {
             self.cases[position].is_taken = true;
         }
         // Its recording may have gone to a case that begins alike, or its old name to another test. Its later
         // requests will show that, so it gets the reply to this very request.
-        let stored = found.or(own).or_else(|| {
-            self.holder(Likeness::SameRequest, name, None, request, &|case| case.is_of_kind(name))
-        })?;
+        let stored = found
+            .or_else(|| self.holder(Likeness::SameRequest, name, own, request, &|case| case.is_of_kind(name)))
+            .or(own)?;
         Some(CaseMatch::new(name, &self.cases[stored].name, found.is_none()))
+    }
+
+    /// The position of the stored case that more than a row's name speaks for. It is not taken.
+    pub(crate) fn find(
+        &mut self,
+        name: &str,
+        request: &Request,
+        exists: &dyn Fn(&str) -> bool,
+    ) -> Option<usize> {
+        let own = self.position(name).filter(|&own| !self.cases[own].is_settled);
+        let is_opening =
+            |own: usize| self.cases[own].openings.iter().any(|opening| opening.digest() == request.digest());
+        match own {
+            Some(own) if !self.is_positional(name) || is_opening(own) => Some(own),
+            _ => self.by_request(name, own, request, exists),
+        }
     }
 
     fn by_request(
