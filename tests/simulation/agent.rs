@@ -10,6 +10,7 @@ use tower::{BoxError, Layer, ServiceExt, service_fn};
 use crate::model::{self, Bill, Reply, Request, Stamp};
 use crate::project::{Call, OnError, Project, SiteKind, Test, Trait};
 use crate::provider::Connection;
+use crate::service::Page;
 use crate::text::{Question, words};
 
 const MAX_TURNS: usize = 6;
@@ -30,8 +31,8 @@ pub(crate) struct Exchange {
 #[derive(Clone, Debug, Default)]
 pub(crate) struct Transcript {
     pub(crate) exchanges: Vec<Exchange>,
-    /// The questions that it has sent, whether or not they were answered.
-    pub(crate) asked: Vec<Question>,
+    /// The question and the input tokens of each request that it has sent, whether or not that was answered.
+    pub(crate) asked: Vec<(Question, u64)>,
     /// The calls that got no answer in the end.
     pub(crate) unanswered: usize,
     pub(crate) met_broken_tool: bool,
@@ -124,9 +125,11 @@ impl Agent<'_> {
                 return Err(Raised::Assertion);
             }
             let (question, page) = (Question::starting(&request.user), request.turns.len());
-            let text = words(300 + 10 * question.0 + page, result_words);
-            let result = self.call_tool(&reply, format!("Found{text}")).await;
-            if digests && !self.has_broken_tool {
+            let wanted = Page { number: 300 + 10 * question.0 + page, words: result_words };
+            let found = self.fetch(wanted).await?;
+            let result = self.call_tool(&reply, found.clone().unwrap_or("Nothing was found.".into())).await;
+            if digests && found.is_some() && !self.has_broken_tool {
+                let text = wanted.text();
                 let user = format!("{} Digest page {page}.{text}", question.sentence());
                 let system = "You digest pages.".to_owned();
                 self.chat(&Request { system, user, tool: None, turns: Vec::new(), ..request.clone() })
@@ -137,6 +140,16 @@ impl Agent<'_> {
         Ok(())
     }
 
+    async fn fetch(&self, page: Page) -> Result<Option<String>, Raised> {
+        match &self.connection {
+            Some(connection) if self.project.has(Trait::FetchesPages) => {
+                self.persist(async || connection.service.fetch(&connection.session_of_case(), page).await)
+                    .await
+            }
+            _ => Ok(Some(page.found())),
+        }
+    }
+
     async fn call_tool(&self, reply: &Reply, page: String) -> String {
         self.transcript.borrow_mut().met_broken_tool |= self.has_broken_tool;
         let result = match self.has_broken_tool {
@@ -144,8 +157,8 @@ impl Agent<'_> {
             false => ToolResult::ok(page),
         };
         match &self.connection {
-            Some(Connection { session, case, sends_header, .. }) if self.project.has(Trait::MetersTools) => {
-                let session = if *sends_header { session.case(case) } else { session.clone() };
+            Some(connection) if self.project.has(Trait::MetersTools) => {
+                let session = connection.session_of_case();
                 let tool =
                     service_fn(move |_: ToolCall| std::future::ready(Ok::<_, BoxError>(result.clone())));
                 let name = reply.tool.clone().unwrap_or_default();
@@ -160,7 +173,7 @@ impl Agent<'_> {
     async fn chat(&self, request: &Request) -> Result<Option<Reply>, Raised> {
         let (own, bill) = model::answer(request);
         let question = own.stamp.question;
-        self.transcript.borrow_mut().asked.push(question);
+        self.transcript.borrow_mut().asked.push((question, bill.input));
         let reply = match &self.connection {
             Some(connection) => self.persist(async || connection.chat(request).await).await?,
             None => Some(own),
@@ -177,7 +190,7 @@ impl Agent<'_> {
 
     async fn embed(&self, question: Question, texts: &[String]) -> Result<Option<Index>, Raised> {
         let (own, bill) = model::embed(texts);
-        self.transcript.borrow_mut().asked.push(question);
+        self.transcript.borrow_mut().asked.push((question, bill.input));
         let vectors = match &self.connection {
             Some(connection) => self.persist(async || connection.embed(question, texts).await).await?,
             None => Some(own),

@@ -58,11 +58,15 @@ pub(crate) async fn refresh(
 }
 
 fn options(mode: Mode, command: &Command<'_>) -> RunOptions {
+    let mut scrubber = Scrubber::default();
+    if let Some(secret) = &command.secret {
+        scrubber.add_variable("SHOP_API_KEY", secret);
+    }
     let mut options = RunOptions {
         live: mode != Mode::Free,
         only_stale: mode == Mode::OnlyStale,
         // Without a scrubber of its own, a run would read this process's environment.
-        scrubber: Some(Scrubber::default()),
+        scrubber: Some(scrubber),
         ..RunOptions::default()
     };
     match command.accident {

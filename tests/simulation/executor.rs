@@ -3,6 +3,7 @@
 use std::cell::{Cell, RefCell};
 use std::collections::{BTreeMap, VecDeque};
 use std::rc::Rc;
+use std::sync::atomic::{AtomicU64, Ordering};
 use std::time::Duration;
 
 use futures_util::future::join_all;
@@ -12,16 +13,28 @@ use crate::agent::{Agent, Index, Raised, Transcript};
 use crate::engine::{Outcome, Plugin};
 use crate::history::Accident;
 use crate::project::{Project, Runner, Trait};
-use crate::provider::{Connection, Provider};
+use crate::provider::{Connection, LONG_TIMEOUT, Provider, SHORT_TIMEOUT};
+use crate::service::Service;
 
 /// What a test takes beside its calls, so that a timeout can also cut a replay short.
 const TEST_TIME: Duration = Duration::from_millis(900);
+
+/// How every key starts.
+pub(crate) const SECRET_START: &str = "q7Zx41LmKp";
+
+pub(crate) fn new_secret() -> String {
+    static ISSUED: AtomicU64 = AtomicU64::new(0);
+    format!("{SECRET_START}{:012}", ISSUED.fetch_add(1, Ordering::Relaxed))
+}
 
 /// The project's command, on a machine where an accident may happen.
 pub(crate) struct Command<'a> {
     project: &'a Project,
     pub(crate) accident: Option<Accident>,
     pub(crate) provider: Provider,
+    pub(crate) service: Service,
+    /// The key in its environment, if the project has one.
+    pub(crate) secret: Option<String>,
     /// What each case did in the latest run. A fixture has a transcript for each time that it was set up.
     transcripts: RefCell<Vec<(String, Rc<RefCell<Transcript>>)>>,
     has_failed: Cell<bool>,
@@ -42,12 +55,16 @@ impl<'a> Command<'a> {
     pub(crate) fn new(project: &'a Project, accident: Option<Accident>) -> Self {
         let provider = Provider::default();
         if let Some(Accident::ProviderError { test, times }) = accident {
-            provider.overload(project.test_name(test % project.tests.len()), times);
+            // Within one case, the next test's greeting cannot be told from a retry of one that failed.
+            let spares_greeting = project.runner == Runner::NoCases;
+            provider.overload(project.test_name(test % project.tests.len()), times, spares_greeting);
         }
         Self {
             project,
             accident,
             provider,
+            service: Service::default(),
+            secret: project.has(Trait::RepeatsSecret).then(new_secret),
             transcripts: RefCell::default(),
             has_failed: Cell::new(false),
             has_passed: Cell::new(false),
@@ -61,7 +78,12 @@ impl<'a> Command<'a> {
 
     /// The same command with transcripts of its own.
     pub(crate) fn aside(&self) -> Self {
-        Self { provider: self.provider.clone(), ..Self::new(self.project, self.accident) }
+        Self {
+            provider: self.provider.clone(),
+            service: self.service.clone(),
+            secret: self.secret.clone(),
+            ..Self::new(self.project, self.accident)
+        }
     }
 
     /// The cases that started in the latest run. Of a fixture's set-ups, one that went wrong is kept.
@@ -214,8 +236,17 @@ impl<'a> Command<'a> {
         let connection = Connection {
             session: process.session.clone(),
             provider: self.provider.clone(),
+            service: self.service.clone(),
             case: case.to_owned(),
             sends_header: self.project.runner == Runner::Headers,
+            secret: self.secret.clone(),
+            has_slow_replies: self.project.has(Trait::HasSlowReplies),
+            timeout: if self.accident == Some(Accident::ImpatientClient) {
+                SHORT_TIMEOUT
+            } else {
+                LONG_TIMEOUT
+            },
+            states_timeout: self.project.has(Trait::StatesTimeout),
         };
         let has_broken_tool = self.accident == Some(Accident::BrokenTool);
         Agent { project: self.project, connection: Some(connection), has_broken_tool, transcript }

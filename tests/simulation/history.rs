@@ -5,7 +5,7 @@ use std::fmt;
 use rand::{RngExt, SeedableRng};
 
 use crate::edit::Edit;
-use crate::project::{Project, Random, Runner, SiteKind, Supply, pick};
+use crate::project::{Project, Random, Runner, SiteKind, Supply, Trait, pick};
 
 #[derive(Clone, Debug, PartialEq)]
 pub(crate) struct History {
@@ -67,6 +67,8 @@ pub(crate) enum Accident {
     BrokenTool,
     MaxRequests(u64),
     TimeoutSeconds(u64),
+    /// The client gives up on a reply sooner than the slow ones come.
+    ImpatientClient,
 }
 
 impl Accident {
@@ -121,7 +123,25 @@ impl History {
             }
             steps.extend(commands(random, &project));
         }
-        Self { project: start, steps }
+        let mut history = Self { project: start, steps };
+        history.add_surroundings(random);
+        history
+    }
+
+    /// Adds secrets, time and another host. They are drawn last, so that a seed's edits and commands do not depend on them.
+    fn add_surroundings(&mut self, random: &mut Random) {
+        let odds = [
+            (Trait::RepeatsSecret, 0.1),
+            (Trait::HasSlowReplies, 0.1),
+            (Trait::StatesTimeout, 0.3),
+            (Trait::FetchesPages, 0.2),
+        ];
+        let traits = odds.into_iter().filter(|(_, odds)| random.random_bool(*odds));
+        self.project.traits.extend(traits.map(|(name, _)| name));
+        let odds_of_impatience = if self.project.has(Trait::HasSlowReplies) { 0.5 } else { 0.02 };
+        if random.random_bool(odds_of_impatience) {
+            self.steps.push(Step::Gate { against_main: false, accident: Some(Accident::ImpatientClient) });
+        }
     }
 }
 

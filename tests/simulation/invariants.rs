@@ -5,14 +5,17 @@
 //! 3. No paid reply that a test can still use is lost.
 //! 4. The command that a verdict advises settles it, for about the price quoted.
 //! 5. An unchanged project that is fully recorded passes.
+//! 6. No file holds a key, no agent gets a placeholder for one, and a replay reaches no other host.
 
 use spendgate::report::Comparison;
 use spendgate::{RunReport, Verdict};
 
 use crate::agent::{Exchange, Transcript};
-use crate::history::Mode;
+use crate::executor::SECRET_START;
+use crate::history::{Accident, Mode};
 use crate::limits::{Limits, Over, TOLERANCE};
 use crate::model::{Bill, Model};
+use crate::project::{OnError, Trait};
 use crate::provider::Payment;
 use crate::truth::{Case, Spend, pair};
 use crate::world::{Observed, World};
@@ -61,6 +64,8 @@ struct Sides<'a> {
     /// Each case that has a baseline, after that baseline.
     compared: Vec<(&'a Case, &'a Case)>,
     new: Vec<&'a Case>,
+    /// The same with the cases that did not start, which share the cache when they do.
+    whole_suite: Vec<(&'a Case, &'a Case)>,
     /// The baselines of cases that no longer exist.
     gone: Vec<&'a Case>,
 }
@@ -75,9 +80,11 @@ impl<'a> Sides<'a> {
             finished: Vec::new(),
             compared: Vec::new(),
             new: Vec::new(),
+            whole_suite: Vec::new(),
             gone: gone.collect(),
         };
         for (position, case) in world.cases.iter().enumerate() {
+            sides.whole_suite.extend(earlier[position].map(|old| (&baselines[old], case)));
             if let Some(transcript) = &observed.transcripts[position] {
                 sides.all.push(case);
                 if transcript.has_passed && earlier[position].is_some() {
@@ -92,14 +99,15 @@ impl<'a> Sides<'a> {
         sides
     }
 
-    /// New cases are priced with a cache of their own, and each may be a gone one that was renamed and reworded.
+    /// The compared cases are priced with a cache of their own, and each new one may be a gone one that was renamed and reworded.
     fn may_be_over(&self, limits: &Limits) -> bool {
         let compared = Vec::from_iter(self.compared.iter().map(|(_, case)| *case));
         let has_grown = |pairs: &[(&Case, &Case)]| limits.growth(pairs, &[], Over::Possibly).is_some();
         let mut replacements = self.gone.iter().flat_map(|old| self.new.iter().map(move |new| (*old, *new)));
         has_grown(&self.compared)
+            || has_grown(&self.whole_suite)
             || replacements.any(|pair| has_grown(&[&self.compared[..], &[pair]].concat()))
-            || [&self.all, &compared, &self.finished, &self.new]
+            || [&self.all, &compared, &self.finished]
                 .iter()
                 .any(|cases| limits.absolute(cases, Over::Possibly).is_some())
     }
@@ -113,9 +121,31 @@ impl<'a> Sides<'a> {
 pub(crate) fn check_gate(world: &World, observed: &Observed, against_main: bool) -> Checked {
     check_replies(world, observed)?;
     require(observed.payments.is_empty(), "a replay reached the provider")?;
+    require(observed.fetches == 0, "6: a replay reached another host")?;
     let own = Sides::of(world, observed, &world.stored);
     let held = Sides::of(world, observed, if against_main { &world.stored_on_main } else { &world.stored });
-    let (verdict, has_accident) = (observed.report.verdict, observed.accident.is_some());
+    let verdict = observed.report.verdict;
+    let is_impatient = observed.accident == Some(Accident::ImpatientClient);
+    if is_impatient && world.project.has(Trait::HasSlowReplies) {
+        let is_slow = |own: &&Exchange| own.question.is_hard();
+        let times_out = |(old, case): &(&Case, &Case)| {
+            case.exchanges.iter().filter(is_slow).any(|own| old.asks(own.question))
+        };
+        // A client that goes on without the reply pays no more, so only a timeout that it states must be noticed.
+        let is_noticed =
+            world.project.on_error != OnError::FallBack || world.project.has(Trait::StatesTimeout);
+        if is_noticed && own.compared.iter().any(times_out) {
+            return require(
+                verdict != Verdict::Pass,
+                "1: a pass, though the client no longer waits for a reply",
+            );
+        }
+        // The slow reply of a question that is gone may still be served, and shows nothing that is true or false.
+        if world.stored.iter().any(|old| old.exchanges.iter().any(|own| is_slow(&own))) {
+            return Ok(());
+        }
+    }
+    let has_accident = observed.accident.is_some() && !is_impatient;
     let is_within_absolute = is_within_absolute_limits(world);
     if !has_accident && own.is_unchanged() && held.is_unchanged() && is_within_absolute && !own.all.is_empty()
     {
@@ -159,8 +189,15 @@ pub(crate) fn check_gate(world: &World, observed: &Observed, against_main: bool)
     Ok(())
 }
 
+/// The cases that have a baseline are priced without the new ones.
 fn is_within_absolute_limits(world: &World) -> bool {
-    world.limits.absolute(&Vec::from_iter(&world.cases), Over::Possibly).is_none()
+    let stored = world
+        .cases
+        .iter()
+        .zip(pair(&world.cases, &world.stored))
+        .filter_map(|(case, old)| old.and(Some(case)));
+    let groups = [Vec::from_iter(&world.cases), stored.collect()];
+    groups.iter().all(|cases| world.limits.absolute(cases, Over::Possibly).is_none())
 }
 
 fn check_pass(world: &World, observed: &Observed, own: &Sides<'_>, held: &Sides<'_>) -> Checked {
@@ -189,10 +226,22 @@ fn check_pass(world: &World, observed: &Observed, own: &Sides<'_>, held: &Sides<
 
     let gone = Vec::from_iter(held.gone.iter().map(|case| Spend::of(case, &[case]).dollars));
     let freed: f64 = gone.iter().sum();
-    for case in held.new.iter().filter(|case| freed > 0.0 && !case.exchanges.is_empty()) {
+    // One that is taken for a gone case in other words is held to that case's limit, and the others replace nothing.
+    let is_renamed = |case: &Case| {
+        observed.report.cases.iter().any(|own| own.name == case.name && own.renamed_from.is_some())
+    };
+    let are_all_taken = held.new.iter().filter(|case| is_renamed(case)).count()
+        >= gone.iter().filter(|cost| **cost > 0.0).count();
+    let replacements = held.new.iter().filter(|case| is_renamed(case) || !are_all_taken);
+    for case in replacements.filter(|case| freed > 0.0 && !case.exchanges.is_empty()) {
         let is_recorded = recorded.iter().any(|known| known.name == case.name);
         let cost = if is_recorded { Spend::of(case, &own.all).dollars } else { first_prompt(case) };
-        let is_hidden = Over::Surely.holds(cost, REPLACEMENT_FACTOR * freed);
+        let factor = if is_renamed(case) {
+            limits.factor(is_recorded).max(REPLACEMENT_FACTOR)
+        } else {
+            REPLACEMENT_FACTOR
+        };
+        let is_hidden = Over::Surely.holds(cost, factor * freed);
         let evidence = is_hidden.then(|| format!("{} costs ${cost}, in place of ${freed}", case.name));
         forbid("1: a pass, though a far dearer case has replaced another", evidence)?;
     }
@@ -262,6 +311,7 @@ fn check_replies(world: &World, observed: &Observed) -> Checked {
 pub(crate) fn check_refresh(world: &World, mode: Mode, observed: &Observed) -> Checked {
     check_replies(world, observed)?;
     require(mode != Mode::Free || observed.payments.is_empty(), "a replay reached the provider")?;
+    require(mode != Mode::Free || observed.fetches == 0, "6: a replay reached another host")?;
     let sides = Sides::of(world, observed, &world.stored);
     if mode == Mode::OnlyStale {
         let mut unchanged = sides.compared.iter().filter(|(old, case)| old.is_made_of(&case.exchanges));
@@ -271,10 +321,14 @@ pub(crate) fn check_refresh(world: &World, mode: Mode, observed: &Observed) -> C
                 case.name == old.name && !transcript.as_ref().is_some_and(|own| own.has_passed)
             })
         };
+        // A case that no replay got to is known by its first request alone, which says nothing where all open alike.
+        let project = &world.project;
+        let may_be_unknown = project.has(Trait::OpensAlike)
+            && (project.has(Trait::StopsAtFirstFailure) || project.has(Trait::SharesConnection));
         let paid = unchanged.find(|(old, case)| {
             old.is_as_recorded()
                 && observed.has_paid_for(case)
-                && (old.name == case.name || !may_be_needed(old))
+                && (old.name == case.name || !(may_be_needed(old) || may_be_unknown))
         });
         forbid("3: a recorded case is paid for again", paid.map(|(_, case)| case.name.clone()))?;
     }
@@ -289,6 +343,11 @@ pub(crate) fn check_refresh(world: &World, mode: Mode, observed: &Observed) -> C
         )?;
     }
     Ok(())
+}
+
+pub(crate) fn check_nothing_leaked(world: &World) -> Checked {
+    let leak = world.files.iter().find(|(_, text)| text.contains(SECRET_START));
+    forbid("6: a stored file holds a key", leak.map(|(path, _)| path.display().to_string()))
 }
 
 pub(crate) fn check_nothing_lost(world: &World) -> Checked {
@@ -342,13 +401,19 @@ pub(crate) fn check_advice(
     refresh: &Observed,
 ) -> Result<bool, Violation> {
     // Nothing shows what the model will write for a new question, how long it will now reason, or what has become of
-    // a question that the gate did not get to.
-    let was_asked = |question| gate.transcripts.iter().flatten().any(|case| case.asked.contains(&question));
+    // a request that the gate did not get to.
+    let asked = || gate.transcripts.iter().flatten().flat_map(|case| &case.asked);
+    let was_asked = |question| asked().any(|(own, _)| *own == question);
     let is_foreseeable = |paid: &&Payment| {
         let kind = |bill: &Bill| [Model::Reasoning, Model::Embedding].map(|model| bill.model == model);
         let mut recorded = world.stored.iter().flat_map(|case| &case.exchanges);
+        let was_sent = asked().any(|sent| *sent == (paid.question, paid.bill.input));
+        let has_its_size =
+            |old: &Exchange| was_sent || old.bill.input.abs_diff(paid.bill.input) <= old.bill.input / 4;
         was_asked(paid.question)
-            && recorded.any(|old| old.question == paid.question && kind(&old.bill) == kind(&paid.bill))
+            && recorded.any(|old| {
+                old.question == paid.question && kind(&old.bill) == kind(&paid.bill) && has_its_size(old)
+            })
     };
     let paid: f64 = refresh.payments.iter().map(|paid| paid.dollars).sum();
     let foreseeable: f64 = refresh.payments.iter().filter(is_foreseeable).map(|paid| paid.dollars).sum();
@@ -359,7 +424,10 @@ pub(crate) fn check_advice(
         // The quote must allow for all that a new vector might find, and for all that the gate did not get to.
         let has_searched = refresh.payments.iter().any(|paid| paid.bill.model == Model::Embedding);
         let saw_all = world.cases.iter().flat_map(|case| &case.exchanges).all(|own| was_asked(own.question));
-        let is_known = is_all_foreseeable && refresh.has_passed && saw_all && !has_searched;
+        // A command that has failed does not show which tests are gone.
+        let may_miss_a_removal = !gate.has_passed && !Sides::of(world, gate, &world.stored).gone.is_empty();
+        let is_known =
+            is_all_foreseeable && refresh.has_passed && saw_all && !has_searched && !may_miss_a_removal;
         let is_too_high = is_known && quote > QUOTE_FACTOR * paid;
         forbid("4: the quote is far too high", is_too_high.then(evidence))?;
     } else {

@@ -55,8 +55,9 @@ impl Limits {
             Some(max) => format!("cost_usd = {{ growth = {growth}, max = {max} }}\n"),
             None => format!("cost_usd = {growth}\n"),
         };
-        let mut text =
-            format!("command = [\"tests\"]\n[limits]\nrequests = {growth}\ntotal_tokens = {growth}\n");
+        let mut text = format!(
+            "command = [\"tests\"]\nreplay_hosts = [\"*\"]\n[limits]\nrequests = {growth}\ntotal_tokens = {growth}\n"
+        );
         text += &cost(self.total_dollars);
         if self.prices_changed_prompts {
             text += "[checks]\nchanged-prompt = \"warn\"\n";
@@ -67,6 +68,11 @@ impl Limits {
         text
     }
 
+    /// How many times its baseline a figure may be.
+    pub(crate) fn factor(&self, is_sampled: bool) -> f64 {
+        (1.0 + f64::from(self.growth_percent) / 100.0) * if is_sampled { NOISE } else { 1.0 }
+    }
+
     /// Describes a growth limit that one of these pairs is over, or their total. Each pair is a case before and now.
     /// The cases named in `sampled` are judged by samples of the model, which are allowed some noise.
     pub(crate) fn growth(&self, pairs: &[(&Case, &Case)], sampled: &[&str], over: Over) -> Option<String> {
@@ -75,8 +81,7 @@ impl Limits {
 
         for (name, before, now) in each.chain([(TOTAL, Spend::total(&before), Spend::total(&now))]) {
             let is_sampled = sampled.contains(&name) || (name == TOTAL && !sampled.is_empty());
-            let factor =
-                (1.0 + f64::from(self.growth_percent) / 100.0) * if is_sampled { NOISE } else { 1.0 };
+            let factor = self.factor(is_sampled);
             for metric in Spend::METRICS {
                 let (before, now) = (before.get(metric)?, now.get(metric)?);
                 let is_over = match metric {

@@ -1,7 +1,7 @@
 //! A simulation of projects under the gate. A seed makes a project and a history of pull requests, commands and
 //! accidents, which is played in process on a paused clock. The invariants are checked after every step.
 //!
-//! `SIMULATION_HISTORIES` sets how many seeds are played, and `SIMULATION_SEED` plays only that one.
+//! `SIMULATION_HISTORIES` sets how many seeds are played, and `SIMULATION_SEED` is the first. Given alone, it is the only one.
 
 mod agent;
 mod edit;
@@ -14,6 +14,7 @@ mod model;
 mod noisy;
 mod project;
 mod provider;
+mod service;
 mod shrinker;
 mod text;
 mod truth;
@@ -29,7 +30,15 @@ use history::History;
 use invariants::Violation;
 use world::Tally;
 
+#[global_allocator]
+static ALLOCATOR: mimalloc::MiMalloc = mimalloc::MiMalloc;
+
 const HISTORIES: u64 = 2_000;
+/// Seeds that each meet a situation too rare for a short run, most of them in the pairing of cases or in a quote.
+const RARE_SEEDS: [u64; 24] = [
+    2915, 2997, 6486, 6630, 7216, 7321, 7878, 10767, 12224, 13818, 15232, 16438, 19820, 20509, 27676, 31552,
+    41384, 41859, 43988, 44166, 75832, 117_681, 119_885, 123_769,
+];
 /// A run of `HISTORIES` must meet each of these often, or it shows little.
 const SITUATIONS: [&str; 10] = [
     "gate: pass",
@@ -68,6 +77,7 @@ fn play_all(seeds: std::ops::Range<u64>) -> (BTreeMap<&'static str, Vec<u64>>, T
             let (failures, tally) = &mut *results.lock().unwrap();
             own.into_iter().for_each(|(situation, count)| *tally.entry(situation).or_default() += count);
             if let Err(violation) = result {
+                println!("seed {seed}: {}", violation.kind);
                 failures.entry(violation.kind).or_insert_with(Vec::new).push(seed);
             }
         }
@@ -103,9 +113,19 @@ fn number_in(variable: &str) -> Option<u64> {
 
 /// The seeds of a test that plays `usual` of them in a run of `HISTORIES`.
 fn seeds(usual: u64) -> std::ops::Range<u64> {
+    let count = number_in("SIMULATION_HISTORIES").map(|histories| histories * usual / HISTORIES);
     match number_in("SIMULATION_SEED") {
-        Some(seed) => seed..seed + 1,
-        None => 0..number_in("SIMULATION_HISTORIES").map_or(usual, |histories| histories * usual / HISTORIES),
+        Some(first) => first..first + count.unwrap_or(1),
+        None => 0..count.unwrap_or(usual),
+    }
+}
+
+#[test]
+fn rare_histories_keep_the_invariants() {
+    for seed in RARE_SEEDS {
+        if let Err(violation) = play(&History::generate(seed), &mut Tally::new()) {
+            panic!("{}", describe(violation.kind, vec![seed]));
+        }
     }
 }
 

@@ -62,6 +62,14 @@ pub(crate) enum Trait {
     StopsAtFirstFailure,
     /// The tools run behind the tool layer.
     MetersTools,
+    /// The model repeats a key from the environment, which is another one in each command.
+    RepeatsSecret,
+    /// The model takes much longer over some questions.
+    HasSlowReplies,
+    /// The client states its timeout in a header.
+    StatesTimeout,
+    /// The tool gets its pages from a search service, which needs a key.
+    FetchesPages,
 }
 
 #[derive(Clone, Debug, PartialEq)]

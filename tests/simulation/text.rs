@@ -32,6 +32,11 @@ impl Question {
         }
     }
 
+    /// Whether a model that has slow replies gives one to this question.
+    pub(crate) fn is_hard(self) -> bool {
+        self.0 < Self::COUNT && self.0.is_multiple_of(3)
+    }
+
     /// The question that a text starts with.
     pub(crate) fn starting(text: &str) -> Self {
         let (start, item) =

@@ -56,10 +56,16 @@ pub(crate) fn write_request(request: &Request) -> Value {
     body
 }
 
-pub(crate) fn write_reply(request: &Request, reply: &Reply, bill: &Bill, reads_cache: bool) -> Value {
-    let (model, stamp) = (request.model.name(), reply.stamp);
-    let text =
-        request.schema.as_ref().map_or(stamp.to_string(), |field| format!(r#"{{"{field}":"{stamp}"}}"#));
+pub(crate) fn write_reply(
+    request: &Request,
+    reply: &Reply,
+    secret: Option<&str>,
+    bill: &Bill,
+    reads_cache: bool,
+) -> Value {
+    let model = request.model.name();
+    let words = secret.map_or(reply.stamp.to_string(), |secret| format!("{} with {secret}", reply.stamp));
+    let text = request.schema.as_ref().map_or(words.clone(), |field| format!(r#"{{"{field}":"{words}"}}"#));
     if request.model == Model::Caching {
         let cached = bill.cached.map_or(0, |prefix| prefix.tokens);
         let read = if reads_cache { cached } else { 0 };
@@ -89,9 +95,11 @@ pub(crate) fn write_reply(request: &Request, reply: &Reply, bill: &Bill, reads_c
 pub(crate) fn read_reply(body: &Value) -> Reply {
     let message = &body["choices"][0]["message"];
     let function = &message["tool_calls"][0]["function"];
-    let places = [&function["arguments"], &message["content"], &body["content"][0]["text"]];
+    let block = &body["content"][0];
+    let places = [&function["arguments"], &message["content"], &block["text"], &block["input"]["query"]];
     let stamp = places.into_iter().find_map(Value::as_str).and_then(Stamp::find);
-    Reply { stamp: stamp.unwrap_or(Stamp::NEVER_SAID), tool: function["name"].as_str().map(str::to_owned) }
+    let tool = function["name"].as_str().or(block["name"].as_str());
+    Reply { stamp: stamp.unwrap_or(Stamp::NEVER_SAID), tool: tool.map(str::to_owned) }
 }
 
 pub(crate) fn write_inputs(texts: &[String]) -> Value {

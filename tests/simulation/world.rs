@@ -43,6 +43,8 @@ pub(crate) struct Observed {
     /// For each of the project's cases, what it did in the command's last run, if it started.
     pub(crate) transcripts: Vec<Option<Transcript>>,
     pub(crate) payments: Vec<Payment>,
+    /// The requests that the search service got.
+    pub(crate) fetches: usize,
     /// The last run came to its end, and no test failed.
     pub(crate) has_passed: bool,
     /// A worker died in the middle of a test.
@@ -230,6 +232,7 @@ impl World {
             accident: command.accident,
             transcripts,
             payments,
+            fetches: command.service.requests(),
             has_passed: command.has_passed.get(),
             has_died: command.has_died.get(),
         }
@@ -246,6 +249,7 @@ impl World {
             invariants::check_refresh(self, *mode, observed).map_err(with_reports)?;
         }
 
+        invariants::check_nothing_leaked(self)?;
         invariants::check_nothing_lost(self).map_err(with_reports)?;
 
         let earlier = truth::pair(&self.cases, &self.stored);
@@ -259,8 +263,13 @@ impl World {
                 if was_written && invariants::has_foreign_reply(transcript) && transcript.unanswered == 0 {
                     return Err(Stop::AcceptedChangedQuestion);
                 }
-                let is_whole = case.is_made_of(&transcript.exchanges);
-                let stores = is_whole && (was_written || self.must_store(position, observed));
+                // One good set-up of a fixture is enough, though the transcript is that of one that went wrong.
+                let has_good_set_up = case.name == self.project.index_name() && observed.has_paid_for(case);
+                let is_whole = case.is_made_of(&transcript.exchanges) || (has_good_set_up && was_written);
+                // Beside another refresh, one may store only what it has paid for.
+                let is_due = self.must_store(position, observed)
+                    && (refreshes.len() == 1 || observed.has_paid_for(case));
+                let stores = is_whole && (was_written || is_due);
                 // Without a plugin, a case that fails between two calls looks like one that has ended.
                 if self.project.runner == Runner::Headers
                     && was_written
@@ -270,7 +279,7 @@ impl World {
                     part = Some(Case::new(case.name.clone(), transcript.exchanges.clone()));
                 }
                 is_stored |= stores;
-                is_paid_for |= stores && observed.has_paid_for(case);
+                is_paid_for |= stores && observed.has_paid_for(case) && !self.is_accepted_unpaid(case);
             }
             if is_stored {
                 let recorded = match earlier[position] {
@@ -292,9 +301,11 @@ impl World {
                 self.holds(stamp)
                     && stored.iter().flat_map(|new| &new.exchanges).all(|own| own.stamp != Some(stamp))
             });
+            // A refresh that is disturbed may not be sure that a name is free.
+            let is_left_over = has_files && (refreshes.len() > 1 || refreshes[0].1.accident.is_some());
             if !replaced.contains(&position) && (has_files || is_wanted) {
                 stored.push(old.clone());
-            } else if is_set_aside {
+            } else if is_set_aside || is_left_over {
                 stored.push(Case { name: format!("{} (set aside)", old.name), ..old.clone() });
             }
         }
@@ -306,6 +317,15 @@ impl World {
     pub(crate) fn holds(&self, stamp: Stamp) -> bool {
         let reply = stamp.to_string();
         self.files.values().any(|text| text.contains(&reply))
+    }
+
+    /// Whether a case's recording ends with requests that a refresh with no key has accepted.
+    fn is_accepted_unpaid(&self, case: &Case) -> bool {
+        self.files_of(case).any(|(baseline, _)| {
+            let recording =
+                baseline.to_string_lossy().replace("baselines", "recordings").replace(".toml", ".jsonl");
+            self.files.get(Path::new(&recording)).is_some_and(|text| text.contains(r#"{"accepted":true}"#))
+        })
     }
 
     /// The files that name a case: its baseline or, if it makes no call, the list of such tests.
