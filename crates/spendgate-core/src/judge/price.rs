@@ -14,7 +14,7 @@ use crate::cost::cache;
 use crate::ledger::Source;
 use crate::replay::{Recording, billing};
 use crate::report::CaseStatus;
-use crate::stored::{Joined, StoredCase};
+use crate::stored::Joined;
 
 pub(super) struct Priced<'r> {
     pub(super) run: Cow<'r, Run>,
@@ -57,7 +57,7 @@ impl Judge<'_> {
         let is_missing = |member: &&Member<'_>| {
             all.source == Source::Replay && matches!(member.end, EndCause::Unfinished | EndCause::Blocked)
         };
-        let missing = Vec::from_iter(cases.members.iter().filter(is_missing).filter_map(Member::baseline));
+        let missing = Vec::from_iter(cases.members.iter().filter(is_missing));
 
         // The compared cases have a cache of their own, or the new ones' share of its writes would hide their growth.
         let [compared_total, _] = [(compared, 0), (&measured[..], compared.len())].map(|(group, first)| {
@@ -96,19 +96,17 @@ impl Judge<'_> {
     fn price_group<'r>(
         &self,
         group: &[&Member<'r>],
-        missing: &[&StoredCase],
+        missing: &[&Member<'r>],
         joined: Run,
         all: &Run,
     ) -> (Part<'r>, Vec<Part<'r>>) {
-        let baselines = || group.iter().filter_map(|member| member.baseline());
-        let Joined { ledger: stored, recorded } =
-            Joined::of_stored(baselines().chain(missing.iter().copied()));
+        let Joined { ledger: stored, recorded } = joined_baselines(&[group, missing].concat());
         let teaches = joined.source != Source::Script && !recorded.records.is_empty();
         let recorded = teaches.then(|| Recording::holding(recorded, self.pricing.date));
         let before =
             ColdStart::of(&stored, recorded.as_ref(), billed_like(joined.source), false, self.pricing.book);
         let their_share = (!missing.is_empty()).then(|| {
-            let stored = Joined::of_stored(baselines()).ledger;
+            let stored = joined_baselines(group).ledger;
             (before.of_case(0, &stored), stored)
         });
         let baseline = match &their_share {
@@ -189,4 +187,10 @@ impl Judge<'_> {
             ..Run::default()
         }
     }
+}
+
+/// Each goes under its case's own name, since baselines from two commits may have the same one.
+fn joined_baselines(members: &[&Member<'_>]) -> Joined {
+    let stored = members.iter().filter_map(|member| Some((&*member.name, member.baseline()?)));
+    Joined::of(stored.map(|(name, case)| (name, case.ledger(), Some(&*case.recording))))
 }
