@@ -123,6 +123,60 @@ fn what_is_asked_for_real_gets_a_real_login() {
 }
 
 #[test]
+fn an_earlier_date_or_another_id_asks_for_another_answer() {
+    let script =
+        |record: &str, from: &str| format!(r#"get "https://search.test/{record}?from={from}" && say Done"#);
+    let caller = Caller::new(ALL, &script("cus_8f3Kd91xQz", "2026-12-01"), counting());
+    caller.record();
+    caller.run(&script("cus_8f3Kd91xQz", "2027-02-01")).free("gate").assert_exit(0);
+    let outcome = caller.run(&script("cus_Zk29dP01aa", "2026-12-01")).free("gate");
+    outcome.assert_exit(3).assert_mentions("has another id");
+    let outcome = caller.run(&script("cus_8f3Kd91xQz", "2020-01-01")).free("gate");
+    outcome.assert_exit(3).assert_mentions("asks for 2020-01-01 in place of 2026-12-01");
+
+    let (outcome, requests) = caller.with_key("baseline refresh --live --only-stale");
+    assert!(requests.len() == 1 && requests[0].contains("2020-01-01"), "{outcome}");
+    caller.free("gate").assert_exit(0);
+}
+
+#[test]
+fn an_id_that_is_new_on_every_run_is_no_change() {
+    let script =
+        r#"n=$(($(cat n) + 1)); echo $n > n; get "https://search.test/jobs/job_7AbCdEfGh$n" && say Done"#;
+    let caller = Caller::new(ALL, script, counting());
+    caller.suite.project.write("n", "0");
+    caller.record();
+    caller.free("gate").assert_exit(0);
+}
+
+#[test]
+fn a_replay_does_not_hand_out_a_refresh_token_that_it_lacks() {
+    let issued = format!(r#"{{"access_token":"{KEY}0","refresh_token":"{KEY}1"}}"#);
+    let answer = issued.clone();
+    let script =
+        r#"token=$(get -X POST https://search.test/token) && echo "$token" > token.json && say Done"#;
+    let caller = Caller::new(ALL, script, Service::start(move |_, _| json_answer(answer.clone())));
+    let saved = || fs::read_to_string(caller.suite.project.path("token.json")).unwrap();
+    caller.record();
+    caller.free("gate").assert_exit(3).assert_mentions(r#"Add "search.test" to `live_hosts`"#);
+    assert_eq!(saved().trim(), issued);
+    caller.rules("replay_hosts = ['*']\nlive_hosts = ['search.test']").record();
+    caller.with_key("gate").0.assert_exit(0);
+}
+
+#[test]
+fn a_model_behind_an_unknown_host_is_not_taken_for_a_free_tool() {
+    let script = |body: &str| format!("say Hello; get https://search.test/v1/messages --json '{body}'");
+    let caller = Caller::new(ALL, &script(r#"{"to":"support","text":"Hello"}"#), counting());
+    assert_eq!(caller.record().len(), 1);
+    caller.run(&script(r#"{"model":"claude-sonnet-4-5","messages":[{"role":"user","content":"Hello"}]}"#));
+    let (outcome, requests) = caller.with_key("baseline refresh --live");
+    outcome.assert_mentions("under [upstreams]");
+    assert_eq!(requests, [""; 0]);
+    caller.free("gate").assert_exit(3);
+}
+
+#[test]
 fn masks_cover_what_varies_in_a_request() {
     let script = r#"n=$(($(cat n) + 1)); echo $n > n; word=$(echo $n | tr 0-9 a-j)
         get "https://search.test/run-$word/find?at=2026-01-0${n}T10%3A00%3A00&nonce=$word" && say Done"#;

@@ -173,7 +173,10 @@ impl Run {
         let is_new = |record: &Record| match record.kind {
             // A download is fetched again in any replay.
             RecordKind::Tool if record.request.is_http() => {
-                record.source == Source::Live && record.fit.exchange().is_none()
+                let recorded = self.recording.as_ref().zip(record.fit.exchange());
+                let recorded =
+                    recorded.map(|(recording, index)| recording.exchanges()[index].request.digest());
+                record.source == Source::Live && recorded != Some(record.request.digest())
             }
             RecordKind::Tool => self.replays_tools && !matches!(record.fit, Fit::Same(_)),
             _ => record.source == Source::Live,

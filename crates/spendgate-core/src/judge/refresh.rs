@@ -10,8 +10,8 @@ use super::members::Member;
 use super::snapshot::Sample;
 use super::{Judge, Judged};
 use crate::budget::{Check, Ending, Finding, Outcome, Run, is_shared};
-use crate::ledger::{Fit, Ledger, Source};
-use crate::replay::{Masker, counted_once, is_same_case, learn_varying};
+use crate::ledger::{Fit, Ledger, Record, Source};
+use crate::replay::{Masker, Selectors, counted_once, is_same_case, learn_varying};
 use crate::report::RunReport;
 use crate::stored::{Measurements, Samples, StoredCase, Summary};
 
@@ -98,10 +98,15 @@ impl Judge<'_> {
                 }
                 _ => None,
             });
-            let measured = Measurements {
-                varying: learn_varying(pairs, &self.scenario.masks, &own.measured.varying),
-                ..own.measured.clone()
-            };
+            let mut varying = learn_varying(pairs, &self.scenario.masks, &own.measured.varying);
+            let selectors = |record: &Record| Selectors::of(&record.request, &self.scenario.masks);
+            varying.host_ids |=
+                run.ledger.records.iter().filter(|record| record.request.is_http()).any(|record| {
+                    record.fit.exchange().is_some_and(|exchange| {
+                        selectors(record).has_other_ids(&selectors(&exchanges[exchange]))
+                    })
+                });
+            let measured = Measurements { varying, ..own.measured.clone() };
             if measured == own.measured {
                 return None;
             }

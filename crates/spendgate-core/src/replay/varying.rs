@@ -24,6 +24,9 @@ pub struct VaryingText {
     /// An attachment has other data on every run, such as a document with the time of its making.
     #[serde(skip_serializing_if = "is_default")]
     pub(crate) attachments: bool,
+    /// A request to another host has another id on every run.
+    #[serde(skip_serializing_if = "is_default")]
+    pub(crate) host_ids: bool,
 }
 
 /// The words and the marks of a text. A Chinese character counts as a word.

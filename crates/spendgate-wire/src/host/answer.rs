@@ -99,6 +99,14 @@ impl HostAnswer {
         Self { text, bytes: Bytes::new(), document: Document { form: Form::Text, ..self.document }, ..self }
     }
 
+    /// Whether it issues an OAuth refresh token that was removed from it. A client saves that over the one that it has.
+    pub fn lacks_a_refresh_token(&self) -> bool {
+        let text = self.text.to_ascii_lowercase().replace(['_', '-'], "");
+        text.split("refreshtoken").skip(1).any(|rest| {
+            rest.trim_start_matches(['"', ':', '=', ' ']).starts_with(REDACTED.trim_end_matches(']'))
+        })
+    }
+
     pub fn is_download(&self) -> bool {
         self.document.form == Form::Download
     }

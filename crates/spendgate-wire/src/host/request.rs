@@ -12,12 +12,22 @@ use spendgate_core::util::{DUMMY_KEY, REDACTED, Scrubber, labels_a_credential, w
 use spendgate_core::{Block, BlockKind, CalledTool, Callee, Digest, Request};
 
 use super::{data, session_in};
-use crate::encoding;
+use crate::{Route, encoding};
 
 /// Of a longer body, only a digest is kept.
 const LONGEST_BODY: usize = 1 << 20;
 /// The headers that choose what is asked for. Others are not kept, since any of them may hold a key or a nonce.
-const CHOOSING: [&str; 6] = ["accept", "accept-language", "prefer", "range", "soapaction", "x-amz-target"];
+const CHOOSING: [&str; 9] = [
+    "accept",
+    "accept-language",
+    "prefer",
+    "range",
+    "soapaction",
+    "x-amz-target",
+    "x-goog-fieldmask",
+    "x-respond-with",
+    "x-return-format",
+];
 /// The parameters that come with a signature, and change with it.
 const SIGNING: [&str; 10] = [
     "sig",
@@ -40,6 +50,8 @@ pub struct HostRequest {
     pub variables: BTreeSet<String>,
     /// It has the key that a replay gives an agent, which no host would take.
     pub has_dummy_key: bool,
+    /// It asks a model, so its host is a provider or a gateway that is not known as one.
+    pub asks_a_model: bool,
 }
 
 struct Reader<'a> {
@@ -92,6 +104,7 @@ impl HostRequest {
                 .map(|(name, _)| name.clone())
                 .collect(),
             has_dummy_key: is_sent(DUMMY_KEY),
+            asks_a_model: asks_a_model(sent),
             idempotency_key: reader.idempotency_key,
             request: Request {
                 dialect: Request::HTTP.into(),
@@ -100,6 +113,14 @@ impl HostRequest {
                 ..Request::default()
             },
         }
+    }
+}
+
+/// Other services have paths such as `/messages` too, so the request must also have a model and a prompt.
+fn asks_a_model<B: AsRef<[u8]>>(sent: &http::Request<B>) -> bool {
+    match Route::of(sent.method(), sent.uri(), sent.headers(), sent.body().as_ref()) {
+        Route::Model(_, request) => !request.model.is_empty() && !request.prompt.is_empty(),
+        Route::Count(..) | Route::Unknown => false,
     }
 }
 

@@ -47,7 +47,7 @@ impl Session {
     ) -> Result<Response<Body>, BoxError> {
         let session =
             spendgate_wire::take_case(request.headers_mut()).map_or(self.clone(), |name| self.case(&name));
-        let HostRequest { request: asked, idempotency_key, variables, has_dummy_key } =
+        let HostRequest { request: asked, idempotency_key, variables, has_dummy_key, asks_a_model } =
             HostRequest::read(&request, &mut self.state().scrubber);
         let (name, host) = (asked.target().to_owned(), host_of(&request));
         let mut attempt = stages::open_request(&session, asked, host.clone());
@@ -64,18 +64,39 @@ impl Session {
             is_get && self.plan().scenario.host_rule(&host, port) == HostRule::Replayed { is_named: false };
 
         let source = source_of(&attempt, has_dummy_key);
+        let mut lacks_a_token = false;
         let (origin, recorded) = match &source {
+            _ if asks_a_model => (Origin::Tool, None),
             HostSource::Recorded(record) => {
-                attempt.edit(|own| own.source = attempt.session.source());
                 let own = attempt.session.plan().replies.recording();
                 let record = &own.map_or(Cow::Borrowed(&**record), |own| attempt.restored(own, record));
-                (Origin::Recorded(stages::recorded_result(record)), HostAnswer::of(record))
+                let answer = HostAnswer::of(record);
+                lacks_a_token = answer.as_ref().is_some_and(HostAnswer::lacks_a_refresh_token);
+                if lacks_a_token {
+                    (Origin::Tool, None)
+                } else {
+                    attempt.edit(|own| own.source = attempt.session.source());
+                    (Origin::Recorded(stages::recorded_result(record)), answer)
+                }
             }
             HostSource::Missing => (Origin::Missing, None),
             HostSource::Host | HostSource::Withheld => (Origin::Tool, None),
         };
         let mut received = None;
         let tool = async {
+            if asks_a_model {
+                let why = format!("{name} was not sent, since it asks a model that would not be metered");
+                let fix = format!("Name the address of {host} under [upstreams] in spendgate.toml.");
+                return Err(refusal(self, why, &fix).into());
+            }
+            if lacks_a_token && (!self.plan().is_live || self.is_in_a_sweep()) {
+                let why =
+                    format!("the answer to {name} was not served, since a recording holds no refresh token");
+                let fix = format!(
+                    "Add \"{host}\" to `live_hosts`, or give the agent an access token that it need not renew."
+                );
+                return Err(refusal(self, why, &fix).into());
+            }
             if matches!(source, HostSource::Withheld) && self.withholds_from(&host, port) {
                 return Err(ToolError::Refused(format!(
                     "{name} is not in the recording, and a sweep sends no write"

@@ -13,6 +13,7 @@ mod outcome;
 mod patience;
 mod prompt;
 mod retries;
+mod selection;
 mod service;
 mod stale;
 mod tools;
@@ -54,6 +55,7 @@ const OF_THE_REPLAY: &[fn(&ReplayContext<'_>) -> Vec<Finding>] = &[
     misfit::replies,
     changed::requests,
     headers::lost,
+    selection::changed,
     changed::models,
     changed::unmetered,
     service::failed_tools,
