@@ -279,9 +279,7 @@ impl World {
                     part = Some(Case::new(case.name.clone(), transcript.exchanges.clone()));
                 }
                 is_stored |= stores;
-                is_paid_for |= stores
-                    && (observed.has_paid_for(case) || observed.fetches > 0)
-                    && !self.is_accepted_unpaid(case);
+                is_paid_for |= stores && observed.has_paid_for(case) && !self.is_accepted_unpaid(case);
             }
             if is_stored {
                 let recorded = match earlier[position] {

@@ -8,7 +8,9 @@ use serde::{Deserialize, Serialize};
 
 use super::races;
 use crate::cost::Estimator;
-use crate::ledger::{Block, Callee, FailureKind, Fit, HeldHistory, Ledger, Record, RecordKind, Request};
+use crate::ledger::{
+    Basis, Block, Callee, FailureKind, Fit, HeldHistory, Ledger, Record, RecordKind, Request,
+};
 use crate::util::Digest;
 
 #[derive(Clone, Debug)]
@@ -134,16 +136,20 @@ impl Recording {
     /// Whether it holds a model's reply that another recording does not, as it does once it has been recorded again.
     pub(crate) fn has_replies_beyond(&self, other: &Self) -> bool {
         let reply = |record: &Record| {
-            let blocks = record
-                .reply
-                .blocks
-                .iter()
-                .map(|block| block.digest())
-                .fold(record.request.digest(), Digest::then);
-            (blocks, record.bill.usage().map(|usage| (usage.input_tokens, usage.output_tokens)))
+            let blocks =
+                record.reply.blocks.iter().map(|block| block.digest()).fold(Digest::default(), Digest::then);
+            (blocks, record.bill.main_usage().output_tokens)
         };
-        let known = HashSet::<_>::from_iter(other.ledger.model_requests().map(reply));
-        self.ledger.model_requests().any(|record| !known.contains(&reply(record)))
+        let exchange =
+            |record: &Record| (record.request.digest(), record.bill.main_usage().input_tokens, reply(record));
+        let replies = HashSet::<_>::from_iter(other.ledger.model_requests().map(reply));
+        let exchanges = HashSet::<_>::from_iter(other.ledger.model_requests().map(exchange));
+        // An old reply that was served to a changed request, such as one with a host's new answer, is no new sample.
+        let was_reused =
+            |record: &Record| record.bill.basis == Basis::Estimated && replies.contains(&reply(record));
+        self.ledger
+            .model_requests()
+            .any(|record| !exchanges.contains(&exchange(record)) && !was_reused(record))
     }
 
     /// Whether it holds no answer of a model, a tool or a server.
