@@ -35,9 +35,10 @@ static ALLOCATOR: mimalloc::MiMalloc = mimalloc::MiMalloc;
 
 const HISTORIES: u64 = 2_000;
 /// Seeds that each meet a situation too rare for a short run, most of them in the pairing of cases or in a quote.
-const RARE_SEEDS: [u64; 28] = [
-    2915, 2997, 4092, 5094, 6486, 6630, 7049, 7216, 7321, 7878, 10767, 12224, 13818, 14779, 15232, 16438,
-    19820, 20509, 27676, 31552, 41384, 41859, 43988, 44166, 75832, 117_681, 119_885, 123_769,
+const RARE_SEEDS: &[u64] = &[
+    2915, 2997, 3404, 4092, 5094, 6486, 6630, 7049, 7216, 7321, 7878, 10496, 10767, 12224, 13818, 13904,
+    14779, 15232, 16438, 19820, 20509, 27676, 31552, 41384, 41859, 43988, 44166, 75832, 117_681, 119_885,
+    123_769, 125_413,
 ];
 /// A run of `HISTORIES` must meet each of these often, or it shows little.
 const SITUATIONS: [&str; 10] = [
@@ -122,7 +123,7 @@ fn seeds(usual: u64) -> std::ops::Range<u64> {
 
 #[test]
 fn rare_histories_keep_the_invariants() {
-    for seed in RARE_SEEDS {
+    for &seed in RARE_SEEDS {
         if let Err(violation) = play(&History::generate(seed), &mut Tally::new()) {
             panic!("{}", describe(violation.kind, vec![seed]));
         }

@@ -93,10 +93,10 @@ impl Breaker {
         self.opened.as_deref()
     }
 
-    /// Sets a request's likely spend aside, or opens for good.
-    pub fn admit(&mut self, likely: Spend) -> Result<(), String> {
-        self.open_past(self.spent + self.unseen + self.held + likely)?;
-        self.held = self.held + likely;
+    /// Sets aside what a request is sure to spend, or opens for good.
+    pub fn admit(&mut self, input: Spend) -> Result<(), String> {
+        self.open_past(self.spent + self.unseen + self.held + input)?;
+        self.held = self.held + input;
         Ok(())
     }
 

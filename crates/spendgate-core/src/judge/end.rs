@@ -52,6 +52,12 @@ impl EndCause {
         matches!(self, Self::Failed | Self::CommandStopped)
     }
 
+    /// The same, unless spendgate ended the command while this case was running.
+    pub(super) fn is_own_failure(self, name: &str, whole: &Run) -> bool {
+        let was_ended = matches!(whole.ending, Ending::TimedOut(_) | Ending::Interrupted | Ending::Stopped);
+        self.is_failure() && (!was_ended || whole.told.outcomes.contains_key(name))
+    }
+
     /// The cause for a case that made a request or that a plugin ran. `got_its_replies` says that it used all of a
     /// recording, so that no refusal elsewhere can have kept it from its work.
     pub(super) fn of_case(name: &str, whole: &Run, own: Option<&Run>, got_its_replies: bool) -> Self {

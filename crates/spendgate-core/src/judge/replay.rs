@@ -17,7 +17,9 @@ impl Judge<'_> {
         with_a_sample: &HashSet<String>,
     ) -> Cases<'r> {
         let stand_ins = stand_ins(&cases);
-        let made = cases.members.iter().filter_map(|member| Some((member.made?, member.end.is_failure())));
+        let whole = cases.whole;
+        let gave_up = |member: &Member<'_>| member.end.is_own_failure(&member.name, whole);
+        let made = cases.members.iter().filter_map(|member| Some((member.made?, gave_up(member))));
         let patience = Patience::shown_by(made);
         let follows_a_refusal = cases.whole.was_refused();
         let is_unnamed = cases.is_unnamed;
@@ -31,6 +33,7 @@ impl Judge<'_> {
                 scenario: self.scenario,
                 pricing: self.pricing,
                 end: member.end,
+                gave_up: gave_up(member),
                 is_unnamed,
                 follows_a_refusal,
                 pays_for_all: mode.is_live() && cases.whole.replayed.is_none(),

@@ -126,7 +126,7 @@ impl Judge<'_> {
             let Some(recording) = recording.filter(|_| member.end != EndCause::LeftOut) else { continue };
 
             // The second run serves this case only what its own recording has.
-            let is_own = member.own.is_some() || cases.is_unnamed;
+            let is_own = (member.own.is_some() && !recording.is_empty()) || cases.is_unnamed;
             let reusable = if member.made.is_some() && is_own {
                 ReusableReplies::of(ledger, &self.to_ask_again(member, purpose), recording)
             } else {
@@ -135,12 +135,23 @@ impl Judge<'_> {
             let got_to_its_end =
                 member.end == EndCause::Finished && !member.made.is_some_and(Run::was_refused);
             let empty = Recording::empty();
-            let paid = to_be_paid(
+            let mut paid = to_be_paid(
                 ledger,
                 if is_own { recording } else { &empty },
                 &reusable,
                 (!got_to_its_end).then_some(&changes),
             );
+            // A recording that this case was not served may be that of a test which it kept from running.
+            if let Some(own) =
+                member.own.as_ref().filter(|own| !is_own && not_run.may_need(own.name(), cases.whole))
+            {
+                paid.extend(to_be_paid(
+                    &nothing,
+                    &own.recording,
+                    &ReusableReplies::default(),
+                    Some(&changes),
+                ));
+            }
             let paid = Vec::from_iter(paid.into_iter().map(|record| billed_from_cold(record, &mut cached)));
             let metrics = Metrics::of(paid.iter(), self.pricing);
             plan.is_unpriced |= metrics.cost_usd.is_none();
@@ -305,9 +316,13 @@ fn to_be_paid(
     let mut reached =
         HashSet::<usize>::from_iter(replay.records.iter().filter_map(|record| record.fit.exchange()));
     let mut live_exchanges = BTreeSet::new();
+    let unanswered_host = replay.unrecorded_host_call();
     for record in &replay.records {
+        // The host's real answer may lead to a call that the replay never saw.
+        let has_gone_live = paid.iter().any(|paid: &&Record| paid.is_chat())
+            || unanswered_host.is_some_and(|host| host.sequence < record.sequence);
         let is_live = record.parent.is_some_and(|parent| goes_live[parent])
-            || !reusable.covers(record, None, paid.iter().any(|paid: &&Record| paid.is_chat()))
+            || !reusable.covers(record, None, has_gone_live)
             || quotes_any(record, &paid);
         goes_live.push(is_live);
         if !is_live || record.kind != RecordKind::Llm || record.retry {
@@ -327,12 +342,11 @@ fn to_be_paid(
     }
     let mut paid = Vec::from_iter(paid.into_iter().cloned());
     let Some(changes) = changes else { return paid };
-    let lacks_a_hosts_answer = replay.unrecorded_host_call().is_some();
     for (index, exchange) in recording.exchanges().iter().enumerate() {
         // A conversation that waited while another call was made, as for a tool that asks a model, gets that reply too.
         let is_live = || {
             exchange.parent.is_some_and(|parent| live_exchanges.range(parent..index).next().is_some())
-                || lacks_a_hosts_answer
+                || unanswered_host.is_some()
                 || reusable.rules_out(index)
                 || changes.at_site_of(exchange).is_some()
         };

@@ -35,8 +35,9 @@ fn has_failed_more_than(cap: usize, earlier: &[Record], request: &Record) -> boo
 }
 
 impl Weighed {
+    /// A breaker that cannot make a request wait would open on what it holds, so it holds no guess at a reply.
     fn held_by(&self, breaker: &Breaker) -> Spend {
-        if breaker.reserves() { self.most } else { self.likely }
+        if breaker.reserves() { self.most } else { self.input }
     }
 }
 
@@ -84,8 +85,11 @@ impl Attempt {
         };
         let likely_cost = cost(&charge);
         let likely = spend(&charge, likely_cost);
+        let mut input = charge.clone();
+        input.usage.output_tokens = 0;
+        let input = spend(&input, cost(&input));
         if !breakers.iter().any(Breaker::reserves) {
-            return Ok(Weighed { input: likely, likely, most: likely });
+            return Ok(Weighed { input, likely, most: likely });
         }
         // The name asked for may be an alias, so a model gets one reply in which to give a name that has a price.
         if likely_cost.is_none() && has_answered && breakers.iter().any(Breaker::promises_a_cost) {
@@ -95,8 +99,6 @@ impl Attempt {
             ));
         }
         let most = Forecast::largest(record, &charge, pricing.book);
-        let mut input = charge;
-        input.usage.output_tokens = 0;
         // That one reply may cost anything, so all others wait for it.
         let past_any_cap = || {
             Some(
@@ -104,11 +106,7 @@ impl Attempt {
                     + Usd::from_dollars(1.0)?,
             )
         };
-        Ok(Weighed {
-            input: spend(&input, cost(&input)),
-            likely,
-            most: spend(&most, cost(&most).or_else(past_any_cap)),
-        })
+        Ok(Weighed { input, likely, most: spend(&most, cost(&most).or_else(past_any_cap)) })
     }
 
     /// With all breakers or with none. Returns the position of one that has no room yet.
@@ -118,7 +116,7 @@ impl Attempt {
             let admitted = match breaker.reserves() {
                 true if may_wait => breaker.lock().reserve(weighed.input, weighed.most),
                 true => breaker.lock().reserve_at_once(weighed.input, weighed.most).map(|()| true),
-                false => breaker.lock().admit(weighed.likely).map(|()| true),
+                false => breaker.lock().admit(weighed.input).map(|()| true),
             };
             if admitted != Ok(true) {
                 for earlier in &breakers[..position] {

@@ -180,6 +180,8 @@ pub(crate) struct ReplayContext<'a> {
     pub(crate) scenario: &'a Scenario,
     pub(crate) pricing: Pricing<'a>,
     pub(crate) end: EndCause,
+    /// It came to a bad end, and spendgate did not end it.
+    pub(crate) gave_up: bool,
     /// It is the whole run.
     pub(crate) is_unnamed: bool,
     /// spendgate refused a request of the run, in this case or in another.

@@ -82,7 +82,7 @@ pub(super) fn timeouts(cx: &ReplayContext<'_>) -> Vec<Finding> {
         finding.about([index])
     };
     let seconds = |time: Duration| format!("{:.1} s", time.as_secs_f64());
-    let left = ran_out(cx.run, cx.end.is_failure()).into_iter().map(|(index, patience)| {
+    let left = ran_out(cx.run, cx.gave_up).into_iter().map(|(index, patience)| {
         let waited = seconds(patience.waited);
         finding(index, format!("waited only {waited}, which is less than the slowest recorded reply took"))
     });
