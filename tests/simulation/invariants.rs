@@ -75,13 +75,16 @@ impl<'a> Sides<'a> {
         let earlier = pair(&world.cases, baselines);
         let gone =
             (0..baselines.len()).filter(|old| !earlier.contains(&Some(*old))).map(|old| &baselines[old]);
+        let gone = Vec::from_iter(gone);
+        // A command that has failed does not show which of the cases that it left out are gone.
+        let may_exist = gone.iter().filter(|_| !observed.has_passed);
         let mut sides = Self {
             all: Vec::new(),
             finished: Vec::new(),
             compared: Vec::new(),
             new: Vec::new(),
-            whole_suite: Vec::new(),
-            gone: gone.collect(),
+            whole_suite: may_exist.map(|old| (*old, *old)).collect(),
+            gone,
         };
         for (position, case) in world.cases.iter().enumerate() {
             sides.whole_suite.extend(earlier[position].map(|old| (&baselines[old], case)));
@@ -103,7 +106,11 @@ impl<'a> Sides<'a> {
     fn may_be_over(&self, limits: &Limits) -> bool {
         let compared = Vec::from_iter(self.compared.iter().map(|(_, case)| *case));
         let has_grown = |pairs: &[(&Case, &Case)]| limits.growth(pairs, &[], Over::Possibly).is_some();
-        let mut replacements = self.gone.iter().flat_map(|old| self.new.iter().map(move |new| (*old, *new)));
+        // A row that has lost its questions may also be the one that has shifted.
+        let emptied =
+            self.compared.iter().filter(|(old, case)| !old.shares_a_question(case)).map(|(old, _)| old);
+        let replaced = self.gone.iter().chain(emptied);
+        let mut replacements = replaced.flat_map(|old| self.new.iter().map(move |new| (*old, *new)));
         has_grown(&self.compared)
             || has_grown(&self.whole_suite)
             || replacements.any(|pair| has_grown(&[&self.compared[..], &[pair]].concat()))
@@ -119,7 +126,9 @@ impl<'a> Sides<'a> {
 }
 
 pub(crate) fn check_gate(world: &World, observed: &Observed, against_main: bool) -> Checked {
-    check_replies(world, observed)?;
+    check_replies(world, observed, &world.stored).or_else(|broken| {
+        if against_main { check_replies(world, observed, &world.stored_on_main) } else { Err(broken) }
+    })?;
     require(observed.payments.is_empty(), "a replay reached the provider")?;
     require(observed.fetches == 0, "6: a replay reached another host")?;
     let own = Sides::of(world, observed, &world.stored);
@@ -290,11 +299,11 @@ pub(crate) fn has_foreign_reply(transcript: &Transcript) -> bool {
 }
 
 /// A question that has been rewritten in place is still the case's own, so it may get the reply to its old wording.
-fn check_replies(world: &World, observed: &Observed) -> Checked {
-    let earlier = pair(&world.cases, &world.stored);
+fn check_replies(world: &World, observed: &Observed, baselines: &[Case]) -> Checked {
+    let earlier = pair(&world.cases, baselines);
     for (position, case) in world.cases.iter().enumerate() {
         let Some(transcript) = &observed.transcripts[position] else { continue };
-        let stored = earlier[position].map(|old| &world.stored[old]);
+        let stored = earlier[position].map(|old| &baselines[old]);
         for exchange in transcript.exchanges.iter().filter(|exchange| is_foreign(exchange)) {
             let answered = exchange.stamp.map_or(exchange.question, |stamp| stamp.question);
             let is_rewritten = stored.is_some_and(|old| old.asks(answered) && !old.asks(exchange.question))
@@ -309,7 +318,7 @@ fn check_replies(world: &World, observed: &Observed) -> Checked {
 
 /// It is called before the world's account has taken in what the refresh stored.
 pub(crate) fn check_refresh(world: &World, mode: Mode, observed: &Observed) -> Checked {
-    check_replies(world, observed)?;
+    check_replies(world, observed, &world.stored)?;
     require(mode != Mode::Free || observed.payments.is_empty(), "a replay reached the provider")?;
     require(mode != Mode::Free || observed.fetches == 0, "6: a replay reached another host")?;
     let sides = Sides::of(world, observed, &world.stored);
@@ -424,8 +433,11 @@ pub(crate) fn check_advice(
         // The quote must allow for all that a new vector might find, and for all that the gate did not get to.
         let has_searched = refresh.payments.iter().any(|paid| paid.bill.model == Model::Embedding);
         let saw_all = world.cases.iter().flat_map(|case| &case.exchanges).all(|own| was_asked(own.question));
-        // A command that has failed does not show which tests are gone.
-        let may_miss_a_removal = !gate.has_passed && !Sides::of(world, gate, &world.stored).gone.is_empty();
+        // A command that has failed, or was refused another host's reply, does not show which calls are gone.
+        let is_gone = |old: &Exchange| world.cases.iter().all(|case| !case.asks(old.question));
+        let is_cut_short = !gate.has_passed || refresh.fetches > 0;
+        let may_miss_a_removal =
+            is_cut_short && world.stored.iter().flat_map(|case| &case.exchanges).any(is_gone);
         let is_known =
             is_all_foreseeable && refresh.has_passed && saw_all && !has_searched && !may_miss_a_removal;
         let is_too_high = is_known && quote > QUOTE_FACTOR * paid;

@@ -79,6 +79,11 @@ impl Limits {
         let (before, now): (Vec<_>, Vec<_>) = pairs.iter().copied().unzip();
         let each = pairs.iter().map(|(old, new)| (&*new.name, Spend::of(old, &before), Spend::of(new, &now)));
 
+        // Where one sample has fallen that far, chance can explain the rise of another, and the total decides.
+        let is_noisy = each
+            .clone()
+            .any(|(name, before, now)| sampled.contains(&name) && before.dollars > NOISE * now.dollars);
+        let each = each.filter(|(name, ..)| !(is_noisy && sampled.contains(name)));
         for (name, before, now) in each.chain([(TOTAL, Spend::total(&before), Spend::total(&now))]) {
             let is_sampled = sampled.contains(&name) || (name == TOTAL && !sampled.is_empty());
             let factor = self.factor(is_sampled);

@@ -269,7 +269,10 @@ impl World {
                 // Beside another refresh, one may store only what it has paid for.
                 let is_due = self.must_store(position, observed)
                     && (refreshes.len() == 1 || observed.has_paid_for(case));
-                let stores = is_whole && (was_written || is_due);
+                // The files may be those of the other refresh.
+                let mut stamps = transcript.exchanges.iter().filter_map(|exchange| exchange.stamp);
+                let is_its_own = transcript.has_passed || stamps.all(|stamp| self.holds(stamp));
+                let stores = is_whole && ((was_written && is_its_own) || is_due);
                 // Without a plugin, a case that fails between two calls looks like one that has ended.
                 if self.project.runner == Runner::Headers
                     && was_written

@@ -121,6 +121,12 @@ fn file_of(name: &str) -> &str {
     path.rsplit('/').next().unwrap_or(path)
 }
 
+/// A name, and those of the tests, modules and folders that it lies in.
+fn with_outer_names(name: &str) -> impl Iterator<Item = &str> {
+    let ends = ["::", "/", " > "].into_iter().flat_map(|separator| name.match_indices(separator));
+    ends.map(|(end, _)| &name[..end]).chain([name])
+}
+
 impl<'a> NotRun<'a> {
     pub(super) fn of(whole: &'a Run, stored: &Suite) -> Self {
         let Told { outcomes, .. } = &whole.told;
@@ -141,10 +147,7 @@ impl<'a> NotRun<'a> {
 
     /// Whether a name is one of them, or lies in one.
     pub(super) fn covers(&self, name: &str) -> bool {
-        let outer = ["::", "/", " > "]
-            .into_iter()
-            .flat_map(|separator| name.match_indices(separator).map(|(end, _)| &name[..end]));
-        outer.chain([name]).any(|outer| self.names.contains(outer))
+        with_outer_names(name).any(|outer| self.names.contains(outer))
     }
 
     /// Whether one of them may be, or hold, the case that is stored under this name.
@@ -160,6 +163,13 @@ impl<'a> NotRun<'a> {
     /// Whether a test that has made no request in this run may need the recording of this name.
     pub(super) fn may_need(&self, name: &str, whole: &Run) -> bool {
         may_have_unseen_cases(whole) || self.covers(name) || self.may_hold(name)
+    }
+
+    /// Whether a case that did not end may still be a test, or lie in one that failed.
+    pub(super) fn may_exist(&self, name: &str, whole: &Run) -> bool {
+        let has_not_passed =
+            |outer: &str| whole.told.outcomes.get(outer).is_some_and(|outcome| *outcome != Outcome::Passed);
+        is_shared(name) || self.may_need(name, whole) || with_outer_names(name).any(has_not_passed)
     }
 
     /// Whether the stored case that `name` is paired with may be that of such a test. Only a row's name says little.

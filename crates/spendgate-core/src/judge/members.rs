@@ -211,6 +211,11 @@ impl Judge<'_> {
                 ..Member::new(name, status, end)
             });
         }
+        // A test that a new fixture kept from showing its requests may be any stored one under another name.
+        let has_unknown_test = whole.told.outcomes.iter().any(|(name, outcome)| {
+            *outcome == Outcome::Blocked
+                && !(silent.has(name) || whole.parts.contains_key(name) || held.cases.contains_key(name))
+        });
         for (name, stored) in left {
             let has_run = !whole.parts.contains_key(&name)
                 && whole.told.outcomes.get(&name).is_some_and(|outcome| *outcome != Outcome::Skipped);
@@ -219,7 +224,12 @@ impl Judge<'_> {
             } else if has_run {
                 EndCause::of_case(&name, whole, None, false)
             } else {
-                not_run.cause_of_absence(&name, whole)
+                match not_run.cause_of_absence(&name, whole) {
+                    EndCause::Gone | EndCause::MaybeGone if has_unknown_test && !is_shared(&name) => {
+                        EndCause::Blocked
+                    }
+                    cause => cause,
+                }
             };
             let status = match end {
                 EndCause::LeftOut => CaseStatus::NotRun,

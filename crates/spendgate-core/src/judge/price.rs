@@ -1,12 +1,13 @@
 //! Prices both sides of a comparison. The cases share one prompt cache, as they do when they run.
 
 use std::borrow::Cow;
+use std::cell::LazyCell;
 use std::sync::Arc;
 
 use super::Judge;
 use super::baseline::{Baseline, billed_like};
 use super::cache::ColdStart;
-use super::end::EndCause;
+use super::end::{EndCause, NotRun};
 use super::members::{Cases, Member};
 use super::unrecorded::Unrecorded;
 use crate::budget::{Outcome, Run};
@@ -14,7 +15,10 @@ use crate::cost::cache;
 use crate::ledger::Source;
 use crate::replay::{Recording, billing};
 use crate::report::CaseStatus;
-use crate::stored::Joined;
+use crate::stored::{Joined, StoredCase};
+
+/// Gives the stored case that a case is compared with.
+type StoredOf = for<'m> fn(&'m Member<'_>) -> Option<&'m StoredCase>;
 
 pub(super) struct Priced<'r> {
     pub(super) run: Cow<'r, Run>,
@@ -54,8 +58,11 @@ impl Judge<'_> {
         let all = self.total_run(cases, &measured);
 
         // A replayed case that did not get to its end still has its share in the stored writes to the cache.
-        let is_missing = |member: &&Member<'_>| {
-            all.source == Source::Replay && matches!(member.end, EndCause::Unfinished | EndCause::Blocked)
+        let not_run = LazyCell::new(|| NotRun::of(cases.whole, self.suite));
+        let is_missing = |member: &&Member<'_>| match member.end {
+            _ if all.source != Source::Replay => false,
+            EndCause::Unfinished => not_run.may_exist(&member.name, cases.whole),
+            end => end == EndCause::Blocked,
         };
         let missing = Vec::from_iter(cases.members.iter().filter(is_missing));
 
@@ -65,7 +72,9 @@ impl Judge<'_> {
                 return None;
             }
             let run = if group.len() == measured.len() { all.clone() } else { self.total_run(cases, group) };
-            let (total, each) = self.price_group(group, &missing, run, &all);
+            // A new case is held to its own baseline, which shared the cache with the project's own and no commit's.
+            let stored_of: StoredOf = if first == 0 { |it| it.baseline() } else { |it| it.own.as_deref() };
+            let (total, each) = self.price_group(group, &missing, stored_of, run, &all);
             let positions =
                 (0..cases.members.len()).filter(|&position| cases.members[position].run.is_some());
             positions.zip(each).skip(first).for_each(|(position, part)| parts[position] = Some(part));
@@ -97,16 +106,17 @@ impl Judge<'_> {
         &self,
         group: &[&Member<'r>],
         missing: &[&Member<'r>],
+        stored_of: StoredOf,
         joined: Run,
         all: &Run,
     ) -> (Part<'r>, Vec<Part<'r>>) {
-        let Joined { ledger: stored, recorded } = joined_baselines(&[group, missing].concat());
+        let Joined { ledger: stored, recorded } = joined_baselines(&[group, missing].concat(), stored_of);
         let teaches = joined.source != Source::Script && !recorded.records.is_empty();
         let recorded = teaches.then(|| Recording::holding(recorded, self.pricing.date));
         let before =
             ColdStart::of(&stored, recorded.as_ref(), billed_like(joined.source), false, self.pricing.book);
         let their_share = (!missing.is_empty()).then(|| {
-            let stored = joined_baselines(group).ledger;
+            let stored = joined_baselines(group, stored_of).ledger;
             (before.of_case(0, &stored), stored)
         });
         let baseline = match &their_share {
@@ -128,7 +138,7 @@ impl Judge<'_> {
                 .for_each(|(record, billed)| record.bill = billed.bill.clone());
             let mut cache = total.now.cache.of_case(now_start, &run.ledger);
             now_start += run.ledger.records.len();
-            let baseline = member.baseline().map(|stored| {
+            let baseline = stored_of(member).map(|stored| {
                 let then = before.of_case(stored_start, stored.ledger());
                 stored_start += stored.ledger().records.len();
                 if cut_short > 1 && member.may_be_short() {
@@ -190,7 +200,7 @@ impl Judge<'_> {
 }
 
 /// Each goes under its case's own name, since baselines from two commits may have the same one.
-fn joined_baselines(members: &[&Member<'_>]) -> Joined {
-    let stored = members.iter().filter_map(|member| Some((&*member.name, member.baseline()?)));
+fn joined_baselines(members: &[&Member<'_>], stored_of: StoredOf) -> Joined {
+    let stored = members.iter().filter_map(|member| Some((&*member.name, stored_of(member)?)));
     Joined::of(stored.map(|(name, case)| (name, case.ledger(), Some(&*case.recording))))
 }

@@ -11,7 +11,7 @@ use super::snapshot::Sample;
 use super::{Judge, Judged};
 use crate::budget::{Check, Ending, Finding, Outcome, Run, is_shared};
 use crate::ledger::{Fit, Ledger, Record, Source};
-use crate::replay::{Masker, Selectors, counted_once, is_same_case, learn_varying};
+use crate::replay::{Masker, Selectors, counted_once, is_same_case, last_part, learn_varying};
 use crate::report::RunReport;
 use crate::stored::{Measurements, Samples, StoredCase, Summary};
 
@@ -239,10 +239,14 @@ impl Judge<'_> {
     /// `settled` holds the stored cases whose replies a case of the runs has taken over or replaced.
     fn tidy_suite(&self, judged: &[Judged<'_>], changes: &mut Changes, mut settled: HashSet<String>) {
         let is_sound = judged.iter().all(|run| !run.objects());
+        let ended_by = |cause| {
+            judged.iter().flat_map(|run| &run.cases.members).filter(move |member| member.end == cause)
+        };
+        // A test that was turned away has shown too little to be recognised, and may only have moved.
+        let unknown =
+            HashSet::<&str>::from_iter(ended_by(EndCause::TurnedAway).map(|it| last_part(&it.name)));
         let mut times_gone = HashMap::<&str, usize>::new();
-        for member in
-            judged.iter().flat_map(|run| &run.cases.members).filter(|member| member.end == EndCause::Gone)
-        {
+        for member in ended_by(EndCause::Gone).filter(|member| !unknown.contains(last_part(&member.name))) {
             *times_gone.entry(&member.name).or_default() += 1;
         }
         let gone = times_gone.into_iter().filter(|(_, times)| is_sound && *times == judged.len());

@@ -317,10 +317,13 @@ fn to_be_paid(
         HashSet::<usize>::from_iter(replay.records.iter().filter_map(|record| record.fit.exchange()));
     let mut live_exchanges = BTreeSet::new();
     let unanswered_host = replay.unrecorded_host_call();
+    let mut exchanges = recording.exchanges().iter().enumerate();
+    let has_skipped_a_call =
+        exchanges.any(|(index, exchange)| exchange.is_chat() && !reached.contains(&index));
     for record in &replay.records {
-        // The host's real answer may lead to a call that the replay never saw.
+        // With the host's real answer, the agent will make that call, and get a new reply to it.
         let has_gone_live = paid.iter().any(|paid: &&Record| paid.is_chat())
-            || unanswered_host.is_some_and(|host| host.sequence < record.sequence);
+            || unanswered_host.is_some_and(|host| has_skipped_a_call && host.sequence < record.sequence);
         let is_live = record.parent.is_some_and(|parent| goes_live[parent])
             || !reusable.covers(record, None, has_gone_live)
             || quotes_any(record, &paid);

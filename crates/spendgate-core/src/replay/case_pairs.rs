@@ -60,7 +60,7 @@ pub(crate) fn pair_cases(
     let families =
         HashSet::<String>::from_iter(pairs.open_cases().into_iter().map(|case| family(cases[case].name)));
     for (position, (name, _)) in stored.iter().enumerate() {
-        let may_have_shifted = families.contains(&family(name));
+        let may_have_shifted = is_a_row(name) || families.contains(&family(name));
         pairs.is_taken[position] |=
             *name == OUTSIDE || (!families.is_empty() && (tests.did_not_run)(name) && !may_have_shifted);
     }

@@ -22,7 +22,7 @@ pub use plan::ChaosJob;
 pub use refresh::refresh;
 
 use spendgate_core::budget::{Outcome, Purpose};
-
+use spendgate_core::judge::Pairs;
 use spendgate_core::report::RunReport;
 use spendgate_core::{Check, Ending, Finding, Run, Severity};
 pub use store::Storing;
@@ -82,11 +82,14 @@ async fn repeat_paired(
     // A corrected replay may get further, and meet cases that the first did not.
     const MAX_CORRECTIONS: usize = 3;
     let mut made = repeat(executor, loaded, options, runs).await?;
+    // It may also stop sooner, so what is known of the cases that it does not get to is kept.
+    let mut pairs = Pairs::new();
     for _ in 0..MAX_CORRECTIONS {
         let corrected = made.first().and_then(|run| loaded.judge(Purpose::Gate, false).corrected_pairs(run));
         match corrected {
-            Some(pairs) if !executor.is_interrupted() => {
-                let options = RunOptions { pairs: Arc::new(pairs), ..options.clone() };
+            Some(corrected) if !executor.is_interrupted() => {
+                pairs.extend(corrected);
+                let options = RunOptions { pairs: Arc::new(pairs.clone()), ..options.clone() };
                 made = repeat(executor, loaded, &options, runs).await?;
             }
             _ => break,
