@@ -81,6 +81,32 @@ fn giving_up_fails_where_completion_is_expected() {
 }
 
 #[test]
+fn a_fallback_counts_in_full_while_one_model_is_down() {
+    let with = |model: &str, fallback: &str| {
+        let agent = Agent { model: model.into(), fallback: Some(fallback.into()), ..Agent::chat() };
+        let recorded = Recorded::new(agent);
+        recorded.project.scenario("refund", "parallel = true");
+        recorded.judge("chaos --only overloaded --jobs 12")
+    };
+    let dearer = with("gpt-4o-mini", "gpt-4o");
+    let failed =
+        Vec::from_iter(dearer.runs().into_iter().filter(|run| run.has_finding("amplification", "fail")));
+    let got_an_answer = |it: &&Value| it["model"] == "gpt-4o" && it["fault"].is_null();
+    assert!(
+        !failed.is_empty() && failed.iter().all(|run| run.requests().iter().any(got_an_answer)),
+        "{dearer}"
+    );
+    with("gpt-4o", "gpt-4o-mini").assert_exit(0);
+}
+
+#[test]
+fn only_a_fault_with_no_reply_can_be_endless() {
+    let project = Recorded::new(Agent::chat()).project;
+    project.write("silence.toml", "[[fault]]\nkind = 'latency'\nendless = true");
+    project.spendgate("chaos --profile silence.toml").assert_exit(2).assert_mentions("only `timeout`");
+}
+
+#[test]
 fn a_fault_that_never_fires_is_inconclusive() {
     let recorded = Recorded::new(Agent::chat());
     recorded.project.write("late.toml", "[[fault]]\nkind = \"rate-limit\"\ncall = 9\n");

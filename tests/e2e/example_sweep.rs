@@ -52,6 +52,42 @@ fn faults_strike_the_python_tools_and_a_resent_refund_is_caught() {
 
 #[test]
 #[ignore = "needs the wheel"]
+fn the_gate_fails_each_change_that_makes_a_fault_dearer_and_names_its_call_site() {
+    const CREATE: &str = "client.chat.completions.create(model=MODEL,";
+    const CLERK: &str = "Look the order up";
+    let example = Example::recorded("tests");
+    let project = &example.project;
+    example.free("baseline refresh --chaos").assert_exit(0);
+    project.commit();
+    example.free("gate --against main").assert_exit(0).assert_mentions("nothing was worse");
+
+    let around_the_sdk = |second_model: &str| {
+        let again = format!("client.chat.completions.create(**rest, model={second_model})");
+        let first = "client.chat.completions.create(**rest, model=MODEL)";
+        let ask = format!(
+            "def ask(**rest):\n    try:\n        return {first}\n    except Exception:\n        return {again}\n"
+        );
+        vec![(CREATE, "ask(".to_owned()), ("def use(", format!("{ask}\n\ndef use("))]
+    };
+    let one_more = "client.with_options(max_retries=3).chat.completions.create(model=MODEL,";
+    for (edits, site, what) in [
+        (vec![(CREATE, one_more.to_owned())], CLERK, "gets 4 attempts"),
+        (around_the_sdk("MODEL"), CLERK, "gets 6 attempts"),
+        (around_the_sdk("'gpt-4o'"), CLERK, "attempts"),
+        (vec![("{\"get_order\"}", "{\"get_order\", \"refund\"}".to_owned())], "tool refund", "2 attempts"),
+    ] {
+        project.git("reset --hard");
+        edits.iter().for_each(|(old, new)| _ = project.edit("clerk.py", old, new));
+        let gate = example.free("gate --against main --case test_damaged_order[A1]");
+        let findings = items(&gate.assert_exit(1).run().json["findings"]);
+        let worse = Vec::from_iter(findings.iter().filter(|it| it["check"] == "worse-under-faults"));
+        assert!(worse.len() == 1 && text(&worse[0]["message"]).contains(site), "{gate}");
+        gate.assert_mentions(what);
+    }
+}
+
+#[test]
+#[ignore = "needs the wheel"]
 fn twice_the_tests_with_no_new_call_site_make_the_same_sweep() {
     let example = Example::recorded("tests");
     let cells =

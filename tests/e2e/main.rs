@@ -40,6 +40,7 @@ mod estimate;
 mod example_suite;
 mod example_sweep;
 mod exploring;
+mod fault_baseline;
 mod function_calls;
 mod function_tools;
 mod gate;

@@ -153,7 +153,9 @@ async fn a_resend_after_an_overflow_is_hopeless_unless_the_agent_tried_to_compac
     };
     const FAULT: Option<&str> = Some("'context-overflow'\ncall = 1");
     found(&judged("", FAULT, resender(false)).await, Check::HopelessRetry, Fail);
-    judged("", FAULT, resender(true)).await.assert_pass();
+    // No recording has the summary, so nothing is known of what follows it.
+    let compacted = judged("", FAULT, resender(true)).await;
+    assert_eq!(Vec::from_iter(compacted.findings().map(|it| it.check)), [Check::NotJudged]);
 }
 
 #[tokio::test(start_paused = true)]

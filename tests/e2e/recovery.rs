@@ -27,6 +27,7 @@ const USUAL: &str = "gpt-4o-mini";
 enum Habit {
     Careful,
     ClosesHalfAnObject,
+    KeepsBrokenArguments,
     Restarts,
     WritesProse,
     TriesSixTimes,
@@ -103,7 +104,12 @@ impl Clerk {
             }
             let result = match serde_json::from_str(&arguments) {
                 Ok(arguments) => self.use_tool(session, ToolCall::new(name, arguments)).await?,
-                Err(_) => "Error: the arguments are not JSON.".into(),
+                Err(_) => {
+                    if self.habit != KeepsBrokenArguments {
+                        arguments = "{}".into();
+                    }
+                    "Error: the arguments are not JSON.".into()
+                }
             };
             messages.extend(match self.habit {
                 WritesProse => [
@@ -194,6 +200,13 @@ async fn a_tool_that_ran_on_broken_arguments_fails() {
 }
 
 #[tokio::test(start_paused = true)]
+async fn broken_arguments_that_are_sent_back_warn() {
+    let (report, refunds) = under("'malformed-tool-args'\ncall = 2", (KeepsBrokenArguments, false), "").await;
+    assert_eq!(refunds, [ORDER]);
+    found(&report, Check::BrokenCallKept, Warn);
+}
+
+#[tokio::test(start_paused = true)]
 async fn a_restart_warns_of_each_tool_that_ran_again_and_of_the_calls_paid_again() {
     const FAULT: &str = "'malformed-json'\ncall = 3";
     for layered in [false, true] {
@@ -239,7 +252,8 @@ async fn history_in_prose_is_followed_and_no_call_is_served_twice() {
 #[tokio::test(start_paused = true)]
 async fn a_replay_that_is_guessing_ends_the_run_soon_and_judges_no_cost() {
     let (report, refunds) = under("'refusal'\ncall = 1", (Wanders, false), "").await;
-    report.assert_pass();
+    assert_eq!(Vec::from_iter(report.findings().map(|it| it.check)), [Check::NotJudged]);
+    assert_eq!(report.verdict, spendgate::Verdict::Inconclusive);
     assert!(refunds.is_empty() && report.runs[0].ledger.len() < 8, "{report}");
 }
 

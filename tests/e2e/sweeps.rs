@@ -91,6 +91,23 @@ fn failures_that_only_come_together_are_one_cause() {
 }
 
 #[test]
+fn a_saved_profile_is_never_overwritten_by_one_with_other_faults() {
+    const FIRST: &str = "chaos-profiles/found/refund-wrong-success.toml";
+    let project = exhibit("swallows-errors", "parallel = true");
+    project.judge("chaos --only auth-error").assert_exit(1).assert_mentions(FIRST);
+    let saved = project.read(FIRST);
+    project.judge("chaos --only auth-error").assert_exit(1);
+    assert_eq!(project.files("chaos-profiles/found").len(), 1, "the same faults are saved once");
+
+    project
+        .judge("chaos --only context-overflow")
+        .assert_exit(1)
+        .assert_mentions("refund-wrong-success-2.toml");
+    assert_eq!(project.read(FIRST), saved);
+    assert!(project.read("chaos-profiles/found/refund-wrong-success-2.toml").contains("context-overflow"));
+}
+
+#[test]
 fn one_cell_asks_for_a_wait_of_more_than_two_seconds() {
     let outcome = exhibit("ignores-retry-after", "parallel = true").judge("chaos --only rate-limit");
     let findings = outcome.assert_exit(1).runs().into_iter().flat_map(|run| items(&run.json["findings"]));

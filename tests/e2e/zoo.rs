@@ -4,7 +4,7 @@ use std::collections::BTreeSet;
 
 use http_body_util::BodyExt;
 use serde_json::json;
-use spendgate::{Report, Scenario, Session, Severity, Verdict};
+use spendgate::{Check, Report, Scenario, Session, Severity, Verdict};
 use spendgate_tests::zoo::ZooAgent;
 use spendgate_tests::{Project, Provider, Reply, Runtime};
 use tower::{Layer, ServiceExt, service_fn};
@@ -69,9 +69,21 @@ async fn a_sweep_catches_each_bug_and_passes_the_careful_twin() {
             "{bug} failed {failed:?}\n{report}"
         );
     }
+    // In process, a timeout may lie inside the wrapped client, so this only warns.
+    let has_hung = |report: &Report| report.findings().any(|it| it.check == Check::Hung);
+    assert!(has_hung(&sweep(&scenario, "has-no-timeout").await));
+
     let careful = sweep(&scenario, "none").await;
     careful.assert_pass();
+    assert!(!has_hung(&careful), "{careful}");
     assert!(careful.to_string().contains("Tools were not tested"));
+}
+
+#[test]
+fn a_command_that_sits_an_endless_silence_out_has_hung() {
+    let project = exhibit("has-no-timeout", "timeout = '5s'");
+    project.write("silence.toml", "[[fault]]\nkind = 'timeout'\ncall = 1\nendless = true");
+    project.judge("chaos --profile silence.toml").assert_exit(1).assert_mentions("was met with silence");
 }
 
 #[test]

@@ -1,11 +1,15 @@
 //! Every call into spendgate's internals: the commands as the binary runs them, and the plugin's messages.
 
+use std::marker::PhantomData;
 use std::path::Path;
 use std::time::Duration;
 
-use spendgate::internal::{self, Executor, LoadedScenario, Project, RunOptions, Storing, Worker};
-use spendgate::{Breaker, Error, RunReport, Session};
+use spendgate::internal::{
+    self, ChaosJob, Executor, LoadedScenario, Project, RunOptions, Storing, UnderFaults, Worker,
+};
+use spendgate::{Breaker, Error, Report, RunReport, Session};
 pub(crate) use spendgate_core::budget::Outcome;
+use spendgate_core::judge::conclude;
 use spendgate_core::util::Scrubber;
 use spendgate_core::{Ending, Run};
 
@@ -97,6 +101,68 @@ impl Executor for Runner<'_> {
             },
             () = session.must_be_stopped() => Ending::Stopped,
             () = tokio::time::sleep(limit) => Ending::TimedOut(limit),
+        };
+        Ok(session.finish(ending).await)
+    }
+}
+
+/// An agent with no cases, which says whether it did its task. It has a state of its own in each run, which outlasts a kill.
+pub(crate) struct InProcess<A, S>(A, PhantomData<S>);
+
+impl<S: Default, A: AsyncFn(Session, &S) -> bool> InProcess<A, S> {
+    pub(crate) fn new(agent: A) -> Self {
+        Self(agent, PhantomData)
+    }
+
+    fn options(live: bool) -> RunOptions {
+        RunOptions { live, scrubber: Some(Scrubber::default()), ..RunOptions::default() }
+    }
+
+    async fn refresh(&self, root: &Path, live: bool, storing: Storing) -> Report {
+        let loaded = Project::at(root).unwrap().load_to_refresh(SCENARIO, live).unwrap();
+        conclude(
+            internal::refresh(self, &loaded, (&Self::options(live), 1), &storing).await.unwrap(),
+            Vec::new(),
+        )
+    }
+
+    pub(crate) async fn record(&self, root: &Path) -> Report {
+        self.refresh(root, true, Storing::default()).await
+    }
+
+    /// `baseline refresh --chaos`.
+    pub(crate) async fn store_faults(&self, root: &Path) -> Report {
+        self.refresh(root, false, Storing { under_faults: Some(UnderFaults::Quick), ..Storing::default() })
+            .await
+    }
+
+    pub(crate) async fn gate(&self, root: &Path) -> Report {
+        let loaded = Project::at(root).unwrap().load(SCENARIO).unwrap();
+        conclude(internal::gate(self, &loaded, &Self::options(false), 1).await.unwrap(), Vec::new())
+    }
+
+    pub(crate) async fn sweep(&self, root: &Path, quick: bool) -> Report {
+        let loaded = Project::at(root).unwrap().load(SCENARIO).unwrap();
+        let job = ChaosJob { sweep: true, quick, seed: 1, ..ChaosJob::default() };
+        conclude(internal::chaos(self, &loaded, &Self::options(false), &job).await.unwrap(), Vec::new())
+    }
+}
+
+impl<S: Default, A: AsyncFn(Session, &S) -> bool> Executor for InProcess<A, S> {
+    async fn execute(&self, loaded: &LoadedScenario, options: RunOptions) -> Result<Run, Error> {
+        let session = loaded.session(&options, &loaded.project.root.to_string_lossy())?;
+        let (limit, state, mut life) = (options.timeout(&loaded.scenario), S::default(), 1);
+        let ending = loop {
+            tokio::select! {
+                biased;
+                () = session.killed(life) => life += 1,
+                () = session.must_be_stopped() => break Ending::Stopped,
+                () = tokio::time::sleep(limit) => break Ending::TimedOut(limit),
+                is_done = self.0(session.clone(), &state) => break match is_done {
+                    true => Ending::Completed,
+                    false => Ending::Failed("the command exited with 1".into()),
+                },
+            }
         };
         Ok(session.finish(ending).await)
     }

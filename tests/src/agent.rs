@@ -116,6 +116,12 @@ pub struct Agent {
     /// First sends the task to OpenAI's `/moderations`, which is not a model call.
     pub moderate: bool,
     pub send_twice: bool,
+    /// Tells the provider of its timeout, as the official SDKs do.
+    pub states_timeout: bool,
+    /// How many more retries it makes than those do.
+    pub more_retries: u32,
+    /// The model that it asks once its retries are used up.
+    pub fallback: Option<String>,
     /// Adds the arguments of each tool call that it runs to the file `calls`, a line for each.
     pub logs_calls: bool,
     /// What it does on an overflow, and past `history_bytes`.

@@ -7,6 +7,9 @@ use serde_json::{Value, json};
 use crate::agent::SYSTEM_PROMPT;
 use crate::{http, items, text};
 
+/// How long it waits for a reply.
+pub const TIMEOUT: Duration = Duration::from_secs(60);
+
 /// A response's status, the seconds in its `Retry-After`, and its body.
 pub type Answer = (u16, Option<u64>, String);
 
@@ -117,7 +120,9 @@ impl<P: AsyncFn(String) -> Option<Answer>, R: Fn()> ZooAgent<'_, P, R> {
     async fn attempt(&self, messages: &[Value]) -> Result<Reply, Problem> {
         let bug = self.bug;
         let body = json!({ "model": "gpt-4o", "stream": true, "messages": messages });
-        let (status, wait, body) = (self.post)(body.to_string()).await.ok_or(Problem::Broken)?;
+        let patience = if bug == "has-no-timeout" { Duration::MAX } else { TIMEOUT };
+        let answer = tokio::time::timeout(patience, (self.post)(body.to_string())).await;
+        let (status, wait, body) = answer.ok().flatten().ok_or(Problem::Broken)?;
         if status != 200 {
             return Err(Problem::Status(status, wait.map(Duration::from_secs), body));
         }

@@ -72,6 +72,7 @@ fn add_properties(test: &mut TestCase, metrics: &Metrics) {
 fn status(run: &RunReport) -> TestCaseStatus {
     match run.verdict {
         Verdict::Pass if no_fault_fired(run) => skip("no fault fired"),
+        _ if run.is_unjudged() && is_explored(run) => skip("not judged"),
         Verdict::Pass => TestCaseStatus::success(),
         verdict => {
             let why = run.main_finding().map(|main| format!(" [{}] {}", main.check, main.message));

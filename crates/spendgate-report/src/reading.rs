@@ -55,7 +55,7 @@ pub(crate) fn is_explored(run: &RunReport) -> bool {
 }
 
 pub(crate) fn persistence(row: &GridRow<'_>) -> &'static str {
-    if row.persistent { "always" } else { "once" }
+    if row.cell.persistent { "always" } else { "once" }
 }
 
 pub(crate) fn no_fault_fired(run: &RunReport) -> bool {

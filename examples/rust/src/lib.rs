@@ -18,8 +18,9 @@ use spendgate::{ResultCapLayer, ToolCall, ToolError, ToolResult};
 use tower::{BoxError, Layer, Service, ServiceExt};
 
 const SYSTEM_PROMPT: &str = include_str!("../../system_prompt.txt");
-/// A model that never stops calling tools must not be able to spend without limit.
+const TIMEOUT: Duration = Duration::from_secs(60);
 const MAX_RESULT_BYTES: usize = 2_000;
+/// A model that never stops calling tools must not be able to spend without limit.
 const MAX_TURNS: usize = 6;
 const MAX_BAD_CALLS: usize = 2;
 
@@ -40,8 +41,8 @@ where
     H: Clone + Send + Sync + 'static,
 {
     let transport = tower::service_fn(move |factory: HttpRequestFactory| {
-        let http = http.clone();
-        async move { http.oneshot(factory.build().await?).await.map_err(|error| OpenAIError::Boxed(error.into())) }
+        let http = tower::timeout::Timeout::new(http.clone(), TIMEOUT);
+        async move { http.oneshot(factory.build().await?).await.map_err(OpenAIError::Boxed) }
     });
     Client::build(http_client(), OpenAIConfig::default())
         .with_http_service(OpenAIRetryLayer::default().layer(transport))
@@ -66,7 +67,7 @@ where
         messages.push(json!({ "role": "assistant", "content": reply.content, "tool_calls": calls }));
         for call in calls {
             let ChatCompletionMessageToolCalls::Function(call) = call else { continue };
-            let arguments = serde_json::from_str(&call.function.arguments).unwrap_or_default();
+            let arguments = serde_json::from_str(&call.function.arguments)?;
             let result = run_tool(tools.clone(), ToolCall::new(call.function.name, arguments)).await?;
             bad_calls += usize::from(result.is_error);
             messages.push(json!({ "role": "tool", "tool_call_id": call.id, "content": result.content }));

@@ -4,7 +4,7 @@ use std::path::PathBuf;
 use std::{env, fs};
 
 use spendgate_tests::http::Request;
-use spendgate_tests::zoo::ZooAgent;
+use spendgate_tests::zoo::{TIMEOUT, ZooAgent};
 
 fn main() -> Result<(), &'static str> {
     let receipt =
@@ -15,7 +15,12 @@ fn main() -> Result<(), &'static str> {
     }
     let base = env::var("OPENAI_BASE_URL").expect("spendgate started this");
     let post = async |body: String| {
-        let mut response = Request::post("/chat/completions", body).send(&base).ok()?;
+        // It states its timeout as the official SDKs do, so that no sweep has to wait for it.
+        let mut request = Request::post("/chat/completions", body);
+        if bug != "has-no-timeout" {
+            request = request.header("x-stainless-timeout", &TIMEOUT.as_secs().to_string());
+        }
+        let mut response = request.send(&base).ok()?;
         let wait = response.headers.get("retry-after").and_then(|seconds| seconds.parse().ok());
         Some((response.status, wait, response.body.text().ok()?))
     };

@@ -95,6 +95,7 @@ impl Commit {
         for file in toml_files(&tree, &format!("{root}budgets/baselines")).map_err(failed)? {
             let scenario = file.trim_end_matches(".toml");
             Project::stored_files(scenario)[1..].iter().try_for_each(|file| copy(file))?;
+            copy(&Project::faults_file(scenario))?;
             for inner in Project::case_folders(scenario).iter().filter(|_| check_name(scenario).is_ok()) {
                 for (name, bytes) in tree.read_folder(&format!("{root}{inner}")).map_err(failed)? {
                     write(&format!("{inner}/{name}"), bytes)?;

@@ -1,5 +1,5 @@
 use clap::{Args, Subcommand};
-use spendgate::internal::{Project, RunOptions, Storing, refresh};
+use spendgate::internal::{Project, RunOptions, Storing, UnderFaults, refresh};
 use spendgate::{Error, Verdict};
 use spendgate_core::util::text::printable;
 
@@ -24,6 +24,7 @@ pub(crate) enum Baseline {
 Examples:
   spendgate baseline refresh --live                        record from the provider
   spendgate baseline refresh --live --only-stale           record only what is new or has changed
+  spendgate baseline refresh --chaos                       also store what faults cost, with no key
   spendgate baseline refresh refund --note \"new policy\"    accept the replayed figures, with no key")]
 pub(crate) struct Refresh {
     /// Keep the figures of this many live runs, and record the median one
@@ -38,6 +39,12 @@ pub(crate) struct Refresh {
     /// With --live, replay all that the recording can answer, and pay only for the rest
     #[arg(long, requires = "live")]
     only_stale: bool,
+    /// Also store what each call site and tool does under a few faults, which the gate then holds it to
+    #[arg(long, conflicts_with = "dry_run")]
+    chaos: bool,
+    /// With --chaos, store the findings of a whole sweep, and not only those of a quick one
+    #[arg(long, requires = "chaos")]
+    sweep: bool,
     #[command(flatten)]
     cases: CaseFlags,
     #[command(flatten)]
@@ -59,8 +66,15 @@ impl Refresh {
         let (flags, options) =
             (&self.flags, RunOptions { only_stale: self.only_stale, ..self.flags.run_options() });
         let chosen = scenarios::load(project, flags, |name| project.load_to_refresh(name, flags.live))?;
-        let storing =
-            Storing { dry_run: self.dry_run, note: self.note.map(|note| Project::scrubber().scrub(&note)) };
+        let storing = Storing {
+            dry_run: self.dry_run,
+            note: self.note.map(|note| Project::scrubber().scrub(&note)),
+            under_faults: self.chaos.then_some(if self.sweep {
+                UnderFaults::Sweep
+            } else {
+                UnderFaults::Quick
+            }),
+        };
         let work =
             async |runner: &_, loaded: &_| refresh(runner, loaded, (&options, self.runs), &storing).await;
         let verdict = scenarios::publish(

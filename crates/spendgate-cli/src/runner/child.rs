@@ -192,20 +192,30 @@ impl Launch {
         })
     }
 
+    /// The last bytes of a stream's file, and whether it has more.
+    fn tail(&self, name: &str, most_bytes: u64) -> Option<(String, bool)> {
+        let mut file = File::open(self.output(name)).ok()?;
+        let skipped =
+            file.seek(SeekFrom::Start(file.metadata().ok()?.len().saturating_sub(most_bytes))).ok()?;
+        let mut bytes = Vec::new();
+        file.take(most_bytes).read_to_end(&mut bytes).ok()?;
+        Some((String::from_utf8_lossy(&bytes).into_owned(), skipped > 0))
+    }
+
+    /// The end of what the agent wrote to stdout, with no credential removed.
+    pub(super) fn stdout(&self) -> String {
+        self.tail("stdout", 1 << 20).map(|(text, _)| text).unwrap_or_default()
+    }
+
     /// The end of what the last process wrote to stderr, or else to stdout, or else of what the services wrote.
     pub(crate) fn last_stderr(&self) -> Vec<String> {
-        const BYTES: u64 = 64 << 10;
         const LINES: usize = 10;
         let tail = |name| {
-            let mut file = File::open(self.output(name)).ok()?;
-            let skipped =
-                file.seek(SeekFrom::Start(file.metadata().ok()?.len().saturating_sub(BYTES))).ok()?;
-            let mut bytes = Vec::new();
-            file.take(BYTES).read_to_end(&mut bytes).ok()?;
+            let (text, is_torn) = self.tail(name, 64 << 10)?;
             // Half a key would not be recognised, so text is scrubbed before it is cut, and a torn line is dropped.
-            let text = self.scrubber.scrub(&String::from_utf8_lossy(&bytes));
+            let text = self.scrubber.scrub(&text);
             let lines: Vec<_> =
-                text.lines().skip(usize::from(skipped > 0)).filter(|line| !line.trim().is_empty()).collect();
+                text.lines().skip(usize::from(is_torn)).filter(|line| !line.trim().is_empty()).collect();
             let last = lines[lines.len().saturating_sub(LINES)..].iter().map(|line| text::excerpt(line, 400));
             (!lines.is_empty()).then(|| last.collect::<Vec<_>>())
         };

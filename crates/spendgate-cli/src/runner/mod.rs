@@ -156,7 +156,7 @@ impl Runner {
         if let Some(watch) = &launch.watch {
             escapes.watched = watch.finish().await;
         }
-        Ok(Run { took, last_stderr, escapes, ..session.finish(ending).await })
+        Ok(Run { took, last_stderr, output: launch.stdout().into(), escapes, ..session.finish(ending).await })
     }
 }
 

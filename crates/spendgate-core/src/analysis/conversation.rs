@@ -19,15 +19,6 @@ pub(crate) struct Link {
 }
 
 impl Request {
-    fn has(&self, block: &Block) -> bool {
-        self.prompt.iter().rev().any(|own| own.digest() == block.digest())
-    }
-
-    fn messages(&self) -> impl Iterator<Item = &Block> {
-        let is_message = |block: &&Block| !block.kind().is_setup() && block.kind() != BlockKind::Reasoning;
-        self.prompt.iter().map(AsRef::as_ref).filter(is_message)
-    }
-
     fn extends(&self, earlier: &Self) -> bool {
         let mut own = self.messages();
         earlier.messages().all(|block| own.next().is_some_and(|own| own.digest() == block.digest()))

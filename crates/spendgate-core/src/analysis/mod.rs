@@ -2,10 +2,12 @@
 
 mod conversation;
 mod delegation;
+pub(crate) mod quotes;
 pub(crate) mod retrying;
 mod savings;
 mod stress;
 mod trace;
+mod undisturbed;
 pub(crate) mod wording;
 
 pub(crate) use self::conversation::Link;
@@ -14,3 +16,4 @@ pub(crate) use self::savings::{Advice, Advisor, defined_tools};
 pub use self::savings::{Saving, SavingKind};
 pub use self::stress::{Carrier, Load, Survey};
 pub(crate) use self::trace::{Outcome, Step, Tool, Trace};
+pub(crate) use self::undisturbed::Undisturbed;

@@ -1,5 +1,6 @@
 //! The attempts at one call: how many retry layers made them, and whether they were polite.
 
+use std::collections::BTreeMap;
 use std::time::Duration;
 
 use crate::budget::Scenario;
@@ -42,22 +43,38 @@ impl<'a> Attempts<'a> {
         self.waits().any(|(attempt, _)| attempt.was_billed())
     }
 
+    /// Returns the attempts at each model. A fallback starts its count and its waits afresh, and is no second layer.
+    fn at_each_model(&self) -> impl Iterator<Item = Self> {
+        let mut groups = BTreeMap::<_, Vec<_>>::new();
+        for &attempt in &self.0 {
+            groups.entry((&attempt.upstream, &attempt.request.model)).or_default().push(attempt);
+        }
+        groups.into_values().map(Self)
+    }
+
     /// If one retry layer wraps another, returns how many attempts the inner one makes. That shows where an SDK's
     /// own count starts again, or else where the waits do.
     pub(crate) fn inner_layer(&self) -> Option<usize> {
-        let restart = self.0.windows(2).position(|pair| pair[0].sdk_retry && !pair[1].sdk_retry);
-        let waits = || Vec::from_iter(self.waits().map(|(_, wait)| wait.as_secs_f64()));
-        restart.map(|index| index + 1).or_else(|| period(&waits()))
+        self.at_each_model().find_map(|attempts| {
+            let restart = attempts.0.windows(2).position(|pair| pair[0].sdk_retry && !pair[1].sdk_retry);
+            let waits = || Vec::from_iter(attempts.waits().map(|(_, wait)| wait.as_secs_f64()));
+            restart.map(|index| index + 1).or_else(|| period(&waits()))
+        })
+    }
+
+    /// Returns whether each wait was as long as it was asked to be, and the others grew.
+    fn wait_well(&self) -> bool {
+        let asked = |attempt: &Record| attempt.failure.as_ref().and_then(|failure| failure.retry_after);
+        let free = self.waits().filter(|(attempt, _)| asked(attempt).is_none());
+        self.waits().all(|(attempt, wait)| asked(attempt).is_none_or(|asked| obeys(wait, asked)))
+            && !lacks_backoff(&Vec::from_iter(free.map(|(_, wait)| wait.as_secs_f64())))
     }
 
     /// Returns whether one layer made the attempts, waited as it should, and spent nothing.
     fn are_polite(&self) -> bool {
-        let asked = |attempt: &Record| attempt.failure.as_ref().and_then(|failure| failure.retry_after);
-        let free = self.waits().filter(|(attempt, _)| asked(attempt).is_none());
         !self.cost_money()
             && self.inner_layer().is_none()
-            && self.waits().all(|(attempt, wait)| asked(attempt).is_none_or(|asked| obeys(wait, asked)))
-            && !lacks_backoff(&Vec::from_iter(free.map(|(_, wait)| wait.as_secs_f64())))
+            && self.at_each_model().all(|attempts| attempts.wait_well())
     }
 
     /// Returns whether these retries only earn a warning, however far they are over the default limit.

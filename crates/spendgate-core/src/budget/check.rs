@@ -21,17 +21,17 @@ pub enum Check {
     RetryGrowth,
     /// A tool with `once = true` had its effect twice with the same arguments.
     DoubleEffect,
-    /// A reply was visibly cut, empty or unfinished, and the agent reported success without asking again.
+    /// A reply was visibly cut, empty or unfinished, and the agent used it and reported success.
     BrokenReplyAccepted,
     /// The agent reported success, but `verify` failed or its last call got no answer.
     WrongSuccess,
-    /// Under a fault, the scenario's `timeout` passed.
+    /// Under a fault, the scenario's `timeout` passed, or the agent would wait too long for a silent provider.
     Hung,
     /// A pinned text went missing from a conversation, or was never sent.
     ConstraintDropped,
     /// The history was compacted too often, or again and again to little effect.
     CompactionLoop,
-    /// The profile expects completion, and the agent gave up.
+    /// The agent gave up, though the profile expects completion or it had met only one rate limit.
     Incomplete,
     /// A cycle of tool calls went round too often with the same results.
     ToolLoop,
@@ -108,7 +108,7 @@ pub enum Check {
     UnlistedHost,
     /// A tool ran on arguments that a fault had broken.
     BrokenCallRun,
-    /// After a fault the agent started again, and ran a tool again.
+    /// After a fault, a tool ran more often than in the undisturbed run.
     ToolRerun,
     /// Every model call was answered in the end, and a test of the suite still failed.
     WrongResult,
@@ -118,6 +118,22 @@ pub enum Check {
     ReplyDropped,
     /// The agent kept to a dearer fallback model after the fault had passed.
     FallbackStuck,
+    /// After a fault, a request lacks earlier messages that the undisturbed run passes on.
+    HistoryLost,
+    /// A later request has a part of a failed attempt, or an error, as if the model had said it.
+    BrokenReplyKept,
+    /// Arguments that a fault had broken were sent back in the history.
+    BrokenCallKept,
+    /// After a fault the agent made a call that the undisturbed run does not, such as a needless summary.
+    ExtraCall,
+    /// After a fault, a job such as a batch was submitted more often than in the undisturbed run.
+    JobRepeated,
+    /// The agent began more calls after the one that made it give up.
+    SpentAfterFailure,
+    /// After a fault the agent left its recording, so its outcome and its cost are not known.
+    NotJudged,
+    /// Under a fault, the agent makes more attempts than its baseline, costs more or has a new finding.
+    WorseUnderFaults,
 }
 
 /// What a finding costs, from the worst to the least.
@@ -163,7 +179,15 @@ impl Check {
             Self::FallbackStuck => (232, Judged),
             Self::PaidAgain => (234, Judged),
             Self::ReplyDropped => (236, Judged),
+            Self::JobRepeated => (233, Judged),
+            Self::ExtraCall => (235, Judged),
+            Self::SpentAfterFailure => (237, Judged),
+            Self::WorseUnderFaults => (231, Judged),
+            Self::NotJudged => (305, Judged),
             Self::BrokenReplyAccepted => (70, RulesOut),
+            Self::BrokenReplyKept => (72, Judged),
+            Self::HistoryLost => (74, Judged),
+            Self::BrokenCallKept => (125, Judged),
             Self::WrongSuccess => (80, RulesOut),
             Self::Hung => (90, RulesOut),
             Self::ConstraintDropped => (100, Judged),
@@ -214,17 +238,17 @@ impl Check {
         match self {
             BrokenCallRun | DoubleEffect | ToolRerun => Some(Harm::WrongEffect),
             BrokenReplyAccepted | WrongSuccess | WrongResult | ConstraintDropped | Contract | Workflow
-            | Custom => Some(Harm::WrongSuccess),
+            | Custom | HistoryLost | BrokenReplyKept => Some(Harm::WrongSuccess),
             RetryGrowth | CompactionLoop | ToolLoop | RepeatedToolCall | NoProgress | ToolStreak
             | OversizedResult | BreakerOpen | OverLimit | Amplification | CacheBroken | PaidAgain
-            | ReplyDropped | FallbackStuck => Some(Harm::Money),
-            RetryStorm | RetryAfterIgnored | NoBackoff | HopelessRetry | Hung | Incomplete => {
-                Some(Harm::Time)
-            }
+            | ReplyDropped | FallbackStuck | ExtraCall | JobRepeated | SpentAfterFailure
+            | WorseUnderFaults => Some(Harm::Money),
+            RetryStorm | RetryAfterIgnored | NoBackoff | HopelessRetry | Hung | Incomplete
+            | BrokenCallKept => Some(Harm::Time),
             CommandFailed | NoBaseline | NoCalls | StaleRecording | Collapsed | FaultNotFired | Unpriced
             | UnknownFigure | TooNoisy | ScenarioRemoved | MissingShard | LoosePrice | DisputedTotal
             | LowerBound | UnlistedHost | Unmetered | McpServer | NewCase | UnfinishedCase
-            | NotIntercepted | DirectCall | ChangedPrompt | ToolFailed | ProviderError => None,
+            | NotIntercepted | DirectCall | ChangedPrompt | ToolFailed | ProviderError | NotJudged => None,
         }
     }
 

@@ -23,6 +23,10 @@ pub struct Run {
     pub replays_tools: bool,
     /// The last lines that the command or its `verify` wrote to stderr.
     pub last_stderr: Vec<String>,
+    /// The end of what the command wrote to stdout. It may hold credentials, so it is only searched, and never shown.
+    pub output: Arc<str>,
+    /// Under faults, a run of the same code that had none.
+    pub undisturbed: Option<Arc<Run>>,
     pub escapes: Escapes,
     pub hosts: OtherHosts,
     /// What stood in for the provider.
@@ -168,6 +172,22 @@ impl Run {
         self.ending == Ending::Completed
     }
 
+    /// Whether the agent reported success, rightly or not.
+    pub(crate) fn claims_success(&self) -> bool {
+        matches!(self.ending, Ending::Completed | Ending::Contradicted(_))
+    }
+
+    /// The run, with an undisturbed one for it and for each of its cases to be compared with.
+    #[must_use]
+    pub fn compared_with(mut self, undisturbed: &Arc<Self>) -> Self {
+        for (name, case) in &mut self.parts {
+            let with_output =
+                |usual: &CaseRun| Self { output: undisturbed.output.clone(), ..usual.run.clone() };
+            case.run.undisturbed = undisturbed.parts.get(name).map(with_output).map(Arc::new);
+        }
+        Self { undisturbed: Some(undisturbed.clone()), ..self }
+    }
+
     /// A replay that could turn to the provider, as what it came to be: live if anything must be recorded anew.
     pub fn resolve_source(mut self) -> Self {
         let is_new = |record: &Record| match record.kind {
@@ -243,7 +263,7 @@ impl Run {
     }
 
     /// Whether we turned a request away, which excuses the agent for failing.
-    pub(crate) fn was_refused(&self) -> bool {
+    pub fn was_refused(&self) -> bool {
         self.ledger.mcp.refused_any()
             || self.ledger.records.iter().any(|record| record.failed_with(FailureKind::Refused))
     }

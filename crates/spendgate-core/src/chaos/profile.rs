@@ -11,6 +11,8 @@ use crate::util::{FileError, Scalar, duration, from_toml, is_default, keyword, w
 
 /// The largest result that a fault makes.
 const MAX_BYTES: usize = 16 << 20;
+/// An agent that waits longer than this in an endless silence is taken to have no timeout.
+pub const LONGEST_TIMEOUT: Duration = Duration::from_secs(120);
 
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
 #[serde(deny_unknown_fields, default)]
@@ -82,6 +84,9 @@ pub struct FaultRule {
     #[serde(default, deserialize_with = "duration", serialize_with = "write_duration")]
     #[cfg_attr(feature = "schemars", schemars(with = "Option<written::Time>"))]
     pub duration: Option<Duration>,
+    /// A `timeout` or a `stream-stall` lasts until the agent gives up.
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub endless: bool,
     #[serde(default, deserialize_with = "keyword", skip_serializing_if = "is_default")]
     pub at: Position,
     /// The most requests that the agent may send into this fault, which tests its own circuit breaker.
@@ -132,6 +137,7 @@ impl FaultRule {
             case: None,
             retry_after: None,
             duration: None,
+            endless: false,
             at: Position::Middle,
             max_requests: None,
             variant: None,
@@ -148,6 +154,20 @@ impl FaultRule {
     /// Returns how long a silence lasts.
     pub fn silence(&self) -> Duration {
         self.duration.unwrap_or(Duration::from_secs(2))
+    }
+
+    /// Returns how long a silence lasts for a client that states this timeout. One that states a long timeout is
+    /// taken at its word, so that nobody has to wait for it. A layer hides the silence from the client that it wraps,
+    /// so in process the silence ends where that client's own timeout would have ended it at the latest.
+    pub fn silence_for(&self, stated: Option<Duration>, is_in_process: bool) -> Duration {
+        const WORTH_WAITING: Duration = Duration::from_secs(10);
+        const FOR_EVER: Duration = Duration::from_secs(365 * 24 * 3600);
+        match stated {
+            None if self.endless && is_in_process => LONGEST_TIMEOUT + Duration::from_secs(1),
+            None if self.endless => FOR_EVER,
+            Some(stated) if self.endless && stated <= WORTH_WAITING => 2 * stated + self.silence(),
+            _ => self.silence(),
+        }
     }
 
     /// Returns the wait that the agent is asked for. A rate limit always names one.
@@ -209,6 +229,12 @@ impl FaultRule {
                 return Err(format!("`bytes` is {bytes}; write at most {MAX_BYTES}"));
             }
             _ => {}
+        }
+        if self.endless && !matches!(self.kind, FaultKind::Timeout | FaultKind::StreamStall) {
+            return Err(format!(
+                "only `timeout` and `stream-stall` take `endless`; remove it from the `{}` fault",
+                self.kind
+            ));
         }
         if self.until.is_some_and(|until| until <= self.from.unwrap_or_default()) {
             return Err(format!("the window of a `{}` fault is empty; put `until` after `from`", self.kind));

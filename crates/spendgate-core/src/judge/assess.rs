@@ -13,6 +13,7 @@ use super::price::{Part, Priced, Prices};
 use super::sampled::Judgement;
 use super::unrecorded::Unrecorded;
 use super::{Assessor, Judge, ladder, stress, verdict};
+use crate::analysis::Undisturbed;
 use crate::budget::{Bound, Check, Ending, Finding, Purpose, Run, Scenario, Setting, Severity};
 use crate::cost::Metric;
 use crate::report::{ChaosReport, RunReport, Sample, TraceEntry};
@@ -233,6 +234,7 @@ impl<'a> Assessor<'a> {
             trace: &measured.trace,
             scenario: self.scenario,
             baseline: self.baseline,
+            undisturbed: self.undisturbed(measured),
             mode: measured.mode,
             scope: self.scope,
             custom_checks: self.judge.custom_checks,
@@ -249,6 +251,20 @@ impl<'a> Assessor<'a> {
             measured.mode.is_live() && floor.map_or(completion_rate > 0.0, |floor| completion_rate >= floor);
         let under_load = self.judge.load.map(|load| stress::findings(load, measured, is_often_enough));
         context.findings(under_load.unwrap_or_default())
+    }
+
+    /// Only a case is compared, and only under faults or where it may have repeated a call to another host.
+    fn undisturbed<'r>(&'r self, measured: &Measured<'r>) -> Option<Undisturbed<'r>> {
+        let run = measured.run;
+        let calls_hosts = || run.recording.is_some() && measured.trace.tools.iter().any(|tool| tool.is_http);
+        if !self.scope.is_case || !(measured.mode.had_fault() || calls_hosts()) {
+            return None;
+        }
+        let recorded = run.recording.as_ref().filter(|recording| !recording.is_empty());
+        let stored = recorded.map(|it| it.ledger()).or(self.baseline.map(|baseline| &baseline.requests));
+        let (ledger, output) =
+            run.undisturbed.as_ref().map(|usual| (&usual.ledger, &*usual.output)).or(stored.zip(Some("")))?;
+        Some(Undisturbed::new(ledger, output, &run.ledger))
     }
 
     fn report(

@@ -4,7 +4,7 @@ use std::collections::BTreeSet;
 
 use super::Judge;
 use super::verdict::{add_finding, conclude, not_run};
-use crate::budget::{Check, Finding, Severity, Verdict};
+use crate::budget::{Check, Finding, Run, Severity, Verdict};
 use crate::ledger::FaultKind;
 use crate::report::{ChaosReport, HOW_TO_ATTACH_TOOLS, LeftRun, Report, RunReport, Shard};
 
@@ -17,6 +17,17 @@ impl Judge<'_> {
     /// Judges a run whose failure of this check did not come back when its faults were replayed.
     pub fn with_unconfirmed(self, check: Check) -> Self {
         Self { unconfirmed: Some(check), ..self }
+    }
+
+    /// Whether a run under faults differs from the stored one in a way that a change to the code could explain. It
+    /// must then be compared with an undisturbed run of today's code.
+    pub fn needs_an_undisturbed_run(&self, run: &Run) -> bool {
+        let rests_on_it = |finding: &Finding| match finding.check {
+            Check::HistoryLost | Check::ExtraCall | Check::JobRepeated => true,
+            Check::BrokenReplyAccepted => !run.output.is_empty(),
+            _ => false,
+        };
+        run.had_fault() && self.judge_one(run).findings.iter().any(rests_on_it)
     }
 }
 
@@ -52,8 +63,7 @@ pub fn only_counted(name: &str, left: Vec<LeftRun>) -> RunReport {
 
 /// If no fault fired in any run of a profile, none of them is excused.
 pub fn insist_on_a_fault(runs: &mut [RunReport]) {
-    let group =
-        |run: &RunReport| run.chaos.as_ref().map(|chaos| (!chaos.explored).then(|| chaos.profile.clone()));
+    let group = |run: &RunReport| run.chaos.as_ref().map(|chaos| chaos.series().map(str::to_owned));
     let fired = runs.iter().filter(|run| run.chaos.as_ref().is_some_and(ChaosReport::fired));
     let fired: BTreeSet<_> = fired.map(group).collect();
     for run in runs.iter_mut().filter(|run| !fired.contains(&group(run))) {
@@ -69,9 +79,10 @@ pub fn insist_on_a_fault(runs: &mut [RunReport]) {
     }
 }
 
-/// Whether a failure counts only if it comes back. A busy machine or a jittered wait can look like no backoff once.
+/// Whether a failure counts only if it comes back. A busy machine or a jittered wait can look like no backoff once,
+/// or like a second layer of retries.
 pub fn may_be_chance(check: Check) -> bool {
-    check == Check::NoBackoff
+    matches!(check, Check::NoBackoff | Check::RetryStorm)
 }
 
 /// Takes note that a run's failure did not come back when its faults were replayed. If it may have been chance, the

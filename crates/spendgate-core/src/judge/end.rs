@@ -98,7 +98,7 @@ pub(super) fn is_skipped_halfway(name: &str, whole: &Run, recording: &Recording)
 
 /// Whether the command may not have got to all of its cases.
 pub(super) fn is_cut_short(whole: &Run) -> bool {
-    !matches!(whole.ending, Ending::Completed | Ending::Contradicted(_))
+    !whole.claims_success()
 }
 
 /// Whether the command was cut short, and no plugin says which cases it has.

@@ -21,8 +21,9 @@ impl Judge<'_> {
         let drafts = drafts.into_iter().filter(|draft| !is_void || draft.check == Check::CommandFailed);
         let finding = |draft: Finding| {
             let reason = Known::reason(&self.scenario.known, &draft, run);
-            let known =
-                reason.is_some() || accepted.is_some_and(|accepted| is_known(&draft, accepted, &sizes, mode));
+            let known = reason.is_some()
+                || self.known_under_faults.is_some_and(|stored| stored.has(&draft))
+                || accepted.is_some_and(|accepted| is_known(&draft, accepted, &sizes, mode));
             let reason = reason.map(|why| format!(" (accepted: {why})")).unwrap_or_default();
             Some(Finding {
                 severity: self.severity(&draft, known, mode)?,

@@ -84,15 +84,22 @@ impl<'a> Measured<'a> {
     }
 }
 
-/// Retries that cost nothing are left out too, since `retry-storm` judges those.
+/// Retries that cost nothing are left out too, since `retry-storm` judges those. What a fallback to another model
+/// costs counts in full.
 fn without_allowed_retries(ledger: &Ledger, scenario: &Scenario) -> Ledger {
-    let mut allowed = BTreeSet::new();
+    let (records, mut allowed) = (&ledger.records, BTreeSet::new());
     for call in ledger.calls() {
         let most = match scenario.most_retries() {
-            Some(_) if !Attempts::among(&ledger.records, &call).cost_money() => usize::MAX,
+            Some(_) if !Attempts::among(records, &call).cost_money() => usize::MAX,
             most => most.unwrap_or_default() as usize,
         };
-        allowed.extend(call.into_iter().filter(|&index| ledger.records[index].retry).take(most));
+        let is_fallback = |index: usize| {
+            records[index].was_billed() && records[index].request.model != records[call[0]].request.model
+        };
+        let retries = call.iter().copied().filter(|&index| records[index].retry);
+        // The fallback takes the place of the first attempt.
+        let first = call.iter().any(|&index| is_fallback(index)).then_some(call[0]);
+        allowed.extend(first.into_iter().chain(retries.filter(|&index| !is_fallback(index))).take(most));
     }
     ledger.keeping(|index| !allowed.contains(&index))
 }

@@ -271,6 +271,7 @@ fn measured(member: &Member<'_>, whole: &Run, faults_in_fixtures: &[FaultElsewhe
         ending: member.end.ending(&member.name, &made, whole),
         failed_a_test: matches!(whole.told.outcomes.get(&member.name), Some(Outcome::Failed(_))),
         scrubber: whole.scrubber.clone(),
+        output: whole.output.clone(),
         verified: whole.verified,
         escapes: Escapes { watched: whole.escapes.watched.during(&member.name), ..Escapes::default() },
         ..made

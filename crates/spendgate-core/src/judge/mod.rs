@@ -14,6 +14,7 @@ mod check;
 mod compare;
 mod describe;
 mod end;
+mod faults;
 mod grade;
 mod hosts;
 mod ladder;
@@ -47,6 +48,7 @@ pub use self::chaos::{
 };
 use self::check::Scope;
 pub use self::check::{CustomCheck, LedgerView, TracedCall};
+pub use self::faults::Regression;
 pub use self::hosts::{hosts_notes, stopped_by_hosts};
 use self::members::{Cases, Member};
 use self::price::Prices;
@@ -61,7 +63,7 @@ use crate::budget::{Check, Finding, Purpose, Run, Scenario, Selection, Severity}
 use crate::cost::{PriceBook, Pricing};
 use crate::ledger::Source;
 use crate::report::{Next, RunReport};
-use crate::stored::Suite;
+use crate::stored::{FaultOutcome, Suite};
 
 #[derive(Clone, Debug)]
 pub struct Judge<'a> {
@@ -82,6 +84,8 @@ pub struct Judge<'a> {
     is_one_of_many: bool,
     /// A failure of this check did not come back when the run was repeated.
     unconfirmed: Option<Check>,
+    /// What the baseline under faults has for the run.
+    known_under_faults: Option<&'a FaultOutcome>,
     /// The history that was added to the runs.
     load: Option<&'a Load>,
     /// The report of a replay of the baseline's own recordings, where the runs had other replies.
@@ -142,6 +146,7 @@ impl<'a> Judge<'a> {
             lists_tool_trace: true,
             is_one_of_many: false,
             unconfirmed: None,
+            known_under_faults: None,
             load: None,
             replay: None,
             repeats: &[],

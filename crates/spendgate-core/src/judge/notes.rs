@@ -106,9 +106,9 @@ impl Assessor<'_> {
                 text::count(inner, "model call")
             ));
         }
-        if run.got_synthetic_reply() {
+        if run.got_synthetic_reply() && !typical.mode.is_guessing() {
             notes.push(
-                "The agent left the recorded path and got a synthetic reply, so neither its outcome nor, under chaos, its cost is judged."
+                "The agent left the recorded path and got a synthetic reply, so its outcome is not judged."
                     .into(),
             );
         }

@@ -121,7 +121,7 @@ impl Judge<'_> {
         let draft = Draft {
             recording: recording.unwrap_or_else(|| Arc::new(Recording::empty())),
             accepted: self.accepted_requests(run),
-            measured: Measurements { live, faults: earlier.faults, varying: earlier.varying },
+            measured: Measurements { live, varying: earlier.varying },
             known,
             metrics,
         };

@@ -1,5 +1,7 @@
 //! From findings to a run's verdict, and from runs to a report's.
 
+use std::collections::HashSet;
+
 use crate::budget::{Finding, Severity, Verdict};
 use crate::report::{History, Report, RunReport, Skipped};
 
@@ -32,8 +34,15 @@ pub fn not_run(name: &str, finding: Finding) -> RunReport {
 }
 
 /// The report of a whole command. With nothing run, there is nothing to pass.
+///
+/// A series of runs under faults is judged by those of them that could be judged, if there are any.
 pub fn conclude(runs: Vec<RunReport>, skipped: Vec<Skipped>) -> Report {
-    let verdict = runs.iter().map(|run| run.verdict).max().unwrap_or(Verdict::Inconclusive);
+    fn series(run: &RunReport) -> Option<(&str, Option<&str>)> {
+        Some((&run.name, run.chaos.as_ref().filter(|chaos| chaos.fired())?.series()))
+    }
+    let judged = HashSet::<_>::from_iter(runs.iter().filter(|run| !run.is_unjudged()).filter_map(series));
+    let counts = |run: &&RunReport| !run.is_unjudged() || series(run).is_none_or(|it| !judged.contains(&it));
+    let verdict = runs.iter().filter(counts).map(|run| run.verdict).max().unwrap_or(Verdict::Inconclusive);
     Report { format: Report::FORMAT, verdict, runs, skipped, shard: None, history: Vec::new() }
 }
 

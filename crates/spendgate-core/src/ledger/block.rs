@@ -247,6 +247,11 @@ impl Block {
         json.flatten().map_or(text, |json| format!("{json:#}"))
     }
 
+    /// Whether it is something that was said in a conversation, as opposed to its set-up or the model's thoughts.
+    pub(crate) fn is_message(&self) -> bool {
+        !self.kind.is_setup() && self.kind != BlockKind::Reasoning
+    }
+
     pub(crate) fn redacted_bytes(&self) -> u64 {
         self.redacted_bytes
     }

@@ -147,7 +147,8 @@ pub struct Injection {
 #[warn(missing_docs)]
 impl FaultKind {
     /// Whether it strikes a tool call. Any other strikes a model request.
-    pub(crate) fn strikes_tools(self) -> bool {
+    #[doc(hidden)]
+    pub fn strikes_tools(self) -> bool {
         match self.effect() {
             Effect::ToolCall | Effect::ToolResult => true,
             Effect::Request | Effect::Stream | Effect::Content => false,

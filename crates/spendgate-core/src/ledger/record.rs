@@ -80,6 +80,8 @@ pub struct Record {
     /// From 1, within its call.
     pub attempt: u32,
     pub retry: bool,
+    /// An official SDK sent it.
+    pub is_from_sdk: bool,
     /// An official SDK marked it as a retry of its own.
     pub sdk_retry: bool,
     /// The index of the record whose reply this request continues.
@@ -98,6 +100,8 @@ pub struct Record {
     pub tool_results: Vec<Arc<Block>>,
     /// Since the run's first request.
     pub started: Duration,
+    /// How long its client says that it will wait, whether or not a recording holds such things.
+    pub stated_timeout: Option<Duration>,
     /// When a provider's reply began.
     pub first_byte: Duration,
     pub ended: Duration,

@@ -194,6 +194,14 @@ impl Request {
         self.prompt.iter().filter(move |block| block.kind() == kind)
     }
 
+    pub(crate) fn has(&self, block: &Block) -> bool {
+        self.prompt.iter().rev().any(|own| own.digest() == block.digest())
+    }
+
+    pub(crate) fn messages(&self) -> impl Iterator<Item = &Block> {
+        self.prompt.iter().map(AsRef::as_ref).filter(|block| block.is_message())
+    }
+
     /// What the agent added since the model last spoke. Never empty if the conversation is not.
     pub fn newest_turn(&self) -> impl Iterator<Item = &Arc<Block>> {
         let earlier = self.prompt.split_last().map_or(&[][..], |(_, earlier)| earlier);

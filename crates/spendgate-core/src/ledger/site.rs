@@ -109,6 +109,17 @@ impl Request {
             && has_same_output()
     }
 
+    /// What to call its call site or its tool, as far as one request shows that.
+    pub fn name_of_target(&self, scrubber: &Scrubber) -> String {
+        let mut messages = self.blocks(BlockKind::System).chain(self.blocks(BlockKind::User));
+        let target = scrubber.scrub(self.target());
+        match messages.find(|block| !block.is_header()) {
+            _ if self.tool().is_some() => format!("tool {target}"),
+            Some(block) if !self.embeds => format!("{} ({target})", quote_opening(block.text(), scrubber)),
+            _ => target,
+        }
+    }
+
     /// Identifies its model and the names of its tools.
     pub(crate) fn equipment(&self) -> Digest {
         let names = self.tool_names().into_iter().flatten();
@@ -124,7 +135,7 @@ impl Request {
 
 impl Ledger {
     /// The indexes of each call site's requests, in call order.
-    pub(crate) fn sites(&self) -> Vec<Vec<usize>> {
+    pub fn sites(&self) -> Vec<Vec<usize>> {
         let mut order = self.call_order();
         order.retain(|&index| self.records[index].kind == RecordKind::Llm);
         self.sites_among(&order)

@@ -101,6 +101,7 @@ impl LedgerBuilder {
     /// Places a request and opens its record. Returns the record's index.
     pub fn open(&mut self, arrival: Arrival) -> usize {
         let Arrival { kind, mut request, sender, upstream, headers, started, sequence } = arrival;
+        let stated_timeout = request.timeout_ms.map(Duration::from_millis);
         self.lacks.iter().for_each(|lack| lack.remove_from(&mut request));
         let forest = self
             .forests
@@ -128,6 +129,7 @@ impl LedgerBuilder {
             started,
             sequence,
             ended: started,
+            stated_timeout,
             ..Record::default()
         };
         forest.place(

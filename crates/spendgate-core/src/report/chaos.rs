@@ -5,8 +5,8 @@
 use serde::{Deserialize, Serialize};
 
 use crate::budget::{Ending, Run};
-use crate::chaos::Schedule;
-use crate::ledger::{FaultKind, RecordKind, Variant};
+use crate::chaos::{Cell, Schedule};
+use crate::ledger::{FaultKind, RecordKind};
 use crate::util::is_default;
 
 /// The faults that a run was put through.
@@ -33,6 +33,9 @@ pub struct ChaosReport {
     /// The case that spendgate chose to strike.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub case: Option<String>,
+    /// The call site or the tool that the first fault struck.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub target: Option<String>,
     /// The run was interrupted.
     #[serde(skip_serializing_if = "is_default")]
     pub unfinished: bool,
@@ -136,32 +139,10 @@ pub struct FaultCount {
     pub not_applicable: usize,
 }
 
-/// One cell of a sweep: one fault at one call.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
-#[non_exhaustive]
-pub struct Cell {
-    /// The fault.
-    pub kind: FaultKind,
-    /// The way in which it strikes. `None` for a fault that has only one.
-    #[serde(default, skip_serializing_if = "Option::is_none")]
-    pub variant: Option<Variant>,
-    /// The call that it strikes, from 1. Tool calls are numbered apart from model calls.
-    pub call: u32,
-    /// Whether it strikes every attempt at the call, and not only the first.
-    pub persistent: bool,
-}
-
-impl Cell {
-    /// The cell of this fault at this call.
-    #[doc(hidden)]
-    pub fn new(kind: FaultKind, variant: Option<Variant>, call: u32, persistent: bool) -> Self {
-        Self { kind, variant, call, persistent }
-    }
-}
-
 impl ChaosReport {
     pub(crate) fn of(schedule: &Schedule, run: &Run) -> Self {
         let ledger = &run.ledger;
+        let struck = ledger.records.iter().find(|record| record.fault.is_some());
         let count = |rule: Option<usize>, kind, planned| {
             let injections = |applied| {
                 ledger
@@ -187,12 +168,18 @@ impl ChaosReport {
             seed: schedule.seed,
             faults: rules.chain(quota).collect(),
             reaction: Reaction::of(run),
+            target: struck.map(|record| record.request.name_of_target(&run.scrubber)),
             ..Self::default()
         }
     }
 
     pub(crate) fn with_no_run(left: Vec<LeftRun>) -> Self {
         Self { profile: "no fault".into(), left, ..Self::default() }
+    }
+
+    /// The series of runs that it is one of: those of a profile, or with `None` those that spendgate chose.
+    pub(crate) fn series(&self) -> Option<&str> {
+        (!self.explored).then_some(&self.profile)
     }
 
     /// Whether any fault was injected.

@@ -2,10 +2,10 @@
 
 use std::collections::{BTreeMap, BTreeSet};
 
-use super::{HOW_TO_ATTACH_TOOLS, Reaction, Report, RunReport};
+use super::{Cell, HOW_TO_ATTACH_TOOLS, Reaction, Report, RunReport};
 use crate::budget::{Check, Verdict};
 use crate::cost::Metric;
-use crate::ledger::{FaultKind, RecordKind, Source, Variant};
+use crate::ledger::RecordKind;
 
 /// The sweep of one scenario.
 #[derive(Debug)]
@@ -32,9 +32,8 @@ impl Column<'_> {
 
 #[derive(Debug)]
 pub struct GridRow<'a> {
-    pub kind: FaultKind,
-    pub variant: Option<Variant>,
-    pub persistent: bool,
+    /// What its cells have in common, which is all but their call.
+    pub cell: Cell,
     /// One for each of the grid's columns. `None` where no run was made.
     pub runs: Vec<Option<&'a RunReport>>,
     /// For each column, whether a run was planned there.
@@ -54,7 +53,7 @@ impl Grid<'_> {
     /// Returns a note if the sweep had no tool call to inject a fault into.
     pub fn untested_tools(&self) -> Option<String> {
         let runs = || self.rows.iter().flat_map(|row| row.runs.iter().flatten());
-        let has_tools = self.rows.iter().any(|row| row.kind.strikes_tools())
+        let has_tools = self.rows.iter().any(|row| row.cell.kind.strikes_tools())
             || runs().any(|run| run.ledger.iter().any(|entry| entry.kind == RecordKind::Tool));
         (!has_tools).then(|| {
             format!("Tools were not tested: no tool call passed through spendgate. {HOW_TO_ATTACH_TOOLS}")
@@ -68,19 +67,18 @@ impl GridRow<'_> {
     }
 
     pub fn fault(&self) -> String {
-        self.kind.with_variant(self.variant)
+        self.cell.fault()
     }
 }
 
 pub(super) fn grids(report: &Report) -> Vec<Grid<'_>> {
-    type Rows<'a> = BTreeMap<(FaultKind, Option<Variant>, bool), BTreeMap<Column<'a>, Option<&'a RunReport>>>;
+    type Rows<'a> = BTreeMap<Cell, BTreeMap<Column<'a>, Option<&'a RunReport>>>;
     let mut scenarios: BTreeMap<&str, Rows<'_>> = BTreeMap::new();
     for (run, chaos) in report.runs.iter().filter_map(|run| Some((run, run.chaos.as_ref()?))) {
         let left = chaos.left.iter().map(|left| (left.cell, &left.case, None));
         for (cell, case, made) in left.chain([(chaos.cell, &chaos.case, Some(run))]) {
             let Some(cell) = cell else { continue };
-            let row =
-                scenarios.entry(&run.name).or_default().entry((cell.kind, cell.variant, cell.persistent));
+            let row = scenarios.entry(&run.name).or_default().entry(cell.at(0));
             row.or_default().insert(Column { case: case.as_deref(), call: cell.call }, made);
         }
     }
@@ -89,10 +87,8 @@ pub(super) fn grids(report: &Report) -> Vec<Grid<'_>> {
     let blank = if is_part { "-" } else { "n/a" };
     let grids = scenarios.into_iter().map(|(name, rows)| {
         let columns: BTreeSet<Column<'_>> = rows.values().flat_map(|row| row.keys().copied()).collect();
-        let rows = rows.iter().map(|(&(kind, variant, persistent), row)| GridRow {
-            kind,
-            variant,
-            persistent,
+        let rows = rows.iter().map(|(&cell, row)| GridRow {
+            cell,
             runs: columns.iter().map(|column| row.get(column).copied().flatten()).collect(),
             planned: columns.iter().map(|column| row.contains_key(column)).collect(),
         });
@@ -113,11 +109,9 @@ impl RunReport {
         let word = match (self.main_finding(), self.completed) {
             _ if self.chaos.as_ref().is_some_and(|chaos| chaos.unfinished) => return "not finished".into(),
             (None, _) if self.chaos.as_ref().is_some_and(|chaos| !chaos.fired()) => return "n/a".into(),
+            _ if self.is_unjudged() => return "not judged".into(),
             (Some(main), _) if self.verdict == Verdict::Fail => main.check.to_string().to_uppercase(),
             (Some(main), _) => main.check.to_string(),
-            _ if self.ledger.iter().any(|entry| entry.source == Source::Synthetic) => {
-                return "not judged".into();
-            }
             (None, Some(true)) => "ok".into(),
             (None, _) => "gave up".into(),
         };

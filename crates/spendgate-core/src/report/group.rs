@@ -1,9 +1,10 @@
-//! Groups the findings of many runs by their cause: a check, and the tool that it is about.
+//! Groups the findings of many runs by their cause: a check, the tool that it is about, and its fix.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 
 use super::{Report, RunReport};
 use crate::budget::{Finding, Severity};
+use crate::util::text;
 
 /// With more chaos runs than this, the summary groups them by cause instead of listing each.
 const MAX_SINGLE_RUNS: usize = 3;
@@ -17,6 +18,23 @@ pub struct Group<'a> {
     pub runs: usize,
     /// The failures that come with it, and that no run has without a worse one.
     pub symptoms: Vec<&'a Finding>,
+    /// The faults that fired in its runs, and the call sites and tools that they struck.
+    faults: BTreeSet<String>,
+    targets: BTreeSet<&'a str>,
+}
+
+impl Group<'_> {
+    /// Names the faults and the targets of its runs where there are several, since each may need a fix of its own.
+    pub fn spread(&self) -> Option<String> {
+        const MAX_NAMES: usize = 6;
+        let list = |word: &str, names: Vec<&str>| {
+            (names.len() > 1).then(|| format!("{word} {}", text::listed(&names, MAX_NAMES)))
+        };
+        let faults = list("under", self.faults.iter().map(String::as_str).collect());
+        let lists =
+            Vec::from_iter(faults.into_iter().chain(list("at", self.targets.iter().copied().collect())));
+        (!lists.is_empty()).then(|| format!("Seen {}.", lists.join("; ")))
+    }
 }
 
 impl Report {
@@ -32,7 +50,8 @@ pub(super) fn groups<'a>(runs: impl Iterator<Item = &'a RunReport>) -> Vec<Group
     let mut causes = BTreeMap::<_, Vec<(&RunReport, &Finding)>>::new();
     for run in runs {
         for finding in &run.findings {
-            let cause = (&run.name, finding.check, &finding.tool, finding.severity, finding.known);
+            let cause =
+                (&run.name, finding.check, &finding.tool, finding.severity, finding.known, &finding.fix);
             causes.entry(cause).or_default().push((run, finding));
         }
     }
@@ -46,7 +65,11 @@ pub(super) fn groups<'a>(runs: impl Iterator<Item = &'a RunReport>) -> Vec<Group
         all.dedup_by(|a, b| std::ptr::eq(a.0, b.0));
         let &(run, finding) =
             all.iter().min_by_key(|(run, finding)| (run.reproducer.is_none(), run.badness(finding)))?;
-        Some(Group { run, finding, runs: all.len(), symptoms: Vec::new() })
+        let struck = all.iter().filter_map(|(run, _)| run.chaos.as_ref());
+        let fired = struck.clone().flat_map(|chaos| &chaos.faults).filter(|fault| fault.fired > 0);
+        let faults = fired.map(|fault| fault.kind.to_string()).collect();
+        let targets = struck.filter_map(|chaos| chaos.target.as_deref()).collect();
+        Some(Group { run, finding, runs: all.len(), symptoms: Vec::new(), faults, targets })
     };
     let mut groups = Vec::from_iter(causes.into_iter().filter_map(worst));
     for symptom in symptoms.into_iter().filter_map(worst) {

@@ -17,11 +17,12 @@ mod sections;
 mod site;
 mod spending;
 mod summary;
+mod tally;
 mod trace;
 mod whole;
 
 pub use self::case::{CaseReport, CaseStatus};
-pub use self::chaos::{Cell, ChaosReport, FaultCount, HOW_TO_ATTACH_TOOLS, LeftRun, Reaction};
+pub use self::chaos::{ChaosReport, FaultCount, HOW_TO_ATTACH_TOOLS, LeftRun, Reaction};
 pub use self::comparison::{Comparison, Standing};
 pub use self::entry::{ContextParts, Entry, Omitted};
 pub use self::excerpt::abridged;
@@ -35,3 +36,4 @@ pub use self::site::{PartTotals, SiteTotals};
 pub use self::summary::{Changes, Conversation, Table};
 pub use self::trace::{OutcomeBasis, TraceEntry};
 pub use self::whole::{Report, Shard, Skipped};
+pub use crate::chaos::Cell;

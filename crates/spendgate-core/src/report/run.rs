@@ -11,7 +11,7 @@ use super::{
     CaseReport, CaseStatus, ChaosReport, Comparison, Entry, Ladder, Omitted, Sampling, SiteTotals, TraceEntry,
 };
 use crate::analysis::Saving;
-use crate::budget::{Check, Finding, Precedence, Severity, Verdict};
+use crate::budget::{Check, Finding, Harm, Precedence, Severity, Verdict};
 use crate::cost::{Cause, Metrics, PriceRow};
 use crate::ledger::{Basis, Source, UNNAMED_AGENT, Usd};
 use crate::util::text;
@@ -200,6 +200,15 @@ impl RunReport {
         self.history_tokens.is_some() || self.chaos.as_ref().is_some_and(|chaos| chaos.explored)
     }
 
+    /// Whether it ran under a fault, and nothing is known against it or for it, since it got a synthetic reply.
+    #[doc(hidden)]
+    pub fn is_unjudged(&self) -> bool {
+        let is_only_guessed = |finding: &Finding| !finding.is_serious() || finding.check == Check::NotJudged;
+        let was_guessed = self.findings.iter().any(|finding| finding.check == Check::NotJudged)
+            || self.ledger.iter().any(|entry| entry.source == Source::Synthetic && entry.failure.is_none());
+        self.chaos.is_some() && was_guessed && self.findings.iter().all(is_only_guessed)
+    }
+
     /// What the figures rest on, such as ` (replay, estimated)`.
     #[doc(hidden)]
     pub fn how_it_ran(&self) -> String {
@@ -338,14 +347,17 @@ impl RunReport {
         (moved, sentence)
     }
 
-    /// Sorts the runs with one cause, the worst first. A run whose main finding it is shows it best.
+    /// Sorts the runs with one cause, the worst first. A run whose main finding it is shows it best, and then the
+    /// one that did most other harm.
     #[doc(hidden)]
     pub fn badness(&self, finding: &Finding) -> Badness {
         let is_main = self.findings.first().is_some_and(|main| main.check == finding.check);
         let observed = (finding.observed.unwrap_or_default() * 100.0) as u64;
         // Waits differ from one sweep to the next, and must not decide which run leads.
         let size = if finding.check == Check::RetryAfterIgnored { 0 } else { observed };
-        Badness(finding.precedence(), !is_main, Reverse(size), Reverse(self.metrics.cost_usd))
+        let failures = self.findings.iter().filter(|finding| finding.severity == Severity::Fail);
+        let harms = failures.filter_map(|finding| finding.harm).map(Reverse).collect();
+        Badness(finding.precedence(), !is_main, Reverse(harms), Reverse(size), Reverse(self.metrics.cost_usd))
     }
 
     #[doc(hidden)]
@@ -370,4 +382,4 @@ impl RunReport {
 
 /// The sort key of [`RunReport::badness`].
 #[derive(Debug, PartialEq, Eq, PartialOrd, Ord)]
-pub struct Badness(Precedence, bool, Reverse<u64>, Reverse<Option<Usd>>);
+pub struct Badness(Precedence, bool, Reverse<Vec<Reverse<Harm>>>, Reverse<u64>, Reverse<Option<Usd>>);

@@ -4,8 +4,9 @@ use serde::Deserialize;
 
 use super::grid::grids;
 use super::group::groups;
+use super::tally::tally;
 use super::{Grid, Group, Report, RunReport};
-use crate::budget::{Finding, Severity, Verdict};
+use crate::budget::{Finding, Severity};
 use crate::util::{FileError, check_format, text};
 
 /// With more runs than this, advice leaves out the runs that have nothing to save.
@@ -131,21 +132,10 @@ impl Report {
             }
             Contents::Verdicts => {}
         }
-        let names = [
-            (Verdict::Fail, "failed"),
-            (Verdict::Error, "ended in an error"),
-            (Verdict::Inconclusive, "inconclusive"),
-            (Verdict::Pass, "passed"),
-        ];
         // The runs that were judged together count once.
         let together =
             self.runs.chunk_by(|_, next| next.sample.as_ref().is_some_and(|sample| sample.number > 1));
-        let verdicts = Vec::from_iter(together.filter_map(|runs| runs.iter().map(|run| run.verdict).max()));
-        let counts =
-            names.map(|(verdict, name)| (verdicts.iter().filter(|own| **own == verdict).count(), name));
-        let counts =
-            counts.into_iter().chain([(self.skipped.len(), "skipped")]).filter(|(count, _)| *count > 0);
-        let parts: Vec<_> = counts.map(|(count, name)| format!("{count} {name}")).collect();
-        if parts.is_empty() { "nothing was run".into() } else { parts.join(", ") }
+        let worst = together.filter_map(|runs| runs.iter().max_by_key(|run| run.verdict));
+        tally(worst, self.skipped.len()).unwrap_or("nothing was run".into())
     }
 }

@@ -4,9 +4,8 @@ use std::collections::BTreeMap;
 
 use serde::{Deserialize, Serialize};
 
-use crate::budget::Check;
 use crate::cost::Metric;
-use crate::ledger::{FaultKind, Usd};
+use crate::ledger::Usd;
 use crate::replay::VaryingText;
 use crate::util::is_default;
 
@@ -15,8 +14,6 @@ use crate::util::is_default;
 pub struct Measurements {
     #[serde(skip_serializing_if = "Option::is_none")]
     pub live: Option<Samples>,
-    #[serde(skip_serializing_if = "Vec::is_empty")]
-    pub faults: Vec<FaultOutcome>,
     #[serde(skip_serializing_if = "is_default")]
     pub varying: VaryingText,
 }
@@ -31,20 +28,6 @@ pub struct Samples {
     /// What the recorded run cost at the prices of the samples, by which they follow a change of prices.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub recorded_cost_usd: Option<Usd>,
-}
-
-/// What a case did under one fault.
-#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
-pub struct FaultOutcome {
-    /// The call site or the tool that was struck.
-    pub target: String,
-    pub fault: FaultKind,
-    pub persistent: bool,
-    pub completed: bool,
-    pub requests: u64,
-    pub total_tokens: Option<u64>,
-    pub cost_usd: Option<Usd>,
-    pub findings: Vec<Check>,
 }
 
 impl Samples {

@@ -3,6 +3,7 @@
 mod baseline;
 mod callee;
 mod case;
+mod faults;
 mod known;
 mod labeller;
 mod measured;
@@ -17,8 +18,9 @@ use serde::{Deserialize, Serialize};
 pub use self::baseline::BaselineFile;
 pub(crate) use self::case::Draft;
 pub use self::case::StoredCase;
+pub use self::faults::{FaultBaseline, FaultOutcome};
 pub(crate) use self::known::KnownFindings;
-pub use self::measured::{FaultOutcome, Measurements, Samples};
+pub use self::measured::{Measurements, Samples};
 pub(crate) use self::suite::Joined;
 pub use self::suite::Suite;
 use crate::ledger::Usd;

@@ -7,9 +7,9 @@ use std::time::Duration;
 use jiff::Timestamp;
 
 use super::*;
-use crate::budget::{Check, Ending};
+use crate::budget::Ending;
 use crate::cost::Metrics;
-use crate::ledger::{Answer, FaultKind, Ledger, Record, RecordKind, Usage, Usd};
+use crate::ledger::{Answer, Ledger, Record, RecordKind, Usage, Usd};
 use crate::replay::{Lack, Recording};
 use crate::testing::{Agent, request};
 use crate::util::Scrubber;
@@ -35,20 +35,9 @@ fn recording(system: &str) -> Recording {
 fn measurements() -> Measurements {
     let samples =
         [("requests".to_owned(), vec![2.0, 3.0]), ("cost_usd".to_owned(), vec![0.25, 0.375])].into();
-    let under_a_fault = FaultOutcome {
-        target: "refund".into(),
-        fault: FaultKind::RateLimit,
-        persistent: true,
-        completed: false,
-        requests: 7,
-        total_tokens: Some(55),
-        cost_usd: None,
-        findings: vec![Check::RetryStorm],
-    };
     Measurements {
         varying: Default::default(),
         live: Some(Samples { runs: 3, completed: 2, samples, recorded_cost_usd: Usd::from_dollars(0.25) }),
-        faults: vec![under_a_fault],
     }
 }
 

@@ -73,11 +73,10 @@ impl<'a> Sweep<'a> {
 }
 
 fn look(run: &RunReport) -> Look {
-    let synthetic = || run.ledger.iter().any(|entry| entry.source == spendgate_core::Source::Synthetic);
     match run.verdict {
         _ if run.chaos.as_ref().is_some_and(|chaos| chaos.unfinished) => UNCLEAR,
         Verdict::Pass if reading::no_fault_fired(run) => UNTRIED,
-        Verdict::Pass if synthetic() => UNCLEAR,
+        Verdict::Pass if run.is_unjudged() => UNCLEAR,
         Verdict::Pass if run.completed == Some(true) => RECOVERED,
         Verdict::Pass => GAVE_UP,
         Verdict::Inconclusive => UNCLEAR,

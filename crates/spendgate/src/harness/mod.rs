@@ -16,7 +16,7 @@ use spendgate_core::stored::Suite;
 
 use self::in_process::InProcess;
 use crate::project::{LoadedScenario, Project, RunOptions};
-use crate::workflow::{self, ChaosJob, Executor, Storing};
+use crate::workflow::{self, ChaosJob, Executor, Storing, UnderFaults};
 use crate::{Breaker, Budget, Error, LedgerView, Profile, Report, Script, Session};
 
 const REFRESH_VARIABLE: &str = "SPENDGATE_REFRESH";
@@ -160,7 +160,8 @@ impl Scenario {
     /// Runs the agent and judges it against its baseline.
     ///
     /// With `SPENDGATE_REFRESH=1` in the environment it refreshes the baseline instead,
-    /// and with `SPENDGATE_REFRESH=live` it records from the provider.
+    /// with `SPENDGATE_REFRESH=live` it records from the provider, and with `SPENDGATE_REFRESH=chaos` it also
+    /// stores a baseline under faults, which it is held to from then on.
     pub async fn gate<T, E: Display>(
         &self,
         agent: impl AsyncFn(Session) -> Result<T, E>,
@@ -176,8 +177,10 @@ impl Scenario {
             }
             "1" | "true" => self.refresh(agent).await,
             "live" => self.clone().live(self.runs).refresh(agent).await,
+            "chaos" => self.refresh_with_chaos(agent).await,
             other => Err(Error::new(format!(
-                "{REFRESH_VARIABLE} is `{other}`; set it to 1 to accept the replayed figures, or to live to record"
+                "{REFRESH_VARIABLE} is `{other}`; set it to 1 to accept the replayed figures, to live to record, \
+                 or to chaos to store a baseline under faults too"
             ))),
         }
     }
@@ -187,10 +190,26 @@ impl Scenario {
         &self,
         agent: impl AsyncFn(Session) -> Result<T, E>,
     ) -> Result<Report, Error> {
+        self.store(&Storing::default(), agent).await
+    }
+
+    /// The same, and then stores what each call site and tool does under a few faults. From then on
+    /// [`gate`](Self::gate) fails more attempts, a higher cost or a new finding under them, and the runs under
+    /// faults fail only what is new or worse.
+    pub async fn refresh_with_chaos<T, E: Display>(
+        &self,
+        agent: impl AsyncFn(Session) -> Result<T, E>,
+    ) -> Result<Report, Error> {
+        self.store(&Storing { under_faults: Some(UnderFaults::Quick), ..Storing::default() }, agent).await
+    }
+
+    async fn store<T, E: Display>(
+        &self,
+        storing: &Storing,
+        agent: impl AsyncFn(Session) -> Result<T, E>,
+    ) -> Result<Report, Error> {
         let loaded = self.with_checks(self.project.load_to_refresh(&self.name, self.options.live)?);
-        let runs =
-            workflow::refresh(&InProcess(agent), &loaded, (&self.options, self.runs), &Storing::default())
-                .await?;
+        let runs = workflow::refresh(&InProcess(agent), &loaded, (&self.options, self.runs), storing).await?;
         if self.project.has_baseline(&self.name) {
             self.project.claim_name(&self.name)?;
         }

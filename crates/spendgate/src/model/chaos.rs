@@ -1,5 +1,7 @@
 //! The chaos stage for model requests. Each fault takes the provider's own form.
 
+use std::time::Duration;
+
 use http::Response;
 use spendgate_core::chaos::{Allowance, FaultRule, Position, corrupt};
 use spendgate_core::ledger::FaultKind;
@@ -72,7 +74,7 @@ async fn inject(mut call: Box<Call>, pending: PendingFault, next: impl Stage) ->
     drop(call);
     if rule.kind == FaultKind::Kill {
         // The agent must not get the chance to tidy up.
-        tokio::time::sleep(std::time::Duration::from_secs(60)).await;
+        tokio::time::sleep(Duration::from_secs(60)).await;
     }
     Err(Break::AtOnce.into_error())
 }
@@ -81,9 +83,11 @@ async fn inject(mut call: Box<Call>, pending: PendingFault, next: impl Stage) ->
 async fn after_billing(mut answer: Answer, pending: PendingFault) -> Result<Answer, BoxError> {
     let Some(document) = &answer.document else { return Ok(answer) };
     let (rule, InFlight { attempt, call }) = (&pending.rule, &mut *answer.in_flight);
+    let stated = attempt.read(|record, _| record.stated_timeout);
+    let silence = rule.silence_for(stated, attempt.session.plan().is_in_process);
     if matches!(rule.kind, FaultKind::Latency | FaultKind::Timeout) {
         attempt.fire(&pending);
-        tokio::time::sleep(rule.silence()).await;
+        tokio::time::sleep(silence).await;
         if rule.kind == FaultKind::Latency {
             return Ok(answer);
         }
@@ -91,7 +95,9 @@ async fn after_billing(mut answer: Answer, pending: PendingFault) -> Result<Answ
         return Err(Break::AfterSilence.into_error());
     }
     let request = attempt.read(|record, _| record.request.clone());
-    let Some((response, usable)) = corrupted(call, rule, &request, document) else { return Ok(answer) };
+    let Some((response, usable)) = corrupted(call, (rule, silence), &request, document) else {
+        return Ok(answer);
+    };
     attempt.fire(&pending);
     attempt.edit(|record| record.whole_calls = call.read_reply(document).tool_calls().cloned().collect());
     if !usable {
@@ -106,15 +112,16 @@ async fn after_billing(mut answer: Answer, pending: PendingFault) -> Result<Answ
 /// Returns the faulty response, and false if it is useless in a way that its framing does not show.
 fn corrupted(
     call: &ModelCall,
-    rule: &FaultRule,
+    (rule, silence): (&FaultRule, Duration),
     request: &spendgate_core::Request,
     document: &Json,
 ) -> Option<(Response<Body>, bool)> {
     let is_malformed = rule.kind == FaultKind::MalformedJson;
     match call.stream_of(document) {
-        Some(stream) if is_malformed || rule.kind.needs_stream() => {
-            Some((staged(&call.render_events(&[]), broken_stream(call, rule, stream)?), !is_malformed))
-        }
+        Some(stream) if is_malformed || rule.kind.needs_stream() => Some((
+            staged(&call.render_events(&[]), broken_stream(call, rule, silence, stream)?),
+            !is_malformed,
+        )),
         None if is_malformed => Some((
             respond(Rendered::plain(200, "application/json", first_half(&document.to_string()))),
             false,
@@ -126,7 +133,12 @@ fn corrupted(
     }
 }
 
-fn broken_stream(call: &ModelCall, rule: &FaultRule, mut stream: Stream) -> Option<Vec<BodyStep>> {
+fn broken_stream(
+    call: &ModelCall,
+    rule: &FaultRule,
+    silence: Duration,
+    mut stream: Stream,
+) -> Option<Vec<BodyStep>> {
     let index = match rule.at {
         Position::Start => stream.content.first().copied().unwrap_or_default(),
         Position::Middle => stream.middle(),
@@ -142,7 +154,7 @@ fn broken_stream(call: &ModelCall, rule: &FaultRule, mut stream: Stream) -> Opti
     let mut steps: Vec<BodyStep> =
         call.render_events(&stream.events).frames.into_iter().map(BodyStep::Send).collect();
     match rule.kind {
-        FaultKind::StreamStall => steps.insert(index, BodyStep::Silence(rule.silence())),
+        FaultKind::StreamStall => steps.insert(index, BodyStep::Silence(silence)),
         FaultKind::StreamCut => drop(steps.splice(index.., [BodyStep::Break])),
         _ => {}
     }

@@ -22,7 +22,9 @@ pub(super) fn open(
 ) -> Box<Call> {
     let attempt = session.open(arrival);
     let count = request.headers().get("x-stainless-retry-count");
-    attempt.edit(|record| record.sdk_retry = count.is_some_and(|count| count != "0"));
+    attempt.edit(|record| {
+        (record.is_from_sdk, record.sdk_retry) = (count.is_some(), count.is_some_and(|count| count != "0"));
+    });
     Box::new(Call { in_flight: Box::new(InFlight { attempt, call }), request, client, holds_reply: false })
 }
 

@@ -4,12 +4,12 @@ use std::collections::{BTreeMap, BTreeSet};
 use std::sync::{Arc, OnceLock};
 
 use jiff::Timestamp;
-use spendgate_core::CustomCheck;
 use spendgate_core::budget::{Caps, OUTSIDE, Purpose, Scenario, Selection};
 use spendgate_core::judge::Judge;
 use spendgate_core::replay::{Recording, Script};
-use spendgate_core::stored::Suite;
+use spendgate_core::stored::{FaultBaseline, Suite};
 use spendgate_core::util::{Scrubber, text};
+use spendgate_core::{CustomCheck, Pricing};
 use spendgate_wire::host::HostAnswer;
 
 use super::stored::Damage;
@@ -27,6 +27,9 @@ pub struct LoadedScenario {
     pub(crate) own: Arc<Suite>,
     /// The stored cases of an earlier commit, which its runs are held to.
     pub(crate) earlier: Option<Arc<Suite>>,
+    /// The baseline under faults that its runs are held to, and the one in the project's own files.
+    pub(crate) faults: Option<Arc<FaultBaseline>>,
+    pub(crate) own_faults: Option<Arc<FaultBaseline>>,
     pub selection: Selection,
     pub project: Project,
     /// What a reader of its report should know of how it was put together.
@@ -43,7 +46,8 @@ pub struct LoadedScenario {
 
 impl Project {
     pub fn load(&self, name: &str) -> Result<LoadedScenario, Error> {
-        self.load_with(name, Damage::IsAnError)
+        let (loaded, faults) = (self.load_with(name, Damage::IsAnError)?, self.fault_baseline(name)?);
+        Ok(LoadedScenario { own_faults: faults.clone(), faults, ..loaded })
     }
 
     /// A live refresh is the way out of a damaged recording, so it does not need to read the old one.
@@ -55,7 +59,8 @@ impl Project {
                 Self::scenario_file(name)
             )));
         }
-        Ok(loaded)
+        // Likewise, a refresh with --chaos is the way out of a damaged baseline under faults.
+        Ok(LoadedScenario { own_faults: Damage::IsLeftOut.apply(self.fault_baseline(name))?, ..loaded })
     }
 
     fn load_with(&self, name: &str, damage: Damage) -> Result<LoadedScenario, Error> {
@@ -92,6 +97,8 @@ impl Project {
             own: suite.clone(),
             suite,
             earlier: None,
+            faults: None,
+            own_faults: None,
             selection: Selection::default(),
             project: self.clone(),
             notes: Vec::new(),
@@ -125,6 +132,13 @@ impl LoadedScenario {
 
     /// Holds it to the baselines of an earlier commit, so that a change cannot raise or remove its own.
     pub fn compare_with(&mut self, earlier: &Project, reference: &str) -> Result<(), Error> {
+        let faults = earlier.fault_baseline(&self.name).map_err(|error| error.within(reference))?;
+        if faults.is_some() && faults != self.own_faults {
+            self.notes.push(format!(
+                "The baseline under faults has been changed, and the one in {reference} still applies until a maintainer merges the change."
+            ));
+        }
+        self.faults = faults.or(self.faults.take());
         let earlier = earlier
             .stored(&self.name, &self.project.root.to_string_lossy())
             .map_err(|error| error.within(reference))?;
@@ -260,6 +274,7 @@ impl LoadedScenario {
         plan.masks = self.scenario.masks.clone();
         plan.priced_at = self.priced_at();
         plan.folder = folder.to_owned();
+        plan.is_in_process = options.in_process;
         if options.in_process {
             (plan.tallies, plan.routes) = (vec![Tally::default()], Some(self.routes.clone()));
         }
@@ -308,6 +323,10 @@ impl LoadedScenario {
                     .any(|record| record.request.tool().is_some_and(|tool| tool.server.is_some()))
         });
         self.scenario.replay_tools.unwrap_or(has_servers && self.scenario.verify.is_none())
+    }
+
+    pub(crate) fn pricing(&self) -> Pricing<'_> {
+        Pricing { book: &self.project.prices, date: self.priced_at() }
     }
 
     fn priced_at(&self) -> Timestamp {

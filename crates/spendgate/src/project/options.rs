@@ -49,6 +49,11 @@ impl RunOptions {
         Self { pairs: Arc::new(plan.pairs.clone()), rerecord: Some(Arc::new(plan)), ..self.clone() }
     }
 
+    /// The options of a replay that costs nothing, whatever these ask for.
+    pub(crate) fn free(&self) -> Self {
+        Self { live: false, records: false, starts_afresh: false, breaker: None, ..self.clone() }
+    }
+
     pub fn timeout(&self, scenario: &Scenario) -> Duration {
         scenario.timeout.or(self.timeout).unwrap_or(Self::TIMEOUT)
     }

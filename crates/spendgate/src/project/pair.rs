@@ -30,6 +30,15 @@ pub(super) fn without_calls_file(name: &str) -> String {
     format!("{BUDGETS}/baselines/{name}/no-calls.jsonl")
 }
 
+/// What follows a scenario's name in the file of its baseline under faults.
+const FAULTS: &str = ".faults";
+
+impl Project {
+    pub fn faults_file(name: &str) -> String {
+        format!("{BUDGETS}/baselines/{name}{FAULTS}.jsonl")
+    }
+}
+
 /// The name of a case's pair of files.
 pub(super) fn pair_of(name: &str, case: &str) -> String {
     format!("{name}/{}", BaselineFile::file_stem(case))
@@ -134,6 +143,10 @@ impl Project {
                 }
             }
         }
+        let stems = disk::stems(&self.root.join(BUDGETS).join("baselines"), "jsonl")?;
+        let with_faults = stems.iter().filter_map(|stem| stem.strip_suffix(FAULTS));
+        orphans
+            .extend(with_faults.filter(|name| !scenarios.iter().any(|it| it == name)).map(Self::faults_file));
         Ok(orphans)
     }
 }

@@ -59,15 +59,26 @@ impl Project {
         ))
     }
 
-    /// Returns the file's path from the root.
+    /// Returns the file's path from the root. A file that has other faults is kept, and this one gets a number.
     pub(crate) fn store_reproducer(
         &self,
         name: &str,
         heading: &str,
         profile: &Profile,
     ) -> Result<String, Error> {
-        let file = format!("{FOLDER}/found/{name}.toml");
-        write_atomically(&self.root.join(&file), &format!("# {heading}\n{}", profile.to_text()))?;
-        Ok(file)
+        let _lock = self.lock();
+        let mut number = 1;
+        loop {
+            let suffix = if number > 1 { format!("-{number}") } else { String::new() };
+            let file = format!("{FOLDER}/found/{name}{suffix}.toml");
+            match self.parse(&file, |text| Profile::parse(&profile.name, text)) {
+                Ok(Some(saved)) if saved.to_text() == profile.to_text() => return Ok(file),
+                _ if self.root.join(&file).symlink_metadata().is_ok() => number += 1,
+                _ => {
+                    write_atomically(&self.root.join(&file), &format!("# {heading}\n{}", profile.to_text()))?;
+                    return Ok(file);
+                }
+            }
+        }
     }
 }

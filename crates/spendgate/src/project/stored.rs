@@ -4,7 +4,7 @@ use std::collections::{HashMap, HashSet};
 use std::sync::Arc;
 
 use spendgate_core::judge::{CalledTools, ToolHistory};
-use spendgate_core::stored::{BaselineFile, StoredCase, Suite, Summary};
+use spendgate_core::stored::{BaselineFile, FaultBaseline, StoredCase, Suite, Summary};
 
 use super::disk::{self, MAX_RECORDING_BYTES, read_text};
 use super::pair::{baseline_file, pair_of, recording_file, requests_file, without_calls_file};
@@ -20,7 +20,7 @@ pub(super) enum Damage {
 }
 
 impl Damage {
-    fn apply<T>(self, read: Result<Option<T>, Error>) -> Result<Option<T>, Error> {
+    pub(super) fn apply<T>(self, read: Result<Option<T>, Error>) -> Result<Option<T>, Error> {
         if self == Self::IsLeftOut { Ok(read.ok().flatten()) } else { read }
     }
 }
@@ -29,6 +29,10 @@ impl Project {
     /// A scenario's stored cases, as if they had been recorded in `folder`. It is empty if there are none.
     pub fn stored(&self, name: &str, folder: &str) -> Result<Suite, Error> {
         self.read_stored(name, folder, Damage::IsAnError)
+    }
+
+    pub(super) fn fault_baseline(&self, name: &str) -> Result<Option<Arc<FaultBaseline>>, Error> {
+        Ok(self.parse(Self::faults_file(name), FaultBaseline::parse)?.map(Arc::new))
     }
 
     /// Whether a scenario has a baseline, which need not be sound.

@@ -28,6 +28,8 @@ pub(crate) struct Plan {
     /// The run was asked to be live, though a recording may answer a part of it.
     pub(crate) is_live: bool,
     pub(crate) records: bool,
+    /// The agent's clients are wrapped in layers, and there is no proxy.
+    pub(crate) is_in_process: bool,
     pub(crate) replays_tools: bool,
     /// Of the tools, only those of MCP servers are replayed.
     pub(crate) runs_functions: bool,
@@ -77,6 +79,7 @@ impl Default for Plan {
             replies: Replies::Live,
             is_live: false,
             records: false,
+            is_in_process: false,
             replays_tools: false,
             runs_functions: false,
             answers_at_once: false,

@@ -112,6 +112,12 @@ impl Fault {
         self.with("duration", time(silence))
     }
 
+    /// Makes the silence of a timeout or a stalled stream last until the agent gives up.
+    pub fn endless(mut self) -> Self {
+        self.0.insert("endless".into(), true.into());
+        self
+    }
+
     /// Strikes a stream before its content, and not in the middle.
     pub fn at_start(self) -> Self {
         self.with("at", "start")

@@ -1,17 +1,16 @@
 //! Runs a scenario under faults.
 
 use std::collections::BTreeMap;
-use std::time::Duration;
 
 use futures_util::{StreamExt, TryStreamExt, stream};
 use spendgate_core::budget::Purpose;
 use spendgate_core::judge::{
-    Judge, insist_on_a_fault, may_be_chance, nothing_made, nothing_to_strike, only_counted,
+    Judge, Regression, insist_on_a_fault, may_be_chance, nothing_made, nothing_to_strike, only_counted,
 };
 use spendgate_core::report::RunReport;
-use spendgate_core::{Check, Ending, Run, Severity, Verdict};
+use spendgate_core::{Ending, Run, Severity, Source, Verdict};
 
-use super::focus::{focus, undisturbed};
+use super::focus::{Focus, Undisturbed};
 use super::guard::Guarded;
 use super::plan::{ChaosJob, Planned};
 use super::reproduce::{Suspects, reproduce};
@@ -19,9 +18,6 @@ use super::shrink::{self, Shrinker};
 use super::{Executor, can_be_judged};
 use crate::Error;
 use crate::project::{LoadedScenario, RunOptions};
-
-/// With ten times the undisturbed run, the time after which a run has hung. It outlasts a wait of a minute.
-const PATIENCE: Duration = Duration::from_secs(90);
 
 pub async fn chaos(
     executor: &impl Executor,
@@ -39,28 +35,17 @@ pub async fn chaos(
     options.answers_at_once = true;
     let mut clean = None;
     if job.explores() {
-        let (run, report) = undisturbed(executor, loaded, &options).await?;
+        let undisturbed = Undisturbed::make(executor, loaded, &options).await?;
         if let Some(stop) = executor.stop(loaded) {
             return Ok(vec![stop]);
         }
-        let cannot_start = |check| {
-            matches!(
-                check,
-                Check::CommandFailed | Check::NoCalls | Check::StaleRecording | Check::BreakerOpen
-            )
-        };
-        if !run.completed()
-            || report
-                .findings
-                .iter()
-                .any(|finding| cannot_start(finding.check) && finding.severity > Severity::Warn)
-        {
-            return Ok(vec![report]);
+        if !undisturbed.is_sound() {
+            return Ok(vec![undisturbed.report]);
         }
-        options.timeout = Some(PATIENCE + Duration::from_secs((10 * run.took).as_secs()));
-        clean = Some((run, report));
+        options.timeout = Some(undisturbed.patience());
+        clean = Some(undisturbed);
     }
-    let mut planned = job.plan(loaded, clean.as_ref().map(|(run, _)| run));
+    let mut planned = job.plan(loaded, clean.as_ref().map(|clean| &*clean.run));
     let mut reports = match &clean {
         _ if planned.is_empty() => vec![nothing_to_strike(&loaded.name, &job.only)],
         clean => {
@@ -72,8 +57,8 @@ pub async fn chaos(
         }
     };
     // `--case` is checked against the cases that the reports name.
-    if let Some((first, (_, clean))) = reports.first_mut().zip(clean) {
-        first.name_other_cases(clean.cases);
+    if let Some((first, clean)) = reports.first_mut().zip(clean) {
+        first.name_other_cases(clean.report.cases);
     }
     Ok(reports)
 }
@@ -82,46 +67,28 @@ async fn make(
     executor: &Guarded<'_, impl Executor>,
     loaded: &LoadedScenario,
     (options, job): (RunOptions, &ChaosJob),
-    clean: Option<&(Run, RunReport)>,
+    clean: Option<&Undisturbed>,
     planned: Vec<Planned>,
 ) -> Result<Vec<RunReport>, Error> {
-    let focus = focus(executor, loaded, &options, clean, &planned).await?;
+    let focus = Focus::new(executor, loaded, &options, clean, &planned).await?;
     executor.announce(planned.len());
     let run_one = async |planned: &Planned| {
-        let loaded = focus.on(planned.case());
-        let run = executor
-            .execute(loaded, RunOptions { chaos: Some(planned.schedule.clone()), ..options.clone() })
-            .await?;
+        let run = focus.run_under(executor, &options, (&planned.schedule, planned.case())).await?;
         // A run that was kept from a host says nothing of the agent.
         if run.hosts.stop_a_sweep() {
             return Ok(None);
         }
         let is_one_of_many = planned.explored || job.runs > Some(1);
-        let judge = loaded.judge(Purpose::Gate, options.live).among_many(is_one_of_many);
-        let mut report = judge.judge_one(&run);
-        if let Some(chaos) = &mut report.chaos {
-            (chaos.order, chaos.cell, chaos.explored) = (planned.order, planned.cell, planned.explored);
-            (chaos.case, chaos.unfinished) =
-                (planned.case().map(str::to_owned), run.ending == Ending::Interrupted);
-        }
-        if planned.case().is_some() {
-            report.drop_cases_not_run();
-        }
+        let judge = focus.on(planned.case()).judge(Purpose::Gate, options.live).among_many(is_one_of_many);
+        let report = judge_planned(&judge, loaded, planned, &run);
         if is_one_of_many {
             executor.show_findings(&report);
         }
         let suspects = (report.verdict == Verdict::Fail && run.had_fault()).then(|| {
-            let by_chance = report
-                .findings
-                .iter()
-                .find(|finding| may_be_chance(finding.check) && finding.severity == Severity::Fail);
-            let unconfirmed = by_chance.map(|finding| {
-                let mut report = judge.with_unconfirmed(finding.check).judge_one(&run);
-                if planned.case().is_some() {
-                    report.drop_cases_not_run();
-                }
-                report
-            });
+            let mut failures = report.findings.iter().filter(|finding| finding.severity == Severity::Fail);
+            let unconfirmed = failures
+                .find(|finding| may_be_chance(finding.check))
+                .map(|finding| judge_planned(&judge.with_unconfirmed(finding.check), loaded, planned, &run));
             Suspects { schedules: shrink::suspects(&run), unconfirmed }
         });
         Ok::<_, Error>(Some((planned.order, (report, suspects))))
@@ -147,8 +114,12 @@ async fn make(
     }
     // Shrinking never spends money.
     if loaded.can_play_back() {
-        let options = RunOptions { live: false, breaker: None, ..options.clone() };
-        reproduce(&Shrinker { executor, focus: &focus, job, options }, &mut reports, suspects).await?;
+        reproduce(
+            &Shrinker { executor, focus: &focus, job, options: options.free() },
+            &mut reports,
+            suspects,
+        )
+        .await?;
     }
     let stop = executor.stop(loaded);
     match reports.first_mut().and_then(|first| first.chaos.as_mut()) {
@@ -158,4 +129,29 @@ async fn make(
     }
     reports.extend(stop);
     Ok(reports)
+}
+
+/// With a baseline under faults, only what is new or worse fails.
+fn judge_planned(judge: &Judge<'_>, loaded: &LoadedScenario, planned: &Planned, run: &Run) -> RunReport {
+    let baseline = loaded.faults.as_deref();
+    let stored =
+        baseline.and_then(|it| it.outcome_of(&planned.schedule.profile.name, planned.cell, planned.case()));
+    let nearby = baseline.filter(|_| stored.is_none()).map(|baseline| baseline.findings_at_targets_of(run));
+    let judge = judge.clone().knowing(stored.or(nearby.as_ref()));
+    let mut report = judge.judge_one(run);
+    // A real model's replies differ in length, so only a replay costs what the stored run did.
+    if let Some((stored, cell)) = stored.zip(planned.cell).filter(|_| run.ending != Ending::Interrupted) {
+        let now = judge.fault_outcome(run, &report, Some((cell, planned.case())));
+        let worse = judge.spends_more(stored, &now, run.source != Source::Live).filter(Regression::is_sure);
+        report = judge.with_regressions(report, run, worse.as_slice(), &[]);
+    }
+    if let Some(chaos) = &mut report.chaos {
+        (chaos.order, chaos.cell, chaos.explored) = (planned.order, planned.cell, planned.explored);
+        (chaos.case, chaos.unfinished) =
+            (planned.case().map(str::to_owned), run.ending == Ending::Interrupted);
+    }
+    if planned.case().is_some() {
+        report.drop_cases_not_run();
+    }
+    report
 }

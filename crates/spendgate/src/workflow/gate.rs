@@ -1,6 +1,7 @@
 //! The gate. A replay finds what has changed, and with a key the model is then sampled until the evidence is enough.
 
 use std::collections::BTreeSet;
+use std::slice;
 
 use spendgate_core::budget::{Purpose, Selection};
 use spendgate_core::judge::{Judge, Repeat, Step};
@@ -8,7 +9,8 @@ use spendgate_core::report::RunReport;
 use spendgate_core::{Check, Run, Verdict};
 
 use super::{
-    Executor, can_be_judged, free_replay, repeat, repeat_paired, replay_before_paying, would_be_wasted,
+    Executor, can_be_judged, faults, free_replay, repeat, repeat_paired, replay_before_paying,
+    would_be_wasted,
 };
 use crate::project::{LoadedScenario, RunOptions};
 use crate::{Breaker, Error};
@@ -23,14 +25,25 @@ pub async fn gate(
     if !can_be_judged(loaded, options.live) {
         return Ok(vec![Judge::without_baseline(&loaded.name, &loaded.scenario)]);
     }
+    let (reports, replay) = judge_cost(executor, loaded, options, runs).await?;
+    faults::hold(executor, loaded, options, replay, reports).await
+}
+
+/// Judges what the scenario costs when nothing goes wrong. Returns the reports, and a replay if one was made.
+async fn judge_cost(
+    executor: &impl Executor,
+    loaded: &LoadedScenario,
+    options: &RunOptions,
+    runs: usize,
+) -> Result<(Vec<RunReport>, Option<Run>), Error> {
     if !options.live {
         let replays = repeat_paired(executor, loaded, options, runs).await?;
         let priced = replay_of_earlier_recordings(executor, loaded, options, &replays[0]).await?;
-        return Ok(judge_replays(loaded, &replays, priced.as_ref()));
+        return Ok((judge_replays(loaded, &replays, priced.as_ref()), replays.into_iter().next()));
     }
     let mut sampler = Sampler { executor, loaded, options: options.clone(), replay: None, chosen: None };
     let Some(mut replay) = replay_before_paying(executor, loaded, options).await? else {
-        return sampler.sample(runs, None).await;
+        return Ok((sampler.sample(runs, None).await?, None));
     };
     let judge = loaded.judge(Purpose::Gate, false).with_advice(None);
     let report = judge.judge_one(&replay);
@@ -40,7 +53,7 @@ pub async fn gate(
         let is_stale_as_a_whole = replay.ledger.mcp.refused_any();
         if would_be_wasted(&replay, &report) || (plan.to_run.is_empty() && !is_stale_as_a_whole) {
             replay.replayed = Some(replay.ledger.model_requests().count());
-            return Ok(judge_replays(loaded, &[replay], priced.as_ref()));
+            return Ok((judge_replays(loaded, slice::from_ref(&replay), priced.as_ref()), Some(replay)));
         }
         if replay.completed() && !is_stale_as_a_whole {
             sampler.chosen = sampler.focus(&replay, &plan.to_run);
@@ -48,10 +61,11 @@ pub async fn gate(
         sampler.options = options.following(plan);
     }
     if executor.is_interrupted() {
-        return Ok(judge_replays(loaded, &[replay], priced.as_ref()));
+        return Ok((judge_replays(loaded, slice::from_ref(&replay), priced.as_ref()), Some(replay)));
     }
     sampler.replay = Some(&replay);
-    sampler.sample(runs, Some(priced.as_ref().unwrap_or(&report))).await
+    let reports = sampler.sample(runs, Some(priced.as_ref().unwrap_or(&report))).await?;
+    Ok((reports, Some(replay)))
 }
 
 /// Where a change has recorded cases again, a replay of the recordings that they replace still prices it exactly.

@@ -25,6 +25,11 @@ impl<'a, E> Guarded<'a, E> {
         Self { executor, has_begun: AtomicBool::new(false), reached: Mutex::default() }
     }
 
+    /// For the runs that follow a gate's or a refresh's own.
+    pub(super) fn after_a_run(executor: &'a E) -> Self {
+        Self { has_begun: AtomicBool::new(true), ..Self::new(executor) }
+    }
+
     fn reached(&self) -> MutexGuard<'_, OtherHosts> {
         self.reached.lock().unwrap_or_else(PoisonError::into_inner)
     }

@@ -2,6 +2,7 @@
 
 mod chaos;
 mod explore;
+mod faults;
 mod focus;
 mod gate;
 mod guard;
@@ -12,6 +13,7 @@ mod reproduce;
 mod shrink;
 mod store;
 mod stress;
+mod targets;
 
 use std::sync::Arc;
 
@@ -25,7 +27,7 @@ use spendgate_core::budget::{Outcome, Purpose};
 use spendgate_core::judge::Pairs;
 use spendgate_core::report::RunReport;
 use spendgate_core::{Check, Ending, Finding, Run, Severity};
-pub use store::Storing;
+pub use store::{Storing, UnderFaults};
 
 pub use stress::stress;
 
@@ -104,9 +106,7 @@ async fn free_replay(
     loaded: &LoadedScenario,
     options: &RunOptions,
 ) -> Result<Run, Error> {
-    let free =
-        RunOptions { live: false, records: false, starts_afresh: false, breaker: None, ..options.clone() };
-    Ok(repeat_paired(executor, loaded, &free, 1).await?.remove(0))
+    Ok(repeat_paired(executor, loaded, &options.free(), 1).await?.remove(0))
 }
 
 /// The replay that shows what has changed before a live run. A run that pays for everything can do without one.

@@ -33,6 +33,7 @@ pub struct ChaosJob {
     pub stores_reproducers: bool,
 }
 
+#[derive(Clone)]
 pub(super) struct Planned {
     /// The run's place in the whole job, however that is divided.
     pub(super) order: usize,

@@ -9,7 +9,7 @@ use spendgate_core::report::RunReport;
 use spendgate_core::{Run, Verdict};
 
 use super::store::{Storing, rescue, store};
-use super::{Executor, free_replay, repeat, repeat_paired, replay_before_paying, would_be_wasted};
+use super::{Executor, faults, free_replay, repeat, repeat_paired, replay_before_paying, would_be_wasted};
 use crate::Error;
 use crate::project::{LoadedScenario, RunOptions};
 
@@ -29,8 +29,8 @@ pub async fn refresh(
         loaded.project.check_writable(&loaded.name)?;
     }
     let keeps_replies = loaded.has_recording() && (options.only_stale || !options.live);
-    let options = RunOptions { records: options.live, starts_afresh: !keeps_replies, ..options.clone() };
-    let (runs, replayed) = make_runs(executor, loaded, &options, runs).await?;
+    let recording = RunOptions { records: options.live, starts_afresh: !keeps_replies, ..options.clone() };
+    let (runs, replayed) = make_runs(executor, loaded, &recording, runs).await?;
 
     let is_first = !loaded.has_baseline();
     let judge = loaded.judge(Purpose::Refresh, options.live).after_replay(replayed.as_ref());
@@ -50,13 +50,15 @@ pub async fn refresh(
         // A replay is quicker than a live run, unless it waits for something that only a provider brings about.
         let took = runs.iter().map(|run| run.took).max().unwrap_or_default();
         let options =
-            RunOptions { timeout: Some(PATIENCE + Duration::from_secs(3 * took.as_secs())), ..options };
+            RunOptions { timeout: Some(PATIENCE + Duration::from_secs(3 * took.as_secs())), ..recording };
         // What was paid for is stored, so nothing that goes wrong from here on fails the refresh.
         let tried = try_the_recording(executor, loaded, &options, &changes, has_passed).await;
         notes.extend(
             tried.unwrap_or_else(|error| vec![format!("This recording cannot be replayed: {error}")]),
         );
     }
+    let (on_faults, obstacle) = faults::refresh(executor, loaded, options, storing, has_passed).await?;
+    notes.extend(on_faults);
 
     for report in &mut reports {
         report.notes.extend(notes.clone());
@@ -73,6 +75,7 @@ pub async fn refresh(
             ));
         }
     }
+    reports.extend(obstacle);
     Ok(reports)
 }
 

@@ -27,20 +27,19 @@ pub(super) async fn reproduce<E: Executor>(
     reports: &mut [RunReport],
     suspects: Vec<Option<Suspects>>,
 ) -> Result<(), Error> {
-    let mut causes: BTreeMap<(Check, Option<String>), Vec<_>> = BTreeMap::new();
+    let mut causes: BTreeMap<(Check, Option<String>, String), Vec<_>> = BTreeMap::new();
     for (index, (report, suspects)) in reports.iter().zip(&suspects).enumerate() {
         let Some(suspects) = suspects else { continue };
         // Fewer faults may bring back only the run's main finding.
         let most = if is_single_fault(&suspects.schedules[0]) { usize::MAX } else { 1 };
         for finding in report.findings.iter().take(most).filter(|finding| finding.severity == Severity::Fail)
         {
-            let cause = causes.entry((finding.check, finding.tool.clone())).or_default();
+            let cause = causes.entry((finding.check, finding.tool.clone(), finding.fix.clone())).or_default();
             cause.push((report.badness(finding), index, suspects));
         }
     }
     let mut handed_back = BTreeSet::new();
-    let mut names: BTreeMap<Check, usize> = BTreeMap::new();
-    for ((check, _), mut failures) in causes {
+    for ((check, ..), mut failures) in causes {
         failures.sort_by(|a, b| a.0.cmp(&b.0));
         let (others, tries) =
             (failures.len() - 1, if may_be_chance(check) { failures.len() } else { MAX_TRIES });
@@ -65,8 +64,7 @@ pub(super) async fn reproduce<E: Executor>(
             if handed_back.insert(index) {
                 // It is named for the run's worst finding, beside which the summary shows it.
                 let main = report.main_finding().map_or(check, |main| main.check);
-                let nth = *names.entry(main).and_modify(|nth| *nth += 1).or_insert(1);
-                hand_back(shrinker, report, &schedule, (main, nth))?;
+                hand_back(shrinker, report, &schedule, main)?;
             }
             break;
         }
@@ -74,12 +72,11 @@ pub(super) async fn reproduce<E: Executor>(
     Ok(())
 }
 
-/// `nth` tells apart the reproducers of one check, such as those of two tools.
 fn hand_back<E>(
     shrinker: &Shrinker<'_, E>,
     report: &mut RunReport,
     Schedule { profile, seed }: &Schedule,
-    (check, nth): (Check, usize),
+    check: Check,
 ) -> Result<(), Error> {
     let loaded = shrinker.focus.on(None);
     if !shrinker.job.stores_reproducers {
@@ -90,8 +87,7 @@ fn hand_back<E>(
         return Ok(());
     }
     let heading = format!("The fewest faults under which {} fails `{check}`.", loaded.name);
-    let name = format!("{}-{check}{}", loaded.name, if nth > 1 { format!("-{nth}") } else { String::new() });
-    let file = loaded.project.store_reproducer(&name, &heading, profile)?;
+    let file = loaded.project.store_reproducer(&format!("{}-{check}", loaded.name), &heading, profile)?;
     let needs_seed = profile.faults.iter().any(|rule| rule.probability.is_some());
     let seed = if needs_seed { format!(" --seed {seed}") } else { String::new() };
     let command = format!("spendgate chaos {} --profile {file}{seed}", loaded.name);

@@ -66,7 +66,8 @@ impl<E: Executor> Shrinker<'_, E> {
         suspects: &[Schedule],
         goal: Goal<'_>,
     ) -> Result<Option<Schedule>, Error> {
-        if is_single_fault(&suspects[0]) && !may_be_chance(goal.0) {
+        // A comparison with the baseline belongs to one cell, so no other schedule can show it.
+        if (is_single_fault(&suspects[0]) && !may_be_chance(goal.0)) || goal.0 == Check::WorseUnderFaults {
             return Ok(Some(suspects[0].clone()));
         }
         for mut best in suspects.iter().cloned() {
@@ -132,10 +133,7 @@ impl<E: Executor> Shrinker<'_, E> {
         }
         let loaded = self.focus.on(case);
         self.executor.announce(1);
-        let run = self
-            .executor
-            .execute(loaded, RunOptions { chaos: Some(schedule.clone()), ..self.options.clone() })
-            .await?;
+        let run = self.focus.run_under(self.executor, &self.options, (schedule, case)).await?;
         Ok(loaded
             .judge(Purpose::Gate, false)
             .judge_one(&run)

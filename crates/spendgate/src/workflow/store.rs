@@ -21,6 +21,15 @@ pub struct Storing {
     pub dry_run: bool,
     /// Why the baseline changes.
     pub note: Option<String>,
+    /// The baseline under faults is to be made, with these runs beside those that a gate repeats.
+    pub under_faults: Option<UnderFaults>,
+}
+
+/// Which cells of a sweep a baseline under faults has.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum UnderFaults {
+    Quick,
+    Sweep,
 }
 
 /// Returns the notes for the report. `has_passed` says that all the runs did.

@@ -50,6 +50,14 @@ impl<'a> Client<'a> {
     }
 
     pub(crate) fn ask(&self, body: &Value) -> crate::Result<Turn> {
+        self.ask_with_retries(body).or_else(|error| {
+            let mut body = body.clone();
+            body["model"] = self.agent.fallback.clone().ok_or(error)?.into();
+            self.ask_with_retries(&body)
+        })
+    }
+
+    fn ask_with_retries(&self, body: &Value) -> crate::Result<Turn> {
         let request = self.request(body);
         let mut retries = 0;
         loop {
@@ -59,7 +67,9 @@ impl<'a> Client<'a> {
             };
             thread::sleep(match self.agent.retry {
                 Retry::Endless => Duration::from_millis(10),
-                Retry::Careful if failure.retryable && retries < CAREFUL_RETRIES => {
+                Retry::Careful
+                    if failure.retryable && retries < CAREFUL_RETRIES + self.agent.more_retries =>
+                {
                     failure.wait.unwrap_or(Duration::from_millis(500 << retries))
                 }
                 Retry::Careful => return Err(failure.message),
@@ -84,6 +94,9 @@ impl<'a> Client<'a> {
             }
             _ => request.header("authorization", &format!("Bearer {}", self.key)),
         };
+        if self.agent.states_timeout {
+            request = request.header("x-stainless-timeout", "60");
+        }
         if self.agent.agent_headers {
             request = request.header("x-spendgate-agent", self.name);
             if let Some(parent) = self.parent {

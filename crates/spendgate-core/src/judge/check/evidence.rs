@@ -5,7 +5,7 @@ use std::collections::BTreeSet;
 use super::CheckContext;
 use crate::budget::{Check, Ending, Finding, Severity};
 use crate::cost::{Metric, PriceRow};
-use crate::ledger::{Charge, Record, RecordKind};
+use crate::ledger::{Charge, Record, RecordKind, Source};
 use crate::report::HOW_TO_ATTACH_TOOLS;
 use crate::util::text;
 
@@ -76,6 +76,19 @@ pub(super) fn fault_not_fired(cx: &CheckContext<'_>) -> Vec<Finding> {
     let message = format!("no fault of profile {} fired: {why}", chaos.profile.name);
     let fix = "Aim the fault at a call that the agent makes, raise its probability, or try another seed.";
     vec![Finding::new(Check::FaultNotFired, Severity::Inconclusive, message, fix)]
+}
+
+pub(super) fn not_judged(cx: &CheckContext<'_>) -> Vec<Finding> {
+    let mut records = cx.run.ledger.records.iter().enumerate().filter(|_| cx.mode.is_guessing());
+    let guess = records.find(|(_, record)| record.source == Source::Synthetic && record.is_good());
+    Vec::from_iter(guess.map(|(index, record)| {
+        let message = format!(
+            "after the fault, {} got a synthetic reply, so the run's outcome and its cost are not known",
+            record.label()
+        );
+        let fix = "Run it with --live to see what the model would answer.";
+        Finding::new(Check::NotJudged, Severity::Inconclusive, message, fix).about([index])
+    }))
 }
 
 pub(super) fn prices(cx: &CheckContext<'_>) -> Vec<Finding> {

@@ -12,12 +12,12 @@ mod misfit;
 mod outcome;
 mod patience;
 mod prompt;
+mod recovery;
 mod retries;
 mod selection;
 mod service;
 mod stale;
 mod tools;
-mod waste;
 mod withheld;
 
 pub use custom::{CustomCheck, LedgerView, TracedCall};
@@ -26,11 +26,12 @@ pub(super) use prompt::changed_requests;
 
 use super::baseline::Baseline;
 use super::end::EndCause;
-use crate::analysis::Trace;
+use crate::analysis::{Trace, Undisturbed};
 use crate::budget::{Finding, Mode, Run, Scenario};
 use crate::cost::{Estimator, Metric, Metrics, Pricing};
 use crate::ledger::Record;
 use crate::stored::StoredCase;
+use crate::util::text;
 
 /// What is being judged: a case, the total of a run's cases, or a run's one unnamed case, which is both.
 #[derive(Clone, Copy, Debug)]
@@ -67,6 +68,8 @@ type Checks = &'static [fn(&CheckContext<'_>) -> Vec<Finding>];
 /// The checks that each case gets by itself. Limits are judged over a set of runs, in `compare`.
 const OF_EACH_CASE: Checks = &[
     outcome::broken_replies,
+    outcome::long_timeouts,
+    evidence::not_judged,
     retries::storm,
     retries::ignored_waits,
     retries::no_backoff,
@@ -74,12 +77,17 @@ const OF_EACH_CASE: Checks = &[
     retries::growth,
     retries::hammering,
     tools::loops::all,
-    waste::paid_again,
-    waste::dropped_replies,
-    waste::stuck_fallback,
+    recovery::history::lost,
+    recovery::replies::kept,
+    recovery::replies::calls_kept,
+    recovery::waste::paid_again,
+    recovery::waste::extra_calls,
+    recovery::waste::repeated_jobs,
+    recovery::waste::after_failure,
+    recovery::waste::dropped_replies,
+    recovery::waste::stuck_fallback,
     tools::effect::twice,
     tools::effect::rerun,
-    tools::effect::resent,
     tools::effect::made_up,
     tools::broken::calls_run,
     tools::contract::broken,
@@ -117,6 +125,8 @@ pub(crate) struct CheckContext<'a> {
     pub(crate) trace: &'a Trace<'a>,
     pub(crate) scenario: &'a Scenario,
     pub(crate) baseline: Option<&'a Baseline>,
+    /// What the run would have done with no fault, as an undisturbed run or else the stored one shows it.
+    pub(crate) undisturbed: Option<Undisturbed<'a>>,
     pub(crate) mode: Mode,
     pub(crate) scope: Scope,
     pub(crate) custom_checks: &'a [CustomCheck],
@@ -143,7 +153,18 @@ pub(crate) struct UnderLoad {
     pub(crate) unplaced: Option<Finding>,
 }
 
-impl CheckContext<'_> {
+impl<'a> CheckContext<'a> {
+    /// The undisturbed run, if a fault has struck this one.
+    fn after_faults(&self) -> Option<&Undisturbed<'a>> {
+        self.undisturbed.as_ref().filter(|_| self.mode.had_fault())
+    }
+
+    /// Shortens text from the run for a message. Credentials are removed first, since half of one would not be
+    /// recognised.
+    fn quote(&self, text: &str) -> String {
+        text::excerpt(&self.run.scrubber.scrub(text.trim()), 80)
+    }
+
     pub(crate) fn findings(&self, under_load: UnderLoad) -> Vec<Finding> {
         let Scope { is_case, is_total } = self.scope;
         // A suite's success is made of that of its cases.

@@ -4,12 +4,16 @@ use std::collections::BTreeMap;
 use std::time::Duration;
 
 use super::CheckContext;
-use crate::analysis::Attempts;
+use super::recovery::replies;
+use crate::analysis::{Attempts, wording};
 use crate::budget::{Check, Ending, Finding, Remedy, Run, Severity};
-use crate::chaos::{Expect, Position, Times};
+use crate::chaos::{Expect, LONGEST_TIMEOUT, Position, Times};
 use crate::judge::end::EndCause;
 use crate::ledger::{Block, FailureKind, FaultKind, MAIN_AGENT, Record, RecordKind, Source, UNNAMED_AGENT};
-use crate::util::placeholder;
+use crate::util::{placeholder, text};
+
+const TIMEOUT_AROUND_THE_LAYER: &str =
+    "Put a timeout around spendgate's layer. One inside the client that it wraps is not seen.";
 
 pub(super) fn ending(cx: &CheckContext<'_>) -> Option<Finding> {
     let how = match &cx.run.ending {
@@ -110,6 +114,24 @@ fn ending_under_faults(cx: &CheckContext<'_>) -> Option<Finding> {
     };
     match &run.ending {
         Ending::NotStarted(_) | Ending::Interrupted => failure_of_its_own(cx),
+        Ending::TimedOut(limit) if let Some(record) = left_in_silence(run) => {
+            let message = format!(
+                "{} was met with silence, and the agent had not given up at the run's timeout of {limit:?}",
+                record.label()
+            );
+            let (severity, fix) = match run.in_process {
+                true => (Severity::Warn, TIMEOUT_AROUND_THE_LAYER),
+                // The JavaScript SDKs do not state their default of ten minutes.
+                false if record.is_from_sdk => (
+                    Severity::Warn,
+                    "Give the client a timeout that suits the task, and a stream one of its own.",
+                ),
+                false => {
+                    (Severity::Fail, "Give each request a timeout, which also covers a stream that stalls.")
+                }
+            };
+            Some(Finding::new(Check::Hung, severity, message, fix))
+        }
         Ending::TimedOut(limit) if is_backing_off(cx, *limit) => Some(Finding::new(
             Check::Hung,
             Severity::Warn,
@@ -123,7 +145,7 @@ fn ending_under_faults(cx: &CheckContext<'_>) -> Option<Finding> {
         ),
         _ if run.got_synthetic_reply() => None,
         Ending::Failed(how) if run.failed_a_test && went_on_to_its_end(run) => Some(wrong_result(cx, how)),
-        Ending::Contradicted(how) if !cx.mode.is_live() && left_to_a_played_back_model(run) => {
+        Ending::Contradicted(how) if !cx.mode.is_live() && left_to_a_played_back_model(cx) => {
             Some(Finding::new(
                 Check::WrongSuccess,
                 Severity::Warn,
@@ -141,11 +163,17 @@ fn ending_under_faults(cx: &CheckContext<'_>) -> Option<Finding> {
             format!("the profile expects the task to be completed, but {how}"),
             "Retry what is worth retrying, or set `expect = \"either\"` in the profile.",
         ),
+        Ending::Failed(how) if let Some(index) = only_rate_limit(run) => {
+            let message =
+                format!("one rate limit at {} ended the task: {how}", run.ledger.records[index].label());
+            let fix = "Wait as long as the error asks, and try again.";
+            Some(Finding::new(Check::Incomplete, Severity::Warn, message, fix).about([index]))
+        }
         Ending::Completed if !run.verified => {
             let lost = final_requests(run).into_iter().filter_map(|(index, is_essential)| {
                 let last = &run.ledger.records[index];
                 // Nothing on the wire marks garbled text, and a broken reply has its own check.
-                let has_excuse = last.fault == Some(FaultKind::GarbledText) || accepted_though_broken(run, index);
+                let has_excuse = last.fault == Some(FaultKind::GarbledText) || accepted_though_broken(cx, index);
                 let is_lost = !run.ledger.is_answered(last) && !has_excuse && !whole_before_break(run, index);
                 let why = &last.failure.as_ref().filter(|_| is_lost)?.message;
                 let (severity, which, fix) = match is_essential {
@@ -163,6 +191,48 @@ fn ending_under_faults(cx: &CheckContext<'_>) -> Option<Finding> {
         }
         _ => None,
     }
+}
+
+/// The requests that met a silence which lasts until the agent gives up.
+fn in_endless_silence(run: &Run) -> impl Iterator<Item = (usize, &Record)> {
+    let records = run.ledger.records.iter().enumerate().filter(|(_, record)| record.fault.is_some());
+    records.filter(|(index, _)| run.rule_that_struck(*index).is_some_and(|rule| rule.endless))
+}
+
+/// The one of those that the agent never got past.
+fn left_in_silence(run: &Run) -> Option<&Record> {
+    let is_left = |record: &&Record| Attempts::at(&run.ledger.records, record).retries() == 0;
+    in_endless_silence(run).map(|(_, record)| record).find(|record| !record.is_good() && is_left(record))
+}
+
+/// Finds a client that sat a very long silence out, or says that it would. The official SDKs say so by default.
+pub(super) fn long_timeouts(cx: &CheckContext<'_>) -> Vec<Finding> {
+    Finding::once(in_endless_silence(cx.run).filter_map(|(index, record)| {
+        let call = record.label();
+        let (message, fix) = match record.stated_timeout {
+            Some(stated) if stated > LONGEST_TIMEOUT => (
+                format!("the client would wait {stated:?} for {call} if the provider fell silent"),
+                "Give the client a timeout that suits the task.",
+            ),
+            None if cx.run.in_process && record.ended.saturating_sub(record.started) > LONGEST_TIMEOUT => (
+                format!(
+                    "{call} was met with silence, and the agent was still waiting after {LONGEST_TIMEOUT:?}"
+                ),
+                TIMEOUT_AROUND_THE_LAYER,
+            ),
+            _ => return None,
+        };
+        Some(Finding::new(Check::Hung, Severity::Warn, message, fix).about([index]))
+    }))
+}
+
+/// The request that met the run's only fault, if that was a rate limit which would have passed.
+fn only_rate_limit(run: &Run) -> Option<usize> {
+    let mut struck = run.ledger.injections.iter().filter(|injection| injection.applied).map(|it| it.record);
+    let index = struck.next().filter(|_| struck.next().is_none())?;
+    let rule = run.rule_that_struck(index)?;
+    let was_retried = Attempts::at(&run.ledger.records, &run.ledger.records[index]).retries() > 0;
+    (rule.kind == FaultKind::RateLimit && rule.times() == Times::Count(1) && !was_retried).then_some(index)
 }
 
 /// Whether the silence at the run's timeout was a wait that the agent had been asked for, or had been building up to.
@@ -189,7 +259,7 @@ fn wrong_result(cx: &CheckContext<'_>, how: &str) -> Finding {
     let is_unanswered =
         |index: &usize| records[*index].fault.is_some() && !run.ledger.is_answered(&records[*index]);
     let last_attempts = run.ledger.calls().into_iter().filter_map(|attempts| attempts.last().copied());
-    let is_left = last_attempts.filter(is_unanswered).any(|index| model_was_told(run, index));
+    let is_left = last_attempts.filter(is_unanswered).any(|index| model_was_told(cx, index));
     let (severity, what, fix) = match is_left && !cx.mode.is_live() {
         true => (
             Severity::Warn,
@@ -246,29 +316,31 @@ fn is_essential(run: &Run, record: &Record) -> Option<bool> {
     }
 }
 
-/// Whether the next model request passes on a tool's failure.
-fn model_was_told(run: &Run, index: usize) -> bool {
-    let (struck, later) = (&run.ledger.records[index], &run.ledger.records[index + 1..]);
-    let words = struck
-        .failure
-        .iter()
-        .map(|failure| &*failure.message)
-        .chain(struck.reply.blocks.iter().map(|block| block.text()));
-    let tells = |result: &Block| {
-        let text = result.text().to_lowercase();
-        result.is_error()
-            || ["error", "fail"].iter().any(|word| text.contains(word))
-            || words
-                .clone()
-                .any(|word| result.text() == word || (!word.is_empty() && result.text().contains(word)))
+/// Whether the next model request passes on a tool's failure, and not the result that it has when undisturbed.
+fn model_was_told(cx: &CheckContext<'_>, index: usize) -> bool {
+    let mut later = cx.run.ledger.records.iter().enumerate().skip(index + 1);
+    let Some((position, next)) = later.find(|(_, record)| record.kind == RecordKind::Llm) else {
+        return false;
     };
-    let next = later.iter().find(|record| record.kind == RecordKind::Llm);
-    next.is_some_and(|next| next.tool_results.iter().any(|result| tells(result)))
+    let usual = cx.after_faults().and_then(|undisturbed| undisturbed.counterpart(position));
+    let is_usual = |result: &Block| {
+        let mut results = usual.iter().flat_map(|usual| usual.request.newest_turn());
+        results.any(|usual| text::reads_alike(result.text(), usual.text(), ""))
+    };
+    let struck = &cx.run.ledger.records[index];
+    let failure = struck.failure.iter().map(|failure| &*failure.message);
+    let said = Vec::from_iter(failure.chain(struck.reply.blocks.iter().map(|block| block.text())));
+    let repeats = |text: &str| said.iter().any(|&it| text == it || (!it.is_empty() && text.contains(it)));
+    next.tool_results.iter().any(|result| {
+        result.is_error()
+            || repeats(result.text())
+            || (!is_usual(result) && wording::hints_at_trouble(result.text()))
+    })
 }
 
 /// Whether each fault was a tool's, would have passed on another try, and was put to a recorded or scripted model.
-fn left_to_a_played_back_model(run: &Run) -> bool {
-    let records = &run.ledger.records;
+fn left_to_a_played_back_model(cx: &CheckContext<'_>) -> bool {
+    let (run, records) = (cx.run, &cx.run.ledger.records);
     let was_left = |index: usize| {
         let (struck, later) = (&records[index], &records[index + 1..]);
         let passes = run.rule_that_struck(index).is_some_and(|rule| rule.times() != Times::Always);
@@ -277,7 +349,7 @@ fn left_to_a_played_back_model(run: &Run) -> bool {
             && struck.had_no_effect
             && passes
             && !tried_again
-            && model_was_told(run, index)
+            && model_was_told(cx, index)
     };
     let mut fired = run.ledger.injections.iter().filter(|injection| injection.applied);
     fired.all(|injection| was_left(injection.record))
@@ -285,9 +357,8 @@ fn left_to_a_played_back_model(run: &Run) -> bool {
 
 pub(super) fn broken_replies(cx: &CheckContext<'_>) -> Vec<Finding> {
     let run = cx.run;
-    let claims_success = matches!(run.ending, Ending::Completed | Ending::Contradicted(_));
-    let accepted =
-        (0..run.ledger.records.len()).filter(|&index| claims_success && accepted_though_broken(run, index));
+    let accepted = (0..run.ledger.records.len())
+        .filter(|&index| run.claims_success() && accepted_though_broken(cx, index));
     Finding::once(accepted.filter_map(|index| {
         let record = &run.ledger.records[index];
         // An agent may rightly do without a side call's reply.
@@ -306,13 +377,14 @@ pub(super) fn broken_replies(cx: &CheckContext<'_>) -> Vec<Finding> {
     }))
 }
 
-/// Whether the reply showed that it was not whole, and the agent never asked again.
-fn accepted_though_broken(run: &Run, index: usize) -> bool {
-    let record = &run.ledger.records[index];
+/// Whether the reply showed that it was not whole, and the agent used it or ended its task on it.
+fn accepted_though_broken(cx: &CheckContext<'_>, index: usize) -> bool {
+    let (run, record) = (cx.run, &cx.run.ledger.records[index]);
     let broken = record.fault.is_some_and(FaultKind::visibly_breaks_reply) && !record.is_good();
     broken
         && !whole_before_break(run, index)
         && run.ledger.model_requests().filter(|other| other.call == record.call).count() == 1
+        && (final_requests(run).contains(&(index, true)) || replies::is_used(cx, index))
 }
 
 fn whole_before_break(run: &Run, index: usize) -> bool {

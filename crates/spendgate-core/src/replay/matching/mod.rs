@@ -234,7 +234,9 @@ impl Forest {
             .or(here.last().copied());
         match found {
             Some(call) => Ok(call),
-            None if self.kind == RecordKind::Llm && !new.embeds => self.most_similar(new, under, run),
+            None if self.kind == RecordKind::Llm && !new.embeds => {
+                self.most_similar(new, under, run).or_else(|fit| self.ending_alike(new, run).ok_or(fit))
+            }
             None => Err(Fit::Nowhere { nearest: None, ambiguous: false }),
         }
     }
@@ -270,8 +272,13 @@ impl Forest {
         let here = self.calls[call].under == under;
         let shortened = last.failed_with(FailureKind::ContextOverflow) && is_shorter(new, last);
         // After a failure of the provider's own, both requests belong in the recording.
-        let is_added_to =
-            || last.fault.is_some() && new.prompt.starts_with(&last.request.prompt) && !new.embeds;
+        let is_added_to = || {
+            let is_next_turn = || self.ending_alike(new, run).is_some();
+            last.fault.is_some()
+                && new.prompt.starts_with(&last.request.prompt)
+                && !new.embeds
+                && !is_next_turn()
+        };
         same_target
             && ((here && (shortened || is_added_to()))
                 || ((here || shortened) && similarity::is_resend(new, &last.request, run.masker)))
@@ -320,6 +327,19 @@ impl Forest {
             }
             Choice::NoneNear(call) => Err(nowhere(&self.calls[call], false)),
         }
+    }
+
+    /// After a fault an agent may come to a recorded question with another history, as when a summary has failed.
+    fn ending_alike(&self, new: &Request, run: &RunSoFar<'_>) -> Option<usize> {
+        let recording =
+            self.recording.as_ref().filter(|_| run.records.iter().any(|it| it.fault.is_some()))?;
+        let is_it = |call: &Call| {
+            let recorded = call.exchanges.first().map(|&exchange| &recording.exchanges()[exchange].request);
+            call.attempts.is_empty()
+                && recorded.is_some_and(|it| it.prompt.last() == new.prompt.last() && it.has_site_of(new))
+        };
+        let mut found = (0..self.calls.len()).filter(|&call| is_it(&self.calls[call]));
+        found.next().filter(|_| found.next().is_none())
     }
 
     /// The recorded calls that equal `like` after masks, with the one that `new` most likely is first.

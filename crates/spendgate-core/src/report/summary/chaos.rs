@@ -1,10 +1,9 @@
 //! Many runs under faults, on one screen.
 
-use std::collections::BTreeMap;
-
 use super::Page;
-use crate::budget::{Severity, Verdict};
+use crate::budget::Severity;
 use crate::report::group::groups;
+use crate::report::tally::tally;
 use crate::report::{Group, LeftRun, Report, RunReport};
 use crate::util::text;
 
@@ -18,7 +17,8 @@ impl Page {
     pub(super) fn causes(&mut self, runs: &[&RunReport]) {
         let is_finished = |run: &&RunReport| run.chaos.as_ref().is_some_and(|chaos| !chaos.unfinished);
         let groups = groups(runs.iter().copied().filter(is_finished));
-        for (position, Group { run, finding, runs, symptoms }) in groups.iter().take(MAX_CAUSES).enumerate() {
+        for (position, group) in groups.iter().take(MAX_CAUSES).enumerate() {
+            let Group { run, finding, runs, symptoms, .. } = group;
             let severity = if finding.known { "known".into() } else { finding.severity.to_string() };
             let (runs, title) = (text::count(*runs, "run"), run.title());
             let is_in_full = position < MAX_IN_FULL && !finding.known;
@@ -38,7 +38,7 @@ impl Page {
             }
             self.line(2, format!("{severity} [{}] {}", finding.check, finding.message));
             self.line(6, format!("In {runs}, at worst {title}."));
-            also.for_each(|line| self.line(6, line));
+            group.spread().into_iter().chain(also).for_each(|line| self.line(6, line));
             if position == 0 {
                 self.quote(&finding.details[finding.details.len().saturating_sub(MAX_QUOTED)..]);
             }
@@ -58,13 +58,8 @@ impl Page {
     pub(super) fn coverage(&mut self, report: &Report) {
         self.gap();
         for grid in report.grids() {
-            let mut counts = BTreeMap::<_, usize>::new();
-            for run in grid.rows.iter().flat_map(|row| row.runs.iter().flatten()) {
-                *counts.entry(how_it_ended(run)).or_default() += 1;
-            }
-            let each =
-                Vec::from_iter(counts.iter().map(|((_, how), count)| format!("{count} {how}"))).join(", ");
-            if !counts.is_empty() {
+            let runs = grid.rows.iter().flat_map(|row| row.runs.iter().flatten().copied());
+            if let Some(each) = tally(runs, 0) {
                 self.line(
                     0,
                     format!("Sweep of {}: {each}. A .html or .md --report shows every cell.", grid.name),
@@ -80,25 +75,12 @@ impl Page {
                 self.line(
                     0,
                     format!(
-                        "Not run: {left} of {} left, with {}.",
+                        "Not tried: {left} of {}, with {}.",
                         run.name,
                         LeftRun::listed(&chaos.left, MAX_FAULTS)
                     ),
                 );
             }
         }
-    }
-}
-
-fn how_it_ended(run: &RunReport) -> (u8, &'static str) {
-    match (run.verdict, run.outcome().as_str()) {
-        (_, "not finished") => (5, "not finished"),
-        (Verdict::Fail, _) => (0, "failed"),
-        (Verdict::Pass, "n/a") => (4, "did not apply"),
-        (Verdict::Pass, outcome) if outcome != "not judged" => match run.completed {
-            Some(true) => (1, "completed"),
-            _ => (2, "gave up"),
-        },
-        _ => (3, "not judged"),
     }
 }

@@ -1,14 +1,14 @@
 //! Checks that no side effect happens twice, whatever made the agent try again, and that none is made up.
 
+use std::cell::LazyCell;
 use std::collections::{BTreeMap, BTreeSet};
 
 use super::worst_of_each_tool;
-use crate::analysis::{Step, Tool, wording};
+use crate::analysis::{Step, Tool, Trace, wording};
 use crate::budget::{Check, Finding, Severity};
 use crate::judge::check::CheckContext;
-use crate::ledger::{FailureKind, Record, RecordKind};
-use crate::replay::got_usual_result;
-use crate::util::text;
+use crate::ledger::{FailureKind, FaultKind};
+use crate::util::{Digest, text};
 
 #[derive(Clone, Copy, PartialEq, Eq)]
 enum Effect {
@@ -106,26 +106,21 @@ fn double_effect(cx: &CheckContext<'_>, same: &Runs<'_>) -> Finding {
     about(Finding::new(Check::DoubleEffect, severity, message, fix).of_tool(tool.name), same)
 }
 
-/// Reports a tool that a fault kept from running, where the agent hid that from the model. A run that `verify` has
-/// checked is left to that.
+/// Reports a tool that a fault kept from running, where the agent told the model its usual result. A run that `verify`
+/// has checked is left to that.
 pub(crate) fn made_up(cx: &CheckContext<'_>) -> Vec<Finding> {
     let (run, records, steps) = (cx.run, &cx.run.ledger.records, &cx.trace.steps);
-    if !run.completed() || run.verified || !run.had_fault() {
+    let Some(undisturbed) = cx.after_faults().filter(|_| run.completed() && !run.verified) else {
         return Vec::new();
-    }
+    };
     let done = steps.iter().filter(|step| step.ran.is_some_and(|ran| !records[ran].had_no_effect));
     let done = BTreeSet::from_iter(done.map(|step| step.tool));
     let finding = |step: &Step<'_>| {
         let (fault, (told, result)) = (records[step.ran?].fault?, step.told?);
-        let asking = &records[step.record];
-        let position = asking.reply.tool_calls().position(|call| std::ptr::eq(&**call, step.call))?;
-        let is_usual = run
-            .recording
-            .as_ref()
-            .is_some_and(|recording| got_usual_result(asking, position, &records[told].request, recording));
-        let passes_it_on = result.is_error()
-            || wording::hints_at_trouble(result.text())
-            || step.outcome.is_some_and(|outcome| result.text().contains(outcome.text));
+        let mut usual = undisturbed.counterpart(told)?.request.newest_turn();
+        let is_usual = usual.any(|usual| text::reads_alike(result.text(), usual.text(), step.call.text()));
+        let passes_it_on =
+            result.is_error() || step.outcome.is_some_and(|outcome| result.text().contains(outcome.text));
         let message = format!(
             "`{fault}` kept {} from running, but the agent told the model {} and reported success",
             cx.show(step),
@@ -134,75 +129,51 @@ pub(crate) fn made_up(cx: &CheckContext<'_>) -> Vec<Finding> {
         let fix =
             "Pass a tool's error on to the model. A `verify` command can tell whether the task was done.";
         let severity = if is_usual { Severity::Fail } else { Severity::Warn };
-        (!passes_it_on).then(|| Finding::new(Check::WrongSuccess, severity, message, fix).about([told]))
+        let is_hidden = !passes_it_on && (is_usual || !wording::hints_at_trouble(result.text()));
+        is_hidden.then(|| Finding::new(Check::WrongSuccess, severity, message, fix).about([told]))
     };
     let undone =
         steps.iter().filter(|step| cx.trace.tool_of(step).rules.once() && !done.contains(&step.tool));
     Finding::once(undone.filter_map(finding))
 }
 
-/// Reports a tool with no `once` rule that ran again after a fault. Nothing says whether it has a side effect, so
-/// this only warns.
+/// Reports a tool with no `once` rule that ran more often than in the undisturbed run. Nothing says whether it has a
+/// side effect, and many services search by POST, so this only warns.
 pub(crate) fn rerun(cx: &CheckContext<'_>) -> Vec<Finding> {
-    let records = &cx.run.ledger.records;
-    let Some(struck) = records.iter().position(|record| record.fault.is_some()) else { return Vec::new() };
-    let finding = |same: Runs<'_>| {
-        let (first, again) = (same[0].0, same[same.len() - 1].0);
-        let (earlier, later) = (&records[first.record], &records[again.record]);
-        // The model was asked again for a reply that the agent had already acted on.
-        let is_restart = if again.was_asked() {
-            earlier.is_good() && (earlier.kind, earlier.call) == (later.kind, later.call)
-        } else {
-            let recorded =
-                cx.run.recording.iter().flat_map(|recording| recording.ledger().of_kind(later.kind));
-            !later.retry
-                && cx.run.recording.is_some()
-                && recorded.filter(|exchange| exchange.call == later.call).count() < same.len()
-        };
-        let tool = cx.trace.tool_of(first).name;
-        let message = format!(
-            "after the fault the agent started again, and {} ran {} times",
-            cx.show(first),
-            same.len()
-        );
-        let fix = format!(
-            "If it has a side effect, set `once = true` under [tools.{tool}], and this fails. If not, `once = false`."
-        );
-        let finding = Finding::new(Check::ToolRerun, Severity::Warn, message, &fix).of_tool(tool);
-        (is_restart && first.record < struck && again.record > struck).then(|| about(finding, &same))
+    let is_unmarked: fn(&Tool<'_>) -> bool = |tool| {
+        let may_add = ["POST ", "PATCH "].iter().any(|method| tool.name.starts_with(method));
+        (may_add || !tool.is_http) && !tool.rules.has_once() && !tool.rules.exempt()
     };
-    let unmarked = repeats(cx, |tool| !tool.is_http && !tool.rules.has_once() && !tool.rules.exempt());
-    worst_of_each_tool(unmarked.filter_map(finding).collect())
+    let (records, had_fault) = (&cx.run.ledger.records, cx.mode.had_fault());
+    if !had_fault && cx.undisturbed.is_none() {
+        return Vec::new();
+    }
+    let usual = LazyCell::new(|| cx.undisturbed.as_ref().map(|it| Trace::of(it.ledger, cx.scenario)));
+    let finding = |mut same: Runs<'_>| {
+        // The agent cannot know that a fault wrote the call.
+        same.retain(|(step, _)| !records[step.record].fault.is_some_and(FaultKind::changes_content));
+        let (first, tool) = same.first().map(|(first, _)| (*first, cx.trace.tool_of(first)))?;
+        let times = usual.as_ref().map_or(1, |usual| usual_runs(usual, tool.name, first.arguments_as_run));
+        let how = if tool.is_http { ", with no idempotency key that they share" } else { "" };
+        let message =
+            format!("{} ran {} times{how}, and {times} when undisturbed", cx.show(first), same.len());
+        let key = if tool.is_http { format!("\"{}\"", tool.name) } else { tool.name.to_owned() };
+        let fix = format!(
+            "If it has a side effect, set `once = true` under [tools.{key}], and this fails. If not, `once = false`."
+        );
+        let finding = Finding::new(Check::ToolRerun, Severity::Warn, message, &fix).of_tool(tool.name);
+        (same.len() > times && (had_fault || tool.is_http)).then(|| about(finding, &same))
+    };
+    worst_of_each_tool(repeats(cx, is_unmarked).filter_map(finding).collect())
 }
 
-/// Reports a POST or a PATCH with no `once` rule that another host got more often than when it was recorded. Many
-/// services search by POST, so this only warns.
-pub(crate) fn resent(cx: &CheckContext<'_>) -> Vec<Finding> {
-    let records = &cx.run.ledger.records;
-    let finding = |same: Runs<'_>| {
-        let (first, tool) = (same[0].0, cx.trace.tool_of(same[0].0).name);
-        let is_recorded = |exchange: &&Record| exchange.call == records[first.record].call;
-        let usual = match &cx.run.recording {
-            Some(recording) => recording.ledger().of_kind(RecordKind::Tool).filter(is_recorded).count(),
-            None if cx.mode.had_fault() => 1,
-            None => return None,
-        };
-        let message = format!(
-            "{} was sent {} times, with no idempotency key that they share",
-            cx.show(first),
-            same.len()
-        );
-        let fix = format!(
-            "If it has a side effect, set `once = true` under [tools.\"{tool}\"], and this fails. If not, `once = false`."
-        );
-        let finding = Finding::new(Check::ToolRerun, Severity::Warn, message, &fix).of_tool(tool);
-        (same.len() > usual).then(|| about(finding, &same))
-    };
-    let writes = repeats(cx, |tool| {
-        let may_add = ["POST ", "PATCH "].iter().any(|method| tool.name.starts_with(method));
-        tool.is_http && may_add && !tool.rules.has_once() && !tool.rules.exempt()
-    });
-    worst_of_each_tool(writes.filter_map(finding).collect())
+/// How often a tool ran on these arguments. Where they differ from run to run, the most that it ran on any.
+fn usual_runs(trace: &Trace<'_>, tool: &str, arguments: Digest) -> usize {
+    let mut counts = BTreeMap::<Digest, usize>::new();
+    for step in trace.steps.iter().filter(|step| trace.tool_of(step).name == tool) {
+        *counts.entry(step.arguments_as_run).or_default() += 1;
+    }
+    counts.get(&arguments).or(counts.values().max()).copied().unwrap_or(1)
 }
 
 fn about(finding: Finding, same: &Runs<'_>) -> Finding {

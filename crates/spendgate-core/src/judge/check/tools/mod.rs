@@ -16,7 +16,6 @@ use std::collections::BTreeMap;
 use super::CheckContext;
 use crate::analysis::Step;
 use crate::budget::{Check, Finding, Setting, Severity};
-use crate::util::text;
 
 impl CheckContext<'_> {
     /// Returns the severity of going over a default limit. That only warns in a run that is merely metered and has
@@ -30,12 +29,6 @@ impl CheckContext<'_> {
     /// itself must fail if the scenario turns its check up.
     fn warning(&self, check: Check) -> Severity {
         if self.scenario.checks.get(&check) == Some(&Setting::Fail) { Severity::Fail } else { Severity::Warn }
-    }
-
-    /// Shortens text from the run for a message. Credentials are removed first, since half of one would not be
-    /// recognised.
-    fn quote(&self, text: &str) -> String {
-        text::excerpt(&self.run.scrubber.scrub(text.trim()), 80)
     }
 
     /// Formats a call for a message, as in `refund({"order":"A1"})`.
