@@ -11,7 +11,7 @@ async function main() {
     { role: "user", content: "Refund order A1" },
   ];
   for (let turn = 0, badCalls = 0; turn < 6 && badCalls < 3; turn++) {
-    const patience = { timeout: 60_000, signal: AbortSignal.timeout(90_000) };
+    const patience = { timeout: 60_000, signal: globalThis.AbortSignal.timeout(90_000) };
     const stream = client.chat.completions.stream({ model: "gpt-4o", messages }, patience);
     const completion = await stream.finalChatCompletion();
     const { finish_reason: finish, message } = completion.choices[0];

@@ -162,7 +162,8 @@ fn within_another_watch_the_report_says_what_it_lacks_and_the_upstream_is_still_
 fn an_agent_that_needs_privileges_keeps_them_and_the_report_says_so() {
     let suite = recorded(Suite::new(&[]));
     let program = suite.project.path("as-nobody");
-    fs::copy("/usr/bin/id", &program).unwrap();
+    // If this process wrote it, another test's child could still hold it open when it is run.
+    suite.project.execute(&["cp", "/usr/bin/id", "as-nobody"]).assert_exit(0);
     // Only root can make a program that runs as another user.
     if chown(&program, Some(65534), None).is_err() {
         return;

@@ -101,7 +101,7 @@ fn a_scenario_without_its_key_is_skipped_and_that_is_no_pass() {
 }
 
 #[test]
-fn a_scenario_without_a_command_is_left_to_cargo_test() {
+fn a_scenario_without_a_command_is_skipped_where_there_are_no_rust_tests() {
     let recorded = Recorded::new(Agent::chat());
     recorded.project.write("budgets/in-rust.toml", "");
     assert_eq!(recorded.judge("gate").assert_exit(0).assert_mentions("cargo test").runs().len(), 1);

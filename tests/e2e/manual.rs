@@ -184,6 +184,27 @@ fn the_tutorial_prints_what_it_shows() {
     }
 }
 
+/// The examples' tests compile and run the samples. A comment in a sample stands for code of the reader's own.
+#[test]
+fn every_rust_sample_stands_in_an_example() {
+    let squeezed = |code: &str| {
+        let code = String::from_iter(code.split_whitespace());
+        [(",)", ")"), (",}", "}"), (",]", "]")].iter().fold(code, |code, (old, new)| code.replace(old, new))
+    };
+    let folders = ["layers/src", "layers/tests", "rust/src", "rust/tests"];
+    let files =
+        folders.into_iter().flat_map(|it| fs::read_dir(repository().join("examples").join(it)).unwrap());
+    let examples =
+        Vec::from_iter(files.map(|file| squeezed(&fs::read_to_string(file.unwrap().path()).unwrap())));
+    let samples = Vec::from_iter(pages().into_iter().flat_map(|(_, page)| code_blocks(&page, "rust")));
+    assert!(samples.len() > 10);
+    for part in samples.iter().flat_map(|sample| sample.split("// … run the agent …")) {
+        // A sample may leave out the methods that follow it in the same `impl`.
+        let code = squeezed(part);
+        assert!(examples.iter().any(|example| example.contains(code.trim_end_matches('}'))), "{part}");
+    }
+}
+
 #[test]
 fn every_link_leads_to_a_file_and_a_heading() {
     for (path, page) in pages() {

@@ -9,7 +9,7 @@ use http::Response;
 use http_body_util::{BodyExt, Full};
 use serde_json::{Value, json};
 use spendgate::Severity::{Fail, Warn};
-use spendgate::{Check, Report, Scenario, Session};
+use spendgate::{Check, Fault, FaultKind, Report, Scenario, Session, ToolCall, ToolResult};
 use spendgate_tests::{items, text};
 use tower::{BoxError, Layer, ServiceExt, service_fn};
 
@@ -210,6 +210,44 @@ async fn half_a_call_from_a_stream_that_ended_early_must_not_be_run() {
 }
 
 #[tokio::test(start_paused = true)]
+async fn a_tools_second_try_is_not_taken_for_the_call_in_a_stream_that_was_thrown_away() {
+    let agent = async |session: Session| {
+        let asking = async |messages: &[Value]| {
+            let body = json!({ "model": "gpt-4o", "stream": true, "messages": messages });
+            let response = session.model_layer().layer(service_fn(no_provider)).oneshot(chat(body)).await?;
+            Ok::<_, BoxError>(String::from_utf8(response.into_body().collect().await?.to_bytes().into())?)
+        };
+        let mut messages = vec![say("user", "Look it up.")];
+        let events = match asking(&messages).await {
+            Ok(events) => events,
+            Err(_) => asking(&messages).await?,
+        };
+        let chunks = spendgate_tests::http::events(&events)?;
+        let mut calls = chunks.iter().map(|chunk| chunk["choices"][0]["delta"]["tool_calls"][0].clone());
+        let mut call = calls.find(Value::is_object).ok_or("no call")?;
+        call["function"]["arguments"] = json!({ "id": 0 }).to_string().into();
+        let tool =
+            session.tool_layer().layer(service_fn(async |_| Ok::<_, BoxError>(ToolResult::ok("Paid."))));
+        let look_up = || tool.clone().oneshot(ToolCall::new("get_order", json!({ "id": 0 })));
+        if look_up().await.is_err() {
+            look_up().await?;
+        }
+        let result = json!({ "role": "tool", "tool_call_id": call["id"], "content": "Paid." });
+        messages.extend([json!({ "role": "assistant", "tool_calls": [call] }), result]);
+        asking(&messages).await
+    };
+    let (_folder, scenario) = scripted(1);
+    scenario.refresh(agent).await.unwrap().assert_pass();
+    let faults = [FaultKind::StreamCut, FaultKind::ToolTimeout].map(|kind| Fault::new(kind).call(1));
+    let report = scenario.inject(faults, agent).await.unwrap();
+    assert_eq!(Vec::from_iter(report.findings().map(|it| it.check)), [Check::ToolRerun], "{report}");
+    assert!(
+        found(&report, Check::ToolRerun, Warn).message.starts_with(r#"get_order({"id":0}) ran 2"#),
+        "{report}"
+    );
+}
+
+#[tokio::test(start_paused = true)]
 async fn a_fault_at_the_end_of_a_stream_comes_after_its_tool_call_is_whole() {
     let (folder, scenario) = scripted(1);
     let profile = folder.path().join("fault.toml");
@@ -228,8 +266,8 @@ async fn a_fault_at_the_end_of_a_stream_comes_after_its_tool_call_is_whole() {
             got.replace(events);
             Ok::<_, BoxError>(())
         };
-        scenario.refresh(reader).await.unwrap();
-        scenario.chaos(profile.to_str().unwrap(), 0, reader).await.unwrap();
+        scenario.refresh(reader).await.unwrap().assert_pass();
+        scenario.chaos(profile.to_str().unwrap(), 0, reader).await.unwrap().assert_pass();
         let got = got.take();
         assert_eq!(got.lines().filter_map(|line| line.strip_prefix("event: ")).next_back(), Some(last));
     }

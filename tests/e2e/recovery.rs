@@ -214,7 +214,10 @@ async fn a_restart_warns_of_each_tool_that_ran_again_and_of_the_calls_paid_again
         assert_eq!(refunds, [ORDER; 2]);
         report.assert_pass();
         let rerun = found(&report, Check::ToolRerun, Warn);
-        assert!(rerun.tool.as_deref() == Some("refund") && rerun.fix.contains("once = true"), "{report}");
+        assert!(
+            rerun.tool.as_deref() == Some("refund") && rerun.fix.contains("once(\"refund\")"),
+            "{report}"
+        );
         assert_eq!(found(&report, Check::PaidAgain, Warn).observed, Some(2.0));
 
         let (report, _) = under(FAULT, (Restarts, layered), "[tools.refund]\nonce = true").await;

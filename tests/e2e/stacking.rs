@@ -73,6 +73,17 @@ async fn a_budget_above_chaos_has_the_providers_bill_whatever_lies_between() {
 }
 
 #[tokio::test(start_paused = true)]
+async fn a_chaos_layer_that_the_budget_cannot_see_hands_its_bill_over() {
+    let (world, (budget, chaos)) = (World::default(), layers(Budget::new()));
+    let struck = chaos.layer(world.model());
+    let hidden = budget.layer(service_fn(move |ask: Ask| struck.clone().oneshot(ask)));
+    Persistent(hidden).oneshot(ask()).await.unwrap();
+    let report = budget.report();
+    assert_eq!((report.metrics.total_tokens, report.metrics.retries), (Some(world.books().tokens), 3));
+    assert_eq!(report.ledger.iter().filter_map(|entry| entry.fault).count(), 3);
+}
+
+#[tokio::test(start_paused = true)]
 async fn a_stack_that_would_give_wrong_figures_is_refused_and_never_passes() {
     for (stack, says) in [
         ("upside down", "add BudgetLayer to the ServiceBuilder first"),
@@ -83,7 +94,7 @@ async fn a_stack_that_would_give_wrong_figures_is_refused_and_never_passes() {
         let outcome = match stack {
             "upside down" => Persistent(chaos.layer(budget.layer(world.model()))).oneshot(ask()).await,
             "hidden" => {
-                let struck = chaos.layer(world.model());
+                let struck = Persistent(chaos.layer(world.model()));
                 budget.layer(service_fn(move |ask: Ask| struck.clone().oneshot(ask))).oneshot(ask()).await
             }
             _ => {

@@ -132,7 +132,8 @@ async fn a_sweep_with_no_file_finds_a_resent_refund_on_one_core_as_on_all() {
     assert_eq!((outcomes(&one), one.verdict), (outcomes(&all), all.verdict));
 
     let before = world.books().refunds;
-    scenario.inject(Fault::new(FaultKind::ToolTimeout), hasty).await.unwrap();
+    let report = scenario.inject(Fault::new(FaultKind::ToolTimeout), hasty).await.unwrap();
+    assert_eq!(failures(&report), [Check::DoubleEffect]);
     assert_eq!(world.books().refunds - before, 3, "one in the undisturbed run, and two under the fault");
     assert_eq!((world.books().replies, folder.path().read_dir().unwrap().count()), (0, 0));
 }

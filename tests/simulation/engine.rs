@@ -25,7 +25,7 @@ pub(crate) async fn gate(
 ) -> Result<RunReport, Error> {
     let mut loaded = Project::at(root)?.load(SCENARIO)?;
     if let Some(main) = main {
-        loaded.compare_with(&Project::at(main)?, "main")?;
+        loaded.hold_to(&Project::at(main)?, "main")?;
     }
     Ok(internal::gate(&Runner { command, loaded: &loaded }, &loaded, &options(Mode::Free, command), 1)
         .await?

@@ -11,6 +11,7 @@ mod process;
 mod project;
 pub mod provider;
 pub mod shop;
+pub mod streaming;
 pub mod zoo;
 
 pub use agent::{Agent, Api, CallOrder, Retry, Shorten, Tool};

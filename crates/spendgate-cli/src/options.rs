@@ -2,6 +2,7 @@
 
 use std::num::NonZeroUsize;
 use std::path::PathBuf;
+use std::sync::OnceLock;
 
 use clap::Args;
 use spendgate::internal::{Project, RunOptions, write_atomically};
@@ -54,12 +55,15 @@ pub(crate) struct CapFlags {
     /// Refuse requests after this many
     #[arg(long, value_name = "N")]
     max_requests: Option<u64>,
+    #[arg(skip)]
+    breaker: OnceLock<Breaker>,
 }
 
 impl CapFlags {
     pub(crate) fn breaker(&self) -> Option<Breaker> {
         let caps = Caps { cost: self.max_cost, tokens: self.max_tokens, requests: self.max_requests };
-        (caps != Caps::default()).then(|| Breaker::explicit(caps, "from the command line"))
+        let shared = || self.breaker.get_or_init(|| Breaker::explicit(caps, "from the command line")).clone();
+        (caps != Caps::default()).then(shared)
     }
 }
 

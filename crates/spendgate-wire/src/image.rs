@@ -13,13 +13,23 @@ const SEARCHED: [usize; 2] = [512, 256 << 10];
 pub(crate) fn pixels(part: &Json, low_detail: bool) -> Option<Pixels> {
     let text = longest_string(part);
     let data = text.strip_prefix("data:").and_then(|url| url.split_once(',')).map_or(text, |(_, data)| data);
-    let size = SEARCHED.into_iter().find_map(|most| {
+    let (width, height) = SEARCHED.into_iter().find_map(|most| {
         let start = &data.as_bytes()[..data.len().min(most) / 4 * 4];
         // Google's Python SDK writes the URL-safe alphabet.
         let bytes = BASE64_STANDARD.decode(start).or_else(|_| BASE64_URL_SAFE.decode(start)).ok()?;
-        imagesize::blob_size(&bytes).ok()
+        dimensions(&bytes)
     })?;
-    Some(Pixels { width: size.width.try_into().ok()?, height: size.height.try_into().ok()?, low_detail })
+    Some(Pixels { width: width.try_into().ok()?, height: height.try_into().ok()?, low_detail })
+}
+
+#[cfg(feature = "images")]
+fn dimensions(start: &[u8]) -> Option<(usize, usize)> {
+    imagesize::blob_size(start).ok().map(|size| (size.width, size.height))
+}
+
+#[cfg(not(feature = "images"))]
+fn dimensions(_start: &[u8]) -> Option<(usize, usize)> {
+    None
 }
 
 fn longest_string(value: &Json) -> &str {

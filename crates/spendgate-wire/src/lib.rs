@@ -4,6 +4,8 @@
 
 mod background;
 mod call;
+#[cfg(feature = "compression")]
+mod decompress;
 mod dialect;
 pub mod encoding;
 mod error;

@@ -26,7 +26,7 @@ pub(crate) type Answering<R, S, K> =
     note = "a model's client takes `http` or `reqwest` requests, or a type that implements `ModelRequest`",
     note = "a tool's client takes a `ToolCall`, or a type that implements `ToolRequest`, and its layer comes from `for_tools` or `tool_layer`"
 )]
-pub trait Intercept<S, K>: Sized {
+pub trait Intercept<S, K>: Sized + Send + 'static {
     type Response: Send + 'static;
     type Error: Send + 'static;
 

@@ -34,7 +34,7 @@
 //! |---|---|
 //! | Inject faults | [`ChaosLayer`], with a [`Fault`] or a [`Profile`] |
 //! | Limit and cap spend | [`BudgetLayer`], with a [`Budget`] |
-//! | Wrap a client that has types of its own | [`ModelRequest`], [`ToolRequest`] |
+//! | Wrap a client that has types of its own | [`ModelRequest`], [`StreamRequest`], [`ToolRequest`] |
 //! | Fail a test that costs more than its stored baseline | [`Scenario::gate`] |
 //! | Try every fault at every call | [`Scenario::sweep`] |
 //! | Answer from a script or a recording | [`Script`], [`Session`] |
@@ -50,7 +50,10 @@
 //!
 //! | Feature | Adds |
 //! |---|---|
+//! | `bedrock`, on by default | Reads and plays back Bedrock's streams |
+//! | `compression`, on by default | Reads bodies in gzip, deflate, Brotli and zstd |
 //! | `contracts`, on by default | Holds tool calls and results to their JSON Schemas |
+//! | `images`, on by default | Prices an image in a prompt by its dimensions |
 //! | `reqwest` | The layers wrap `reqwest` 0.13's client |
 //! | `reqwest-middleware` | [`ModelLayer`] is a middleware, for stacks such as `reqwest-retry` |
 //! | `rig` | `RigClient`, an HTTP client for rig 0.44 |
@@ -96,7 +99,7 @@ pub use spendgate_core::{
 pub use tool::{
     ResultCap, ResultCapLayer, ToolCall, ToolError, ToolLayer, ToolRequest, ToolResult, ToolService,
 };
-pub use typed::{ModelError, ModelRequest, Prompt, Reply};
+pub use typed::{Delta, Finish, ModelError, ModelRequest, Prompt, Reply, StreamRequest};
 
 /// The parts of a [`Report`].
 pub mod report {
@@ -116,6 +119,7 @@ pub mod report {
 /// What the `spendgate` binary is built from. It may change in any release.
 #[doc(hidden)]
 pub mod internal {
+    pub use crate::harness::{Against, Answer, Job, JobFolder, Task};
     pub use crate::model::{UpstreamName, is_injected_break, respond};
     pub use crate::project::{
         DEFAULT_PROFILES, FileWatch, LoadedScenario, Project, RunOptions, check_name, read_text,

@@ -1,5 +1,7 @@
 //! What a team brings to spendgate: a model's client and a tool with types of their own, and a retry policy.
 
+pub mod streaming;
+
 use std::time::Duration;
 
 use serde_json::json;
@@ -69,7 +71,8 @@ impl ModelRequest for Chat {
 
     fn response(reply: &Reply) -> Option<Answer> {
         let Usage { input_tokens, output_tokens, .. } = reply.usage.unwrap_or_default();
-        Some(Answer { text: reply.text.clone(), input_tokens, output_tokens })
+        // This client gives an error for a reply that was cut off.
+        (!reply.is_truncated).then(|| Answer { text: reply.text.clone(), input_tokens, output_tokens })
     }
 }
 

@@ -1,5 +1,6 @@
 //! `reqwest-retry` under every fault, with a scripted model.
 
+use reqwest_middleware::ClientBuilder;
 use reqwest_retry::policies::ExponentialBackoff;
 use reqwest_retry::{Jitter, RetryTransientMiddleware};
 use spendgate::{Check, FaultKind, Scenario, Script, Session};
@@ -12,7 +13,7 @@ const BODY: &str = r#"{"model": "gpt-4o", "messages": [{"role": "user", "content
 fn reqwest_retry_gets_over_broken_connections_and_ignores_retry_after() -> Result<(), BoxError> {
     let agent = async |session: Session| {
         let backoff = ExponentialBackoff::builder().jitter(Jitter::None).build_with_max_retries(2);
-        let client = reqwest_middleware::ClientBuilder::new(reqwest::Client::new())
+        let client = ClientBuilder::new(reqwest::Client::new())
             .with(RetryTransientMiddleware::new_with_policy(backoff))
             .with(session.model_layer())
             .build();

@@ -5,13 +5,15 @@ use rig_core::providers::openai::{OpenAI, OpenAIConfig};
 use spendgate::{Breaker, RigClient, Script, Session};
 use tower::{BoxError, Layer};
 
+const KEY: &str = "no key: the replies are scripted";
+
 fn script() -> Script {
     Script::new().text("Refunded.").text("Shipped.")
 }
 
 fn client(session: &Session) -> OpenAI {
     let http = RigClient::new(session.model_layer().layer(reqwest::Client::new()));
-    OpenAIConfig::new("no key: the replies are scripted").connect(http)
+    OpenAIConfig::new(KEY).connect(http)
 }
 
 #[tokio::test]

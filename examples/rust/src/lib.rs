@@ -42,7 +42,11 @@ where
 {
     let transport = tower::service_fn(move |factory: HttpRequestFactory| {
         let http = tower::timeout::Timeout::new(http.clone(), TIMEOUT);
-        async move { http.oneshot(factory.build().await?).await.map_err(OpenAIError::Boxed) }
+        let unboxed = |error: BoxError| match error.downcast() {
+            Ok(own) => OpenAIError::Reqwest(*own),
+            Err(other) => OpenAIError::Boxed(other),
+        };
+        async move { http.oneshot(factory.build().await?).await.map_err(unboxed) }
     });
     Client::build(http_client(), OpenAIConfig::default())
         .with_http_service(OpenAIRetryLayer::default().layer(transport))

@@ -1,4 +1,4 @@
-//! The example's budget, held in-process. `SPENDGATE_REFRESH=1 cargo test -p refund-agent` accepts a change.
+//! The example's budget, held in-process. `spendgate baseline refresh refund-in-process` accepts a change.
 
 use refund_agent::{handle, http_client, openai, shop};
 use spendgate::{Error, Scenario, Session};

@@ -21,6 +21,7 @@ runs:
         python3 -m pip install --quiet -- "$SOURCE"
 
     # Change this to whatever the agent needs. For vitest, package-lock.json must have spendgate's npm package.
+    # Rust tests need no step, since spendgate runs cargo.
     - name: Install the agent's dependencies
       shell: bash
       working-directory: .

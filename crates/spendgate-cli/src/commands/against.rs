@@ -3,14 +3,15 @@
 use std::collections::BTreeSet;
 use std::path::Component;
 
-use spendgate::internal::{LoadedScenario, Project, check_name};
+use spendgate::internal::{Against, Project, check_name};
 use spendgate::{Check, Error, Finding, RunReport, Severity};
-use spendgate_core::budget::Settings;
+use spendgate_core::budget::{Scenario, Settings};
 use spendgate_core::judge;
 
 use tempfile::TempDir;
 
-use super::scenarios;
+use super::rust_tests;
+use super::scenarios::{self, Chosen};
 use crate::git::{self, Tree};
 use crate::options::ScenarioFlags;
 
@@ -21,6 +22,10 @@ pub(super) struct Commit {
     moved_from: Option<String>,
     pub(super) project: Project,
     _folder: TempDir,
+}
+
+fn is_run(scenario: &Scenario, project: &Project) -> bool {
+    scenario.command.is_some() || rust_tests::can_be_run(project)
 }
 
 fn toml_files(tree: &Tree, folder: &str) -> Result<Vec<String>, String> {
@@ -87,6 +92,7 @@ impl Commit {
             tree.read(&format!("{root}{file}")).map_err(failed)?.map_or(Ok(()), |bytes| write(file, bytes))
         };
         copy("spendgate.toml")?;
+        copy(rust_tests::MANIFEST)?;
         for inner in ["budgets", "budgets/baselines"] {
             for name in toml_files(&tree, &format!("{root}{inner}")).map_err(failed)? {
                 copy(&format!("{inner}/{name}"))?;
@@ -96,6 +102,7 @@ impl Commit {
             let scenario = file.trim_end_matches(".toml");
             Project::stored_files(scenario)[1..].iter().try_for_each(|file| copy(file))?;
             copy(&Project::faults_file(scenario))?;
+            copy(&Project::budget_file(scenario))?;
             for inner in Project::case_folders(scenario).iter().filter(|_| check_name(scenario).is_ok()) {
                 for (name, bytes) in tree.read_folder(&format!("{root}{inner}")).map_err(failed)? {
                     write(&format!("{inner}/{name}"), bytes)?;
@@ -118,45 +125,36 @@ impl Commit {
         Ok(Self { reference: reference.to_owned(), moved_from, project, _folder: folder })
     }
 
+    pub(super) fn for_tests(&self) -> Against {
+        Against { reference: self.reference.clone(), root: self.project.root.clone() }
+    }
+
     /// The scenarios to run under this commit's rules, and reports of those that it has and the project lacks.
     pub(super) fn hold(
         &self,
         current: &Project,
         flags: &ScenarioFlags,
-    ) -> Result<(Vec<LoadedScenario>, Vec<RunReport>), Error> {
+    ) -> Result<(Chosen, Vec<RunReport>), Error> {
         let (then, now) = (self.project.scenario_names()?, current.scenario_names()?);
         let mut names = flags.chosen(current)?;
         if flags.names.is_empty() {
             names.extend(then.iter().filter(|name| !now.contains(name)).cloned());
         }
-        let (mut chosen, mut removed) = (Vec::new(), Vec::new());
+        let (mut chosen, mut removed) = (Chosen::default(), Vec::new());
         for name in &names {
-            let rules = then
-                .contains(name)
-                .then(|| self.project.scenario(name).map_err(|error| error.within(&self.reference)));
-            let rules = rules.transpose()?;
+            let rules = then.contains(name).then(|| self.project.scenario(name));
+            let rules = rules.transpose().map_err(|error| error.within(&self.reference))?;
             let loaded = (rules.is_none() || now.contains(name)).then(|| current.load(name)).transpose()?;
-            // Without its command, a scenario would be skipped as one of `cargo test`.
-            let had_command = rules.as_ref().is_some_and(|rules| rules.command.is_some());
-            match loaded.filter(|loaded| loaded.scenario.command.is_some() || !had_command) {
+            // A scenario that nothing runs would be skipped.
+            let was_run = rules.is_some_and(|rules| is_run(&rules, &self.project));
+            match loaded.filter(|loaded| is_run(&loaded.scenario, current) || !was_run) {
                 Some(mut loaded) => {
                     let moved = self.moved_from.iter();
                     loaded
                         .notes
                         .extend(moved.map(|root| format!("{} has this project in {root}.", self.reference)));
-                    loaded.compare_with(&self.project, &self.reference)?;
-                    if self.project.settings.prices != current.settings.prices
-                        || self.project.settings.models != current.settings.models
-                    {
-                        loaded.notes.push(format!(
-                            "[prices] has been changed, and the prices in {} still apply. Merge new ones first.",
-                            self.reference
-                        ));
-                    }
-                    loaded.scenario =
-                        rules.into_iter().fold(loaded.scenario, |own, rules| own.with_rules_of(rules));
-                    loaded.project.prices = self.project.prices.clone();
-                    chosen.push(loaded);
+                    loaded.hold_to(&self.project, &self.reference)?;
+                    chosen.loaded.push(loaded);
                 }
                 None => {
                     let message =

@@ -1,5 +1,5 @@
 use clap::{Args, Subcommand};
-use spendgate::internal::{Project, RunOptions, Storing, UnderFaults, refresh};
+use spendgate::internal::{Project, RunOptions, Storing, Task, UnderFaults, refresh};
 use spendgate::{Error, Verdict};
 use spendgate_core::util::text::printable;
 
@@ -9,7 +9,7 @@ use crate::output;
 
 #[derive(Subcommand, Debug)]
 pub(crate) enum Baseline {
-    Refresh(Refresh),
+    Refresh(Box<Refresh>),
     /// Remove the baselines and recordings whose scenario is gone
     Prune {
         /// Only list them
@@ -65,7 +65,7 @@ impl Refresh {
     async fn run(self, project: &Project) -> Result<Verdict, Error> {
         let (flags, options) =
             (&self.flags, RunOptions { only_stale: self.only_stale, ..self.flags.run_options() });
-        let chosen = scenarios::load(project, flags, |name| project.load_to_refresh(name, flags.live))?;
+        let chosen = scenarios::load_to_refresh(project, flags)?;
         let storing = Storing {
             dry_run: self.dry_run,
             note: self.note.map(|note| Project::scrubber().scrub(&note)),
@@ -77,8 +77,9 @@ impl Refresh {
         };
         let work =
             async |runner: &_, loaded: &_| refresh(runner, loaded, (&options, self.runs), &storing).await;
+        let task = Task::Refresh { runs: self.runs, only_stale: self.only_stale, storing: storing.clone() };
         let verdict = scenarios::publish(
-            &scenarios::run_each(project, flags, &self.cases, flags.live, chosen, work).await?,
+            &scenarios::run_each(project, (flags, &self.cases), flags.live, chosen, Some(task), work).await?,
             &flags.reports,
         )?;
         let orphans = project.orphans()?;

@@ -1,12 +1,11 @@
-use std::time::Duration;
+use std::time::{Duration, SystemTime};
 
 use clap::Args;
-use spendgate::internal::{ChaosJob, DEFAULT_PROFILES, chaos};
+use spendgate::internal::{ChaosJob, DEFAULT_PROFILES, Task, chaos};
 use spendgate::report::{FaultKind, LeftRun, Shard};
 use spendgate::{Error, Report, RunReport, Verdict};
 use spendgate_core::judge;
 use spendgate_core::util::{parse_duration, text};
-use tokio::time::Instant;
 
 use super::scenarios;
 use crate::options::{self, CaseFlags, ScenarioFlags};
@@ -110,7 +109,7 @@ impl Chaos {
         let profiles = self.profiles.iter().map(|name| project.profile(name)).collect::<Result<_, _>>()?;
         let Self { seed, runs, sweep, quick, only, max_time, dry_run, shard, cases, flags, .. } = self;
         let only = only.into_iter().flat_map(|faults| faults.0).collect();
-        let deadline = max_time.and_then(|time| Instant::now().checked_add(time));
+        let deadline = max_time.and_then(|time| SystemTime::now().checked_add(time));
         let job = ChaosJob {
             profiles,
             seed,
@@ -125,11 +124,12 @@ impl Chaos {
         };
         let (chosen, options) =
             (scenarios::load(&project, &flags, |name| project.load(name))?, flags.run_options());
-        let has_work = chosen.iter().any(|loaded| loaded.scenario.command.is_some());
+        let task = Some(Task::Chaos(job.clone()));
         let work = async |runner: &_, loaded: &_| chaos(runner, loaded, &options, &job).await;
-        let mut report = scenarios::run_each(&project, &flags, &cases, flags.live, chosen, work).await?;
+        let mut report =
+            scenarios::run_each(&project, (&flags, &cases), flags.live, chosen, task, work).await?;
         if let Some(shard) = shard {
-            report = judge::as_shard(report, shard, has_work && !flags.live);
+            report = judge::as_shard(report, shard, !flags.live);
         }
         if let Some(lines) = counted(&report).filter(|_| dry_run) {
             output::to_stdout(lines);

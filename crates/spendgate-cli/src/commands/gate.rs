@@ -1,5 +1,5 @@
 use clap::Args;
-use spendgate::internal::{LoadedScenario, RunOptions, gate};
+use spendgate::internal::{LoadedScenario, RunOptions, Task, gate};
 use spendgate::{Check, Error, Finding, Report, Severity, Verdict};
 
 use super::against::Commit;
@@ -34,8 +34,9 @@ pub(crate) struct Gate {
 impl Gate {
     pub(super) async fn run(self) -> Result<Verdict, Error> {
         let project = options::current_project()?;
-        let (chosen, removed) = match &self.against {
-            Some(reference) => Commit::read(&project, reference)?.hold(&project, &self.flags)?,
+        let commit = self.against.as_ref().map(|reference| Commit::read(&project, reference)).transpose()?;
+        let (chosen, removed) = match &commit {
+            Some(commit) => commit.hold(&project, &self.flags)?,
             None => (scenarios::load(&project, &self.flags, |name| project.load(name))?, Vec::new()),
         };
         let options = RunOptions {
@@ -46,6 +47,7 @@ impl Gate {
         let runs_live = |loaded: &&LoadedScenario| self.flags.live && loaded.scenario.command.is_some();
         let without_key = Vec::from_iter(
             chosen
+                .loaded
                 .iter()
                 .filter(runs_live)
                 .filter_map(|loaded| Some((loaded.name.clone(), missing_key(loaded)?))),
@@ -64,8 +66,11 @@ impl Gate {
             Ok(runs)
         };
         let needs_key = self.flags.live && !self.only_stale;
+        let against = commit.as_ref().map(Commit::for_tests);
+        let task = Task::Gate { runs: self.runs, only_stale: self.only_stale, against };
         let Report { mut runs, skipped, .. } =
-            scenarios::run_each(&project, &self.flags, &self.cases, needs_key, chosen, work).await?;
+            scenarios::run_each(&project, (&self.flags, &self.cases), needs_key, chosen, Some(task), work)
+                .await?;
         // The other scenarios must not pass in the name of one that was never sampled.
         if needs_key && !runs.is_empty() {
             runs.extend(without_key.iter().map(|(name, why)| {

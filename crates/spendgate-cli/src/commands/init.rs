@@ -23,7 +23,7 @@ pub(crate) struct Init {
     /// Write workflows for the pull request gate, nightly chaos and baseline refresh
     #[arg(long, value_name = "SERVICE", ignore_case = true)]
     ci: Option<Service>,
-    /// Where CI gets spendgate: a wheel's path or URL, or git+URL@COMMIT
+    /// Where CI gets spendgate: a wheel's path or URL, or git+URL@COMMIT [default: the commit in Cargo.lock]
     #[arg(long, value_name = "SOURCE", requires = "ci")]
     install_from: Option<String>,
     /// Also have CI pay for live runs: of a pull request's changed prompts, and nightly to catch drift
@@ -43,7 +43,7 @@ replay_hosts = ["*"]                 # records the agent's other HTTP calls too,
 # verify = ["python3", "check.py"]   # looks at the world once the agent says that it is done
 # parallel = true                    # its runs may overlap
 
-# [limits]                           # the defaults in a replay; live runs get +50%
+# [limits]                           # the defaults in a replay; live runs are held to cost alone
 # requests = "+10%"
 # total_tokens = "+10%"
 # cost_usd = "+10%"
@@ -69,6 +69,7 @@ impl Init {
             write_scenario(&project, name, self.command)?;
         }
         if let Some(Service::Github) = self.ci {
+            let source = source.or_else(|| workflows::source_in_cargo_lock(&project));
             workflows::write(&project, source.as_deref(), self.live)?;
         }
         if let Some(name) = self.name {

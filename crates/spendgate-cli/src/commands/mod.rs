@@ -14,6 +14,7 @@ mod init;
 mod mcp;
 mod report;
 mod run;
+mod rust_tests;
 mod scenarios;
 mod schema;
 mod serve;

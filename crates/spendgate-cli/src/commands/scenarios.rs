@@ -5,7 +5,7 @@ use std::collections::BTreeSet;
 
 use futures_util::{FutureExt, StreamExt, stream};
 use jiff::Timestamp;
-use spendgate::internal::{LoadedScenario, Project};
+use spendgate::internal::{Job, LoadedScenario, Project, Task};
 use spendgate::report::{CaseStatus, Skipped};
 use spendgate::{Check, Error, Finding, Report, RunReport, Severity, Verdict};
 use spendgate_core::budget::{Selection, fits_case};
@@ -14,33 +14,47 @@ use spendgate_core::util::text;
 use spendgate_core::{Ending, Ledger};
 use spendgate_report::Format;
 
-use crate::options::{CaseFlags, ReportFiles, ScenarioFlags};
+use super::rust_tests;
+use crate::options::{CaseFlags, ReportFiles, ScenarioFlags, scenario_names};
 use crate::runner::{self, Launch, Runner, Streams};
 use crate::{interrupt, output};
 
-/// Runs the project's set-up, and then `work` on each scenario that the command line can run.
+/// The scenarios that a command is to run.
+#[derive(Default)]
+pub(super) struct Chosen {
+    pub(super) loaded: Vec<LoadedScenario>,
+    /// Some may be written in Rust tests, and have no file yet: these, or any if none was asked for.
+    pub(super) without_files: Option<Vec<String>>,
+}
+
+/// Runs the project's set-up, has its Rust tests do `task`, and then does `work` on each scenario that has a command.
 /// With `needs_key`, a scenario whose key is not set is skipped.
 pub(super) async fn run_each(
     project: &Project,
-    flags: &ScenarioFlags,
-    cases: &CaseFlags,
+    (flags, cases): (&ScenarioFlags, &CaseFlags),
     needs_key: bool,
-    chosen: Vec<LoadedScenario>,
+    chosen: Chosen,
+    task: Option<Task>,
     work: impl AsyncFn(&Runner, &LoadedScenario) -> Result<Vec<RunReport>, Error>,
 ) -> Result<Report, Error> {
-    let (mut runnable, mut skipped) = (Vec::new(), Vec::new());
-    for mut loaded in chosen {
-        loaded.selection = Selection::Patterns(cases.patterns.clone());
-        loaded.advises = flags.reports.has(&[Format::Html, Format::Json]);
-        let lacks_cases = (!cases.patterns.is_empty() && loaded.is_whole())
-            .then(|| "it is stored whole, so --case cannot choose from it".to_owned());
-        let in_rust = loaded
-            .scenario
-            .command
-            .is_none()
-            .then(|| "it has no `command`, and is run by `cargo test`".to_owned());
+    let (mut runnable, mut in_rust, mut skipped) = (Vec::new(), Vec::new(), Vec::new());
+    let advises = flags.reports.has(&[Format::Html, Format::Json]);
+    let records = flags.live && matches!(task, Some(Task::Refresh { .. }));
+    for mut loaded in chosen.loaded {
+        (loaded.selection, loaded.advises) = (Selection::Patterns(cases.patterns.clone()), advises);
+        if loaded.scenario.command.is_none() {
+            match task {
+                Some(_) if rust_tests::can_be_run(project) => in_rust.push(loaded),
+                Some(_) => skipped.push(Skipped::new(
+                    &loaded.name,
+                    "it has no `command`, and there is no Cargo.toml here for `cargo test`; if a Rust test runs it, set `test_command` in spendgate.toml",
+                )),
+                None => skipped.push(Skipped::new(&loaded.name, "it has no `command`, and is run by `cargo test`")),
+            }
+            continue;
+        }
         let lacks_key = || if needs_key { runner::missing_key(&loaded) } else { None };
-        match in_rust.or(lacks_cases).or_else(lacks_key) {
+        match loaded.why_skipped(records).or_else(lacks_key) {
             Some(reason) => skipped.push(Skipped::new(&loaded.name, reason)),
             None => runnable.push(loaded),
         }
@@ -50,11 +64,30 @@ pub(super) async fn run_each(
     }
     let runner = Runner::new(project, flags.jobs)?;
     interrupt::listen();
-    if let Some(failed) = set_up(project, !runnable.is_empty()).await? {
+    let task = task.filter(|_| !in_rust.is_empty() || chosen.without_files.is_some());
+    if let Some(failed) = set_up(project, !runnable.is_empty() || task.is_some()).await? {
         return Ok(judge::conclude(vec![failed], skipped));
     }
+    let mut runs = Vec::new();
+    if let Some(task) = task {
+        let breaker = flags.run_options().breaker;
+        let job = Job {
+            root: project.root.canonicalize().map_err(|error| Error::io("open", &project.root, error))?,
+            names: scenario_names(&flags.names),
+            cases: cases.patterns.clone(),
+            live: flags.live,
+            advises,
+            jobs: runner.most_jobs(),
+            caps: breaker.as_ref().map(|breaker| breaker.lock().caps()).unwrap_or_default(),
+            task,
+        };
+        let asked_for = (&*in_rust, &*chosen.without_files.unwrap_or_default());
+        let (judged, left_out) = rust_tests::run(project, &job, asked_for, breaker.as_ref()).await?;
+        runs = judged;
+        skipped.extend(left_out);
+    }
     // After an error no more are started. Those under way may have been paid for, so they end and are shown.
-    let (mut runs, failure) = (Vec::new(), OnceCell::new());
+    let failure = OnceCell::new();
     let chosen =
         stream::iter(runnable.iter().take_while(|_| !interrupt::happened() && failure.get().is_none()));
     let each =
@@ -89,7 +122,11 @@ fn keep_chosen(
     patterns: &[String],
 ) -> Result<(), Error> {
     let names = || runs.iter().flat_map(|run| &run.cases).map(|case| case.name.as_str());
-    if let Some(pattern) = patterns.iter().find(|pattern| !names().any(|name| fits_case(pattern, name))) {
+    // A run that went wrong may not have got to the cases that were asked for.
+    let went_wrong = |run: &RunReport| run.verdict == Verdict::Error;
+    if let Some(pattern) = patterns.iter().find(|pattern| !names().any(|name| fits_case(pattern, name)))
+        && !runs.iter().any(went_wrong)
+    {
         let hint = match (text::nearest(pattern, names()).or(names().next()), skipped.first()) {
             (Some(name), _) => format!("use a part of a name such as `{name}`"),
             (None, Some(skipped)) => format!("{} was skipped: {}", skipped.name, skipped.reason),
@@ -99,6 +136,7 @@ fn keep_chosen(
     }
     let is_idle = |run: &mut RunReport| {
         !patterns.is_empty()
+            && !went_wrong(run)
             && !run.cases.iter().any(|it| {
                 it.status != CaseStatus::NotRun || patterns.iter().any(|pattern| fits_case(pattern, &it.name))
             })
@@ -125,8 +163,12 @@ async fn set_up(project: &Project, is_needed: bool) -> Result<Option<RunReport>,
 }
 
 pub(super) fn none_found(project: &Project) -> Error {
+    let in_rust = match rust_tests::can_be_run(project) {
+        true => ", or store those of your Rust tests with `spendgate baseline refresh`",
+        false => "",
+    };
     Error::new(format!(
-        "there are no scenarios in {}; write one with `spendgate init NAME -- COMMAND`",
+        "there are no scenarios in {}; write one with `spendgate init NAME -- COMMAND`{in_rust}",
         project.root.join("budgets").display()
     ))
 }
@@ -136,9 +178,25 @@ pub(super) fn load(
     project: &Project,
     flags: &ScenarioFlags,
     load: impl Fn(&str) -> Result<LoadedScenario, Error>,
-) -> Result<Vec<LoadedScenario>, Error> {
+) -> Result<Chosen, Error> {
     let names = flags.chosen(project)?;
-    if names.is_empty() { Err(none_found(project)) } else { names.iter().map(|name| load(name)).collect() }
+    if names.is_empty() {
+        return Err(none_found(project));
+    }
+    Ok(Chosen { loaded: names.iter().map(|name| load(name)).collect::<Result<_, _>>()?, without_files: None })
+}
+
+/// The same for a refresh. In a Cargo project, that is what first gives a Rust test's scenario its file.
+pub(super) fn load_to_refresh(project: &Project, flags: &ScenarioFlags) -> Result<Chosen, Error> {
+    let read = |name: &str| project.load_to_refresh(name, flags.live);
+    if !rust_tests::can_be_run(project) {
+        return load(project, flags, read);
+    }
+    let written = project.scenario_names()?;
+    let (names, others): (Vec<_>, Vec<_>) =
+        flags.chosen(project)?.into_iter().partition(|it| written.contains(it));
+    let without_files = (names.is_empty() || !others.is_empty()).then_some(others);
+    Ok(Chosen { loaded: names.iter().map(|name| read(name)).collect::<Result<_, _>>()?, without_files })
 }
 
 pub(super) fn publish(report: &Report, files: &ReportFiles) -> Result<Verdict, Error> {

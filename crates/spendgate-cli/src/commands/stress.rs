@@ -35,7 +35,8 @@ impl Stress {
         let chosen = scenarios::load(&project, &flags, |name| project.load(name))?;
         let work = async |runner: &_, loaded: &_| stress(runner, loaded, (&options, runs), &settings).await;
         scenarios::publish(
-            &scenarios::run_each(&project, &flags, &Default::default(), flags.live, chosen, work).await?,
+            &scenarios::run_each(&project, (&flags, &Default::default()), flags.live, chosen, None, work)
+                .await?,
             &flags.reports,
         )
     }

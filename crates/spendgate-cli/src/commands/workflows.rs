@@ -87,6 +87,22 @@ pub(super) fn source(project: &Project, given: &str) -> Result<String, Error> {
     Ok(wheel.strip_prefix(repository).unwrap_or(&wheel).to_string_lossy().into_owned())
 }
 
+/// The commit of spendgate that a Cargo project has locked, as pip names it. Its tests need that very release.
+pub(super) fn source_in_cargo_lock(project: &Project) -> Option<String> {
+    let lock = project
+        .root
+        .ancestors()
+        .find_map(|folder| std::fs::read_to_string(folder.join("Cargo.lock")).ok())?;
+    let lock: toml::Table = lock.parse().ok()?;
+    let mut packages = lock.get("package")?.as_array()?.iter();
+    let own =
+        packages.find(|package| package.get("name").and_then(toml::Value::as_str) == Some("spendgate"))?;
+    let (address, commit) =
+        own.get("source")?.as_str().filter(|it| it.starts_with("git+"))?.split_once('#')?;
+    let source = format!("{}@{commit}", address.split('?').next()?);
+    (Project::scrubber().scrub(&source) == source).then_some(source)
+}
+
 /// `source` is what pip installs spendgate from. `is_live` adds the gate's live job and the nightly live run.
 pub(super) fn write(project: &Project, source: Option<&str>, is_live: bool) -> Result<(), Error> {
     let (root, repository) = (&project.root, repository(project));

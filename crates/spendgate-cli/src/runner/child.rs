@@ -38,7 +38,7 @@ pub(crate) struct Launch {
     /// The working directory of the processes.
     pub(crate) folder: PathBuf,
     pub(crate) variables: Vec<(String, String)>,
-    pub(super) scrubber: Scrubber,
+    pub(crate) scrubber: Scrubber,
     pub(super) must_be_watched: bool,
     pub(super) watch: Option<Watch>,
     /// The proxy's socket, which is kept after the run if `verify` may have a service use it.
@@ -89,7 +89,7 @@ impl Launch {
         })
     }
 
-    pub(super) fn run_folder(&self) -> &Path {
+    pub(crate) fn run_folder(&self) -> &Path {
         self.run_folder.path()
     }
 

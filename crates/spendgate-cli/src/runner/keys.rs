@@ -1,6 +1,6 @@
 //! Provider keys: a replay must not have real ones, and a live run cannot do without.
 
-use spendgate::internal::LoadedScenario;
+use spendgate::internal::{LoadedScenario, Project};
 use spendgate_core::budget::Scenario;
 use spendgate_core::util::DUMMY_KEY;
 
@@ -53,6 +53,12 @@ pub(super) fn dummies(
         .chain(others)
         .chain(scenario.keys.clone().unwrap_or_default());
     names.map(|name| (name, DUMMY_KEY.to_owned())).collect()
+}
+
+/// The dummy keys for the tests that replay these scenarios.
+pub(crate) fn dummy_keys(project: &Project, scenarios: &[LoadedScenario]) -> Vec<(String, String)> {
+    let named = scenarios.iter().flat_map(|loaded| loaded.scenario.keys.clone().unwrap_or_default());
+    dummies(&project.settings.defaults, &EnvFile::default(), named)
 }
 
 /// Why a scenario cannot run live, if that is for want of a key.

@@ -23,7 +23,7 @@ use std::time::Duration;
 use attach::Attachment;
 pub(crate) use child::{Launch, Streams};
 use env_file::EnvFile;
-pub(crate) use keys::missing_key;
+pub(crate) use keys::{dummy_keys, missing_key};
 use spendgate::internal::{Executor, FileWatch, LoadedScenario, Project, RunOptions, Worker};
 use spendgate::{Error, RunReport, Session};
 use spendgate_core::budget::{Command, Escapes, Scenario, Settings};

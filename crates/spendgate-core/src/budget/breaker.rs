@@ -1,6 +1,11 @@
 //! Stops a run before it spends past a cap.
 
-use super::Scenario;
+use std::time::Duration;
+
+use serde::{Deserialize, Serialize};
+
+use super::window::Window;
+use super::{Scenario, Spend};
 use crate::cost::Metric;
 use crate::ledger::Usd;
 use crate::util::text;
@@ -12,8 +17,9 @@ const REPLAY_HEADROOM: f64 = 10.0;
 /// The least room above a baseline, so that a small one does not trip on one long reply.
 const MIN_ROOM: [f64; 3] = [20.0, 20_000.0, 0.10];
 const REQUESTS_WITHOUT_BASELINE: u64 = 1000;
+const A_REPLY_PASSED: &str = "a reply took the spend past";
 
-#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
 pub struct Caps {
     pub requests: Option<u64>,
     pub tokens: Option<u64>,
@@ -41,25 +47,6 @@ impl Caps {
     }
 }
 
-#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
-pub struct Spend {
-    pub requests: u64,
-    pub tokens: u64,
-    pub cost: Usd,
-}
-
-impl std::ops::Add for Spend {
-    type Output = Self;
-
-    fn add(self, other: Self) -> Self {
-        Self {
-            requests: self.requests + other.requests,
-            tokens: self.tokens.saturating_add(other.tokens),
-            cost: self.cost + other.cost,
-        }
-    }
-}
-
 #[derive(Debug)]
 pub struct Breaker {
     caps: Caps,
@@ -71,6 +58,9 @@ pub struct Breaker {
     /// What requests that were dropped or cut may have cost, beyond what was seen of them.
     unseen: Spend,
     opened: Option<String>,
+    /// Once it has refused a request, it refuses all.
+    stays_open: bool,
+    window: Option<Window>,
 }
 
 impl Breaker {
@@ -82,7 +72,55 @@ impl Breaker {
             held: Spend::default(),
             unseen: Spend::default(),
             opened: None,
+            stays_open: true,
+            window: None,
         }
+    }
+
+    /// From now on, refusing a request that is too large leaves room for smaller ones.
+    pub fn weigh_each_request(&mut self) {
+        self.stays_open = false;
+    }
+
+    pub fn stays_open(&self) -> bool {
+        self.stays_open
+    }
+
+    /// From now on, the caps hold for what was spent in the latest stretch of this length.
+    pub fn set_window(&mut self, length: Duration) {
+        self.weigh_each_request();
+        let slice = self.window.insert(Window::new(length)).current();
+        (slice.spent, slice.unseen) = (self.spent, self.unseen);
+    }
+
+    /// Forgets what has left the window. `now` is asked only if there is one.
+    pub fn advance(&mut self, now: impl Fn() -> Duration) {
+        while let Some(slice) = self.window.as_mut().and_then(|window| window.expired(now())) {
+            self.spent = self.spent.saturating_sub(slice.spent);
+            self.unseen = self.unseen.saturating_sub(slice.unseen);
+            self.opened = self.passed_cap(self.spent, A_REPLY_PASSED);
+        }
+    }
+
+    /// All that has been spent, or may have been.
+    pub fn used(&self) -> Spend {
+        self.spent + self.unseen + self.held
+    }
+
+    /// The room that each cap still has.
+    pub fn left(&self) -> Caps {
+        let (caps, used) = (self.caps, self.used());
+        Caps {
+            requests: caps.requests.map(|cap| cap.saturating_sub(used.requests)),
+            tokens: caps.tokens.map(|cap| cap.saturating_sub(used.tokens)),
+            cost: caps.cost.map(|cap| cap.saturating_sub(used.cost)),
+        }
+    }
+
+    /// Whether it would refuse even the smallest request.
+    pub fn is_open(&self) -> bool {
+        let smallest = self.spent + self.unseen + Spend { requests: 1, tokens: 1, ..Spend::default() };
+        self.opened.is_some() || (!self.stays_open && self.passed_cap(smallest, "").is_some())
     }
 
     pub fn caps(&self) -> Caps {
@@ -93,7 +131,7 @@ impl Breaker {
         self.opened.as_deref()
     }
 
-    /// Sets aside what a request is sure to spend, or opens for good.
+    /// Sets aside what a request is sure to spend, or refuses it.
     pub fn admit(&mut self, input: Spend) -> Result<(), String> {
         self.open_past(self.spent + self.unseen + self.held + input)?;
         self.held = self.held + input;
@@ -122,31 +160,33 @@ impl Breaker {
     }
 
     fn open_past(&mut self, total: Spend) -> Result<(), String> {
-        if self.opened.is_none() {
-            self.opened = self.passed_cap(total, "the next request would pass");
+        let why = self.opened.clone().or_else(|| self.passed_cap(total, "the next request would pass"));
+        if self.stays_open {
+            self.opened.clone_from(&why);
         }
-        self.opened.clone().map_or(Ok(()), Err)
+        why.map_or(Ok(()), Err)
     }
 
     /// Replaces what was set aside for a request with what it came to.
     pub fn settle(&mut self, held: Spend, billed: Spend) {
-        self.held = Spend {
-            requests: self.held.requests - held.requests,
-            tokens: self.held.tokens.saturating_sub(held.tokens),
-            cost: self.held.cost.saturating_sub(held.cost),
-        };
+        self.held = self.held.saturating_sub(held);
         self.spent = self.spent + billed;
+        if let Some(slice) = self.window.as_mut().map(Window::current) {
+            slice.spent = slice.spent + billed;
+        }
         if self.opened.is_none() {
-            self.opened = self.passed_cap(self.spent, "a reply took the spend past");
+            self.opened = self.passed_cap(self.spent, A_REPLY_PASSED);
         }
     }
 
     /// Keeps the rest of what was set aside for a request whose bill was not seen whole. That refuses later requests,
     /// but is not known to have been spent, and so opens nothing by itself.
     pub fn keep_unseen(&mut self, held: Spend, billed: Spend) {
-        let (tokens, cost) =
-            (held.tokens.saturating_sub(billed.tokens), held.cost.saturating_sub(billed.cost));
-        self.unseen = self.unseen + Spend { requests: 0, tokens, cost };
+        let rest = Spend { requests: 0, ..held.saturating_sub(billed) };
+        self.unseen = self.unseen + rest;
+        if let Some(slice) = self.window.as_mut().map(Window::current) {
+            slice.unseen = slice.unseen + rest;
+        }
     }
 
     fn passed_cap(&self, total: Spend, what_happened: &str) -> Option<String> {
@@ -176,7 +216,9 @@ impl Breaker {
         } else {
             String::new()
         };
-        Some(format!("{what_happened} the cap of {cap} {} ({spent} spent{dropped}{in_flight})", self.origin))
+        let per = self.window.as_ref().map(|window| format!(" in {:?}", window.length)).unwrap_or_default();
+        let origin = self.origin;
+        Some(format!("{what_happened} the cap of {cap}{per} {origin} ({spent} spent{dropped}{in_flight})"))
     }
 }
 
@@ -217,6 +259,22 @@ mod tests {
         assert_eq!(breaker.reserve(cents(1), cents(6)), Ok(true));
         assert_eq!(breaker.reserve(cents(8), cents(9)), Ok(false));
         assert!(breaker.reserve(cents(9), cents(9)).is_err());
+    }
+
+    #[test]
+    fn spend_leaves_a_window_no_sooner_than_its_length_and_at_most_a_sixtieth_later() {
+        let mut breaker = ninety_cents_spent_of_a_dollar();
+        breaker.set_window(Duration::from_secs(60));
+        for (second, billed, left) in [(30, 20, 0), (60, 0, 0), (61, 0, 80), (90, 0, 80), (91, 0, 100)] {
+            breaker.advance(|| Duration::from_secs(second));
+            breaker.settle(Spend::default(), cents(billed));
+            assert_eq!(
+                (breaker.left().cost, breaker.is_open()),
+                (Some(cents(left).cost), left == 0),
+                "{second}"
+            );
+        }
+        assert!(breaker.admit(cents(101)).is_err() && breaker.admit(cents(100)).is_ok());
     }
 
     #[test]

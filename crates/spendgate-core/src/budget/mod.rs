@@ -16,11 +16,14 @@ mod scenario;
 mod selection;
 mod settings;
 
+mod spend;
 mod tools;
 mod watched;
+mod window;
 mod workflow;
 
-pub use self::breaker::{Breaker, Caps, Spend};
+pub use self::breaker::{Breaker, Caps};
+pub use self::spend::Spend;
 
 pub use self::check::{Check, Harm};
 pub use self::context::{ContextRules, StressSettings, Tokens};

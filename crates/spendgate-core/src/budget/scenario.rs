@@ -80,6 +80,9 @@ pub struct Scenario {
     pub(crate) known: Vec<Known>,
     #[serde(skip)]
     is_written: bool,
+    /// A `spendgate` command has started the Rust test that runs it.
+    #[serde(skip)]
+    pub is_commanded: bool,
     #[serde(deserialize_with = "check_settings")]
     #[cfg_attr(feature = "schemars", schemars(with = "BTreeMap<written::Name<Check>, Setting>"))]
     pub checks: BTreeMap<Check, Setting>,
@@ -161,12 +164,18 @@ impl Scenario {
 
             known: [own.known, defaults.known].concat(),
             is_written: true,
+            is_commanded: false,
             context: own.context.or(defaults.context),
             stress: own.stress.or(defaults.stress),
             checks: defaults.checks.into_iter().chain(own.checks).collect(),
         };
         scenario.validate().map_err(FileError::new)?;
         Ok(scenario)
+    }
+
+    /// Whether its user works with `spendgate` commands, and not with `cargo test` alone.
+    pub(crate) fn uses_the_command_line(&self) -> bool {
+        self.command.is_some() || self.is_commanded
     }
 
     pub(super) fn validate(&self) -> Result<(), String> {

@@ -17,6 +17,8 @@ use crate::util::{FileError, SecretRules, from_toml, whole_number};
 pub struct Settings {
     /// Runs once, before any scenario.
     pub setup: Option<Command>,
+    /// Runs the Rust tests that hold the scenarios with no `command`. It is `cargo test --tests --no-fail-fast` by default.
+    pub test_command: Option<Command>,
     /// Where live requests go.
     #[cfg_attr(feature = "schemars", schemars(with = "BTreeMap<String, written::Either<String, Upstream>>"))]
     pub upstreams: BTreeMap<String, Upstream>,

@@ -2,8 +2,8 @@
 
 use std::time::Duration;
 
-use rand::rngs::ChaCha8Rng;
-use rand::{Rng, SeedableRng};
+use chacha20::ChaCha8Rng;
+use chacha20::rand_core::{Rng, SeedableRng};
 
 use super::{FaultRule, Profile, Times};
 use crate::ledger::{OUTSIDE, Record};

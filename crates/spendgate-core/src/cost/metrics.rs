@@ -74,7 +74,8 @@ impl Metric {
     ];
 
     /// The metrics that are limited unless a scenario says otherwise.
-    pub(crate) const SPEND: [Self; 3] = [Self::Requests, Self::TotalTokens, Self::CostUsd];
+    #[doc(hidden)]
+    pub const SPEND: [Self; 3] = [Self::Requests, Self::TotalTokens, Self::CostUsd];
 
     /// Whether the metric needs each call's figures, and so is too low where only a sum is known.
     pub(crate) fn needs_each_call(self) -> bool {
@@ -244,7 +245,7 @@ impl Metrics {
 #[derive(Clone, Debug, Default)]
 pub(super) struct Sums {
     requests: u64,
-    retries: u64,
+    pub(super) retries: u64,
     /// Records whose bill has not come, or says nothing.
     unknown: u64,
     unpriced: u64,

@@ -20,6 +20,11 @@ impl Totals {
         self.sums.open(record);
     }
 
+    /// Counts a request that was opened as a first attempt, and has turned out to be a retry.
+    pub fn add_retry(&mut self) {
+        self.sums.retries += 1;
+    }
+
     pub fn bill(&mut self, record: &Record, cost: Option<Usd>) {
         self.sums.bill(record, cost);
     }

@@ -4,6 +4,7 @@ use super::baseline::Baseline;
 use super::check::Scope;
 use super::sampled::{self, DEFAULT_GROWTH, Judgement};
 use super::unrecorded::Unrecorded;
+use super::unseen::Unseen;
 use crate::budget::{Bound, Check, Figures, Finding, Limit, Limits, Mode, Remedy, Scenario, Severity};
 use crate::cost::{Metric, Metrics};
 use crate::ledger::{Agent, Usd};
@@ -38,6 +39,7 @@ pub(crate) struct Side<'a> {
     pub(crate) unrecorded: Option<&'a Unrecorded>,
     /// Its figures are only what it is sure to spend.
     pub(crate) is_floor: bool,
+    pub(crate) unseen: Unseen,
     pub(crate) agents: &'a [Agent],
     pub(crate) is_lower_bound: bool,
     pub(crate) hides_tool_calls: bool,
@@ -335,7 +337,7 @@ impl Budget<'_> {
                 Check::OverLimit,
                 if self.mode.is_refresh() { Severity::Warn } else { Severity::Fail },
                 format!("{} is {floor}{observed}{with_new}{scope}; the limit is {allowed}", row.label()),
-                "Bring it down, or raise the limit in the scenario.",
+                "Bring it down, or raise its limit.",
             )
             .measuring(least, max)
             .past(Bound::Absolute)
@@ -400,6 +402,7 @@ impl Budget<'_> {
     /// A limit on an unknown figure is never met.
     fn unknown(&self, row: &Comparison, values: &Values, limit: Limit) -> Option<Finding> {
         let counts_known = || self.sides.iter().all(|side| side.bill.metrics.total_tokens.is_some());
+        let unseen = self.sides.iter().map(|side| side.unseen.most(row.metric)).fold(0.0, f64::max);
         let (why, fix) = match &values.now {
             _ if limit == Limit::default() || self.mode.is_refresh() => return None,
             // The `unpriced` check names the model.
@@ -411,6 +414,10 @@ impl Budget<'_> {
             Some(_) if self.sides.iter().any(|side| side.lacks_calls(row)) => (
                 "leaves out the unattributed calls, so it is only a lower bound",
                 "Limit the whole run's tokens or cost instead, or meter the agent through the proxy.",
+            ),
+            Some(_) if unseen > 0.0 && limit.max.is_some_and(|max| values.at_least + unseen > max) => (
+                "a reply that the agent did not wait for was billed all the same, and may have passed it",
+                "Wait for the reply, or give the request a limit on its output that fits.",
             ),
             Some(_) if limit.growth.is_some() && values.then.is_none() => {
                 ("has no figure in the baseline", "Refresh the baseline, or give an absolute limit.")

@@ -270,9 +270,9 @@ impl<'a> Judge<'a> {
     }
 
     fn chaos_refresh_command(&self) -> String {
-        match self.scenario.command {
-            Some(_) => format!("spendgate baseline refresh {} --chaos", self.name),
-            None => "SPENDGATE_REFRESH=chaos cargo test".into(),
+        match self.scenario.uses_the_command_line() {
+            true => format!("spendgate baseline refresh {} --chaos", self.name),
+            false => "SPENDGATE_REFRESH=chaos cargo test".into(),
         }
     }
 }

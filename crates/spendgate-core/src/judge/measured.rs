@@ -5,6 +5,7 @@ use std::sync::Arc;
 
 use super::compare::Side;
 use super::price;
+use super::unseen::Unseen;
 use crate::analysis::{Attempts, Trace};
 use crate::budget::{Figures, Mode, Purpose, Run, Scenario};
 use crate::cost::{Estimator, Metrics, Priced, Pricing};
@@ -22,6 +23,7 @@ pub(super) struct Measured<'a> {
     pub(super) comparable: Figures,
     pub(super) compared_ledger: &'a Ledger,
     beyond_retries: Option<Figures>,
+    unseen: Unseen,
     pub(super) costs: Vec<Priced<'a>>,
 }
 
@@ -58,6 +60,7 @@ impl<'a> Measured<'a> {
             cold,
             comparable,
             compared_ledger,
+            unseen: Unseen::of(&run.ledger, pricing),
             beyond_retries,
             costs,
         }
@@ -68,6 +71,7 @@ impl<'a> Measured<'a> {
             with_new_cases: None,
             unrecorded: None,
             is_floor: false,
+            unseen: self.unseen,
             bill: &self.bill,
             comparable: &self.comparable,
             beyond_retries: self.beyond_retries.as_ref(),

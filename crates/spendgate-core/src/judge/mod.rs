@@ -32,6 +32,7 @@ mod sampled;
 mod snapshot;
 mod stress;
 mod unrecorded;
+mod unseen;
 mod verdict;
 
 use std::collections::{BTreeMap, BTreeSet, HashSet};
@@ -57,7 +58,7 @@ pub use self::rerecord::{Pairs, RerecordPlan};
 pub use self::sampled::Step;
 use self::sampled::{Judgement, Round, Sampled};
 pub use self::stress::Climb;
-pub use self::verdict::{conclude, not_run, with_history};
+pub use self::verdict::{conclude, left_to_the_command, not_run, with_history};
 use crate::analysis::Load;
 use crate::budget::{Check, Finding, Purpose, Run, Scenario, Selection, Severity};
 use crate::cost::{PriceBook, Pricing};

@@ -31,8 +31,8 @@ impl Judge<'_> {
             .any(|finding| finding.check == Check::NewCase && finding.remedy == Remedy::RecordStale);
         let grew = serious().any(|finding| finding.bound.is_some() || finding.check.can_be_accepted());
         let refresh = |live| refresh_command(self.name, self.scenario, live);
-        let record = |purpose: &str| match (&self.scenario.command, &self.scenario.script) {
-            (Some(_), None) => {
+        let record = |purpose: &str| match (self.scenario.uses_the_command_line(), &self.scenario.script) {
+            (true, None) => {
                 quoted(purpose, refresh(true) + " --only-stale", self.plan(cases, Purpose::Refresh).cost())
             }
             _ => Next::new(purpose, refresh(true)),
@@ -91,10 +91,10 @@ fn quoted(purpose: &str, command: String, cost_usd: Option<Usd>) -> Next {
 
 /// A scripted scenario is never refreshed live.
 pub(super) fn refresh_command(name: &str, scenario: &Scenario, live: bool) -> String {
-    match (&scenario.command, live && scenario.script.is_none()) {
-        (Some(_), true) => format!("spendgate baseline refresh {name} --live"),
-        (Some(_), false) => format!("spendgate baseline refresh {name}"),
-        (None, true) => "SPENDGATE_REFRESH=live cargo test".into(),
-        (None, false) => "SPENDGATE_REFRESH=1 cargo test".into(),
+    match (scenario.uses_the_command_line(), live && scenario.script.is_none()) {
+        (true, true) => format!("spendgate baseline refresh {name} --live"),
+        (true, false) => format!("spendgate baseline refresh {name}"),
+        (false, true) => "SPENDGATE_REFRESH=live cargo test".into(),
+        (false, false) => "SPENDGATE_REFRESH=1 cargo test".into(),
     }
 }

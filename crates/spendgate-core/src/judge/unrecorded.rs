@@ -85,12 +85,8 @@ impl Judge<'_> {
             let (least, max) = (least.get(metric)?, limit.max?);
             let [observed, allowed] = metric.format_apart(least, max);
             let message = format!("{metric} is at least {observed}; the limit is {allowed}");
-            let finding = Finding::new(
-                Check::OverLimit,
-                Severity::Fail,
-                message,
-                "Bring it down, or raise the limit in the scenario.",
-            );
+            let finding =
+                Finding::new(Check::OverLimit, Severity::Fail, message, "Bring it down, or raise its limit.");
             (least > max).then(|| finding.measuring(least, max).past(Bound::Absolute))
         });
         passed.collect()

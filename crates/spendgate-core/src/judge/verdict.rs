@@ -46,6 +46,12 @@ pub fn conclude(runs: Vec<RunReport>, skipped: Vec<Skipped>) -> Report {
     Report { format: Report::FORMAT, verdict, runs, skipped, shard: None, history: Vec::new() }
 }
 
+/// What a Rust test gets for work that the command which started it has no use for. It lets the test go on to its
+/// other scenarios. The command never reads it, and fails a scenario that it wanted and got no runs of.
+pub fn left_to_the_command(skipped: Skipped) -> Report {
+    Report { verdict: Verdict::Pass, ..conclude(Vec::new(), vec![skipped]) }
+}
+
 /// Adds the baselines' past to a report. That alone has nothing to fail.
 pub fn with_history(report: Report, history: Vec<History>) -> Report {
     let verdict = if report.runs.is_empty() && !history.is_empty() { Verdict::Pass } else { report.verdict };

@@ -110,6 +110,8 @@ pub struct Record {
     /// When an imported call was made. Others are priced at the run's date.
     pub made_at: Option<Timestamp>,
     pub source: Source,
+    /// The provider will have finished its reply and billed it, and nothing was seen of that. The bill is a guess.
+    pub was_unseen: bool,
     pub fit: Fit,
     pub fault: Option<FaultKind>,
     /// A tool call that was stopped before the tool or only asked for input, or an unmetered request that is

@@ -174,17 +174,24 @@ impl LedgerBuilder {
         self.races.leave(&self.ledger.records, index);
     }
 
-    /// Settles the agent's side of an attempt.
-    pub fn deliver(&mut self, index: usize, mut reply: Reply, failure: Option<Failure>, ended: Duration) {
+    /// Settles the agent's side of an attempt. Returns the requests that have turned out to be retries.
+    pub fn deliver(
+        &mut self,
+        index: usize,
+        mut reply: Reply,
+        failure: Option<Failure>,
+        ended: Duration,
+    ) -> Vec<usize> {
         self.interner.intern(&mut reply.blocks);
         if failure.is_some() {
             self.begin_reply(index);
         }
         let record = &mut self.ledger.records[index];
         (record.reply, record.failure, record.ended) = (reply, failure, ended);
-        if let Some(forest) = self.forests.get_mut(&record.kind) {
-            forest.settle(index, &self.ledger.records);
-        }
+        let forest = self.forests.get_mut(&record.kind);
+        let retries = forest.map(|forest| forest.settle(index, &self.ledger.records)).unwrap_or_default();
+        retries.iter().for_each(|&retry| self.ledger.records[retry].retry = true);
+        retries
     }
 
     /// Settles the provider's side of an attempt.

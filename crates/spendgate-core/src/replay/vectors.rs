@@ -3,8 +3,8 @@
 use std::collections::HashMap;
 use std::sync::Arc;
 
-use rand::rngs::ChaCha8Rng;
-use rand::{RngExt, SeedableRng};
+use chacha20::ChaCha8Rng;
+use chacha20::rand_core::{Rng, SeedableRng};
 
 use super::{Masker, Recording};
 use crate::ledger::{Block, Record, Request};
@@ -132,7 +132,8 @@ fn stand_in(input: Digest, dimensions: usize) -> Arc<[u8]> {
     let mut seed = [0; 32];
     seed[..16].copy_from_slice(&input.bytes());
     let mut random = ChaCha8Rng::from_seed(seed);
-    let values: Vec<f32> = (0..dimensions).map(|_| random.random::<f32>() - 0.5).collect();
+    let values: Vec<f32> =
+        (0..dimensions).map(|_| (random.next_u32() >> 8) as f32 / (1 << 24) as f32 - 0.5).collect();
     let length = values.iter().map(|value| value * value).sum::<f32>().sqrt().max(f32::MIN_POSITIVE);
     values.iter().flat_map(|value| (value / length).to_le_bytes()).collect()
 }

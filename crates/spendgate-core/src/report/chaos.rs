@@ -42,6 +42,9 @@ pub struct ChaosReport {
     /// On a scenario's first run, the runs that were planned and not made.
     #[serde(skip_serializing_if = "Vec::is_empty")]
     pub left: Vec<LeftRun>,
+    /// On a scenario's first run, the faults that were not tried since a typed client cannot take them.
+    #[serde(skip_serializing_if = "Vec::is_empty")]
+    pub not_taken: Vec<FaultKind>,
 }
 
 /// A run that was planned and not made, for want of time or money, or after Ctrl-C.

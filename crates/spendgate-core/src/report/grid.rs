@@ -50,14 +50,23 @@ impl Grid<'_> {
         }
     }
 
-    /// Returns a note if the sweep had no tool call to inject a fault into.
-    pub fn untested_tools(&self) -> Option<String> {
+    /// Returns a note on each kind of fault that the sweep could not try.
+    pub fn untested(&self) -> Vec<String> {
         let runs = || self.rows.iter().flat_map(|row| row.runs.iter().flatten());
         let has_tools = self.rows.iter().any(|row| row.cell.kind.strikes_tools())
             || runs().any(|run| run.ledger.iter().any(|entry| entry.kind == RecordKind::Tool));
-        (!has_tools).then(|| {
+        let of_tools = (!has_tools).then(|| {
             format!("Tools were not tested: no tool call passed through spendgate. {HOW_TO_ATTACH_TOOLS}")
-        })
+        });
+        let not_taken = runs().filter_map(|run| run.chaos.as_ref()).flat_map(|chaos| &chaos.not_taken);
+        let names = Vec::from_iter(BTreeSet::from_iter(not_taken.map(ToString::to_string)));
+        let of_types = (!names.is_empty()).then(|| {
+            format!(
+                "Not tried, since `ModelRequest::response` builds no response from a changed reply: {}.",
+                names.join(", ")
+            )
+        });
+        of_tools.into_iter().chain(of_types).collect()
     }
 }
 

@@ -20,6 +20,7 @@ use crate::util::text;
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
 #[serde(default)]
 #[non_exhaustive]
+#[must_use = "a report fails no test until you call `assert_pass` or look at its verdict"]
 pub struct RunReport {
     /// The scenario, or the stem of the analysed file.
     pub name: String,
@@ -361,7 +362,6 @@ impl RunReport {
     }
 
     #[doc(hidden)]
-    #[must_use]
     pub fn with_next(self, next: Option<Next>) -> Self {
         Self { next, ..self }
     }

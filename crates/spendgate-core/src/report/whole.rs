@@ -10,6 +10,7 @@ use crate::budget::{Finding, Verdict};
 /// The judged runs of a test or a command. It displays as the summary, and serializes as the JSON report.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 #[non_exhaustive]
+#[must_use = "a report fails no test until you call `assert_pass` or look at its verdict"]
 pub struct Report {
     /// The version of the JSON report's format, which is 1.
     pub format: u32,

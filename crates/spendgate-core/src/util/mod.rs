@@ -21,8 +21,8 @@ pub(crate) use self::schema::{ARGUMENT_KEYS, RESULT_KEYS, Schema, argument_names
 pub use self::secret::placeholder::REDACTED;
 pub use self::secret::{DUMMY_KEY, Scrubber, SecretRules, labels_a_credential, names_a_credential};
 pub(crate) use self::secret::{placeholder, without_logprobs};
-pub use self::syntax::{FileError, is_lfs_pointer, parse_duration};
+pub use self::syntax::{FileError, from_toml, is_lfs_pointer, parse_duration};
 pub(crate) use self::syntax::{
-    Scalar, check_format, duration, from_toml, is_default, keyword, one_or_many, switch, whole_number,
+    Scalar, check_format, duration, is_default, keyword, one_or_many, switch, whole_number,
 };
 pub(crate) use self::tokens::TextSize;

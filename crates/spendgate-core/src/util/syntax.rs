@@ -57,7 +57,7 @@ pub fn is_lfs_pointer(file: &[u8]) -> bool {
     file.starts_with(b"version https://git-lfs.github.com/spec/")
 }
 
-pub(crate) fn from_toml<T: DeserializeOwned>(text: &str) -> Result<T, FileError> {
+pub fn from_toml<T: DeserializeOwned>(text: &str) -> Result<T, FileError> {
     toml::from_str(text).map_err(|error| {
         let line = error.span().filter(|span| *span != (0..0)).map(|span| {
             let number = text.bytes().take(span.start).filter(|&byte| byte == b'\n').count();

@@ -262,7 +262,7 @@ fn grid(grid: &Grid<'_>) -> String {
     if columns.len() < grid.columns.len() {
         caption.push(format!("These are the worst {} of {} calls.", columns.len(), grid.columns.len()));
     }
-    caption.extend(grid.untested_tools().map(|note| plain(&note)));
+    caption.extend(grid.untested().iter().map(|note| plain(note)));
     let table = table(&headings, headings.len(), &rows.collect::<Vec<_>>());
     format!("### Sweep of {}\n\n{}\n\n{table}", short(grid.name), caption.join(" "))
 }

@@ -1,6 +1,7 @@
 //! Reads a streamed reply: cuts it into events, whatever its framing, and folds them into a document.
 
 mod array;
+#[cfg_attr(not(feature = "bedrock"), path = "no_eventstream.rs")]
 pub(crate) mod eventstream;
 mod run;
 pub(crate) mod sse;
@@ -40,6 +41,7 @@ pub(crate) fn framing(first_byte: u8, asked_for_stream: bool) -> Option<Box<dyn 
         BYTE_ORDER_MARK if asked_for_stream => Some(Box::<sse::Framer>::default()),
         b'[' if asked_for_stream => Some(Box::<array::Framer>::default()),
         // This is the top byte of a frame's length.
+        #[cfg(feature = "bedrock")]
         0..=4 if asked_for_stream => Some(Box::<eventstream::Framer>::default()),
         _ => None,
     }

@@ -11,7 +11,11 @@ use crate::project::{FileWatch, LoadedScenario, RunOptions};
 use crate::workflow::Executor;
 use crate::{Error, Session};
 
-pub(super) struct InProcess<A>(pub(super) A);
+pub(super) struct InProcess<A> {
+    pub(super) agent: A,
+    /// How many runs go at once, if the scenario says that they may overlap.
+    pub(super) jobs: usize,
+}
 
 impl<T, E: Display, A: AsyncFn(Session) -> Result<T, E>> Executor for InProcess<A> {
     async fn execute(&self, loaded: &LoadedScenario, options: RunOptions) -> Result<Run, Error> {
@@ -20,7 +24,7 @@ impl<T, E: Display, A: AsyncFn(Session) -> Result<T, E>> Executor for InProcess<
         let (started, limit) = (Instant::now(), options.timeout(&loaded.scenario));
         let mut life = 1;
         let ending = loop {
-            let agent = AssertUnwindSafe(self.0(session.clone())).catch_unwind();
+            let agent = AssertUnwindSafe((self.agent)(session.clone())).catch_unwind();
             tokio::select! {
                 biased;
                 () = session.killed(life) => life += 1,
@@ -34,9 +38,16 @@ impl<T, E: Display, A: AsyncFn(Session) -> Result<T, E>> Executor for InProcess<
             }
         };
         let took = started.elapsed();
+        if matches!(ending, Ending::Completed | Ending::Failed(_)) {
+            session.wait_for_stragglers().await;
+        }
         if let Some(why) = session.config_error() {
             return Err(why.clone());
         }
         Ok(Run { in_process: true, took, files: files.finish(), ..session.finish(ending).await })
+    }
+
+    fn jobs(&self, loaded: &LoadedScenario) -> usize {
+        if loaded.scenario.parallel() { self.jobs } else { 1 }
     }
 }

@@ -1,6 +1,9 @@
 //! Runs a scenario's agent inside a Rust test.
 
+mod commanded;
 mod in_process;
+#[allow(missing_docs, reason = "only `internal` exports it")]
+mod job;
 #[cfg(feature = "test-util")]
 mod parallel;
 
@@ -15,11 +18,23 @@ use spendgate_core::judge::conclude;
 use spendgate_core::stored::Suite;
 
 use self::in_process::InProcess;
+pub use self::job::{Against, Answer, Job, JobFolder, Task};
 use crate::project::{LoadedScenario, Project, RunOptions};
 use crate::workflow::{self, ChaosJob, Executor, Storing, UnderFaults};
-use crate::{Breaker, Budget, Error, LedgerView, Profile, Report, Script, Session};
+use crate::{Breaker, Budget, Error, LedgerView, Profile, Report, RunReport, Script, Session};
 
 const REFRESH_VARIABLE: &str = "SPENDGATE_REFRESH";
+
+/// Every CI service sets this variable.
+fn is_in_ci() -> bool {
+    std::env::var("CI").is_ok_and(|value| !["", "0", "false"].contains(&&*value.trim().to_lowercase()))
+}
+
+fn not_in_ci(what: &str) -> Error {
+    Error::new(format!(
+        "{what} in CI, where a test that stores its own baseline always passes; use `spendgate baseline refresh` there"
+    ))
+}
 
 /// A task of an agent, which is run and judged: against a stored baseline, under faults, or with a long history.
 ///
@@ -159,25 +174,35 @@ impl Scenario {
 
     /// Runs the agent and judges it against its baseline.
     ///
-    /// With `SPENDGATE_REFRESH=1` in the environment it refreshes the baseline instead,
-    /// with `SPENDGATE_REFRESH=live` it records from the provider, and with `SPENDGATE_REFRESH=chaos` it also
-    /// stores a baseline under faults, which it is held to from then on.
+    /// The commands `spendgate gate`, `spendgate chaos` and `spendgate baseline refresh` run the tests, and this call
+    /// then does their work. The other ways of running a scenario do nothing under those commands.
+    ///
+    /// With `cargo test` alone and outside CI, `SPENDGATE_REFRESH=1` in the environment makes it refresh the baseline
+    /// instead. `SPENDGATE_REFRESH=live` records from the provider, unless the scenario has a script, and
+    /// `SPENDGATE_REFRESH=chaos` also stores a baseline under faults.
     pub async fn gate<T, E: Display>(
         &self,
         agent: impl AsyncFn(Session) -> Result<T, E>,
     ) -> Result<Report, Error> {
-        let asked = std::env::var_os(REFRESH_VARIABLE).unwrap_or_default();
-        match asked.to_string_lossy().trim().to_lowercase().as_str() {
-            "" | "0" | "false" => {
-                let loaded = self.with_checks(self.project.load(&self.name)?);
-                Ok(conclude(
-                    workflow::gate(&InProcess(agent), &loaded, &self.options, self.runs).await?,
-                    Vec::new(),
-                ))
+        if let Some(folder) = JobFolder::from_environment() {
+            return self.obey(&folder, agent).await;
+        }
+        let asked =
+            std::env::var_os(REFRESH_VARIABLE).unwrap_or_default().to_string_lossy().trim().to_lowercase();
+        let is_scripted =
+            self.project.in_code.script.is_some() || self.project.scenario(&self.name)?.script.is_some();
+        match asked.as_str() {
+            "1" | "true" | "live" | "chaos" if is_in_ci() => {
+                Err(not_in_ci(&format!("{REFRESH_VARIABLE} is set")))
             }
             "1" | "true" => self.refresh(agent).await,
-            "live" => self.clone().live(self.runs).refresh(agent).await,
+            "live" if !is_scripted => self.clone().live(self.runs).refresh(agent).await,
             "chaos" => self.refresh_with_chaos(agent).await,
+            "" | "0" | "false" | "live" => {
+                let (loaded, executor) =
+                    (self.with_checks(self.project.load(&self.name)?), InProcess { agent, jobs: 1 });
+                Ok(conclude(workflow::gate(&executor, &loaded, &self.options, self.runs).await?, Vec::new()))
+            }
             other => Err(Error::new(format!(
                 "{REFRESH_VARIABLE} is `{other}`; set it to 1 to accept the replayed figures, to live to record, \
                  or to chaos to store a baseline under faults too"
@@ -185,12 +210,13 @@ impl Scenario {
         }
     }
 
-    /// Runs the agent and, if the run passes, stores it as the baseline.
+    /// Runs the agent and, if the run passes, stores it as the baseline. In CI it refuses to replace one that lies in
+    /// a git repository.
     pub async fn refresh<T, E: Display>(
         &self,
         agent: impl AsyncFn(Session) -> Result<T, E>,
     ) -> Result<Report, Error> {
-        self.store(&Storing::default(), agent).await
+        self.refresh_as(&Storing::default(), agent).await
     }
 
     /// The same, and then stores what each call site and tool does under a few faults. From then on
@@ -200,20 +226,39 @@ impl Scenario {
         &self,
         agent: impl AsyncFn(Session) -> Result<T, E>,
     ) -> Result<Report, Error> {
-        self.store(&Storing { under_faults: Some(UnderFaults::Quick), ..Storing::default() }, agent).await
+        self.refresh_as(&Storing { under_faults: Some(UnderFaults::Quick), ..Storing::default() }, agent)
+            .await
     }
 
-    async fn store<T, E: Display>(
+    async fn refresh_as<T, E: Display>(
         &self,
         storing: &Storing,
         agent: impl AsyncFn(Session) -> Result<T, E>,
     ) -> Result<Report, Error> {
-        let loaded = self.with_checks(self.project.load_to_refresh(&self.name, self.options.live)?);
-        let runs = workflow::refresh(&InProcess(agent), &loaded, (&self.options, self.runs), storing).await?;
-        if self.project.has_baseline(&self.name) {
-            self.project.claim_name(&self.name)?;
+        if let Some(folder) = JobFolder::from_environment() {
+            return self.left_out(&folder);
         }
-        Ok(conclude(runs, Vec::new()))
+        let is_committed = || self.project.root.ancestors().any(|folder| folder.join(".git").exists());
+        if is_in_ci() && self.project.has_baseline(&self.name) && is_committed() {
+            return Err(not_in_ci(&format!("`refresh` was called on {}", self.name)));
+        }
+        let loaded = self.with_checks(self.project.load_to_refresh(&self.name, self.options.live)?);
+        let executor = InProcess { agent, jobs: 1 };
+        Ok(conclude(self.store(&executor, &loaded, (&self.options, self.runs), storing).await?, Vec::new()))
+    }
+
+    async fn store(
+        &self,
+        executor: &impl Executor,
+        loaded: &LoadedScenario,
+        runs: (&RunOptions, usize),
+        storing: &Storing,
+    ) -> Result<Vec<RunReport>, Error> {
+        let reports = workflow::refresh(executor, loaded, runs, storing).await?;
+        if self.project.has_baseline(&self.name) && !storing.dry_run {
+            self.project.store_what_is_in_code(&self.name)?;
+        }
+        Ok(reports)
     }
 
     /// Runs the agent under a [`Profile`], a fault, or an array of faults.
@@ -263,10 +308,13 @@ impl Scenario {
         &self,
         agent: impl AsyncFn(Session) -> Result<T, E>,
     ) -> Result<Report, Error> {
+        if let Some(folder) = JobFolder::from_environment() {
+            return self.left_out(&folder);
+        }
         let loaded = self.with_checks(self.project.load(&self.name)?);
         let runs = (&self.options, self.runs);
         Ok(conclude(
-            workflow::stress(&InProcess(agent), &loaded, runs, &Default::default()).await?,
+            workflow::stress(&InProcess { agent, jobs: 1 }, &loaded, runs, &Default::default()).await?,
             Vec::new(),
         ))
     }
@@ -276,7 +324,11 @@ impl Scenario {
         job: ChaosJob,
         agent: impl AsyncFn(Session) -> Result<T, E>,
     ) -> Result<Report, Error> {
-        let (mut loaded, executor) = (self.with_checks(self.project.load(&self.name)?), InProcess(agent));
+        if let Some(folder) = JobFolder::from_environment() {
+            return self.left_out(&folder);
+        }
+        let (mut loaded, executor) =
+            (self.with_checks(self.project.load(&self.name)?), InProcess { agent, jobs: 1 });
         let can_run = self.options.live || loaded.can_play_back();
         if self.project.in_code.needs_no_file && can_run && !loaded.has_baseline() {
             // Its cases, if it names any, would each need a recording.
@@ -289,5 +341,29 @@ impl Scenario {
             loaded.suite = Arc::new(baseline);
         }
         Ok(conclude(workflow::chaos(&executor, &loaded, &self.options, &job).await?, Vec::new()))
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[tokio::test]
+    async fn a_scenario_can_be_run_in_a_spawned_task() {
+        async fn agent(_: Session) -> Result<(), String> {
+            Ok(())
+        }
+        let scenario = Scenario::new_in(std::env::temp_dir(), "never-stored").unwrap();
+        let each_way = tokio::spawn(async move {
+            [
+                scenario.gate(agent).await,
+                scenario.refresh(agent).await,
+                scenario.sweep(async |session| agent(session).await).await,
+                scenario.stress(agent).await,
+            ]
+        });
+        for report in each_way.await.unwrap() {
+            assert_eq!(report.unwrap().verdict, crate::Verdict::Inconclusive);
+        }
     }
 }

@@ -3,6 +3,7 @@
 use std::marker::PhantomData;
 use std::sync::Arc;
 use std::task::{Context, Poll, Waker};
+use std::time::Duration;
 
 use spendgate_core::budget::Caps;
 use spendgate_core::{Metric, Usd};
@@ -23,7 +24,8 @@ const BYPASSED: &str = "a request passed BudgetLayer and was answered without re
 /// Holds a model's client to a [`Budget`].
 ///
 /// It refuses a request that would pass the limit on requests, tokens or cost, and a retry of a call that has had
-/// its limit of retries. A refusal is the provider's own quota error, which SDKs do not retry.
+/// its limit of retries. A refusal is the provider's own quota error, which SDKs do not retry. It makes no request
+/// wait, so the replies that are in flight together may pass a limit; a [`Breaker`] prevents that.
 /// [`report`](Self::report) judges every limit and runs the checks. Clones share the budget.
 ///
 /// Put it below any retry layer, so that it sees each attempt, and above any [`ChaosLayer`](crate::ChaosLayer).
@@ -46,6 +48,7 @@ const BYPASSED: &str = "a request passed BudgetLayer and was answered without re
 #[derive(Clone, Debug)]
 pub struct BudgetLayer<K = Models> {
     session: Session,
+    breaker: Breaker,
     kind: PhantomData<K>,
 }
 
@@ -66,15 +69,24 @@ impl BudgetLayer {
             cost: most(Metric::CostUsd).and_then(Usd::from_dollars),
         };
         session.plan.retry_cap = most(Metric::Retries).map(|max| max as usize);
+        let breaker = Breaker::of_a_budget(caps);
         if caps != Caps::default() {
-            session = session.breaker(Breaker::explicit(caps, "of the budget"));
+            session = session.breaker(breaker.clone());
         }
-        Ok(Self { session: session.build(), kind: PhantomData })
+        Ok(Self { session: session.build(), breaker, kind: PhantomData })
+    }
+
+    /// Makes the limits on requests, tokens and cost hold for any stretch of time of this length, as for a service
+    /// that may spend $500 a day. Old spend leaves the window in sixtieths of it. [`report`](Self::report) still
+    /// judges the totals.
+    #[must_use]
+    pub fn per(self, window: Duration) -> Self {
+        Self { breaker: self.breaker.per(window), ..self }
     }
 
     /// Returns this layer for a tool's client, whose calls go into the same report.
     pub fn for_tools(&self) -> BudgetLayer<Tools> {
-        BudgetLayer { session: self.session.clone(), kind: PhantomData }
+        BudgetLayer { session: self.session.clone(), breaker: self.breaker.clone(), kind: PhantomData }
     }
 }
 
@@ -90,7 +102,7 @@ impl<K> BudgetLayer<K> {
     }
 }
 
-impl<S, K> Layer<S> for BudgetLayer<K> {
+impl<S: Clone, K> Layer<S> for BudgetLayer<K> {
     type Service = BudgetService<S, K>;
 
     fn layer(&self, inner: S) -> BudgetService<S, K> {
@@ -112,7 +124,7 @@ impl<S, K> BudgetService<S, K> {
     inner_accessors!();
 }
 
-impl<S: Service<R> + Clone, R: Intercept<S, K>, K> Service<R> for BudgetService<S, K> {
+impl<S: Service<R> + Clone + Send + 'static, R: Intercept<S, K>, K> Service<R> for BudgetService<S, K> {
     type Response = R::Response;
     type Error = R::Error;
     type Future = Answering<R, S, K>;
@@ -136,21 +148,23 @@ impl<S: Service<R> + Clone, R: Intercept<S, K>, K> Service<R> for BudgetService<
             let _ = self.poll_ready(&mut Context::from_waker(Waker::noop()));
         }
         let (session, tool, inner) = (self.session.clone(), request.tool(), take_ready(&mut self.inner));
-        // If the chaos layer above uses this budget's session, the client is making this request to serve another.
-        let is_upside_down =
-            |above: Arc<Above>| matches!(&above.role, Role::Chaos(other) if !other.is(&session));
-        if Above::of(tool.as_deref()).is_some_and(is_upside_down) {
-            return Box::pin(std::future::ready(Err(R::refusal(session.set_config_error(UPSIDE_DOWN)))));
-        }
-        if self.has_chaos_below != Some(true) {
-            return Above::new(Role::Meters(session.clone()), tool).over(|| request.through(session, inner));
-        }
-        let own = Above::new(Role::Lends(session.clone()), tool);
-        let answering = own.over(|| request.past(inner));
-        let refusal: fn(Error) -> R::Error = R::refusal;
+        let has_chaos_below = self.has_chaos_below == Some(true);
         Box::pin(async move {
-            let response = answering.await?;
-            if own.was_met() { Ok(response) } else { Err(refusal(session.set_config_error(BYPASSED))) }
+            // If the chaos layer above uses this budget's session, the client is making this request to serve another.
+            let is_upside_down =
+                |above: Arc<Above>| matches!(&above.role, Role::Chaos(other) if !other.is(&session));
+            if Above::of(tool.as_deref()).is_some_and(is_upside_down) {
+                return Err(R::refusal(session.set_config_error(UPSIDE_DOWN)));
+            }
+            if !has_chaos_below {
+                let session = session.taking_over();
+                return Above::new(Role::Meters(session.clone()), tool)
+                    .over(|| request.through(session, inner))
+                    .await;
+            }
+            let own = Above::new(Role::Lends(session.clone()), tool);
+            let response = own.over(|| request.past(inner)).await?;
+            if own.was_met() { Ok(response) } else { Err(R::refusal(session.set_config_error(BYPASSED))) }
         })
     }
 }

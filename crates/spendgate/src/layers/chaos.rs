@@ -13,7 +13,7 @@ use crate::probe::{Faults, probe};
 use crate::{Error, Profile, Session};
 
 const HIDDEN: &str = "a layer between BudgetLayer and ChaosLayer does not pass `poll_ready` on, so the budget cannot \
-                      tell what a fault was billed; move that layer above BudgetLayer";
+                      follow retries or tool calls below it; move that layer above BudgetLayer";
 
 /// Injects faults into a model's client, or with [`for_tools`](Self::for_tools) into a tool's.
 ///
@@ -57,7 +57,7 @@ impl ChaosLayer {
     }
 }
 
-impl<S, K: Clone> Layer<S> for ChaosLayer<K> {
+impl<S: Clone, K: Clone> Layer<S> for ChaosLayer<K> {
     type Service = ChaosService<S, K>;
 
     fn layer(&self, inner: S) -> ChaosService<S, K> {
@@ -76,7 +76,7 @@ impl<S, K> ChaosService<S, K> {
     inner_accessors!();
 }
 
-impl<S: Service<R> + Clone, R: Intercept<S, K>, K> Service<R> for ChaosService<S, K> {
+impl<S: Service<R> + Clone + Send + 'static, R: Intercept<S, K>, K> Service<R> for ChaosService<S, K> {
     type Response = R::Response;
     type Error = R::Error;
     type Future = Answering<R, S, K>;
@@ -87,17 +87,33 @@ impl<S: Service<R> + Clone, R: Intercept<S, K>, K> Service<R> for ChaosService<S
 
     fn call(&mut self, request: R) -> Self::Future {
         let (tool, inner) = (request.tool(), take_ready(&mut self.inner));
-        let above = Above::of(tool.as_deref()).inspect(|above| above.meet());
-        let session = match above.as_ref().map(|above| &above.role) {
-            Some(Role::Lends(session)) => session.under(&self.layer.schedule),
-            Some(Role::Meters(session)) => Err(session.set_config_error(HIDDEN)),
-            Some(Role::Chaos(_)) | None => self.layer.session.under(&self.layer.schedule),
-        };
-        match session {
-            Ok(session) => {
-                Above::new(Role::Chaos(session.clone()), tool).over(|| request.through(session, inner))
-            }
-            Err(why) => Box::pin(std::future::ready(Err(R::refusal(why)))),
+        let (own, schedule) = (self.layer.session.clone(), self.layer.schedule.clone());
+        Box::pin(async move {
+            let session = match Above::of(tool.as_deref()) {
+                Some(above) => session_below(&above, &own, &schedule, tool.is_some()),
+                None => own.under(&schedule),
+            };
+            let session = session.map_err(R::refusal)?;
+            Above::new(Role::Chaos(session.clone()), tool).over(|| request.through(session, inner)).await
+        })
+    }
+}
+
+/// The session that meters a request which has passed another layer.
+fn session_below(
+    above: &Above,
+    own: &Session,
+    schedule: &Arc<Schedule>,
+    is_tool: bool,
+) -> Result<Session, Error> {
+    let is_first = above.meet();
+    match &above.role {
+        Role::Lends(session) => session.under(schedule),
+        Role::Meters(session) if is_first && !is_tool => {
+            session.under(schedule)?;
+            Ok(own.under(schedule)?.handing_over_to(session))
         }
+        Role::Meters(session) => Err(session.set_config_error(HIDDEN)),
+        Role::Chaos(_) => own.under(schedule),
     }
 }

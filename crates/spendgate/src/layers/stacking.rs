@@ -2,11 +2,16 @@
 //!
 //! A record must hold both what the agent got and what the provider billed, so one layer has to write it. A budget
 //! layer learns from `poll_ready` that there is a chaos layer below it, and then lends that layer its session.
+//! Where a layer such as `Buffer` hides that, each keeps a record, and the chaos layer hands its bill over.
+//!
+//! A layer looks for the one above it when its future is polled. `Buffer` calls it from another task, and leaves the
+//! polling to the caller.
 
 use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, Ordering};
 
 use futures_util::future::BoxFuture;
+use tokio::task::futures::TaskLocalFuture;
 
 use crate::Session;
 
@@ -46,12 +51,13 @@ impl Above {
     pub(super) fn over<T: 'static>(
         self: &Arc<Self>,
         call: impl FnOnce() -> BoxFuture<'static, T>,
-    ) -> BoxFuture<'static, T> {
-        Box::pin(ABOVE.scope(self.clone(), ABOVE.sync_scope(self.clone(), call)))
+    ) -> TaskLocalFuture<Arc<Self>, BoxFuture<'static, T>> {
+        ABOVE.scope(self.clone(), ABOVE.sync_scope(self.clone(), call))
     }
 
-    pub(super) fn meet(&self) {
-        self.was_met.store(true, Ordering::Relaxed);
+    /// Returns whether no request has come from it before.
+    pub(super) fn meet(&self) -> bool {
+        !self.was_met.swap(true, Ordering::Relaxed)
     }
 
     pub(super) fn was_met(&self) -> bool {

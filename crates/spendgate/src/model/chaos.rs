@@ -9,6 +9,7 @@ use spendgate_core::{Failure, FailureKind, Reply};
 use spendgate_wire::{Json, ModelCall, Rendered, Stream};
 use tower::{BoxError, ServiceExt, service_fn};
 
+use super::client::ClientTimeout;
 use super::respond::{BodyStep, Break, add_headers, respond, staged};
 use super::stage::{Answer, Call, InFlight, Stage};
 
@@ -65,8 +66,9 @@ async fn inject(mut call: Box<Call>, pending: PendingFault, next: impl Stage) ->
         FaultKind::Kill => (FailureKind::Cut, "the agent was killed"),
         _ => {
             call.holds_reply = true;
+            let timeout = call.request.extensions().get().map(|ClientTimeout(timeout)| *timeout);
             let answer = next.oneshot(call).await?;
-            return after_billing(answer, pending).await;
+            return after_billing(answer, pending, timeout).await;
         }
     };
     attempt.deliver(Reply::default(), Some(Failure::new(kind, what)));
@@ -79,16 +81,32 @@ async fn inject(mut call: Box<Call>, pending: PendingFault, next: impl Stage) ->
     Err(Break::AtOnce.into_error())
 }
 
-/// Injects the faults that let the provider bill a reply, and then make it late, lost or wrong.
-async fn after_billing(mut answer: Answer, pending: PendingFault) -> Result<Answer, BoxError> {
+/// How long a fault keeps the agent waiting.
+#[derive(Clone, Copy)]
+struct Silence {
+    length: Duration,
+    /// The wrapped client's own timeout ends it.
+    is_cut: bool,
+}
+
+/// Injects the faults that let the provider bill a reply, and then make it late, lost or wrong. `timeout` is that of
+/// the wrapped client.
+async fn after_billing(
+    mut answer: Answer,
+    pending: PendingFault,
+    timeout: Option<Duration>,
+) -> Result<Answer, BoxError> {
     let Some(document) = &answer.document else { return Ok(answer) };
     let (rule, InFlight { attempt, call }) = (&pending.rule, &mut *answer.in_flight);
+    attempt.edit(|record| record.stated_timeout = timeout.or(record.stated_timeout));
     let stated = attempt.read(|record, _| record.stated_timeout);
-    let silence = rule.silence_for(stated, attempt.session.plan().is_in_process);
+    let length = rule.silence_for(stated, attempt.session.plan().is_in_process);
+    let cut_at = timeout.filter(|timeout| *timeout <= length);
+    let silence = Silence { length: cut_at.unwrap_or(length), is_cut: cut_at.is_some() };
     if matches!(rule.kind, FaultKind::Latency | FaultKind::Timeout) {
         attempt.fire(&pending);
-        tokio::time::sleep(silence).await;
-        if rule.kind == FaultKind::Latency {
+        tokio::time::sleep(silence.length).await;
+        if rule.kind == FaultKind::Latency && !silence.is_cut {
             return Ok(answer);
         }
         attempt.deliver(Reply::default(), Some(Failure::new(FailureKind::Cut, "no reply came")));
@@ -112,7 +130,7 @@ async fn after_billing(mut answer: Answer, pending: PendingFault) -> Result<Answ
 /// Returns the faulty response, and false if it is useless in a way that its framing does not show.
 fn corrupted(
     call: &ModelCall,
-    (rule, silence): (&FaultRule, Duration),
+    (rule, silence): (&FaultRule, Silence),
     request: &spendgate_core::Request,
     document: &Json,
 ) -> Option<(Response<Body>, bool)> {
@@ -136,7 +154,7 @@ fn corrupted(
 fn broken_stream(
     call: &ModelCall,
     rule: &FaultRule,
-    silence: Duration,
+    silence: Silence,
     mut stream: Stream,
 ) -> Option<Vec<BodyStep>> {
     let index = match rule.at {
@@ -154,7 +172,10 @@ fn broken_stream(
     let mut steps: Vec<BodyStep> =
         call.render_events(&stream.events).frames.into_iter().map(BodyStep::Send).collect();
     match rule.kind {
-        FaultKind::StreamStall => steps.insert(index, BodyStep::Silence(silence)),
+        FaultKind::StreamStall if silence.is_cut => {
+            drop(steps.splice(index.., [BodyStep::Silence(silence.length), BodyStep::Break]));
+        }
+        FaultKind::StreamStall => steps.insert(index, BodyStep::Silence(silence.length)),
         FaultKind::StreamCut => drop(steps.splice(index.., [BodyStep::Break])),
         _ => {}
     }

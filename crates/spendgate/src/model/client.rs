@@ -1,5 +1,7 @@
 //! The client that the layer wraps, and what its errors mean.
 
+use std::time::Duration;
+
 use bytes::Bytes;
 use futures_util::future::BoxFuture;
 use http::{Request, Response};
@@ -18,6 +20,10 @@ pub(super) type Client = Box<dyn FnOnce(Request<Bytes>) -> Sending + Send>;
 /// The name of the upstream that a proxy chose for a request, where it has one.
 #[derive(Clone, Debug)]
 pub struct UpstreamName(pub String);
+
+/// How long the wrapped client waits for a reply. A fault lies above that client, and so must end its silence by then.
+#[derive(Clone, Copy, Debug)]
+pub(super) struct ClientTimeout(pub(super) Duration);
 
 /// An error whose client has said what it means.
 #[derive(Debug, thiserror::Error)]

@@ -15,7 +15,7 @@ use crate::intercept::{Answering, Intercept, Models, inner_accessors, take_ready
 /// |---|---|---|
 /// | `http::Request<B>` | `http::Response` with a [`Body`](crate::Body) | `BoxError` |
 /// | `reqwest::Request`, with the `reqwest` feature | `reqwest::Response` | `BoxError` |
-/// | A [`ModelRequest`](crate::ModelRequest) | The service's own | The service's own |
+/// | A [`ModelRequest`](crate::ModelRequest) or a [`StreamRequest`](crate::StreamRequest) | The service's own | The service's own |
 ///
 /// Request bodies are read whole; replies are never held back, unless a fault strikes them.
 ///
@@ -39,7 +39,7 @@ impl Session {
     }
 }
 
-impl<S> Layer<S> for ModelLayer {
+impl<S: Clone> Layer<S> for ModelLayer {
     type Service = ModelService<S>;
 
     fn layer(&self, inner: S) -> ModelService<S> {

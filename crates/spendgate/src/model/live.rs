@@ -36,7 +36,10 @@ pub(super) async fn forward(
         attempt.begin_reply();
     }
     match sent {
-        Ok(response) => Ok(Answer { hides_usage, ..Answer::new(in_flight, response) }),
+        Ok(mut response) => {
+            attempt.unread = response.extensions_mut().remove();
+            Ok(Answer { hides_usage, ..Answer::new(in_flight, response) })
+        }
         Err(error) => {
             let failure = client::failure_of(&error, &host);
             if failure.kind == FailureKind::Unreachable {

@@ -34,7 +34,9 @@ impl Break {
     }
 
     pub(super) fn of(error: &BoxError) -> Option<Self> {
-        error.downcast_ref::<std::io::Error>()?.get_ref()?.downcast_ref().copied()
+        let first: &(dyn std::error::Error + 'static) = error.as_ref();
+        let mut chain = std::iter::successors(Some(first), |error| error.source());
+        chain.find_map(|error| error.downcast_ref::<std::io::Error>()?.get_ref()?.downcast_ref().copied())
     }
 }
 

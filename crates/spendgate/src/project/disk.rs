@@ -1,8 +1,9 @@
 //! Reading with a limit, and writing all or nothing.
 
-use std::fs;
+use std::fs::{self, File};
+use std::hash::{BuildHasher, RandomState};
 use std::io::{ErrorKind, Read, Write};
-use std::path::Path;
+use std::path::{Path, PathBuf};
 
 use spendgate_core::util::FileError;
 
@@ -15,7 +16,7 @@ pub(super) const MAX_RECORDING_BYTES: u64 = 1 << 30;
 /// `None` if the file does not exist.
 pub fn read_text(path: &Path, most_bytes: u64) -> Result<Option<String>, Error> {
     let failed = |error| Error::io("read", path, error);
-    let file = match fs::File::open(path) {
+    let file = match File::open(path) {
         Err(error) if error.kind() == ErrorKind::NotFound => return Ok(None),
         opened => opened.map_err(failed)?,
     };
@@ -59,19 +60,29 @@ pub fn write_atomically(path: &Path, text: &str) -> Result<(), Error> {
     let write = || {
         let folder = path.parent().filter(|folder| !folder.as_os_str().is_empty()).unwrap_or(Path::new("."));
         fs::create_dir_all(folder)?;
-        let mut builder = tempfile::Builder::new();
-        #[cfg(unix)]
-        builder.permissions(std::os::unix::fs::PermissionsExt::from_mode(0o666));
-        let mut file = builder.prefix(TEMPORARY).tempfile_in(folder)?;
-        file.write_all(text.as_bytes())?;
-        file.as_file().sync_all()?;
-        file.persist(path).map(drop).map_err(|error| error.error)
+        let temporary = folder.join(fresh_name(TEMPORARY));
+        let mut file = File::create_new(&temporary)?;
+        let written = file.write_all(text.as_bytes()).and_then(|()| file.sync_all());
+        written.and_then(|()| fs::rename(&temporary, path)).inspect_err(|_| _ = fs::remove_file(&temporary))
     };
     write().map_err(|error| Error::io("write", path, error))
 }
 
 /// Starts the name of a file that is still being written.
 pub(super) const TEMPORARY: &str = ".spendgate-";
+
+/// A name that no other writer has. `tempfile` would add seven crates to every user of the layers.
+fn fresh_name(prefix: &str) -> String {
+    format!("{prefix}{:016x}", RandomState::new().hash_one(std::process::id()))
+}
+
+/// Makes a folder among the temporary files, which only this user can read.
+pub(crate) fn private_folder(prefix: &str) -> std::io::Result<PathBuf> {
+    let (folder, mut builder) = (std::env::temp_dir().join(fresh_name(prefix)), fs::DirBuilder::new());
+    #[cfg(unix)]
+    std::os::unix::fs::DirBuilderExt::mode(&mut builder, 0o700);
+    builder.create(&folder).map(|()| folder)
+}
 
 pub(super) fn names(folder: &Path) -> Result<Vec<String>, Error> {
     let entries = match fs::read_dir(folder) {
@@ -106,8 +117,8 @@ pub(super) fn stems(folder: &Path, extension: &str) -> Result<Vec<String>, Error
 /// Whether a file can be made in this folder, or in the nearest one above it that exists.
 pub(super) fn check_writable(folder: &Path) -> Result<(), Error> {
     let existing = folder.ancestors().find(|ancestor| ancestor.exists()).unwrap_or(folder);
-    let made = tempfile::Builder::new().prefix(TEMPORARY).tempfile_in(existing);
-    made.map(drop).map_err(|error| {
+    let trial = existing.join(fresh_name(TEMPORARY));
+    File::create_new(&trial).and_then(|_| fs::remove_file(&trial)).map_err(|error| {
         Error::of(
             crate::ErrorKind::Io,
             format!("cannot write in {}: {}; nothing was spent", existing.display(), error.kind()),

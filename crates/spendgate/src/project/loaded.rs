@@ -53,12 +53,6 @@ impl Project {
     /// A live refresh is the way out of a damaged recording, so it does not need to read the old one.
     pub fn load_to_refresh(&self, name: &str, live: bool) -> Result<LoadedScenario, Error> {
         let loaded = self.load_with(name, if live { Damage::IsLeftOut } else { Damage::IsAnError })?;
-        if live && loaded.script.is_some() {
-            return Err(Error::new(format!(
-                "{} has a `script`, which a live refresh cannot record; leave out --live, or remove `script`",
-                Self::scenario_file(name)
-            )));
-        }
         // Likewise, a refresh with --chaos is the way out of a damaged baseline under faults.
         Ok(LoadedScenario { own_faults: Damage::IsLeftOut.apply(self.fault_baseline(name))?, ..loaded })
     }
@@ -121,7 +115,7 @@ impl LoadedScenario {
         self.recordings().next().is_some()
     }
 
-    pub(crate) fn has_baseline(&self) -> bool {
+    pub fn has_baseline(&self) -> bool {
         !self.suite.is_empty()
     }
 
@@ -130,8 +124,46 @@ impl LoadedScenario {
         self.suite.is_whole
     }
 
-    /// Holds it to the baselines of an earlier commit, so that a change cannot raise or remove its own.
-    pub fn compare_with(&mut self, earlier: &Project, reference: &str) -> Result<(), Error> {
+    /// Why a command leaves it out, if it does. `records` says that the command is a live refresh.
+    pub fn why_skipped(&self, records: bool) -> Option<String> {
+        let chooses_cases = matches!(&self.selection, Selection::Patterns(patterns) if !patterns.is_empty());
+        if records && self.script.is_some() {
+            Some(
+                "it has a script, which a live refresh cannot record; leave out --live, or remove the script"
+                    .into(),
+            )
+        } else {
+            (chooses_cases && self.is_whole())
+                .then(|| "it is stored whole, so --case cannot choose from it".into())
+        }
+    }
+
+    /// Holds it to the baselines, rules and prices of an earlier commit, so that a change cannot raise or remove its
+    /// own.
+    pub fn hold_to(&mut self, earlier: &Project, reference: &str) -> Result<(), Error> {
+        self.compare_with(earlier, reference)?;
+        let (then, now) = (&earlier.settings, &self.project.settings);
+        if then.prices != now.prices || then.models != now.models {
+            self.notes.push(format!(
+                "[prices] has been changed, and the prices in {reference} still apply. Merge new ones first."
+            ));
+        }
+        self.project.prices = earlier.prices.clone();
+        if !earlier.scenario_names()?.contains(&self.name) {
+            return Ok(());
+        }
+        let earlier = earlier.with_stored_budgets(&self.name).map_err(|error| error.within(reference))?;
+        if self.scenario.command.is_none() && earlier.in_code.budgets != self.project.in_code.budgets {
+            self.notes.push(format!(
+                "The test's budget is not the one that {reference} has stored, which still applies. A refresh stores it."
+            ));
+        }
+        let rules = earlier.scenario(&self.name).map_err(|error| error.within(reference))?;
+        self.scenario = std::mem::take(&mut self.scenario).with_rules_of(rules);
+        Ok(())
+    }
+
+    fn compare_with(&mut self, earlier: &Project, reference: &str) -> Result<(), Error> {
         let faults = earlier.fault_baseline(&self.name).map_err(|error| error.within(reference))?;
         if faults.is_some() && faults != self.own_faults {
             self.notes.push(format!(
@@ -264,7 +296,7 @@ impl LoadedScenario {
         }
         let caps = options.load.as_ref().map_or(caps, |load| load.widen(caps));
         let own = Breaker::derived(caps, "that a run of this scenario has by default");
-        plan.breakers = options.breaker.iter().cloned().chain([own]).collect();
+        plan.breakers = options.breaker.iter().chain(&options.second_breaker).cloned().chain([own]).collect();
         (plan.is_live, plan.records) = (options.live, options.records);
         plan.replays_tools = options.replays_tools || self.replays_tools();
         plan.answers_at_once = options.answers_at_once;

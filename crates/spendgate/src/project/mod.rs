@@ -1,6 +1,7 @@
 //! A project's files: its settings, scenarios, profiles, baselines and recordings.
 
 mod disk;
+mod in_code;
 mod loaded;
 mod options;
 mod pair;
@@ -12,7 +13,9 @@ mod write;
 use std::path::{Path, PathBuf};
 use std::sync::{Arc, OnceLock};
 
+pub(crate) use disk::private_folder;
 pub use disk::{read_text, write_atomically};
+use in_code::InCode;
 pub use loaded::LoadedScenario;
 pub use options::RunOptions;
 pub use profiles::DEFAULT_PROFILES;
@@ -22,7 +25,7 @@ use spendgate_core::util::{FileError, Scrubber, text};
 pub use watch::FileWatch;
 pub(crate) use write::Written;
 
-use crate::{Budget, Error, ErrorKind, Script, SessionBuilder};
+use crate::{Error, ErrorKind, SessionBuilder};
 
 const SETTINGS: &str = "spendgate.toml";
 const BUDGETS: &str = "budgets";
@@ -35,14 +38,6 @@ pub struct Project {
     pub(crate) in_code: Arc<InCode>,
     /// The tools that its recordings offer and call, once they have been read for that.
     tools: Arc<OnceLock<stored::StoredTools>>,
-}
-
-/// What a Rust test says of its scenario, in place of a file or on top of one.
-#[derive(Clone, Debug, Default)]
-pub(crate) struct InCode {
-    pub(crate) needs_no_file: bool,
-    pub(crate) budgets: Vec<Budget>,
-    pub(crate) script: Option<Script>,
 }
 
 /// A name becomes part of a path and of a command, so it is kept to characters that are safe in both.
@@ -151,18 +146,6 @@ impl Project {
             )
         })?;
         self.in_code.budgets.iter().try_fold(written, |scenario, budget| budget.over(&scenario))
-    }
-
-    /// Gives a scenario that is written in code a file, without which its baseline would be taken for a leftover.
-    pub(crate) fn claim_name(&self, name: &str) -> Result<(), Error> {
-        let file = self.root.join(Self::scenario_file(name));
-        if file.exists() {
-            return Ok(());
-        }
-        write_atomically(
-            &file,
-            "# This scenario is written in a Rust test. Limits that are added here apply too.\n",
-        )
     }
 
     /// A scenario that is given by its path, which may lie anywhere.

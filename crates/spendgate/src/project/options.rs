@@ -39,6 +39,8 @@ pub struct RunOptions {
     pub timeout: Option<Duration>,
     /// Shared by all the runs of a command.
     pub breaker: Option<Breaker>,
+    /// That of a Rust test, where the command has one too.
+    pub second_breaker: Option<Breaker>,
 }
 
 impl RunOptions {
@@ -51,7 +53,14 @@ impl RunOptions {
 
     /// The options of a replay that costs nothing, whatever these ask for.
     pub(crate) fn free(&self) -> Self {
-        Self { live: false, records: false, starts_afresh: false, breaker: None, ..self.clone() }
+        Self {
+            live: false,
+            records: false,
+            starts_afresh: false,
+            breaker: None,
+            second_breaker: None,
+            ..self.clone()
+        }
     }
 
     pub fn timeout(&self, scenario: &Scenario) -> Duration {

@@ -9,6 +9,7 @@ use spendgate_core::replay::Recording;
 use spendgate_core::stored::BaselineFile;
 
 use super::disk::{self, MAX_RECORDING_BYTES, read_text, write_atomically};
+use super::in_code::BUDGET_FILE;
 use super::{BUDGETS, Project};
 use crate::{Error, ErrorKind};
 
@@ -143,10 +144,13 @@ impl Project {
                 }
             }
         }
-        let stems = disk::stems(&self.root.join(BUDGETS).join("baselines"), "jsonl")?;
-        let with_faults = stems.iter().filter_map(|stem| stem.strip_suffix(FAULTS));
-        orphans
-            .extend(with_faults.filter(|name| !scenarios.iter().any(|it| it == name)).map(Self::faults_file));
+        let faults = format!("{FAULTS}.jsonl");
+        for file in disk::names(&self.root.join(BUDGETS).join("baselines"))? {
+            let name = file.strip_suffix(&faults).or(file.strip_suffix(BUDGET_FILE));
+            if name.is_some_and(|name| !scenarios.iter().any(|known| known == name)) {
+                orphans.push(format!("{BUDGETS}/baselines/{file}"));
+            }
+        }
         Ok(orphans)
     }
 }

@@ -6,9 +6,9 @@ use std::io::ErrorKind;
 use spendgate_core::judge::{CaseFiles, Changes};
 use spendgate_core::stored::{BaselineFile, Suite};
 
-use super::Project;
 use super::disk::{self, write_atomically};
 use super::pair::{baseline_file, pair_of, recording_file, requests_file, without_calls_file};
+use super::{BUDGETS, Project};
 use crate::Error;
 
 /// Whether all of a refresh's changes were written.
@@ -29,6 +29,8 @@ impl Project {
 
     /// `read` is what was stored when the refresh began.
     pub fn store(&self, name: &str, changes: &Changes, read: &Suite) -> Result<Written, Error> {
+        // The lock is on this folder, and several Rust tests may each make a project's first refresh at once.
+        let _ = fs::create_dir_all(self.root.join(BUDGETS));
         let _lock = self.lock();
         ["", name].into_iter().for_each(|subfolder| self.sweep_temporaries(subfolder));
         let pair = |case: &str| if changes.is_whole { name.to_owned() } else { pair_of(name, case) };
@@ -79,6 +81,12 @@ impl Project {
         Ok(if is_undisturbed { Written::All } else { Written::OnlyWhatWasPaidFor })
     }
 
+    /// Writes one file in `budgets/`. Without the lock, another refresh could sweep it away while it is half written.
+    pub(crate) fn store_file(&self, file: &str, text: &str) -> Result<(), Error> {
+        let _lock = self.lock();
+        write_atomically(&self.root.join(file), text)
+    }
+
     /// The hash of the recording that a baseline on disk belongs to.
     fn hash_of(&self, pair: &str) -> Option<String> {
         match self.baseline(pair) {
@@ -101,7 +109,7 @@ impl Project {
         self.remove(&baseline_file(pair)).and_then(|()| self.remove(&recording_file(pair)))
     }
 
-    fn remove(&self, file: &str) -> Result<(), Error> {
+    pub(super) fn remove(&self, file: &str) -> Result<(), Error> {
         match fs::remove_file(self.root.join(file)) {
             Err(error) if error.kind() != ErrorKind::NotFound => Err(Error::io("remove", file, error)),
             _ => Ok(()),

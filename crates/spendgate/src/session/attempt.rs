@@ -1,7 +1,7 @@
 //! One attempt's record, from its arrival until both of its sides are settled.
 
 use std::sync::Arc;
-use std::sync::atomic::Ordering;
+use std::sync::atomic::{AtomicBool, Ordering};
 
 use spendgate_core::budget::Spend;
 use spendgate_core::cost::Estimator;
@@ -29,9 +29,14 @@ pub(crate) struct Attempt {
     is_being_billed: bool,
     /// The provider had the request, and its own count of it never came.
     pub(super) is_cut_short: bool,
+    pub(crate) unread: Option<Unread>,
     billed: bool,
     delivered: bool,
 }
+
+/// Marks a typed client's response. While it is set, nothing could be read of the reply, so its bill is unknown.
+#[derive(Clone, Default)]
+pub(crate) struct Unread(pub(crate) Arc<AtomicBool>);
 
 /// What a request may come to.
 #[derive(Clone, Copy, Debug)]
@@ -44,7 +49,12 @@ pub(super) struct Weighed {
 impl Session {
     /// The attempt's own session is the part that its case has.
     pub(crate) fn open(&self, arrival: Arrival) -> Attempt {
-        Self { shared_schedule: self.shared_schedule.clone(), ..self.part_for(&arrival) }.open_here(arrival)
+        self.passing_to(self.part_for(&arrival)).open_here(arrival)
+    }
+
+    /// A part of this session, with what the layers above have said of the request.
+    pub(super) fn passing_to(&self, part: Self) -> Self {
+        Self { shared_schedule: self.shared_schedule.clone(), handover: self.handover.clone(), ..part }
     }
 
     fn open_here(&self, mut arrival: Arrival) -> Attempt {
@@ -85,6 +95,7 @@ impl Session {
             is_live,
             is_being_billed: false,
             is_cut_short: false,
+            unread: None,
             billed: false,
             delivered: false,
         }
@@ -129,14 +140,23 @@ impl Attempt {
     pub(crate) fn bill(&mut self, bill: Bill, answer: impl FnOnce() -> Option<Answer>) {
         if !std::mem::replace(&mut self.billed, true) {
             let answer = self.session.plan().records.then(answer).flatten();
-            self.session.state().builder.bill(self.index, bill, answer);
-            self.read(|record, _| self.session.count_bill(record, false));
+            let bill = self.exchange_bill(bill);
+            let mut state = self.session.state();
+            state.builder.bill(self.index, bill, answer);
+            let record = state.builder.record_mut(self.index);
+            // A provider stops a stream that nobody reads, and finishes any other reply.
+            record.was_unseen = self.is_cut_short && !record.request.stream;
+            self.session.count_bill(record, false);
+            drop(state);
             self.release();
         }
     }
 
     /// What a provider billed for this reply. Where it broke off, that is more than was seen.
     pub(crate) fn bill_for(&mut self, observed: &Observed) -> Bill {
+        if self.unread.as_ref().is_some_and(|unread| unread.0.load(Ordering::Relaxed)) {
+            return Bill::unknown();
+        }
         let bill = self.read(|record, estimator| {
             let (mut bill, request) = (observed.bill(&record.request, estimator), &record.request);
             let forecast = &mut self.session.usage_history().forecast;
@@ -195,7 +215,10 @@ impl Attempt {
         let (now, record) = (state.now(), state.builder.record(self.index));
         // An agent may hold an error's body unread while it waits, and the wait counts from the error.
         let ended = if record.is_good() { now } else { record.ended };
-        state.builder.deliver(self.index, reply, self.forced_failure.clone().or(failure), ended);
+        for retry in state.builder.deliver(self.index, reply, self.forced_failure.clone().or(failure), ended)
+        {
+            self.session.count_retry(state.builder.record(retry));
+        }
     }
 
     /// Turns the request away. `for_good` says that the agent must now stop.

@@ -1,6 +1,6 @@
 //! What a session does beyond metering.
 
-use std::sync::Arc;
+use std::sync::{Arc, OnceLock};
 
 use jiff::Timestamp;
 use spendgate_core::analysis::Load;
@@ -20,6 +20,8 @@ use crate::{Breaker, Budget, Error, Session};
 #[must_use]
 pub struct SessionBuilder {
     pub(crate) plan: Plan,
+    /// It is set when the session starts, for whatever was set up before the last breaker was added.
+    pub(super) final_breakers: Arc<OnceLock<Vec<Breaker>>>,
 }
 
 #[derive(Clone)]
@@ -215,6 +217,7 @@ impl SessionBuilder {
     }
 
     pub(crate) fn build_with(self, sources: Option<Sources>) -> Session {
+        let _ = self.final_breakers.set(self.plan.breakers.clone());
         Session::start(self.plan, sources)
     }
 

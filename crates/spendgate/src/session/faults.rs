@@ -44,6 +44,7 @@ impl Attempt {
         let mut state = self.session.state();
         state.injections[pending.injection].applied = true;
         state.builder.record_mut(self.index).fault = Some(pending.rule.kind);
+        self.hand_over_fault(pending.rule.kind, state.injections[pending.injection].rule);
         if pending.rule.kind == FaultKind::Kill {
             self.session.script_cursor().restarted = true;
             self.session.signal(|signals| signals.kills += 1);
@@ -54,6 +55,7 @@ impl Attempt {
         let mut state = self.session.state();
         state.injections.push(Injection { record: self.index, rule: None, applied: true });
         state.builder.record_mut(self.index).fault = Some(kind);
+        self.hand_over_fault(kind, None);
     }
 
     /// Takes the request from the profile's quota. Gives what is left, and the wait if it did not fit.

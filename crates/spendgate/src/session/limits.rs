@@ -88,7 +88,7 @@ impl Attempt {
         let mut input = charge.clone();
         input.usage.output_tokens = 0;
         let input = spend(&input, cost(&input));
-        if !breakers.iter().any(Breaker::reserves) {
+        if !breakers.iter().any(Breaker::weighs_replies) {
             return Ok(Weighed { input, likely, most: likely });
         }
         // The name asked for may be an alias, so a model gets one reply in which to give a name that has a price.
@@ -143,13 +143,16 @@ impl Attempt {
 
     /// Counts a request to an unmetered endpoint against the caps that were asked for.
     pub(crate) fn admit_unpriced(&self) -> Result<(), String> {
+        self.within_the_run()?;
         let (plan, mut state) = (self.session.plan(), self.session.state());
         let record = state.builder.record(self.index);
         let endpoint = record.request.target().to_owned();
         if !record.may_cost_unseen() || self.is_replayed() || plan.scenario.is_free(&endpoint) {
             return Ok(());
         }
-        if plan.breakers.iter().any(Breaker::promises_a_cost)
+        // A cap that is meant to last, as in a service, holds the models to it and leaves other endpoints working.
+        let is_strict = |breaker: &Breaker| breaker.promises_a_cost() && breaker.lock().stays_open();
+        if plan.breakers.iter().any(is_strict)
             && !self.session.usage_history().unpriced.insert(endpoint.clone())
         {
             return Err(format!("{endpoint} has no known price, so the cap on cost cannot be kept"));
@@ -169,7 +172,17 @@ impl Attempt {
         self.session.plan().breakers.iter().any(|breaker| breaker.lock().caps().cost.is_some())
     }
 
+    fn within_the_run(&self) -> Result<(), String> {
+        match self.session.is_closed() {
+            true => {
+                Err("the agent has returned, and its run has been judged; await each call before that".into())
+            }
+            false => Ok(()),
+        }
+    }
+
     pub(crate) fn within_attempts(&self) -> Result<(), String> {
+        self.within_the_run()?;
         let (plan, state) = (self.session.plan(), self.session.state());
         let (ledger, record) = (state.builder.ledger(), state.builder.record(self.index));
         if !record.retry {
@@ -211,8 +224,8 @@ impl Attempt {
                 .unwrap_or(held.likely.cost),
         };
         for breaker in self.session.plan().breakers.iter().filter(|_| self.is_cut_short) {
-            let reserved = held.held_by(breaker);
-            breaker.lock().keep_unseen(reserved, billed);
+            let most = if breaker.weighs_replies() { held.most } else { held.input };
+            breaker.lock().keep_unseen(most, billed);
         }
         self.session.settle_breakers(state, Some(held), billed);
     }

@@ -3,7 +3,9 @@
 mod attempt;
 mod builder;
 mod cases;
+mod ending;
 mod faults;
+mod handover;
 #[allow(missing_docs, reason = "only `internal` exports it")]
 mod hosts;
 mod limits;
@@ -23,11 +25,13 @@ use std::sync::atomic::AtomicU64;
 use std::sync::{Arc, Mutex, MutexGuard, OnceLock, PoisonError};
 use std::time::Duration;
 
-pub(crate) use attempt::Attempt;
+pub(crate) use attempt::{Attempt, Unread};
 pub(crate) use builder::Plan;
 pub use builder::SessionBuilder;
 use cases::Cases;
+use ending::Signals;
 pub(crate) use faults::PendingFault;
+use handover::Handover;
 pub use hosts::HostRoute;
 pub use routes::OwnQuery;
 pub(crate) use routes::{Routes, route_of};
@@ -52,13 +56,6 @@ use totals::Window;
 pub use worker::Worker;
 
 use crate::error::Error;
-
-/// How long an agent has to end by itself once it has been refused for good.
-const GRACE: Duration = Duration::from_secs(2);
-/// How long the end of an agent is put off for replies that will be billed whether or not it waits for them.
-const PAID_GRACE: Duration = Duration::from_secs(60);
-/// An agent that takes this many refusals is not going to stop.
-const MAX_REFUSALS: u32 = 50;
 
 /// The ledger of one run of an agent, and the source of its layers.
 ///
@@ -87,6 +84,7 @@ pub struct Session {
     case: Option<Arc<str>>,
     /// The faults of the chaos layer that these requests have passed.
     shared_schedule: Option<Arc<Schedule>>,
+    handover: Option<Handover>,
 }
 
 /// A whole session, or the part of one that a case has.
@@ -144,18 +142,6 @@ struct UsageHistory {
     forecast: Forecast,
     /// The unmetered endpoints that have had their one request under a cap on cost.
     unpriced: HashSet<String>,
-}
-
-/// What whoever runs the agent waits for.
-#[derive(Clone, Copy, Debug, Default)]
-struct Signals {
-    unsettled: usize,
-    /// Requests that a provider has, and will finish and bill even if nobody waits.
-    being_billed: usize,
-    /// The most that any one case has had.
-    refusals: u32,
-    refused_for_good: bool,
-    kills: u32,
 }
 
 pub(crate) struct State {
@@ -257,7 +243,7 @@ impl Session {
         };
         let cases = sources.map(|sources| Mutex::new(Cases::new(sources)));
         let shared = Arc::new(Shared { plan, state: Mutex::new(state), common, cases, window });
-        Self { shared, worker: running::SHARED_WORKER, case: None, shared_schedule: None }
+        Self { shared, worker: running::SHARED_WORKER, case: None, shared_schedule: None, handover: None }
     }
 
     /// The figures so far. Those of a session from [`Self::case`] are the case's own. While a request waits for
@@ -383,15 +369,6 @@ impl Session {
         }
     }
 
-    async fn until(&self, condition: impl FnMut(&Signals) -> bool) {
-        // The sender lives as long as the session does.
-        let _ = self.shared.common.signals.subscribe().wait_for(condition).await;
-    }
-
-    fn signal(&self, change: impl FnOnce(&mut Signals)) {
-        self.shared.common.signals.send_modify(change);
-    }
-
     /// The recording, if it answers tool calls.
     pub(crate) fn replayed_tools(&self) -> Option<&Arc<Recording>> {
         match &self.plan().replies {
@@ -426,34 +403,6 @@ impl Session {
 
     fn pricing(&self) -> Pricing<'_> {
         Pricing { book: &self.plan().prices, date: self.plan().priced_at }
-    }
-
-    /// Resolves when the agent has gone on for too long after a refusal, and must be ended.
-    #[doc(hidden)]
-    pub async fn must_be_stopped(&self) {
-        // Requests in flight have been paid for, so they get the time to show what they cost.
-        let ignores_refusals =
-            |signals: &Signals| signals.refusals >= MAX_REFUSALS * if signals.unsettled > 1 { 20 } else { 1 };
-        self.until(|signals| signals.refused_for_good || ignores_refusals(signals)).await;
-        let _ = tokio::time::timeout(GRACE, self.until(ignores_refusals)).await;
-        let _ = tokio::time::timeout(
-            PAID_GRACE,
-            self.until(|signals| signals.being_billed == 0 || ignores_refusals(signals)),
-        )
-        .await;
-    }
-
-    /// Resolves when a `kill` fault has asked for the end of the agent's life with this number, from 1.
-    #[doc(hidden)]
-    pub async fn killed(&self, life: u32) {
-        self.until(|signals| signals.kills >= life).await;
-    }
-
-    /// The run, once the attempts that the agent left open have had a moment to be dropped.
-    #[doc(hidden)]
-    pub async fn finish(&self, ending: Ending) -> Run {
-        let _ = tokio::time::timeout(GRACE, self.until(|signals| signals.unsettled == 0)).await;
-        self.run(ending)
     }
 }
 

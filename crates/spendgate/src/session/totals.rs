@@ -4,7 +4,7 @@ use std::sync::{Arc, MutexGuard, PoisonError};
 
 use jiff::Timestamp;
 use spendgate_core::cost::Totals;
-use spendgate_core::{Metrics, Record, Source};
+use spendgate_core::{Metrics, Record, RecordKind, Source};
 
 use super::{Plan, Session};
 
@@ -36,7 +36,7 @@ impl Session {
         (window.requests, window.bytes) = (window.requests + 1, window.bytes + bytes);
         let plan = || Plan { priced_at: Timestamp::now(), ..self.plan().clone() };
         let part = window.part.get_or_insert_with(|| Self::with(plan(), Arc::default(), None, None));
-        Self { shared_schedule: self.shared_schedule.clone(), ..part.clone() }
+        self.passing_to(part.clone())
     }
 
     pub(super) fn window(&self) -> Option<MutexGuard<'_, Window>> {
@@ -75,6 +75,14 @@ impl Session {
             }
             totals.bill(record, cost);
         });
+    }
+
+    /// Counts a request that has turned out to be a retry, unless it has yet to be counted at all.
+    pub(super) fn count_retry(&self, record: &Record) {
+        let is_counted = !self.plan().keeps_totals_only || record.bill.usage().is_some();
+        if record.kind == RecordKind::Llm && is_counted {
+            self.count(Totals::add_retry);
+        }
     }
 
     pub(super) fn count_reply(&self, record: &Record) {

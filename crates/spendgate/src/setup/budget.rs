@@ -2,8 +2,10 @@
 
 use std::time::Duration;
 
+use serde::Deserialize;
 use serde_json::Value as Json;
 use spendgate_core::budget::Scenario;
+use spendgate_core::util::{FileError, from_toml};
 use spendgate_core::{Check, Metric};
 use toml::Table;
 
@@ -64,7 +66,7 @@ impl Budget {
     }
 
     /// Limits how far a metric may pass its baseline, in percent. Unless they have another limit, requests, tokens and
-    /// cost may grow by 10, or by 50 in a live run. Only a [`Scenario`](crate::Scenario) has a baseline.
+    /// cost may grow by 10. Only a [`Scenario`](crate::Scenario) has a baseline.
     pub fn max_growth(self, metric: Metric, percent: f64) -> Self {
         self.limit(metric, "growth", format!("{percent}%"))
     }
@@ -84,6 +86,11 @@ impl Budget {
     /// Says that a tool has a side effect, and must never run twice with the same arguments.
     pub fn once(self, tool: &str) -> Self {
         self.rule(tool, "once", true)
+    }
+
+    /// Says that a tool is safe to run again, so that a repeat after a fault gets no warning.
+    pub fn repeatable(self, tool: &str) -> Self {
+        self.rule(tool, "once", false)
     }
 
     /// Sets the JSON Schema that a tool's results must fit. It needs the `contracts` feature.
@@ -136,6 +143,20 @@ impl Budget {
         let mut scenario = read("the budget", &self.0, |text| Scenario::parse(text, others))?;
         scenario.command.clone_from(&others.command);
         Ok(scenario)
+    }
+
+    pub(crate) fn list_to_text(budgets: &[Self]) -> String {
+        let list = Vec::from_iter(budgets.iter().map(|budget| budget.0.clone()));
+        Table::from_iter([("budget".to_owned(), list.into())]).to_string()
+    }
+
+    pub(crate) fn parse_list(text: &str) -> Result<Vec<Self>, FileError> {
+        #[derive(Deserialize)]
+        #[serde(deny_unknown_fields)]
+        struct List {
+            budget: Vec<Table>,
+        }
+        Ok(from_toml::<List>(text)?.budget.into_iter().map(Self).collect())
     }
 }
 

@@ -38,7 +38,7 @@ impl Session {
     }
 }
 
-impl<S> Layer<S> for ToolLayer {
+impl<S: Clone> Layer<S> for ToolLayer {
     type Service = ToolService<S>;
 
     fn layer(&self, inner: S) -> ToolService<S> {

@@ -1,9 +1,10 @@
-use super::{ModelError, Prompt, Reply};
+use super::{ModelError, Prompt, Reply, Streaming};
 
 /// A request type of a model's client that has no HTTP in sight.
 ///
 /// With this, a `Service<YourRequest>` goes behind any of the model layers, and keeps its response and error types.
-/// It gets metering, caps, faults, baselines, the retry checks and sweeps. A reply must be whole, and not a stream.
+/// It gets metering, caps, faults, baselines, the retry checks and sweeps. For a client whose reply is a
+/// stream, implement [`StreamRequest`](crate::StreamRequest) instead.
 ///
 /// ```
 /// use serde::{Deserialize, Serialize};
@@ -56,13 +57,13 @@ use super::{ModelError, Prompt, Reply};
 pub trait ModelRequest: Send + 'static {
     /// What the client answers with.
     type Response: Send + 'static;
-    /// The client's error. A service's own error type must be this, or one that is made `From` it.
-    type Error: 'static;
+    /// The client's error. A service's own error type must be this, or one that is made `From` it, such as `BoxError`.
+    type Error: std::error::Error + Send + 'static;
 
     /// Returns the model's name, and all that is sent to it. A replay cannot see a change in what is left out.
     fn prompt(&self) -> Prompt;
 
-    /// Returns what the model wrote, and what the provider counted.
+    /// Returns what the model wrote, and what the provider counted. With neither, the reply's tokens are unknown.
     fn reply(response: &Self::Response) -> Reply;
 
     /// Turns a rate limit, a timeout, a malformed reply or a refusal into the client's error type.
@@ -83,9 +84,14 @@ pub trait ModelRequest: Send + 'static {
     /// Says what one of the client's own errors means. By default it is a broken connection, which is taken to have
     /// been billed. Name the provider's refusals here, such as a real rate limit, and they cost nothing.
     ///
-    /// It is asked only where the layer wraps a service whose error type is [`Self::Error`].
+    /// It is asked for an error of the type [`Self::Error`], also inside a `BoxError`.
     fn classify(error: &Self::Error) -> Option<ModelError> {
         let _ = error;
+        None
+    }
+
+    #[doc(hidden)]
+    fn streaming() -> Option<Streaming<Self::Response, Self::Error>> {
         None
     }
 }

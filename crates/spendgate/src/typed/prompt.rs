@@ -96,9 +96,19 @@ impl Prompt {
         self
     }
 
-    pub(crate) fn into_body(self) -> String {
+    /// The body of a request for a whole reply.
+    pub(crate) fn whole(mut self) -> String {
+        self.options.remove("stream");
+        self.into_body()
+    }
+
+    /// The body of a request for a stream.
+    pub(crate) fn streamed(self) -> String {
+        self.option("stream", true).option("stream_options", json!({ "include_usage": true })).into_body()
+    }
+
+    fn into_body(self) -> String {
         let Self { mut options, tools, messages } = self;
-        options.remove("stream");
         options.insert("messages".into(), messages.into());
         options.extend((!tools.is_empty()).then(|| ("tools".into(), tools.into())));
         Value::Object(options).to_string()

@@ -58,6 +58,11 @@ impl Reply {
         serde_json::from_str(&self.original.as_ref()?.to_string()).ok()
     }
 
+    /// Whether it says nothing of what the model wrote or what that cost.
+    pub(crate) fn is_blank(&self) -> bool {
+        self.text.is_empty() && self.tool_calls.is_empty() && self.usage.is_none() && !self.is_refusal
+    }
+
     pub(crate) fn into_document(self, call: &ModelCall) -> Json {
         let text = Some(self.text)
             .filter(|text| !text.is_empty())

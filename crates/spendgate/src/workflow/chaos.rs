@@ -1,6 +1,7 @@
 //! Runs a scenario under faults.
 
 use std::collections::BTreeMap;
+use std::time::SystemTime;
 
 use futures_util::{StreamExt, TryStreamExt, stream};
 use spendgate_core::budget::Purpose;
@@ -15,6 +16,7 @@ use super::guard::Guarded;
 use super::plan::{ChaosJob, Planned};
 use super::reproduce::{Suspects, reproduce};
 use super::shrink::{self, Shrinker};
+use super::targets::faults_not_taken;
 use super::{Executor, can_be_judged};
 use crate::Error;
 use crate::project::{LoadedScenario, RunOptions};
@@ -56,8 +58,11 @@ pub async fn chaos(
             }
         }
     };
-    // `--case` is checked against the cases that the reports name.
     if let Some((first, clean)) = reports.first_mut().zip(clean) {
+        if let Some(chaos) = &mut first.chaos {
+            chaos.not_taken = faults_not_taken(&clean.run, loaded, &job.only);
+        }
+        // `--case` is checked against the cases that the reports name.
         first.name_other_cases(clean.report.cases);
     }
     Ok(reports)
@@ -72,8 +77,11 @@ async fn make(
 ) -> Result<Vec<RunReport>, Error> {
     let focus = Focus::new(executor, loaded, &options, clean, &planned).await?;
     executor.announce(planned.len());
-    let run_one = async |planned: &Planned| {
-        let run = focus.run_under(executor, &options, (&planned.schedule, planned.case())).await?;
+    let (focus, options, planned) = (&focus, &options, &planned);
+    // A closure that took a reference would keep the compiler from seeing that this future is `Send`.
+    let run_one = |index: usize| async move {
+        let planned = &planned[index];
+        let run = focus.run_under(executor, options, (&planned.schedule, planned.case())).await?;
         // A run that was kept from a host says nothing of the agent.
         if run.hosts.stop_a_sweep() {
             return Ok(None);
@@ -94,17 +102,18 @@ async fn make(
         Ok::<_, Error>(Some((planned.order, (report, suspects))))
     };
     let is_spent = || options.breaker.as_ref().is_some_and(crate::Breaker::is_open);
-    let may_start = |(index, _): &(usize, _)| {
-        !job.is_out_of_time() && (*index == 0 || !(executor.is_interrupted() || is_spent()))
-    };
+    let may_start =
+        |index: &usize| !job.is_out_of_time() && (*index == 0 || !(executor.is_interrupted() || is_spent()));
     // A live run that is under way has been paid for.
     let cut_off = async {
-        match job.deadline.filter(|_| !options.live) {
-            Some(deadline) => tokio::time::sleep_until(deadline).await,
-            None => std::future::pending().await,
+        let Some(deadline) = job.deadline.filter(|_| !options.live) else {
+            return std::future::pending().await;
+        };
+        while let Ok(left) = deadline.duration_since(SystemTime::now()) {
+            tokio::time::sleep(left).await;
         }
     };
-    let runs = stream::iter(planned.iter().enumerate().take_while(may_start)).map(|(_, run)| run_one(run));
+    let runs = stream::iter((0..planned.len()).take_while(may_start)).map(run_one);
     let done: Vec<_> = runs.buffer_unordered(executor.jobs(loaded)).take_until(cut_off).try_collect().await?;
     let done = BTreeMap::from_iter(done.into_iter().flatten());
     let left = Vec::from_iter(planned.iter().filter(|run| !done.contains_key(&run.order)).map(Planned::left));
@@ -114,12 +123,8 @@ async fn make(
     }
     // Shrinking never spends money.
     if loaded.can_play_back() {
-        reproduce(
-            &Shrinker { executor, focus: &focus, job, options: options.free() },
-            &mut reports,
-            suspects,
-        )
-        .await?;
+        reproduce(&Shrinker { executor, focus, job, options: options.free() }, &mut reports, suspects)
+            .await?;
     }
     let stop = executor.stop(loaded);
     match reports.first_mut().and_then(|first| first.chaos.as_mut()) {

@@ -73,7 +73,9 @@ impl<'a> Focus<'a> {
         let Some(clean) = clean.filter(|clean| !clean.run.parts.is_empty()) else {
             return Ok(Self { whole: loaded, undisturbed, parts: BTreeMap::new() });
         };
-        let try_alone = async |case: &str| {
+        let cases = &Vec::from_iter(BTreeSet::from_iter(planned.iter().filter_map(Planned::case)));
+        let try_alone = |index: usize| async move {
+            let case = cases[index];
             let mut part = loaded.clone();
             part.selection = clean.run.told.focus_on([case]);
             let alone = Undisturbed::make(executor, &part, options).await?;
@@ -86,9 +88,8 @@ impl<'a> Focus<'a> {
                     .all(|it| it.severity == Severity::Warn || was_there(it.check));
             Ok::<_, Error>(does_as_well.then(|| (case.to_owned(), (part, alone))))
         };
-        let cases = stream::iter(BTreeSet::from_iter(planned.iter().filter_map(Planned::case)));
-        let parts: Vec<_> =
-            cases.map(|case| try_alone(case)).buffered(executor.jobs(loaded)).try_collect().await?;
+        let runs = stream::iter(0..cases.len()).map(try_alone);
+        let parts: Vec<_> = runs.buffered(executor.jobs(loaded)).try_collect().await?;
         Ok(Self { whole: loaded, undisturbed, parts: parts.into_iter().flatten().collect() })
     }
 

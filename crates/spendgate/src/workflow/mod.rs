@@ -16,6 +16,7 @@ mod stress;
 mod targets;
 
 use std::sync::Arc;
+use std::sync::atomic::{AtomicBool, Ordering};
 
 pub use chaos::chaos;
 use futures_util::{StreamExt, TryStreamExt, stream};
@@ -66,11 +67,12 @@ async fn repeat(
 ) -> Result<Vec<Run>, Error> {
     executor.announce(runs);
     let goes_on = |index: &usize| *index == 0 || !executor.is_interrupted();
-    let was_refused = std::cell::Cell::new(false);
-    let runs = stream::iter((0..runs).take_while(|index| goes_on(index) && !was_refused.get()));
+    let was_refused = AtomicBool::new(false);
+    let runs =
+        stream::iter((0..runs).take_while(|index| goes_on(index) && !was_refused.load(Ordering::Relaxed)));
     let runs = runs.map(|_| executor.execute(loaded, options.clone())).buffered(executor.jobs(loaded));
     let stops = |run: &Run| run.ledger.breaker.is_some() || matches!(run.ending, Ending::NotStarted(_));
-    runs.inspect_ok(|run| was_refused.set(was_refused.get() || stops(run))).try_collect().await
+    runs.inspect_ok(|run| _ = was_refused.fetch_or(stops(run), Ordering::Relaxed)).try_collect().await
 }
 
 /// Makes runs in which each case gets its own replies. A case is recognised by its first request, so if the whole of

@@ -1,10 +1,12 @@
 //! The runs that a chaos job is to make.
 
+use std::time::SystemTime;
+
+use serde::{Deserialize, Serialize};
 use spendgate_core::Run;
 use spendgate_core::chaos::{Profile, Schedule};
 use spendgate_core::ledger::FaultKind;
 use spendgate_core::report::{Cell, LeftRun, Shard};
-use tokio::time::Instant;
 
 use super::{explore, priority};
 use crate::project::LoadedScenario;
@@ -12,8 +14,9 @@ use crate::project::LoadedScenario;
 /// A quick sweep has this many cells. With its undisturbed runs it stays within 30 runs.
 const QUICK: usize = 25;
 
-#[derive(Clone, Debug, Default)]
+#[derive(Clone, Debug, Default, Serialize, Deserialize)]
 pub struct ChaosJob {
+    #[serde(with = "as_text")]
     pub profiles: Vec<Profile>,
     pub seed: u64,
     /// The number of runs of each profile, on successive seeds. With no profiles, it is the number of runs with
@@ -24,13 +27,31 @@ pub struct ChaosJob {
     pub quick: bool,
     /// The faults that spendgate may choose. An empty list allows all of them.
     pub only: Vec<FaultKind>,
-    /// When the job ends, done or not.
-    pub deadline: Option<Instant>,
+    /// When the job ends, done or not. A test's paused clock does not bring that nearer.
+    pub deadline: Option<SystemTime>,
     /// The runs are counted, and not made.
     pub dry_run: bool,
     pub shard: Option<Shard>,
     /// Whether reproducers are written to the project.
     pub stores_reproducers: bool,
+}
+
+/// A profile travels as its name and the text of its file.
+mod as_text {
+    use serde::de::Error;
+    use serde::{Deserialize, Deserializer, Serializer};
+    use spendgate_core::chaos::Profile;
+
+    pub(super) fn serialize<S: Serializer>(profiles: &[Profile], serializer: S) -> Result<S::Ok, S::Error> {
+        serializer.collect_seq(profiles.iter().map(|profile| (&profile.name, profile.to_text())))
+    }
+
+    pub(super) fn deserialize<'de, D: Deserializer<'de>>(deserializer: D) -> Result<Vec<Profile>, D::Error> {
+        let read = |(name, text): (String, String)| {
+            Profile::parse(&name, &text).map_err(|error| D::Error::custom(error.message))
+        };
+        Vec::deserialize(deserializer)?.into_iter().map(read).collect()
+    }
 }
 
 #[derive(Clone)]
@@ -67,7 +88,7 @@ impl ChaosJob {
     }
 
     pub(super) fn is_out_of_time(&self) -> bool {
-        self.deadline.is_some_and(|deadline| Instant::now() >= deadline)
+        self.deadline.is_some_and(|deadline| SystemTime::now() >= deadline)
     }
 
     /// Returns the runs of all shards together.

@@ -22,6 +22,11 @@ pub async fn refresh(
     (options, runs): (&RunOptions, usize),
     storing: &Storing,
 ) -> Result<Vec<RunReport>, Error> {
+    if let Some(why) =
+        loaded.why_skipped(options.live).filter(|_| options.live && loaded.scenario.script.is_some())
+    {
+        return Err(Error::new(format!("{} cannot be refreshed: {why}", loaded.name)));
+    }
     if !options.live && !loaded.can_play_back() {
         return Ok(vec![Judge::without_baseline(&loaded.name, &loaded.scenario)]);
     }

@@ -1,5 +1,6 @@
 //! Stores what a refresh has found, and says what it did.
 
+use serde::{Deserialize, Serialize};
 use spendgate_core::judge::{Changes, hosts_notes};
 use spendgate_core::replay::redaction_note;
 use spendgate_core::report::RunReport;
@@ -8,7 +9,7 @@ use spendgate_core::util::text;
 use spendgate_core::{Run, Source, Usd};
 
 use crate::Error;
-use crate::project::{LoadedScenario, Project, Written};
+use crate::project::{LoadedScenario, Project, Written, private_folder};
 
 const NOT_FIT: &str = "Nothing was stored: only a run that passes can become a baseline.";
 const UNCHANGED: &str = "Nothing changed, so nothing was written.";
@@ -16,7 +17,7 @@ const DRY_RUN: &str = "Nothing was stored, since this is a dry run.";
 const PARTLY_KEPT: &str =
     "The cases that passed are kept. With --only-stale, a refresh pays only for the rest.";
 
-#[derive(Clone, Debug, Default)]
+#[derive(Clone, Debug, Default, Serialize, Deserialize)]
 pub struct Storing {
     pub dry_run: bool,
     /// Why the baseline changes.
@@ -26,7 +27,7 @@ pub struct Storing {
 }
 
 /// Which cells of a sweep a baseline under faults has.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub enum UnderFaults {
     Quick,
     Sweep,
@@ -99,11 +100,11 @@ pub(super) fn rescue(
     reports: &[RunReport],
     error: &Error,
 ) -> Error {
-    let kept = tempfile::Builder::new().prefix("spendgate-recorded-").tempdir().ok().and_then(|folder| {
+    let kept = private_folder("spendgate-recorded-").ok().and_then(|folder| {
         let mut elsewhere = loaded.project.clone();
-        elsewhere.root = folder.path().into();
+        elsewhere.root = folder.clone();
         elsewhere.store(&loaded.name, changes, &Suite::default()).ok()?;
-        Some(format!(" It is kept in {}; copy its budgets/ into the project.", folder.keep().display()))
+        Some(format!(" It is kept in {}; copy its budgets/ into the project.", folder.display()))
     });
     let requests = text::count(reports.iter().map(|report| report.metrics.requests).sum::<u64>(), "request");
     let cost = reports.iter().map(|report| report.metrics.cost_usd).sum::<Option<Usd>>();

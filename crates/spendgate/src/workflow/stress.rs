@@ -58,7 +58,10 @@ async fn climb(
     let (loads, notes) = survey.ladder(carrier, &settings, options.live);
     let closing_tools: Vec<_> = plain.iter().flat_map(|run| run.ledger.closing_tools()).collect();
     let mut sets = vec![foot];
-    for load in loads.iter().take_while(|_| !executor.is_interrupted()) {
+    for load in &loads {
+        if executor.is_interrupted() {
+            break;
+        }
         let mut made = repeat(executor, loaded, &under(load), runs).await?;
         made.iter_mut().for_each(|run| run.closing_tools = Some(closing_tools.clone()));
         sets.push(judge.judge_rung(load, &made));

@@ -71,6 +71,18 @@ pub(super) fn shares(targets: &[Target<'_>], loaded: &LoadedScenario) -> HashMap
     shares
 }
 
+/// The faults that would strike a typed client's call, if its type could be made from a changed reply.
+pub(super) fn faults_not_taken(clean: &Run, loaded: &LoadedScenario, only: &[FaultKind]) -> Vec<FaultKind> {
+    let mut calls = targets(clean, loaded);
+    calls.retain(|target| target.call.request.takes_only_real_replies);
+    let would_strike = |&kind: &FaultKind| {
+        kind.changes_content()
+            && (only.is_empty() || only.contains(&kind))
+            && calls.iter().any(|target| corrupt(kind, &target.call.request, &target.call.reply).is_some())
+    };
+    FaultKind::ALL.iter().copied().filter(would_strike).collect()
+}
+
 /// Returns whether the agent gets a part of the reply.
 fn cuts_reply(kind: FaultKind) -> bool {
     kind.needs_stream() || matches!(kind, FaultKind::TruncatedReply | FaultKind::MalformedToolArgs)

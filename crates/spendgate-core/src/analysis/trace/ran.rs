@@ -21,14 +21,22 @@ pub(super) fn add<'a>(trace: &mut Trace<'a>, records: &'a [Record]) {
 
     let Trace { steps, tools, .. } = trace;
     let own_name = |step: &Step<'_>| tools[step.tool].own_name.unwrap_or_default();
+    let told = |step: &Step<'_>| step.told.map(|(by, _)| by);
     join(
         steps,
         &mut runs,
         |step| (own_name(step), step.arguments),
         |index, call| (name_of(index), arguments_digest(call)),
+        told,
     );
-    // An agent may fill in defaults before it runs a call.
-    join(steps, &mut runs, own_name, |index, _| name_of(index));
+    // An agent may fill in defaults before it runs a call. It has thrown a broken reply away once it has a whole one.
+    let replaced = |step: &Step<'_>| {
+        let broken = Some(&records[step.record]).filter(|record| !record.is_good())?;
+        let is_whole =
+            |again: &Record| (again.kind, again.call) == (broken.kind, broken.call) && again.is_good();
+        (step.record..records.len()).find(|&index| is_whole(&records[index]))
+    };
+    join(steps, &mut runs, own_name, |index, _| name_of(index), |step| told(step).or_else(|| replaced(step)));
 
     let asked_as: HashMap<&str, usize> =
         tools.iter().enumerate().filter_map(|(index, tool)| Some((tool.own_name?, index))).collect();
@@ -70,13 +78,14 @@ fn join<'a, K: Eq + Hash>(
     runs: &mut Vec<(usize, &'a Block)>,
     key_of_step: impl Fn(&Step<'a>) -> K,
     key_of_run: impl Fn(usize, &Block) -> K,
+    answered_by: impl Fn(&Step<'a>) -> Option<usize>,
 ) {
     let mut open: HashMap<K, BinaryHeap<_>> = HashMap::new();
     let mut next = 0;
     runs.retain(|&(index, call)| {
         while let Some(step) = steps.get(next).filter(|step| step.record < index) {
             if step.ran.is_none() {
-                let answered = step.told.map_or(usize::MAX, |(by, _)| by);
+                let answered = answered_by(step).unwrap_or(usize::MAX);
                 open.entry(key_of_step(step)).or_default().push((
                     Reverse(answered),
                     step.record,

@@ -154,6 +154,11 @@ pub(crate) struct UnderLoad {
 }
 
 impl<'a> CheckContext<'a> {
+    /// Chooses the advice that speaks of what the user wrote: a command and its files, or Rust code.
+    fn in_its_terms<T>(&self, for_a_command: T, for_rust: T) -> T {
+        if self.run.in_process { for_rust } else { for_a_command }
+    }
+
     /// The undisturbed run, if a fault has struck this one.
     fn after_faults(&self) -> Option<&Undisturbed<'a>> {
         self.undisturbed.as_ref().filter(|_| self.mode.had_fault())

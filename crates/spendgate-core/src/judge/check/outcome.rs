@@ -98,7 +98,10 @@ fn failure_of_its_own(cx: &CheckContext<'_>) -> Option<Finding> {
         }
         (Ending::TimedOut(limit), _) => error(
             format!("the run was ended at its timeout of {limit:?}"),
-            "Find what it waits for, or raise `timeout` in the scenario.",
+            cx.in_its_terms(
+                "Find what it waits for, or raise `timeout` in the scenario.",
+                "Find what it waits for, or raise the budget's `timeout`.",
+            ),
         ),
         _ => None,
     }
@@ -108,10 +111,10 @@ fn ending_under_faults(cx: &CheckContext<'_>) -> Option<Finding> {
     let run = cx.run;
     let fail = |check, message: String, fix| Some(Finding::new(check, Severity::Fail, message, fix));
     let must_complete = run.chaos.as_ref().is_some_and(|chaos| chaos.profile.expect == Expect::Complete);
-    let fix_text = match run.in_process {
-        true => "Return an error when the task was not done.",
-        false => "Exit with a non-zero code when the task was not done.",
-    };
+    let fix_text = cx.in_its_terms(
+        "Exit with a non-zero code when the task was not done.",
+        "Return an error when the task was not done.",
+    );
     match &run.ending {
         Ending::NotStarted(_) | Ending::Interrupted => failure_of_its_own(cx),
         Ending::TimedOut(limit) if let Some(record) = left_in_silence(run) => {
@@ -136,7 +139,10 @@ fn ending_under_faults(cx: &CheckContext<'_>) -> Option<Finding> {
             Check::Hung,
             Severity::Warn,
             format!("the agent was still waiting to retry at the run's timeout of {limit:?}"),
-            "Give the task a deadline, or raise `timeout` in the scenario to see how it ends.",
+            cx.in_its_terms(
+                "Give the task a deadline, or raise `timeout` in the scenario to see how it ends.",
+                "Give the task a deadline, or raise the budget's `timeout` to see how it ends.",
+            ),
         )),
         Ending::TimedOut(limit) => fail(
             Check::Hung,
@@ -161,7 +167,10 @@ fn ending_under_faults(cx: &CheckContext<'_>) -> Option<Finding> {
         Ending::Failed(how) if must_complete => fail(
             Check::Incomplete,
             format!("the profile expects the task to be completed, but {how}"),
-            "Retry what is worth retrying, or set `expect = \"either\"` in the profile.",
+            cx.in_its_terms(
+                "Retry what is worth retrying, or set `expect = \"either\"` in the profile.",
+                "Retry what is worth retrying, or let the profile accept giving up.",
+            ),
         ),
         Ending::Failed(how) if let Some(index) = only_rate_limit(run) => {
             let message =

@@ -74,7 +74,10 @@ pub(super) fn storm(cx: &CheckContext<'_>) -> Vec<Finding> {
             }
             None if is_tolerated => (
                 ", with backoff and at no cost".into(),
-                "To hold the agent to a number, write `retries` under [limits].",
+                cx.in_its_terms(
+                    "To hold the agent to a number, write `retries` under [limits].",
+                    "To hold the agent to a number, give the budget `max_retries`.",
+                ),
             ),
             None => (String::new(), "Cap the attempts at each call, and give up after the last."),
         };

@@ -68,6 +68,10 @@ pub(crate) struct Forest {
     /// Calls whose last attempt failed.
     failing: BTreeSet<usize>,
     in_flight: BTreeSet<usize>,
+    /// For each request, the same one that was sent while it was in flight. That is a retry if either is abandoned.
+    followers: HashMap<usize, usize>,
+    /// How many of each call's failed attempts no retry has followed yet.
+    unretried: HashMap<usize, usize>,
     served: ServedReplies,
 }
 
@@ -97,6 +101,8 @@ impl Forest {
             seen_by_content: HashMap::new(),
             failing: BTreeSet::new(),
             in_flight: BTreeSet::new(),
+            followers: HashMap::new(),
+            unretried: HashMap::new(),
             served: ServedReplies::default(),
         };
         let exchanges = recording.as_ref().map_or(&[][..], |recording| recording.exchanges());
@@ -147,7 +153,9 @@ impl Forest {
         };
         let free = self.free_exchange(call, run.records);
         let last = self.calls[call].attempts.last().map(|&last| (last, &run.records[last]));
-        new.retry = last.is_some_and(|(index, last)| match &last.failure {
+        let follows_a_failure =
+            self.unretried.get_mut(&call).filter(|count| **count > 0).map(|count| *count -= 1).is_some();
+        new.retry = last.is_some_and(|(_, last)| match &last.failure {
             Some(failure) if failure.kind == FailureKind::ContextOverflow => {
                 // Asking for a summary is the first step to a shorter request.
                 let summarises =
@@ -155,8 +163,14 @@ impl Forest {
                 !is_shorter(&new.request, last) && !summarises
             }
             Some(_) => true,
-            None => self.in_flight.contains(&index) && free.is_none(),
+            None => follows_a_failure,
         });
+        if let Some((index, _)) = last.filter(|(index, _)| self.in_flight.contains(index))
+            && free.is_none()
+            && !new.retry
+        {
+            self.followers.insert(index, run.records.len());
+        }
         new.fit = match free.or(self.calls[call].exchanges.last().copied()) {
             Some(exchange) => self.fit(&new.request, content, exchange, run.masker),
             None => unplaced.or(last.map(|(_, last)| last.fit.clone())).unwrap_or_default(),
@@ -168,14 +182,26 @@ impl Forest {
         self.failing.remove(&call);
     }
 
-    /// Notes what the agent got, so that later requests can hang under it or retry it.
-    pub(crate) fn settle(&mut self, index: usize, records: &[Record]) {
-        let call = records[index].call as usize - 1;
-        self.in_flight.remove(&index);
+    /// Notes what the agent got, so that later requests can hang under it or retry it. Returns the requests that have
+    /// turned out to be retries.
+    pub(crate) fn settle(&mut self, index: usize, records: &[Record]) -> Vec<usize> {
+        let (call, failure) = (records[index].call as usize - 1, records[index].failure.as_ref());
+        // A request that was sent before an error came cannot be the answer to that error.
+        let got_no_answer = failure.is_some_and(|failure| failure.status.is_none());
+        let follower = if got_no_answer { self.followers.remove(&index) } else { None };
+        let mut retries = Vec::from_iter(follower);
+        if records[index].failed_with(FailureKind::Cancelled) {
+            let earlier = self.calls[call].attempts.get((records[index].attempt as usize).wrapping_sub(2));
+            retries.extend(earlier.and_then(|earlier| self.followers.remove(earlier)));
+        }
+        if self.in_flight.remove(&index) && failure.is_some() && follower.is_none() {
+            *self.unretried.entry(call).or_default() += 1;
+        }
         if !records[index].is_good() && self.calls[call].attempts.last() == Some(&index) {
             self.failing.insert(call);
         }
         self.served.add(index, &records[index]);
+        retries
     }
 
     /// Whether the agent says after a broken reply what it said after the whole one in the recording.

@@ -64,7 +64,7 @@ impl Page {
                     0,
                     format!("Sweep of {}: {each}. A .html or .md --report shows every cell.", grid.name),
                 );
-                if let Some(note) = grid.untested_tools() {
+                for note in grid.untested() {
                     self.line(0, note);
                 }
             }

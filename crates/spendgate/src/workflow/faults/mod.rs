@@ -21,7 +21,7 @@ use super::store::{Storing, UnderFaults};
 use super::targets::targets;
 use super::{Executor, free_replay};
 use crate::Error;
-use crate::project::{DEFAULT_PROFILES, LoadedScenario, Project, RunOptions, write_atomically};
+use crate::project::{DEFAULT_PROFILES, LoadedScenario, Project, RunOptions};
 
 /// The default profiles wait at every call, so they are stored only for a scenario with no more calls than this.
 const MAX_CALLS_UNDER_PROFILES: usize = 30;
@@ -55,7 +55,8 @@ impl<'a, E: Executor> Trials<'a, E> {
         planned: &[Planned],
     ) -> Result<Vec<(FaultOutcome, RunReport)>, Error> {
         self.executor.announce(planned.len());
-        let make_one = async |planned: &Planned| {
+        let make_one = |index: usize| async move {
+            let planned = &planned[index];
             let case = planned.case();
             let run = focus.run_under(&self.executor, &self.options, (&planned.schedule, case)).await?;
             let judge = focus.on(case).judge(Purpose::Gate, false).with_advice(None).among_many(true);
@@ -63,8 +64,8 @@ impl<'a, E: Executor> Trials<'a, E> {
             let outcome = judge.fault_outcome(&run, &report, planned.cell.map(|cell| (cell, case)));
             Ok::<_, Error>((planned.order, (outcome, report)))
         };
-        let runs = stream::iter(planned.iter().take_while(|_| !self.executor.is_interrupted()));
-        let runs = runs.map(|planned| make_one(planned)).buffer_unordered(self.executor.jobs(self.loaded));
+        let runs = stream::iter((0..planned.len()).take_while(|_| !self.executor.is_interrupted()));
+        let runs = runs.map(make_one).buffer_unordered(self.executor.jobs(self.loaded));
         let mut made: Vec<_> = runs.try_collect().await?;
         made.sort_by_key(|(order, _)| *order);
         Ok(made.into_iter().map(|(_, made)| made).collect())
@@ -159,7 +160,7 @@ pub(super) async fn refresh(
     let not_stored = |why: &str| vec![format!("The baseline under faults was not stored, since {why}.")];
     match measure(executor, loaded, options, has_whole_sweep).await {
         Ok(Ok(baseline)) => {
-            write_atomically(&loaded.project.root.join(&file), &baseline.to_text())?;
+            loaded.project.store_file(&file, &baseline.to_text())?;
             Ok((describe(&baseline, &file, loaded), None))
         }
         Ok(Err(obstacle)) => {

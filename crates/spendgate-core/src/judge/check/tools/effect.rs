@@ -158,8 +158,9 @@ pub(crate) fn rerun(cx: &CheckContext<'_>) -> Vec<Finding> {
         let message =
             format!("{} ran {} times{how}, and {times} when undisturbed", cx.show(first), same.len());
         let key = if tool.is_http { format!("\"{}\"", tool.name) } else { tool.name.to_owned() };
-        let fix = format!(
-            "If it has a side effect, set `once = true` under [tools.{key}], and this fails. If not, `once = false`."
+        let fix = cx.in_its_terms(
+            format!("If it has a side effect, set `once = true` under [tools.{key}], and this fails. If not, `once = false`."),
+            format!("If it has a side effect, give the budget `once(\"{}\")`, and this fails. If not, `repeatable`.", tool.name),
         );
         let finding = Finding::new(Check::ToolRerun, Severity::Warn, message, &fix).of_tool(tool.name);
         (same.len() > times && (had_fault || tool.is_http)).then(|| about(finding, &same))
