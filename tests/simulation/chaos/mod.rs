@@ -109,3 +109,10 @@ fn chaos_passes_each_sound_agent_and_finds_most_bugs() {
         assert_eq!(never_found, None);
     }
 }
+
+#[test]
+fn a_missing_timeout_that_is_stored_does_not_fail_chaos() {
+    const SEED: u64 = 66;
+    assert_eq!(BUGS[SEED as usize % BUGS.len()].0, Bug::HasNoTimeout);
+    assert!(on_a_paused_clock(play(SEED, &mut Tally::new())).is_some());
+}

@@ -53,10 +53,12 @@ impl FaultOutcome {
 impl FaultBaseline {
     /// What was stored for this very run: that of a cell in a case, or else that of a profile.
     pub fn outcome_of(&self, profile: &str, cell: Option<Cell>, case: Option<&str>) -> Option<&FaultOutcome> {
-        self.outcomes.iter().find(|stored| match cell {
+        let is_that_run = |stored: &&FaultOutcome| match cell {
             Some(_) => stored.cell == cell && stored.case.as_deref() == case,
             None => stored.cell.is_none() && stored.target == profile,
-        })
+        };
+        // The gate's own run of a cell has a shorter silence than a sweep's, so it only stands in for that.
+        self.outcomes.iter().filter(is_that_run).min_by_key(|stored| stored.gated)
     }
 
     /// The findings that are known for a run which is not stored itself: those of the call sites and the tools that
