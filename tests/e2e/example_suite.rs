@@ -368,3 +368,10 @@ fn the_example_has_nothing_to_save_and_one_edited_prompt_is_the_only_cause() {
     let [cause] = items(&outcome.run().json["causes"]) else { panic!("{outcome}") };
     assert!(text(&cause["site"]).contains("You answer the customers"), "{outcome}");
 }
+
+#[test]
+#[ignore = "needs the wheel"]
+fn a_mistyped_case_is_named_though_pytest_fails_when_it_selects_nothing() {
+    let gate = Example::recorded("tests").project.spendgate("gate tests --case damaged_order");
+    gate.assert_exit(2).assert_mentions("no case fits");
+}

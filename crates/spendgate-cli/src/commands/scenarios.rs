@@ -122,8 +122,8 @@ fn keep_chosen(
     patterns: &[String],
 ) -> Result<(), Error> {
     let names = || runs.iter().flat_map(|run| &run.cases).map(|case| case.name.as_str());
-    // A run that went wrong may not have got to the cases that were asked for.
-    let went_wrong = |run: &RunReport| run.verdict == Verdict::Error;
+    // A scenario that could not be run at all may have the cases that were asked for.
+    let went_wrong = |run: &RunReport| run.verdict == Verdict::Error && run.cases.is_empty();
     if let Some(pattern) = patterns.iter().find(|pattern| !names().any(|name| fits_case(pattern, name)))
         && !runs.iter().any(went_wrong)
     {
