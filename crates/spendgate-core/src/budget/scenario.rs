@@ -264,6 +264,11 @@ impl Scenario {
         self.limits.get(&Metric::Retries).is_some_and(|limit| limit.max.is_some())
     }
 
+    /// Whether its tests mean to meet a provider's error, so that a run with one is whole.
+    pub(crate) fn expects_provider_errors(&self) -> bool {
+        matches!(self.checks.get(&Check::ProviderError), Some(Setting::Warn | Setting::Off))
+    }
+
     /// This scenario's way of running, held to the rules of another version of it.
     pub fn with_rules_of(self, other: Self) -> Self {
         let Self {

@@ -14,7 +14,7 @@ use super::sampled::Judgement;
 use super::unrecorded::Unrecorded;
 use super::{Assessor, Judge, ladder, stress, verdict};
 use crate::analysis::Undisturbed;
-use crate::budget::{Bound, Check, Ending, Finding, Purpose, Run, Scenario, Setting, Severity};
+use crate::budget::{Ending, Finding, Purpose, Run, Scenario};
 use crate::cost::Metric;
 use crate::report::{ChaosReport, RunReport, Sample, TraceEntry};
 
@@ -158,7 +158,8 @@ impl<'a> Assessor<'a> {
         .concat();
         let change = self.change(typical.compared(), &compared.rows, is_partial);
         let report = |(index, run): (usize, &Weighed<'_>)| {
-            let drafts = [self.drafts(run, completion_rate), self.on_limits(&compared)].concat();
+            let of_samples = self.samples.map_or(&[][..], |samples| &samples.drafts);
+            let drafts = [&*self.drafts(run, completion_rate), &compared.findings, of_samples].concat();
             let graded = self.judge.grade(
                 drafts,
                 run.all.run,
@@ -179,29 +180,6 @@ impl<'a> Assessor<'a> {
             }
         };
         runs.iter().enumerate().map(report).collect()
-    }
-
-    /// What the limits show. A baseline that lacks an answer is only a floor, so growth over it may be none.
-    fn on_limits(&self, compared: &Compared) -> Vec<Finding> {
-        let is_meant =
-            matches!(self.scenario.checks.get(&Check::ProviderError), Some(Setting::Warn | Setting::Off));
-        let is_floor =
-            |baseline: &Baseline| !is_meant && baseline.requests.provider_errors().next().is_some();
-        let draft = |draft: &Finding| match draft.bound {
-            Some(Bound::Growth(_)) if self.baseline.is_some_and(is_floor) => Finding::new(
-                Check::UnknownFigure,
-                Severity::Inconclusive,
-                format!("{}, but the baseline was recorded with a provider's error", draft.message),
-                "Record it again, and have that accepted.",
-            ),
-            _ => draft.clone(),
-        };
-        compared
-            .findings
-            .iter()
-            .chain(self.samples.iter().flat_map(|samples| &samples.drafts))
-            .map(draft)
-            .collect()
     }
 
     fn compare(&self, counted: &[&Weighed<'_>], completion_rate: f64, is_partial: bool) -> Compared {

@@ -1,7 +1,7 @@
 //! The figures that a case or a total is held to, worked out from its stored requests as those of the run are.
 
 use super::cache::ColdStart;
-use crate::budget::Figures;
+use crate::budget::{Figures, Scenario};
 use crate::cost::{Metric, Pricing};
 use crate::ledger::{Ledger, MAIN_AGENT, Record, Source};
 use crate::stored::{KnownFindings, Samples, StoredCase};
@@ -62,6 +62,11 @@ impl Baseline {
             pricing.book,
         );
         Self::of_case(stored, &cache, source, pricing)
+    }
+
+    /// Whether a provider's error left it without an answer, so that it shows only part of what the task costs.
+    pub(crate) fn is_floor(&self, scenario: &Scenario) -> bool {
+        !scenario.expects_provider_errors() && self.requests.provider_errors().next().is_some()
     }
 
     /// A metric's value in each live run, if there were several.

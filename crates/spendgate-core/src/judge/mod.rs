@@ -16,6 +16,7 @@ mod describe;
 mod end;
 mod faults;
 mod grade;
+mod growth;
 mod hosts;
 mod ladder;
 mod measured;

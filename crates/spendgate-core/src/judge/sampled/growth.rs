@@ -11,13 +11,13 @@ use super::{Judgement, Sampled, paired};
 use crate::budget::{Bound, Check, Finding, Limits, OUTSIDE, Purpose, Remedy, Severity, Verdict};
 use crate::cost::Metric;
 use crate::judge::Judge;
+use crate::judge::growth::{ACCEPT, Growth};
 use crate::report::Comparison;
 use crate::util::stats::Paired;
 use crate::util::text;
 
 /// A case that has failed this often, and never passed, is not run again.
 const MAX_TRIES: usize = 3;
-const ACCEPT: &str = "Bring it down, or have it accepted if the increase is intended.";
 
 /// The growth limits that apply to samples. Those that were written all do. Of the defaults only the one on cost does,
 /// since each further test would add false alarms; tokens take its place where the cost is unknown or not limited.
@@ -146,7 +146,8 @@ impl Judge<'_> {
                 ),
                 _ => (message, ACCEPT),
             };
-            Finding::new(Check::OverLimit, Severity::Fail, message, fix).measuring(after, before * (1.0 + growth)).past(Bound::Growth(metric))
+            let is_from_a_floor = cases.iter().any(|name| sampled.series[name].is_from_a_floor);
+            Growth { metric, observed: after, allowed: before * (1.0 + growth), is_from_a_floor }.finding(message, fix)
         });
         let rounds_left = MAX_ROUNDS.saturating_sub(sampled.rounds);
         let is_open = decided == Decision::Open && decision::could_still_fail(&samples, growth, rounds_left);
@@ -254,13 +255,13 @@ impl Judge<'_> {
                 metric.format(after),
                 text::count(runs, "live run")
             );
+            let is_from_a_floor = sampled.series[&name].is_from_a_floor;
             let judgement = sampled.cases.entry(name).or_default();
             if judgement.drafts.is_empty() {
                 judgement.rows.entry(metric).or_default().is_over = is_sure;
                 judgement.drafts.push(if is_sure {
-                    Finding::new(Check::OverLimit, Severity::Fail, message, ACCEPT)
-                        .measuring(after, before)
-                        .past(Bound::Growth(metric))
+                    Growth { metric, observed: after, allowed: before, is_from_a_floor }
+                        .finding(message, ACCEPT)
                 } else {
                     let fix = "So few runs cannot tell a rise from chance. Run this case more often.";
                     let severity = if stands_out { Severity::Inconclusive } else { Severity::Warn };

@@ -3,7 +3,7 @@
 
 use std::collections::{BTreeMap, BTreeSet};
 
-use crate::budget::{Check, Figures, Limits, OUTSIDE, Run, Setting};
+use crate::budget::{Figures, Limits, OUTSIDE, Run};
 use crate::cost::{Metric, Metrics, Pricing};
 use crate::judge::Judge;
 use crate::judge::baseline::Baseline;
@@ -34,6 +34,8 @@ pub(crate) struct Series {
     /// What a token of its baseline's replies costs.
     pub(super) output_price: f64,
     pub(super) is_estimate: bool,
+    /// Its baseline shows only part of what the task costs.
+    pub(super) is_from_a_floor: bool,
 }
 
 impl Series {
@@ -120,12 +122,10 @@ impl Member<'_> {
 impl Judge<'_> {
     /// Whether a live run of a case shows what its task costs.
     pub(crate) fn is_a_sample(&self, run: &Run, end: EndCause) -> bool {
-        let errors_are_meant =
-            matches!(self.scenario.checks.get(&Check::ProviderError), Some(Setting::Warn | Setting::Off));
         matches!(end, EndCause::Finished | EndCause::FinishedInPart | EndCause::CommandStopped)
             && (run.completed() || (end == EndCause::CommandStopped && !self.is_out_of_budget))
             && !run.was_refused()
-            && (errors_are_meant || run.ledger.provider_errors().next().is_none())
+            && (self.scenario.expects_provider_errors() || run.ledger.provider_errors().next().is_none())
     }
 
     /// By case. A run that is held to one stored case is one series, under [`OUTSIDE`].
@@ -174,9 +174,10 @@ impl Judge<'_> {
         let (Some(baseline), Priced { run, cache }) = (&part.baseline, &part.now) else { return };
         let is_live = run.source == Source::Live;
         let is_sampled = is_live || (is_recorded_again && run.source == Source::Replay);
-        let series = all
-            .entry(name.to_owned())
-            .or_insert_with(|| Series::begin(baseline, limits(), is_sampled, self.pricing));
+        let series = all.entry(name.to_owned()).or_insert_with(|| Series {
+            is_from_a_floor: baseline.is_floor(self.scenario),
+            ..Series::begin(baseline, limits(), is_sampled, self.pricing)
+        });
         series.is_sampled |= is_live;
         series.tries += 1;
         let figures =

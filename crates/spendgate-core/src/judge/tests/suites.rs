@@ -47,6 +47,15 @@ fn a_case_is_paired_by_its_requests_before_its_name() {
 }
 
 #[test]
+fn growth_over_a_baseline_that_lacks_an_answer_is_not_known() {
+    let mut project = Project::recorded("a: apples, b: pears +down", "");
+    project.branch();
+    project.refresh("a: apples, b: pears", Live);
+    assert_eq!(outcome(&project.gate("a: apples, b: pears")), "inconclusive unknown-figure");
+    assert_eq!(outcome(&project.gate("a: apples +long, b: pears")), "fail over-limit");
+}
+
+#[test]
 fn each_way_for_a_case_to_end_has_one_verdict() {
     for (now, expected) in [
         ("a: apples, b: pears, c: plums, quiet:", "pass"),

@@ -1,19 +1,19 @@
 //! Holds a set of runs to their baseline and their limits.
 
+mod findings;
+mod limits;
+
 use super::baseline::Baseline;
 use super::check::Scope;
-use super::sampled::{self, DEFAULT_GROWTH, Judgement};
+use super::sampled::Judgement;
 use super::unrecorded::Unrecorded;
 use super::unseen::Unseen;
-use crate::budget::{Bound, Check, Figures, Finding, Limit, Limits, Mode, Remedy, Scenario, Severity};
+use crate::budget::{Check, Figures, Finding, Limit, Mode, Scenario, Severity};
 use crate::cost::{Metric, Metrics};
 use crate::ledger::{Agent, Usd};
 use crate::report::{Comparison, Standing};
-use crate::util::stats::Paired;
 use crate::util::{stats, text};
 
-/// A file holds one run of a real model, whose noise nothing shows.
-const GROWTH_IN_A_FILE: f64 = 0.5;
 /// Keeps rounding from failing a value that is exactly at its limit.
 const AT_THE_LIMIT: f64 = 1.0 + 1e-9;
 /// Shown even where they have no limit.
@@ -45,20 +45,6 @@ pub(crate) struct Side<'a> {
     pub(crate) hides_tool_calls: bool,
     /// The agent that holds the spend whose calls were not seen, if there is any.
     pub(crate) unattributed_to: Option<&'a str>,
-}
-
-impl Side<'_> {
-    fn is_short_of(&self, metric: Metric) -> bool {
-        self.is_lower_bound || (metric == Metric::ToolCalls && self.hides_tool_calls)
-    }
-
-    /// Whether a figure may be short of calls that were not seen, which any agent could have made.
-    fn lacks_calls(&self, row: &Comparison) -> bool {
-        self.unattributed_to.is_some_and(|holder| {
-            let is_elsewhere = row.agent.as_ref().is_some_and(|agent| agent != holder);
-            row.metric.needs_each_call() || (is_elsewhere && row.metric != Metric::ToolCalls)
-        })
-    }
 }
 
 pub(crate) struct Budget<'a> {
@@ -158,56 +144,6 @@ impl Budget<'_> {
             }
         }
         compared
-    }
-
-    fn limits(&self) -> Limits {
-        if self.mode.is_guessing() {
-            return Limits::default();
-        }
-        let mut limits = self.scenario.limits.clone();
-        let has_baseline_for =
-            |metric: &Metric| self.baseline.is_some_and(|it| known(&it.figures.metrics, *metric).is_some());
-        let spend = Metric::SPEND.into_iter().filter(has_baseline_for);
-        if self.mode.is_under_chaos() {
-            limits.remove(&Metric::Retries);
-            limits.values_mut().for_each(|limit| limit.growth = None);
-            spend.for_each(|metric| {
-                limits.entry(metric).or_default().growth = Some(self.scenario.amplification() - 1.0)
-            });
-        } else if !self.mode.only_meters() {
-            for metric in spend {
-                limits.entry(metric).or_insert(Limit::growth(self.usual_growth()));
-            }
-            limits
-                .entry(Metric::Retries)
-                .or_insert(Limit { max: self.scenario.most_retries(), ..Limit::default() });
-        }
-        if !self.scope.is_case {
-            limits.remove(&Metric::Retries);
-        }
-        // The tokens of another model have other weights, and say nothing of its cost.
-        let can_be_weighed = |it: &Baseline| {
-            it.figures.metrics.weighted_tokens.is_some()
-                && self.sides.iter().all(|side| it.figures.has_models_of(side.bill))
-        };
-        if self.baseline.is_some_and(can_be_weighed) && !self.mode.only_meters() {
-            let of_cost = self
-                .scenario
-                .limits
-                .get(&Metric::CostUsd)
-                .filter(|it| it.max.is_none() || it.growth.is_some());
-            let growth = match of_cost {
-                _ if self.mode.is_under_chaos() => Some(self.scenario.amplification() - 1.0),
-                Some(limit) => limit.growth,
-                None => Some(self.usual_growth()),
-            };
-            limits.entry(Metric::WeightedTokens).or_insert(Limit { growth, ..Limit::default() });
-        }
-        limits
-    }
-
-    fn usual_growth(&self) -> f64 {
-        if self.mode.is_imported() { GROWTH_IN_A_FILE } else { DEFAULT_GROWTH }
     }
 
     /// The figures that an absolute limit applies to. A replay's bills may have been recorded in several runs, each
@@ -318,114 +254,6 @@ impl Budget<'_> {
         });
         let parts: Vec<String> = growth.into_iter().chain(limit.max.map(|max| metric.format(max))).collect();
         (!parts.is_empty()).then(|| parts.join(", "))
-    }
-
-    /// The new cases that were turned away, which count in the whole run's figures.
-    fn unrecorded(&self, row: &Comparison) -> Option<&Unrecorded> {
-        if row.agent.is_some() { None } else { self.sides[0].unrecorded }
-    }
-
-    fn over_max(&self, row: &Comparison, values: &Values, max: f64) -> Option<Finding> {
-        let added = self.unrecorded(row).map_or(0.0, |unrecorded| unrecorded.least(row.metric));
-        let least = values.at_least + added;
-        (least > max * AT_THE_LIMIT).then(|| {
-            let [observed, allowed] = row.metric.format_apart(least, max);
-            let floor = if values.billed.is_none() || row.at_least || added > 0.0 { "at least " } else { "" };
-            let with_new = if added > 0.0 { " with the new cases" } else { "" };
-            let scope = if self.sides.len() > 1 { " in the worst run" } else { "" };
-            Finding::new(
-                Check::OverLimit,
-                if self.mode.is_refresh() { Severity::Warn } else { Severity::Fail },
-                format!("{} is {floor}{observed}{with_new}{scope}; the limit is {allowed}", row.label()),
-                "Bring it down, or raise its limit.",
-            )
-            .measuring(least, max)
-            .past(Bound::Absolute)
-        })
-    }
-
-    /// An absolute limit is not shown to be kept if new cases like the stored ones could pass it.
-    fn no_room(&self, row: &Comparison, values: &Values, max: f64) -> Option<Finding> {
-        let unrecorded = self.unrecorded(row).filter(|_| self.mode.is_gate())?;
-        (values.at_least + unrecorded.likely_at_most(row.metric) > max * AT_THE_LIMIT).then(|| {
-            let message = format!(
-                "{} is {} without {} that could take it past the limit of {}",
-                row.label(),
-                row.metric.format(values.at_least),
-                text::count(unrecorded.cases, "new case"),
-                row.metric.format(max)
-            );
-            Finding::new(Check::UnknownFigure, Severity::Inconclusive, message, "Record what is new.")
-                .settled_by(Remedy::RecordStale)
-        })
-    }
-
-    fn over_growth(&self, row: &Comparison, values: &Values, growth: f64) -> Option<Finding> {
-        let (now, then, factor) = (row.comparable()?, row.baseline?, 1.0 + growth);
-        let [_, _, change, _] = row.cells();
-        let [label, shown_now, shown_then] = [row.label(), row.metric.format(now), row.metric.format(then)];
-        let floor = if row.at_least { "at least " } else { "" };
-        let is_over = match values.then.as_deref().zip(values.now.as_deref()) {
-            Some((then, now)) if self.samples.is_some() => {
-                sampled::is_over(&Paired(vec![[then, now]]), growth)
-            }
-            _ => now > then * factor * AT_THE_LIMIT,
-        };
-        if !is_over {
-            return None;
-        }
-        let finding = if self.mode.is_under_chaos() {
-            Finding::new(
-                Check::Amplification,
-                Severity::Fail,
-                format!(
-                    "{label} is {shown_now}, {:.1} times the baseline's {shown_then}; the limit is {factor} times",
-                    now / then
-                ),
-                "Cap retries and turns, and resume from the failed call instead of starting again.",
-            )
-        } else {
-            Finding::new(
-                Check::OverLimit,
-                Severity::Fail,
-                format!(
-                    "{label} went from {shown_then} to {floor}{shown_now} ({change}); the limit is {}",
-                    text::percent_change(growth)
-                ),
-                "Bring it down, or have it accepted if the increase is intended.",
-            )
-            .past(Bound::Growth(row.metric))
-        };
-        Some(finding.measuring(now, then * factor))
-    }
-
-    /// A limit on an unknown figure is never met.
-    fn unknown(&self, row: &Comparison, values: &Values, limit: Limit) -> Option<Finding> {
-        let counts_known = || self.sides.iter().all(|side| side.bill.metrics.total_tokens.is_some());
-        let unseen = self.sides.iter().map(|side| side.unseen.most(row.metric)).fold(0.0, f64::max);
-        let (why, fix) = match &values.now {
-            _ if limit == Limit::default() || self.mode.is_refresh() => return None,
-            // The `unpriced` check names the model.
-            None if row.metric == Metric::CostUsd && row.agent.is_none() && counts_known() => return None,
-            None => ("is unknown", "The ledger shows which request has no figure."),
-            Some(_) if self.sides.iter().any(|side| side.is_short_of(row.metric)) => {
-                ("is only a lower bound", "Meter the agent through the proxy to see all of it.")
-            }
-            Some(_) if self.sides.iter().any(|side| side.lacks_calls(row)) => (
-                "leaves out the unattributed calls, so it is only a lower bound",
-                "Limit the whole run's tokens or cost instead, or meter the agent through the proxy.",
-            ),
-            Some(_) if unseen > 0.0 && limit.max.is_some_and(|max| values.at_least + unseen > max) => (
-                "a reply that the agent did not wait for was billed all the same, and may have passed it",
-                "Wait for the reply, or give the request a limit on its output that fits.",
-            ),
-            Some(_) if limit.growth.is_some() && values.then.is_none() => {
-                ("has no figure in the baseline", "Refresh the baseline, or give an absolute limit.")
-            }
-            Some(_) => return None,
-        };
-        let message = format!("{} has a limit, but {why}", row.label());
-        Some(Finding::new(Check::UnknownFigure, Severity::Inconclusive, message, fix))
     }
 
     fn completion(&self, compared: &mut Compared) {
