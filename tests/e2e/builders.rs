@@ -65,13 +65,21 @@ fn a_builder_is_refused_for_what_its_file_is() {
     let chaos = |profile: Profile| ChaosLayer::new(profile).map(drop);
     let budget = |budget: Budget| Session::builder().budget(budget).map(drop);
     let script = |script: Script| Session::builder().replies(script).map(drop);
-    let rows: [(Result<(), Error>, &str); 12] = [
-        (chaos(Profile::new()), "has no faults"),
-        (chaos(Fault::timeout().times(0).into()), "times = \"0\": `0` is not a count"),
+    let rows: [(Result<(), Error>, &str); 14] = [
+        (chaos(Profile::new()), "it has no faults; add one with `fault`"),
+        (
+            chaos(Fault::timeout().times(0).into()),
+            "in `times`: `0` is not a count; give 1 or more, or call `always`",
+        ),
         (chaos(Fault::timeout().probability(f64::NAN).into()), "not a probability"),
         (chaos(Fault::timeout().tool("refund").into()), "cannot be narrowed by `tool`"),
         (chaos(Fault::timeout().duration(Duration::MAX).into()), "not a length of time"),
-        (budget(Budget::new().max_cost(-1.0)), "`-1` is not a limit"),
+        (chaos(Fault::timeout().after(Duration::MAX).into()), "in `after`: "),
+        (
+            budget(Budget::new().max_cost(-1.0)),
+            "in its limit on cost_usd: `-1` is not a limit; give a number",
+        ),
+        (budget(Budget::new().max_growth(Metric::Requests, f64::NAN)), "in its limit on requests: "),
         (budget(Budget::new().amplification(0.5)), "not a factor"),
         (budget(Budget::new().max(Metric::CompletionRate, 1.0)), "takes a floor"),
         (
@@ -79,12 +87,13 @@ fn a_builder_is_refused_for_what_its_file_is() {
             "schema of tool `refund` is invalid",
         ),
         ("limits = ".parse::<Budget>().map(drop), "is not TOML"),
-        (script(Script::new()), "has no replies"),
-        (script(Script::new().delay(Duration::ZERO)), "reply 1 is empty"),
+        (script(Script::new()), "it has no first reply"),
+        (script(Script::new().delay(Duration::ZERO)), "it has no first reply"),
     ];
     for (outcome, says) in rows {
         let error = outcome.expect_err(says);
         assert!(error.to_string().contains(says) && error.source().is_some(), "{error}");
+        assert!(!error.to_string().contains("[["), "{error}");
         assert_eq!(error.kind(), ErrorKind::Invalid);
     }
 }

@@ -117,6 +117,24 @@ fn a_cap_holds_over_all_the_test_processes() {
 }
 
 #[test]
+fn after_an_interrupt_the_cases_that_had_ended_are_not_paid_for_again() {
+    let (project, rows) =
+        (with_tests(&["lamps"]), ["Sell bulbs.", "Mend old shades by hand.", "Wrap each gift."]);
+    let mut refresh =
+        change(&project, &json!({ "rows": rows, "gets_stuck": true })).spawn("baseline refresh --live");
+    refresh.wait_until("the last row has its reply", |_| project.path("stuck").exists());
+    refresh.interrupt();
+    refresh.wait().assert_exit(130).assert_mentions("the run was interrupted");
+    assert_eq!(replies_paid(&project), 4);
+
+    change(&project, &json!({ "rows": rows }))
+        .spendgate("baseline refresh --live --only-stale")
+        .assert_exit(0);
+    assert!(replies_paid(&project) <= 2);
+    project.judge("gate").assert_exit(0);
+}
+
+#[test]
 fn a_tests_own_breaker_holds_beside_the_commands_cap() {
     let project = with_tests(&["lamps"]);
     let refresh = change(&project, &json!({ "most_requests": 1 }))

@@ -5,7 +5,7 @@ use std::fs::{self, File};
 use std::io::Write;
 
 use serde::Deserialize;
-use spendgate::{Breaker, Budget, Error, Metric, Scenario, Script};
+use spendgate::{Breaker, Budget, Error, Metric, Scenario, Script, Session};
 use spendgate_tests::streaming::{ANSWER, Clerk, provider};
 
 #[derive(Default, Deserialize)]
@@ -18,6 +18,10 @@ struct Test {
     most_requests: Option<u64>,
     is_scripted: bool,
     calls_refresh: bool,
+    /// Cases to run after the clerk's own question, each with its name for more rules.
+    rows: Vec<String>,
+    /// After those, the agent writes the file `stuck`, and never returns.
+    gets_stuck: bool,
 }
 
 #[tokio::main(flavor = "current_thread", start_paused = true)]
@@ -37,7 +41,20 @@ async fn main() -> Result<(), Error> {
     let bill = |tokens| {
         writeln!(File::options().create(true).append(true).open("paid").unwrap(), "{tokens}").unwrap()
     };
-    let agent = async |session| test.clerk.answer(session, provider(bill)).await;
+    let agent = async |session: Session| {
+        let answer = test.clerk.answer(session.clone(), provider(bill)).await;
+        for row in &test.rows {
+            Clerk { more_rules: row.clone(), ..Clerk::default() }
+                .answer(session.case(row), provider(bill))
+                .await?;
+        }
+        if test.gets_stuck && fs::read_to_string("paid").is_ok_and(|paid| !paid.is_empty()) {
+            tokio::time::resume();
+            fs::write("stuck", "").unwrap();
+            std::future::pending().await
+        }
+        answer
+    };
     if test.calls_refresh {
         scenario.refresh(agent).await?.assert_pass();
     }

@@ -1,6 +1,7 @@
 //! Has a project's Rust tests do a command's work on the scenarios that they hold.
 
 use std::collections::BTreeSet;
+use std::time::{Duration, Instant};
 
 use spendgate::internal::{Answer, Job, JobFolder, LoadedScenario, Project};
 use spendgate::report::Skipped;
@@ -9,8 +10,8 @@ use spendgate_core::Ending;
 use spendgate_core::budget::{Command, Spend};
 use spendgate_core::judge;
 
-use crate::output;
 use crate::runner::{self, Launch, Streams};
+use crate::{interrupt, output};
 
 pub(super) const MANIFEST: &str = "Cargo.toml";
 
@@ -42,7 +43,8 @@ pub(super) async fn run(
     }
     output::to_stderr(format!("Running {shown}, for the scenarios that are written in Rust."));
     // A test fails if its scenario does, or if the command left out a part of it, so the answers decide.
-    let ending = runner::run_aside(&mut launch, &command, &shown, None).await;
+    let ending = runner::run_until(&mut launch, &command, &shown, interruption(&folder, job)).await;
+    let ending = if interrupt::happened() { Ending::Interrupted } else { ending };
 
     let (mut runs, mut skipped, mut answered, mut used) =
         (Vec::new(), Vec::new(), BTreeSet::new(), BTreeSet::new());
@@ -84,6 +86,20 @@ pub(super) async fn run(
         breaker.settle(Spend::default(), folder.spent()?.unwrap_or(unknown));
     }
     Ok((runs, skipped))
+}
+
+/// Resolves after a Ctrl-C, once the tests have stored and reported what they paid for.
+async fn interruption(folder: &JobFolder, job: &Job) -> Ending {
+    const NOTICE: Duration = Duration::from_secs(30);
+    const POLL: Duration = Duration::from_millis(50);
+    interrupt::wait().await;
+    if job.live && folder.interrupt().is_ok() {
+        let started = Instant::now();
+        while started.elapsed() < NOTICE && folder.is_at_work().unwrap_or(false) {
+            tokio::time::sleep(POLL).await;
+        }
+    }
+    Ending::Interrupted
 }
 
 fn unanswered(name: &str, command: &str, ending: &Ending, launch: &Launch) -> RunReport {

@@ -173,14 +173,29 @@ pub(crate) async fn run_aside(
     what: &str,
     limit: Option<Duration>,
 ) -> Ending {
+    let stop = async {
+        tokio::select! {
+            () = interrupt::wait() => Ending::Interrupted,
+            limit = expiry(Instant::now(), limit) => Ending::NotStarted(format!("{what} did not end within {limit:?}")),
+        }
+    };
+    run_until(launch, command, what, stop).await
+}
+
+/// The same, for a command that is ended when `stop` resolves.
+pub(crate) async fn run_until(
+    launch: &mut Launch,
+    command: &Command,
+    what: &str,
+    stop: impl Future<Output = Ending>,
+) -> Ending {
     let mut child = match launch.spawn(command) {
         Ok(child) => child,
         Err(why) => return Ending::NotStarted(format!("{what}: {why}")),
     };
     let ending = tokio::select! {
         failure = child.failure() => return failure.map_or(Ending::Completed, |how| Ending::Contradicted(format!("{what} {how}"))),
-        () = interrupt::wait() => Ending::Interrupted,
-        limit = expiry(Instant::now(), limit) => Ending::NotStarted(format!("{what} did not end within {limit:?}")),
+        ending = stop => ending,
     };
     child.end(true).await;
     ending

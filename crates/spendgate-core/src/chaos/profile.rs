@@ -237,7 +237,10 @@ impl FaultRule {
             ));
         }
         if self.until.is_some_and(|until| until <= self.from.unwrap_or_default()) {
-            return Err(format!("the window of a `{}` fault is empty; put `until` after `from`", self.kind));
+            return Err(format!(
+                "the window of a `{}` fault is empty; make `until` later than its start",
+                self.kind
+            ));
         }
         Ok(())
     }

@@ -33,7 +33,9 @@ impl Scenario {
         let job = folder.job()?;
         let answer = match self.take(folder, &job) {
             Ok(false) => return Ok(self.skipped()),
-            Ok(true) => self.answer(folder, &job, &InProcess { agent, jobs: job.jobs }).await,
+            Ok(true) => {
+                self.answer(folder, &job, &InProcess { agent, jobs: job.jobs, command: Some(folder) }).await
+            }
             Err(error) => Err(error),
         };
         let answer = answer.unwrap_or_else(|error| Answer::Failed(error.to_string()));
@@ -48,7 +50,7 @@ impl Scenario {
     /// Whether this call is the one that answers for the scenario.
     fn take(&self, folder: &JobFolder, job: &Job) -> Result<bool, Error> {
         let (name, root) = (&self.name, &self.project.root);
-        if !job.names.is_empty() && !job.names.contains(name) {
+        if folder.is_interrupted() || (!job.names.is_empty() && !job.names.contains(name)) {
             return Ok(false);
         }
         if *root != job.root {

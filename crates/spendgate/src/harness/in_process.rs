@@ -2,22 +2,41 @@
 
 use std::fmt::Display;
 use std::panic::AssertUnwindSafe;
+use std::time::Duration;
 
 use futures_util::FutureExt;
 use spendgate_core::{Ending, Run};
 use tokio::time::Instant;
 
+use super::job::JobFolder;
 use crate::project::{FileWatch, LoadedScenario, RunOptions};
 use crate::workflow::Executor;
 use crate::{Error, Session};
 
-pub(super) struct InProcess<A> {
+pub(super) struct InProcess<'a, A> {
     pub(super) agent: A,
     /// How many runs go at once, if the scenario says that they may overlap.
     pub(super) jobs: usize,
+    /// The folder of the command that has started the test, through which it passes on a Ctrl-C.
+    pub(super) command: Option<&'a JobFolder>,
 }
 
-impl<T, E: Display, A: AsyncFn(Session) -> Result<T, E>> Executor for InProcess<A> {
+impl<A> InProcess<'_, A> {
+    /// For a test that no command has started.
+    pub(super) fn alone(agent: A) -> Self {
+        Self { agent, jobs: 1, command: None }
+    }
+}
+
+async fn interruption(command: Option<&JobFolder>) {
+    const POLL: Duration = Duration::from_millis(50);
+    let Some(command) = command else { return std::future::pending().await };
+    while !command.is_interrupted() {
+        tokio::time::sleep(POLL).await;
+    }
+}
+
+impl<T, E: Display, A: AsyncFn(Session) -> Result<T, E>> Executor for InProcess<'_, A> {
     async fn execute(&self, loaded: &LoadedScenario, options: RunOptions) -> Result<Run, Error> {
         let session = loaded.session(&options, &loaded.project.root.to_string_lossy())?;
         let files = FileWatch::start(loaded, &loaded.project.root)?;
@@ -28,6 +47,8 @@ impl<T, E: Display, A: AsyncFn(Session) -> Result<T, E>> Executor for InProcess<
             tokio::select! {
                 biased;
                 () = session.killed(life) => life += 1,
+                // A replay has nothing to lose, and polling would slow it on a paused clock.
+                () = interruption(self.command.filter(|_| options.live)) => break Ending::Interrupted,
                 () = session.must_be_stopped() => break Ending::Stopped,
                 () = tokio::time::sleep_until(started + limit) => break Ending::TimedOut(limit),
                 outcome = agent => break match outcome {
@@ -49,5 +70,9 @@ impl<T, E: Display, A: AsyncFn(Session) -> Result<T, E>> Executor for InProcess<
 
     fn jobs(&self, loaded: &LoadedScenario) -> usize {
         if loaded.scenario.parallel() { self.jobs } else { 1 }
+    }
+
+    fn is_interrupted(&self) -> bool {
+        self.command.is_some_and(JobFolder::is_interrupted)
     }
 }

@@ -20,6 +20,7 @@ use crate::{Error, RunReport};
 const JOB: &str = "job.json";
 const SPENT: &str = "spent.json";
 const ANSWERS: &str = "answers";
+const INTERRUPTED: &str = "interrupted";
 
 #[derive(Clone, Debug, Serialize, Deserialize)]
 pub struct Job {
@@ -109,6 +110,25 @@ impl JobFolder {
             Err(error) if error.kind() == ErrorKind::AlreadyExists => Ok(false),
             made => made.map(|_| true).map_err(|error| Error::io("write", &path, error)),
         }
+    }
+
+    /// Asks the tests to end their runs, and to store and report what they have.
+    pub fn interrupt(&self) -> Result<(), Error> {
+        self.write(INTERRUPTED, &true)
+    }
+
+    pub(super) fn is_interrupted(&self) -> bool {
+        self.0.join(INTERRUPTED).exists()
+    }
+
+    /// Whether a test has taken a scenario, and has not answered for it yet.
+    pub fn is_at_work(&self) -> Result<bool, Error> {
+        let answers = self.answers()?;
+        let has_answer =
+            |name: &str| answers.iter().any(|(of, it)| of == name && !matches!(it, Answer::NotGated));
+        let mut files = fs::read_dir(&self.0).into_iter().flatten().flatten().map(|entry| entry.file_name());
+        Ok(files
+            .any(|file| file.to_string_lossy().strip_suffix(".claim").is_some_and(|name| !has_answer(name))))
     }
 
     /// Waits until no other scenario is spending. Dropping the file ends this one's turn.

@@ -200,7 +200,7 @@ impl Scenario {
             "chaos" => self.refresh_with_chaos(agent).await,
             "" | "0" | "false" | "live" => {
                 let (loaded, executor) =
-                    (self.with_checks(self.project.load(&self.name)?), InProcess { agent, jobs: 1 });
+                    (self.with_checks(self.project.load(&self.name)?), InProcess::alone(agent));
                 Ok(conclude(workflow::gate(&executor, &loaded, &self.options, self.runs).await?, Vec::new()))
             }
             other => Err(Error::new(format!(
@@ -243,7 +243,7 @@ impl Scenario {
             return Err(not_in_ci(&format!("`refresh` was called on {}", self.name)));
         }
         let loaded = self.with_checks(self.project.load_to_refresh(&self.name, self.options.live)?);
-        let executor = InProcess { agent, jobs: 1 };
+        let executor = InProcess::alone(agent);
         Ok(conclude(self.store(&executor, &loaded, (&self.options, self.runs), storing).await?, Vec::new()))
     }
 
@@ -314,7 +314,7 @@ impl Scenario {
         let loaded = self.with_checks(self.project.load(&self.name)?);
         let runs = (&self.options, self.runs);
         Ok(conclude(
-            workflow::stress(&InProcess { agent, jobs: 1 }, &loaded, runs, &Default::default()).await?,
+            workflow::stress(&InProcess::alone(agent), &loaded, runs, &Default::default()).await?,
             Vec::new(),
         ))
     }
@@ -328,7 +328,7 @@ impl Scenario {
             return self.left_out(&folder);
         }
         let (mut loaded, executor) =
-            (self.with_checks(self.project.load(&self.name)?), InProcess { agent, jobs: 1 });
+            (self.with_checks(self.project.load(&self.name)?), InProcess::alone(agent));
         let can_run = self.options.live || loaded.can_play_back();
         if self.project.in_code.needs_no_file && can_run && !loaded.has_baseline() {
             // Its cases, if it names any, would each need a recording.

@@ -6,7 +6,7 @@ use spendgate_core::chaos::{self, Schedule};
 use spendgate_core::ledger::{FaultKind, Variant};
 use toml::{Table, Value};
 
-use super::table::{inner, read, set, time};
+use super::table::{inner, invalid, read, set, time};
 use crate::Error;
 
 /// One kind of fault, and the calls that it strikes. Unless it is narrowed, it strikes each call's first attempt.
@@ -206,6 +206,9 @@ impl Profile {
 
     pub(crate) fn schedule(self) -> Result<Schedule, Error> {
         let Self { mut settings, faults, seed } = self;
+        if faults.is_empty() && !settings.contains_key("quota") {
+            return Err(invalid("the profile", "it has no faults; add one with `fault`"));
+        }
         let kinds = Vec::from_iter(faults.iter().filter_map(|fault| fault["kind"].as_str()));
         let name = if kinds.is_empty() { "a quota".into() } else { kinds.join(" and ") };
         settings.insert("fault".into(), Value::Array(faults.into_iter().map(Value::Table).collect()));

@@ -6,7 +6,7 @@ use serde_json::Value as Json;
 use spendgate_core::replay;
 use toml::{Table, Value};
 
-use super::table::{read, set, time};
+use super::table::{invalid, read, set, time};
 use crate::Error;
 
 /// Replies that are served in order in the provider's place. Their tokens are estimated.
@@ -66,6 +66,10 @@ impl Script {
     }
 
     pub(crate) fn read(&self) -> Result<replay::Script, Error> {
+        let says_nothing = |reply: &Table| !reply.contains_key("text") && !reply.contains_key("tool_calls");
+        if self.0.first().is_none_or(says_nothing) {
+            return Err(invalid("the script", "it has no first reply; begin it with `text` or `tool_call`"));
+        }
         let replies = Value::Array(self.0.iter().cloned().map(Value::Table).collect());
         read("the script", &Table::from_iter([("reply".to_owned(), replies)]), replay::Script::parse)
     }

@@ -14,10 +14,39 @@ pub(super) fn read<T>(
     parse: impl FnOnce(&str) -> Result<T, FileError>,
 ) -> Result<T, Error> {
     parse(&table.to_string()).map_err(|error| {
-        // The line's number would point into a text that nobody wrote.
-        let line = error.line.map(|(_, line)| format!(", at {line}")).unwrap_or_default();
-        Error::of(ErrorKind::Invalid, format!("{what}{line}: {}", error.message)).caused_by(error.message)
+        let cause = error.message.split("; ").next().unwrap_or_default();
+        // A line's number would point into a text that nobody wrote.
+        let message = match &error.line {
+            Some((_, line)) => match method_of(line) {
+                Some((place, next_step)) => format!("{what}, in {place}: {cause}; {next_step}"),
+                None => format!("{what}, at {line}: {}", error.message),
+            },
+            None => format!("{what}: {}", error.message),
+        };
+        Error::of(ErrorKind::Invalid, message).caused_by(error.message)
     })
+}
+
+/// What the caller gave to make this line, and what to give instead. `None` for a line that no method writes, which
+/// the caller has written as TOML.
+fn method_of(line: &str) -> Option<(String, &'static str)> {
+    if let Some(metric) = line.strip_prefix("[limits.").and_then(|rest| rest.strip_suffix(']')) {
+        return Some((format!("its limit on {metric}"), "give a number of zero or more"));
+    }
+    let key = line.split_once(" = ")?.0;
+    let next_step = match key {
+        "times" => "give 1 or more, or call `always`",
+        "call" | "amplification" | "requests_per_minute" | "tokens_per_minute" => "give 1 or more",
+        "probability" => "give a number from 0 to 1",
+        "from" | "until" | "duration" | "retry_after" | "delay" => "give a shorter time",
+        _ => return None,
+    };
+    Some((format!("`{}`", if key == "from" { "after" } else { key }), next_step))
+}
+
+/// An error in what a builder holds as a whole.
+pub(super) fn invalid(what: &str, why: &str) -> Error {
+    Error::of(ErrorKind::Invalid, format!("{what}: {why}")).caused_by(why.to_owned())
 }
 
 /// Sets a key to a value as a string. Every number may be written that way, and a string has no limit on its size.
