@@ -1,15 +1,17 @@
 //! With no rules in the scenario, a sweep catches each bug under the right check.
 
 use std::collections::BTreeSet;
+use std::sync::Mutex;
+use std::time::Duration;
 
 use http_body_util::BodyExt;
 use serde_json::json;
-use spendgate::{Check, Report, Scenario, Session, Severity, Verdict};
+use spendgate::{Check, Fault, FaultKind, Report, Scenario, Session, Severity, Verdict};
 use spendgate_tests::zoo::ZooAgent;
 use spendgate_tests::{Project, Provider, Reply, Runtime};
 use tower::{Layer, ServiceExt, service_fn};
 
-use crate::in_process::{chat, no_provider};
+use crate::in_process::{chat, no_provider, scripted};
 use crate::support::project;
 
 const ZOO: [(&str, &str); 15] = [
@@ -77,6 +79,37 @@ async fn a_sweep_catches_each_bug_and_passes_the_careful_twin() {
     careful.assert_pass();
     assert!(!has_hung(&careful), "{careful}");
     assert!(careful.to_string().contains("Tools were not tested"));
+}
+
+#[tokio::test(start_paused = true)]
+async fn waits_that_one_run_shows_wrongly_change_no_verdict() {
+    let (_folder, scenario) = scripted(0);
+    // The milliseconds between attempts in the first run under faults, which met a busy machine, and in the others.
+    for (first, usual, verdict) in [([310, 300], [150, 300], Verdict::Pass), ([0, 90], [0, 0], Verdict::Fail)]
+    {
+        let mut runs = [usual, first].into_iter().chain(std::iter::repeat(usual));
+        let next_run = Mutex::new(|| runs.next().unwrap());
+        let agent = async |session: Session| {
+            let model = session.model_layer().layer(service_fn(no_provider));
+            let [one, two] = next_run.lock().unwrap()();
+            for wait in [0, one, two] {
+                tokio::time::sleep(Duration::from_millis(wait)).await;
+                let question =
+                    json!({ "model": "gpt-4o", "messages": [{ "role": "user", "content": "Hello." }] });
+                let response = model.clone().oneshot(chat(question)).await.unwrap();
+                let is_good = response.status().is_success();
+                response.into_body().collect().await.unwrap();
+                if is_good {
+                    return Ok(());
+                }
+            }
+            Err("the model is down")
+        };
+        scenario.refresh(&agent).await.unwrap().assert_pass();
+        let report = scenario.inject(Fault::new(FaultKind::Overloaded).always(), agent).await.unwrap();
+        let lacks_backoff = report.findings().any(|finding| finding.check == Check::NoBackoff);
+        assert_eq!((report.verdict, lacks_backoff), (verdict, verdict == Verdict::Fail), "{report}");
+    }
 }
 
 #[test]

@@ -10,6 +10,19 @@ use crate::ledger::{FailureKind, FaultKind, Record};
 const ENDLESS: usize = 15;
 /// A wait this long is the agent's choice, and not a busy machine's doing.
 const LONG_WAIT: Duration = Duration::from_secs(8);
+/// A wait of fewer seconds than this is next to none.
+const TINY: f64 = 0.05;
+
+/// What the waits at one call show in one run.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
+pub(super) enum Reading {
+    /// They grow, beyond doubt.
+    Plain,
+    /// No check would object to them, but a delay may have made them look better than they are.
+    Close,
+    /// They do not grow, or they start again as those of a second layer do.
+    Flawed,
+}
 
 /// The attempts at one call, in order.
 #[derive(Debug)]
@@ -35,7 +48,7 @@ impl<'a> Attempts<'a> {
 
     /// Returns each attempt that another followed, and the wait between them.
     fn waits(&self) -> impl DoubleEndedIterator<Item = (&Record, Duration)> {
-        self.0.windows(2).map(|pair| (pair[0], pair[1].started.saturating_sub(pair[0].ended)))
+        self.0.windows(2).map(|pair| (pair[0], pair[1].wait_after(pair[0])))
     }
 
     /// Returns whether a provider billed an attempt that had to be made again.
@@ -64,9 +77,8 @@ impl<'a> Attempts<'a> {
 
     /// Returns whether each wait was as long as it was asked to be, and the others grew.
     fn wait_well(&self) -> bool {
-        let asked = |attempt: &Record| attempt.failure.as_ref().and_then(|failure| failure.retry_after);
-        let free = self.waits().filter(|(attempt, _)| asked(attempt).is_none());
-        self.waits().all(|(attempt, wait)| asked(attempt).is_none_or(|asked| obeys(wait, asked)))
+        let free = self.waits().filter(|(attempt, _)| asked_wait(attempt).is_none());
+        self.waits().all(|(attempt, wait)| asked_wait(attempt).is_none_or(|asked| obeys(wait, asked)))
             && !lacks_backoff(&Vec::from_iter(free.map(|(_, wait)| wait.as_secs_f64())))
     }
 
@@ -80,6 +92,25 @@ impl<'a> Attempts<'a> {
     /// Returns whether these retries only earn a warning, however far they are over the default limit.
     pub(crate) fn are_tolerated(&self, scenario: &Scenario) -> bool {
         !scenario.limits_retries() && self.retries() < ENDLESS && self.are_polite()
+    }
+
+    /// Returns what the waits show. `None` if no check rests on their lengths.
+    pub(super) fn read_waits(&self, scenario: &Scenario) -> Option<Reading> {
+        let is_a_storm = scenario.most_retries().is_some_and(|most| self.retries() as f64 > most);
+        let is_judged_by_its_waits = is_a_storm && !scenario.limits_retries() && !self.cost_money();
+        let read = |attempts: Self| {
+            let counts = |pair: &&[&Record]| match is_judged_by_its_waits {
+                true => asked_wait(pair[0]).is_none(),
+                false => pair[1].retry && needs_backoff(pair[0], pair[1]),
+            };
+            let waits =
+                attempts.0.windows(2).filter(counts).map(|pair| pair[1].wait_after(pair[0]).as_secs_f64());
+            let waits = Vec::from_iter(waits);
+            let is_flawed = lacks_backoff(&waits) || (is_judged_by_its_waits && period(&waits).is_some());
+            let unflawed = if plainly_grow(&waits) { Reading::Plain } else { Reading::Close };
+            (waits.len() > 1).then_some(if is_flawed { Reading::Flawed } else { unflawed })
+        };
+        self.at_each_model().filter_map(read).max()
     }
 
     /// Returns whether more attempts would show nothing new. `fault_lasts` says that none of them can succeed.
@@ -106,6 +137,24 @@ impl<'a> Attempts<'a> {
     }
 }
 
+fn asked_wait(attempt: &Record) -> Option<Duration> {
+    attempt.failure.as_ref()?.retry_after
+}
+
+/// Returns whether the agent had to choose a wait between a failed attempt and the next.
+pub(crate) fn needs_backoff(failed: &Record, again: &Record) -> bool {
+    use FailureKind::{Overloaded, RateLimit, Server, Unreachable};
+    let is_transient =
+        [RateLimit, Overloaded, Server, Unreachable].into_iter().any(|kind| failed.failed_with(kind));
+    is_transient && asked_wait(failed).is_none() && !again.sdk_retry
+}
+
+/// Returns whether the waits grow by more than a busy machine is likely to have added to them.
+fn plainly_grow(waits: &[f64]) -> bool {
+    let [first, .., last] = *waits else { return false };
+    first >= TINY && last > 1.4 * first && last - first > 0.12
+}
+
 /// Returns whether a wait was as long as asked, allowing for timers that fire a little early.
 pub(crate) fn obeys(waited: Duration, asked: Duration) -> bool {
     waited + Duration::from_millis(2) >= asked.mul_f64(0.95)
@@ -121,7 +170,7 @@ pub(crate) fn lacks_backoff(waits: &[f64]) -> bool {
         waits.iter().fold((f64::MAX, 0.0_f64), |(least, most), &wait| (least.min(wait), most.max(wait)));
     let grows = last > 1.5 * first && last - first > 0.008;
     let alike = most - least <= NOISE.max(most * if waits.len() > 2 { 0.15 } else { 0.05 });
-    !grows && (most < 0.05 || alike)
+    !grows && (most < TINY || alike)
 }
 
 /// Returns the number of attempts after which growing waits start again, every time. The wait between two rounds is

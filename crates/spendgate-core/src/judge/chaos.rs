@@ -14,11 +14,6 @@ impl Judge<'_> {
         Self { is_one_of_many, ..self }
     }
 
-    /// Judges a run whose failure of this check did not come back when its faults were replayed.
-    pub fn with_unconfirmed(self, check: Check) -> Self {
-        Self { unconfirmed: Some(check), ..self }
-    }
-
     /// Whether a run under faults differs from the stored one in a way that a change to the code could explain. It
     /// must then be compared with an undisturbed run of today's code.
     pub fn needs_an_undisturbed_run(&self, run: &Run) -> bool {
@@ -76,22 +71,6 @@ pub fn insist_on_a_fault(runs: &mut [RunReport]) {
             let finding = Finding::new(Check::FaultNotFired, Severity::Inconclusive, message, &only.fix);
             add_finding(run, finding);
         }
-    }
-}
-
-/// Whether a failure counts only if it comes back. A busy machine or a jittered wait can look like no backoff once,
-/// or like a second layer of retries.
-pub fn may_be_chance(check: Check) -> bool {
-    matches!(check, Check::NoBackoff | Check::RetryStorm)
-}
-
-/// Takes note that a run's failure did not come back when its faults were replayed. If it may have been chance, the
-/// run takes the judgement that it has with that failure [unconfirmed](Judge::with_unconfirmed).
-pub fn mark_flaky(run: &mut RunReport, unconfirmed: Option<RunReport>) {
-    run.chaos.iter_mut().for_each(|chaos| chaos.flaky = true);
-    run.notes.push("This failure is flaky: it did not come back when its faults were replayed.".into());
-    if let Some(RunReport { verdict, findings, cases, .. }) = unconfirmed {
-        *run = RunReport { verdict, findings, cases, ..std::mem::take(run) };
     }
 }
 

@@ -43,7 +43,6 @@ impl Judge<'_> {
         let is_fixed = mode.is_refresh() && check.rules_out_a_baseline();
         let setting = if is_fixed { None } else { self.scenario.checks.get(&check) };
         let only_warns = is_known
-            || self.unconfirmed == Some(check)
             || (mode.is_refresh() && check.can_be_accepted())
             || (mode.only_describes() && check != Check::NoCalls);
         match setting {

@@ -44,10 +44,7 @@ use jiff::Timestamp;
 pub use self::advice::{CalledTools, ToolHistory};
 use self::assess::Subject;
 use self::baseline::Baseline;
-pub use self::chaos::{
-    as_shard, insist_on_a_fault, mark_flaky, may_be_chance, merge, nothing_made, nothing_to_strike,
-    only_counted,
-};
+pub use self::chaos::{as_shard, insist_on_a_fault, merge, nothing_made, nothing_to_strike, only_counted};
 use self::check::Scope;
 pub use self::check::{CustomCheck, LedgerView, TracedCall};
 pub use self::faults::Regression;
@@ -84,8 +81,6 @@ pub struct Judge<'a> {
     lists_tool_trace: bool,
     /// The run is one of many under faults, so it need not prove anything by itself.
     is_one_of_many: bool,
-    /// A failure of this check did not come back when the run was repeated.
-    unconfirmed: Option<Check>,
     /// What the baseline under faults has for the run.
     known_under_faults: Option<&'a FaultOutcome>,
     /// The history that was added to the runs.
@@ -147,7 +142,6 @@ impl<'a> Judge<'a> {
             called_tools: None,
             lists_tool_trace: true,
             is_one_of_many: false,
-            unconfirmed: None,
             known_under_faults: None,
             load: None,
             replay: None,

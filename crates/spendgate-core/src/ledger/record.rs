@@ -100,6 +100,8 @@ pub struct Record {
     pub tool_results: Vec<Arc<Block>>,
     /// Since the run's first request.
     pub started: Duration,
+    /// The wait between the attempt before it and this one, where a run that was made again shows that better.
+    pub typical_wait: Option<Duration>,
     /// How long its client says that it will wait, whether or not a recording holds such things.
     pub stated_timeout: Option<Duration>,
     /// When a provider's reply began.
@@ -148,6 +150,11 @@ pub struct Record {
 impl Record {
     /// An agent may send its next request this long before the end of a stream, and still have waited for it.
     pub(crate) const OVERLAP: Duration = Duration::from_millis(10);
+
+    /// How long the agent waited between the attempt before this one and this one.
+    pub(crate) fn wait_after(&self, before: &Self) -> Duration {
+        self.typical_wait.unwrap_or(self.started.saturating_sub(before.ended))
+    }
 
     pub fn is_good(&self) -> bool {
         self.failure.is_none()

@@ -6,15 +6,15 @@ use std::time::SystemTime;
 use futures_util::{StreamExt, TryStreamExt, stream};
 use spendgate_core::budget::Purpose;
 use spendgate_core::judge::{
-    Judge, Regression, insist_on_a_fault, may_be_chance, nothing_made, nothing_to_strike, only_counted,
+    Judge, Regression, insist_on_a_fault, nothing_made, nothing_to_strike, only_counted,
 };
 use spendgate_core::report::RunReport;
-use spendgate_core::{Ending, Run, Severity, Source, Verdict};
+use spendgate_core::{Ending, Run, Source, Verdict};
 
 use super::focus::{Focus, Undisturbed};
 use super::guard::Guarded;
 use super::plan::{ChaosJob, Planned};
-use super::reproduce::{Suspects, reproduce};
+use super::reproduce::reproduce;
 use super::shrink::{self, Shrinker};
 use super::targets::faults_not_taken;
 use super::{Executor, can_be_judged};
@@ -92,13 +92,7 @@ async fn make(
         if is_one_of_many {
             executor.show_findings(&report);
         }
-        let suspects = (report.verdict == Verdict::Fail && run.had_fault()).then(|| {
-            let mut failures = report.findings.iter().filter(|finding| finding.severity == Severity::Fail);
-            let unconfirmed = failures
-                .find(|finding| may_be_chance(finding.check))
-                .map(|finding| judge_planned(&judge.with_unconfirmed(finding.check), loaded, planned, &run));
-            Suspects { schedules: shrink::suspects(&run), unconfirmed }
-        });
+        let suspects = (report.verdict == Verdict::Fail && run.had_fault()).then(|| shrink::suspects(&run));
         Ok::<_, Error>(Some((planned.order, (report, suspects))))
     };
     let is_spent = || options.breaker.as_ref().is_some_and(crate::Breaker::is_open);

@@ -2,14 +2,15 @@
 //! of that.
 
 use std::collections::{BTreeMap, BTreeSet};
-use std::sync::Arc;
+use std::sync::{Arc, Mutex, PoisonError};
 use std::time::Duration;
 
 use futures_util::{StreamExt, TryStreamExt, stream};
+use spendgate_core::analysis::{FlawedSites, Timings};
 use spendgate_core::budget::Purpose;
 use spendgate_core::chaos::{LONGEST_TIMEOUT, Schedule};
 use spendgate_core::report::RunReport;
-use spendgate_core::{Check, Run, Severity};
+use spendgate_core::{Check, Ending, Run, Severity};
 use tokio::sync::OnceCell;
 
 use super::Executor;
@@ -58,6 +59,7 @@ pub(super) struct Focus<'a> {
     /// A job that chooses no faults makes this only if it needs it.
     undisturbed: OnceCell<Undisturbed>,
     parts: BTreeMap<String, (LoadedScenario, Undisturbed)>,
+    flawed_sites: Mutex<FlawedSites>,
 }
 
 impl<'a> Focus<'a> {
@@ -71,7 +73,12 @@ impl<'a> Focus<'a> {
     ) -> Result<Self, Error> {
         let undisturbed = OnceCell::new_with(clean.cloned());
         let Some(clean) = clean.filter(|clean| !clean.run.parts.is_empty()) else {
-            return Ok(Self { whole: loaded, undisturbed, parts: BTreeMap::new() });
+            return Ok(Self {
+                whole: loaded,
+                undisturbed,
+                parts: BTreeMap::new(),
+                flawed_sites: Mutex::default(),
+            });
         };
         let cases = &Vec::from_iter(BTreeSet::from_iter(planned.iter().filter_map(Planned::case)));
         let try_alone = |index: usize| async move {
@@ -90,7 +97,12 @@ impl<'a> Focus<'a> {
         };
         let runs = stream::iter(0..cases.len()).map(try_alone);
         let parts: Vec<_> = runs.buffered(executor.jobs(loaded)).try_collect().await?;
-        Ok(Self { whole: loaded, undisturbed, parts: parts.into_iter().flatten().collect() })
+        Ok(Self {
+            whole: loaded,
+            undisturbed,
+            parts: parts.into_iter().flatten().collect(),
+            flawed_sites: Mutex::default(),
+        })
     }
 
     pub(super) fn on(&self, case: Option<&str>) -> &LoadedScenario {
@@ -115,9 +127,8 @@ impl<'a> Focus<'a> {
             timeout if is_endless => Some(timeout.unwrap_or(PATIENCE) + more),
             timeout => timeout,
         };
-        let run = executor
-            .execute(loaded, RunOptions { chaos: Some(schedule.clone()), timeout, ..options.clone() });
-        let run = run.await?;
+        let under_faults = RunOptions { chaos: Some(schedule.clone()), timeout, ..options.clone() };
+        let run = self.run_and_time(executor, loaded, under_faults).await?;
         let is_needed = || !options.live && loaded.judge(Purpose::Gate, false).needs_an_undisturbed_run(&run);
         let undisturbed = match self.undisturbed(case) {
             None if is_needed() => {
@@ -129,5 +140,26 @@ impl<'a> Focus<'a> {
             Some(undisturbed) => run.compared_with(&undisturbed.run),
             None => run,
         })
+    }
+
+    /// Makes a run, and as many more as it takes to know the agent's waits. Those never call a provider.
+    async fn run_and_time(
+        &self,
+        executor: &impl Executor,
+        loaded: &LoadedScenario,
+        options: RunOptions,
+    ) -> Result<Run, Error> {
+        let mut timings = Timings::default();
+        let mut is_enough = |run: &Run| {
+            let known = &mut self.flawed_sites.lock().unwrap_or_else(PoisonError::into_inner);
+            run.ending == Ending::Interrupted || timings.add(run, &loaded.scenario, known)
+        };
+        let run = executor.execute(loaded, options.clone()).await?;
+        let mut is_timed = is_enough(&run) || !loaded.can_play_back();
+        while !is_timed && !executor.is_interrupted() {
+            executor.announce(1);
+            is_timed = is_enough(&executor.execute(loaded, options.free()).await?);
+        }
+        Ok(timings.apply_to(run))
     }
 }

@@ -3,7 +3,6 @@
 use std::collections::{BTreeMap, BTreeSet};
 
 use spendgate_core::chaos::Schedule;
-use spendgate_core::judge::{mark_flaky, may_be_chance};
 use spendgate_core::report::{Next, RunReport};
 use spendgate_core::util::text;
 use spendgate_core::{Check, Severity};
@@ -15,23 +14,17 @@ use crate::Error;
 /// How many runs with one cause are tried for a reproducer.
 const MAX_TRIES: usize = 3;
 
-/// What may bring a failed run back.
-pub(super) struct Suspects {
-    pub(super) schedules: Vec<Schedule>,
-    /// The run's report if a failure that may have been chance does not come back.
-    pub(super) unconfirmed: Option<RunReport>,
-}
-
+/// `suspects` has, for each report of a failed run, the schedules that may bring it back.
 pub(super) async fn reproduce<E: Executor>(
     shrinker: &Shrinker<'_, E>,
     reports: &mut [RunReport],
-    suspects: Vec<Option<Suspects>>,
+    suspects: Vec<Option<Vec<Schedule>>>,
 ) -> Result<(), Error> {
     let mut causes: BTreeMap<(Check, Option<String>, String), Vec<_>> = BTreeMap::new();
     for (index, (report, suspects)) in reports.iter().zip(&suspects).enumerate() {
         let Some(suspects) = suspects else { continue };
         // Fewer faults may bring back only the run's main finding.
-        let most = if is_single_fault(&suspects.schedules[0]) { usize::MAX } else { 1 };
+        let most = if is_single_fault(&suspects[0]) { usize::MAX } else { 1 };
         for finding in report.findings.iter().take(most).filter(|finding| finding.severity == Severity::Fail)
         {
             let cause = causes.entry((finding.check, finding.tool.clone(), finding.fix.clone())).or_default();
@@ -41,17 +34,16 @@ pub(super) async fn reproduce<E: Executor>(
     let mut handed_back = BTreeSet::new();
     for ((check, ..), mut failures) in causes {
         failures.sort_by(|a, b| a.0.cmp(&b.0));
-        let (others, tries) =
-            (failures.len() - 1, if may_be_chance(check) { failures.len() } else { MAX_TRIES });
-        for (_, index, suspects) in failures.into_iter().take(tries) {
+        let others = failures.len() - 1;
+        for (_, index, suspects) in failures.into_iter().take(MAX_TRIES) {
             let report = &mut reports[index];
             let case = report.chaos.as_ref().and_then(|chaos| chaos.case.clone());
-            let smallest = shrinker.smallest(&suspects.schedules, (check, case.as_deref())).await?;
+            let smallest = shrinker.smallest(suspects, (check, case.as_deref())).await?;
             let Some(schedule) = smallest else {
                 if !shrinker.must_stop() {
-                    mark_flaky(
-                        report,
-                        if may_be_chance(check) { suspects.unconfirmed.clone() } else { None },
+                    report.chaos.iter_mut().for_each(|chaos| chaos.flaky = true);
+                    report.notes.push(
+                        "This failure is flaky: it did not come back when its faults were replayed.".into(),
                     );
                 }
                 continue;

@@ -2,7 +2,6 @@
 
 use spendgate_core::budget::Purpose;
 use spendgate_core::chaos::{FaultRule, Profile, Schedule, Times};
-use spendgate_core::judge::may_be_chance;
 use spendgate_core::{Check, Run, Severity};
 
 use super::focus::Focus;
@@ -67,7 +66,7 @@ impl<E: Executor> Shrinker<'_, E> {
         goal: Goal<'_>,
     ) -> Result<Option<Schedule>, Error> {
         // A comparison with the baseline belongs to one cell, so no other schedule can show it.
-        if (is_single_fault(&suspects[0]) && !may_be_chance(goal.0)) || goal.0 == Check::WorseUnderFaults {
+        if is_single_fault(&suspects[0]) || goal.0 == Check::WorseUnderFaults {
             return Ok(Some(suspects[0].clone()));
         }
         for mut best in suspects.iter().cloned() {

@@ -4,7 +4,7 @@ use std::time::Duration;
 
 use super::CheckContext;
 use crate::analysis::Attempts;
-use crate::analysis::retrying::{lacks_backoff, obeys};
+use crate::analysis::retrying::{lacks_backoff, needs_backoff, obeys};
 use crate::budget::{Check, Finding, Harm, Severity};
 use crate::chaos::FaultRule;
 use crate::ledger::{FailureKind, FaultKind, Record, RecordKind, Source};
@@ -23,7 +23,7 @@ struct Resend<'a> {
 
 impl Resend<'_> {
     fn wait(&self) -> Duration {
-        self.again.started.saturating_sub(self.failed.ended)
+        self.again.wait_after(self.failed)
     }
 }
 
@@ -110,15 +110,9 @@ pub(super) fn ignored_waits(cx: &CheckContext<'_>) -> Vec<Finding> {
 }
 
 pub(super) fn no_backoff(cx: &CheckContext<'_>) -> Vec<Finding> {
-    let needs_backoff = |resend: &&Resend<'_>| {
-        use FailureKind::{Overloaded, RateLimit, Server, Unreachable};
-        let told_how_long =
-            resend.failed.failure.as_ref().is_some_and(|failure| failure.retry_after.is_some());
-        let transient = matches!(resend.kind, RateLimit | Overloaded | Server | Unreachable);
-        transient && !told_how_long && !resend.again.sdk_retry
-    };
     Finding::once(resends(cx).iter().filter_map(|call| {
-        let resends: Vec<_> = call.iter().filter(needs_backoff).collect();
+        let resends: Vec<_> =
+            call.iter().filter(|resend| needs_backoff(resend.failed, resend.again)).collect();
         let waits: Vec<f64> = resends.iter().map(|resend| resend.wait().as_secs_f64()).collect();
         lacks_backoff(&waits).then(|| {
             let shown: Vec<_> =
