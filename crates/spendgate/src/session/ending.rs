@@ -38,7 +38,12 @@ impl Session {
     }
 
     pub(super) fn signal(&self, change: impl FnOnce(&mut Signals)) {
-        self.shared.common.signals.send_modify(change);
+        let signals = &self.shared.common.signals;
+        // Waking nobody still takes several locks. Whoever subscribes later reads the value first.
+        signals.send_if_modified(|value| {
+            change(value);
+            signals.receiver_count() > 0
+        });
     }
 
     pub(super) fn is_closed(&self) -> bool {

@@ -57,7 +57,7 @@ pub(super) fn open_request(session: &Session, request: Request, upstream: String
 /// A poll that a replayed model asks for would have come anyway. A repeat that nothing asks for is a retry
 /// even after a result that the agent could have used.
 fn retries_a_fault(ledger: &Ledger, index: usize, recorded: Option<&Ledger>, is_live: bool) -> Option<bool> {
-    let record = &ledger.records[index];
+    let record = Some(&ledger.records[index]).filter(|record| record.attempt > 1)?;
     let of_call = |other: &&Record| (other.kind, other.call) == (record.kind, record.call);
     let before = ledger.records[..index].iter().rfind(of_call).filter(|before| before.fault.is_some())?;
     if is_live && !before.is_good() {
