@@ -4,7 +4,7 @@
 //! so those are counted over all the seeds.
 
 use rand::{RngExt, SeedableRng};
-use spendgate::{RunReport, Verdict};
+use spendgate::{Check, RunReport, Verdict};
 
 use crate::engine;
 use crate::executor::Command;
@@ -93,7 +93,12 @@ async fn play(seed: u64, tally: &mut Tally) {
     let rounds = engine::sample(&root, mode, &command).await.unwrap();
     check_payments(&command, &rounds, &sampled);
 
-    let refresh = engine::refresh(&root, mode, None, &noisy(&after, random)).await.unwrap();
+    let mut refresh = engine::refresh(&root, mode, None, &noisy(&after, random)).await.unwrap();
+    // A change that costs many times as much meets the default cap, and its author raises that.
+    if refresh.findings.iter().any(|finding| finding.check == Check::BreakerOpen) {
+        assert!(dollars(&new) > 2.0 * dollars(&old), "the cap has stopped a modest change\n{refresh}");
+        refresh = engine::refresh(&root, Mode::OnlyStale, Some(1e3), &noisy(&after, random)).await.unwrap();
+    }
     assert_eq!(refresh.verdict, Verdict::Pass, "{refresh}");
     let committed = engine::gate(&root, Some(&main), &noisy(&after, random)).await.unwrap();
 
@@ -115,11 +120,10 @@ async fn play(seed: u64, tally: &mut Tally) {
 #[test]
 fn samples_stop_a_prompt_that_doubles_the_cost_and_pass_a_harmless_one() {
     let (seeds, mut tally) = (seeds(TRIALS), Tally::new());
-    for seed in seeds.clone() {
-        let played = on_a_paused_clock(play(seed, &mut tally));
-        assert!(played.is_some(), "SIMULATION_SEED={seed} fails, as is printed above");
-    }
+    let broken =
+        Vec::from_iter(seeds.clone().filter(|seed| on_a_paused_clock(play(*seed, &mut tally)).is_none()));
     println!("{} trials: {tally:#?}", seeds.end - seeds.start);
+    assert!(broken.is_empty(), "these values of SIMULATION_SEED fail, as is printed above: {broken:?}");
     if seeds.end - seeds.start < TRIALS {
         return;
     }
