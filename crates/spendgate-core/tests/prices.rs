@@ -200,3 +200,29 @@ fn an_openai_embedding_model_has_its_price_behind_any_host() {
     let embedding = charge("text-embedding-3-small", Usage::new(1_000_000, 0));
     assert_eq!(book().cost_of_calls(&embedding, 1, when()), Usd::from_dollars(0.02));
 }
+
+#[test]
+fn a_tier_has_its_rate_under_whichever_term_the_table_lists_it() {
+    let usual = charge("claude-opus-5-6", Usage::new(100_000, 10_000));
+    for (tier, dollars) in [("fast", "1.2"), ("batch", "0.3")] {
+        assert_eq!(cost(&with_term(usual.clone(), "service_tier", tier)), usd(dollars), "{tier}");
+    }
+    assert_eq!(cost(&usual), usd("0.6"));
+}
+
+#[test]
+fn a_provider_is_known_by_each_of_its_hosts_and_a_gateway_charges_the_makers_price() {
+    let row = |host: &str, model| {
+        let provider_url = Some(format!("https://{host}/v1"));
+        book().row(&Charge { provider_url, ..charge(model, Usage::new(1000, 0)) }).row
+    };
+    let llama = "meta-llama/Llama-3-8b-chat-hf";
+    assert!(row("api.together.ai", llama).is_some_and(|found| Some(found) == row("api.together.xyz", llama)));
+    for (model, listed) in [
+        ("openai/gpt-4o", Some("openai/gpt-4o")),
+        ("anthropic/claude-sonnet-4.5", Some("anthropic/claude-sonnet-4-5")),
+        ("someone/gpt-4o-zzz", None),
+    ] {
+        assert_eq!(row("ai-gateway.vercel.sh", model).as_deref(), listed, "{model}");
+    }
+}

@@ -4,8 +4,7 @@ use std::collections::HashSet;
 use std::sync::Arc;
 
 use http::Uri;
-use spendgate_core::cost::Table;
-use spendgate_core::util::text::glob;
+use spendgate_core::cost::{Table, fits_host};
 
 /// Normalizes a host for comparison.
 pub(crate) fn normal(host: &str) -> String {
@@ -31,15 +30,11 @@ impl ModelHosts {
     }
 
     pub(super) fn provider_at(&self, host: &str) -> Option<&str> {
-        let fits = |pattern: &str| match pattern.strip_prefix("**") {
-            Some(domain) => host.ends_with(domain),
-            None => {
-                let is_as_deep = pattern.split('.').count() == host.split('.').count();
-                is_as_deep
-                    && pattern.split('.').zip(host.split('.')).all(|(wanted, label)| glob(wanted, label))
-            }
-        };
-        self.0.iter().find(|(_, pattern)| fits(pattern)).map(|(name, _)| name.as_str())
+        self.0.iter().find(|(_, pattern)| fits_host(pattern, host)).map(|(name, _)| name.as_str())
+    }
+
+    pub(super) fn patterns(&self) -> impl Iterator<Item = &str> {
+        self.0.iter().map(|(_, pattern)| pattern.as_str())
     }
 
     /// The narrowest domains that hold them all.

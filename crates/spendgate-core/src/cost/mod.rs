@@ -25,5 +25,5 @@ pub use self::metrics::{Metric, Metrics, Pricing};
 pub(crate) use self::metrics::{Priced, tool_calls};
 pub use self::own_price::OwnPrice;
 pub use self::price::{PriceBook, PriceRow};
-pub use self::table::Table;
+pub use self::table::{Table, fits_host};
 pub use self::totals::Totals;

@@ -15,6 +15,9 @@ use crate::util::{Digest, Memo};
 /// Anthropic's surcharge for inference that stays in the United States, which the table lacks.
 const US_ONLY_SURCHARGE: f64 = 1.1;
 
+/// The table lists some service tiers under other terms: Anthropic's `fast` as a speed, and `batch` as a way of processing.
+const TERMS_OF_A_TIER: [&str; 2] = ["speed", "processing"];
+
 /// The extras that are fees for each use. The rest are tokens, which have a rate in any case.
 const FEES: [&str; 3] = ["web_searches", "storage_searches", "maps_searches"];
 const MODALITIES: [[&str; 3]; 3] = [
@@ -243,7 +246,20 @@ impl PriceBook {
 
     fn table_row(&self, url: Option<&str>, model: &str) -> Option<TableRow> {
         let key = Digest::quick(url.unwrap_or_default()).then(Digest::quick(model));
-        self.rows.get_or(key, || self.find_row(url, model).or_else(|| self.row_of_snapshot(url, model)))
+        let named = |url, model: &str| self.find_row(url, model).or_else(|| self.row_of_snapshot(url, model));
+        self.rows.get_or(key, || {
+            named(url, model).or_else(|| {
+                // A gateway with no prices of its own charges the maker's, and writes a version with a dot.
+                let name = self.without_its_maker(url?, model)?;
+                named(None, name).or_else(|| named(None, &name.replace('.', "-")))
+            })
+        })
+    }
+
+    /// The second part of a name such as `openai/gpt-4o`, at a host that the table has no prices for.
+    fn without_its_maker<'m>(&self, url: &str, model: &'m str) -> Option<&'m str> {
+        let (maker, name) = model.split_once('/').filter(|_| self.table().provider_at(url).is_none())?;
+        (self.table().maker_of(name)?.replace('-', "") == maker.replace('-', "")).then_some(name)
     }
 
     /// The row of a snapshot that the table does not list. Short endings such as `-2512` often name a new model.
@@ -328,8 +344,11 @@ fn table_dollars(
         let mut request = PriceRequest::new(&row.name, &mean).with_provider_id(&row.provider);
         let since_epoch = std::time::Duration::from_secs(date.as_second().max(0).unsigned_abs());
         request.timestamp = std::time::UNIX_EPOCH.checked_add(since_epoch);
-        request.price_context =
-            charge.terms.iter().map(|(key, value)| (key.as_str(), value.as_str())).collect();
+        let terms = charge.terms.iter().map(|(key, value)| (key.as_str(), value.as_str()));
+        let tier = charge.terms.get("service_tier");
+        let as_other_terms =
+            tier.into_iter().flat_map(|tier| TERMS_OF_A_TIER.map(|term| (term, tier.as_str())));
+        request.price_context = terms.chain(as_other_terms).collect();
         Some(prices.calculate(&request).ok()?.total_price)
     };
     let mut dollars = of_mean_call(usage, &charge.extras)?;

@@ -13,6 +13,7 @@ use serde_json::value::RawValue;
 
 use super::facts::{Facts, plain_name};
 use crate::util::FileError;
+use crate::util::text::glob;
 
 #[derive(Debug)]
 pub struct Table {
@@ -45,6 +46,17 @@ struct Provider {
 fn unreadable(line: usize, why: impl std::fmt::Display) -> FileError {
     let message = format!("this is no table of models ({why}); write it again with ci/models.py");
     FileError { line: Some((line, String::new())), message }
+}
+
+/// Whether a host fits a pattern of [`Table::hosts`].
+pub fn fits_host(pattern: &str, host: &str) -> bool {
+    match pattern.strip_prefix("**") {
+        Some(domain) => host.ends_with(domain),
+        None => {
+            let is_as_deep = pattern.split('.').count() == host.split('.').count();
+            is_as_deep && pattern.split('.').zip(host.split('.')).all(|(wanted, label)| glob(wanted, label))
+        }
+    }
 }
 
 impl Table {
@@ -147,6 +159,18 @@ impl Table {
 
     /// The provider whose API has this address.
     pub(super) fn provider_at(&self, url: &str) -> Option<&str> {
+        self.provider_by_pattern(url).or_else(|| {
+            // The prices know most providers by only one of their hosts.
+            let (host, path) = url.strip_prefix("https://")?.split_once('/')?;
+            let (name, _) = self.hosts().find(|(_, pattern)| fits_host(pattern, host))?;
+            let mut others = self.hosts().filter(|(other, _)| *other == name);
+            others.find_map(|(_, other)| {
+                self.provider_by_pattern(&format!("https://{}/{path}", other.replace('*', "a")))
+            })
+        })
+    }
+
+    fn provider_by_pattern(&self, url: &str) -> Option<&str> {
         // Compiling a pattern is slow, and one that fits must spell out at least the start of the domain.
         let domain = url.split('/').nth(2)?.rsplit('.').nth(1)?;
         let likely = self
