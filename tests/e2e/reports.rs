@@ -9,6 +9,7 @@ use spendgate_tests::provider::Conversation;
 use spendgate_tests::{Agent, Outcome, Project, Provider, Reply, Tool, items, text};
 
 use crate::batch::prose;
+use crate::shell_suite;
 use crate::shell_suite::{Suite, tests};
 use crate::support::{
     Recorded, chat_request, delegating_agent, delegating_model, project_with, triple_prompt, write_profile,
@@ -68,6 +69,19 @@ fn a_failed_gate_says_the_same_in_every_format() {
         .spendgate(&format!("report saved.json {EVERY_FORMAT}"))
         .assert_exit(1);
     assert_eq!(FILES.map(|file| project.read(file)), direct);
+}
+
+#[test]
+fn junit_has_a_cases_reason_as_its_text() {
+    let mut tests = shell_suite::tests(1);
+    let suite = shell_suite::Suite::recorded(&tests);
+    tests[0].system = tests[0].system.repeat(3);
+    suite.set(&tests).project.spendgate("gate --report r.xml").assert_exit(1);
+    let xml = suite.project.read("r.xml");
+    let document = roxmltree::Document::parse(&xml).unwrap();
+    let case = document.descendants().find(|node| node.attribute("name") == Some("test_0")).unwrap();
+    let failure = case.children().find(|child| child.has_tag_name("failure")).unwrap();
+    assert!(failure.text().is_some_and(|text| text.contains("[over-limit]")), "{xml}");
 }
 
 #[test]

@@ -55,7 +55,16 @@ fn of_case(case: &CaseReport) -> TestCase {
     let status = match (case.verdict, case.findings.first()) {
         (Verdict::Pass, _) if case.metrics.is_none() => skip(&case.status.to_string()),
         (Verdict::Pass, _) | (_, None) => TestCaseStatus::success(),
-        (verdict, Some(main)) => not_passed(verdict, &format!("{verdict} [{}] {}", main.check, main.message)),
+        (verdict, Some(main)) => {
+            let mut status = not_passed(verdict, &format!("{verdict} [{}] {}", main.check, main.message));
+            // Some services show only the element's text.
+            let lines = case
+                .findings
+                .iter()
+                .flat_map(|it| [format!("[{}] {}", it.check, it.message), it.fix.clone()]);
+            status.set_description(Vec::from_iter(lines.map(|line| printable(&line))).join("\n"));
+            status
+        }
     };
     let mut test = TestCase::new(printable(&case.name), status);
     case.metrics.iter().for_each(|metrics| add_properties(&mut test, metrics));
