@@ -1,4 +1,4 @@
-import { current, run, tell } from "./proxy.js";
+import { current, headerOf, run, tell } from "./proxy.js";
 
 export { ToolError, wrapTool } from "./tool.js";
 
@@ -8,7 +8,7 @@ export async function withCase(name, work) {
   await tell("start", { case: name, inside: current.getStore() ?? run.test });
   let result;
   try {
-    result = await current.run(name, work, { "x-spendgate-case": `UTF-8''${encodeURIComponent(name)}` });
+    result = await current.run(name, work, headerOf(name));
   } catch (error) {
     if ((await tell("end", { case: name, outcome: "failed", message: String(error) })).skip) return undefined;
     throw error;

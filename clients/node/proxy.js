@@ -4,8 +4,13 @@ import { request } from "node:http";
 import process from "node:process";
 import { json } from "node:stream/consumers";
 
-/** @type {{ url: string | undefined, test: string | undefined }} */
-export const run = { url: process.env.SPENDGATE_URL, test: undefined };
+const PROTOCOL = 2;
+
+/**
+ * `modelHosts` has the patterns of the hosts whose requests the proxy reads, once this process is a worker.
+ * @type {{ url: string | undefined, test: string | undefined, modelHosts: string[] | undefined }}
+ */
+export const run = { url: process.env.SPENDGATE_URL, test: undefined, modelHosts: undefined };
 
 /**
  * The case that the running code has named.
@@ -16,6 +21,7 @@ export const current = new AsyncLocalStorage();
 /**
  * @typedef {object} Told
  * @property {string} [path]
+ * @property {string[]} [read_hosts]
  * @property {boolean} [skip]
  * @property {boolean} [left_out]
  * @property {number} [call]
@@ -45,12 +51,20 @@ export async function tell(event, fields = {}) {
   return answer;
 }
 
-/** Gives this process, and whatever it starts, addresses of their own. */
+/**
+ * The header that puts a request in a case.
+ * @param {string} name
+ */
+export const headerOf = (name) => ({ "x-spendgate-case": `UTF-8''${encodeURIComponent(name)}` });
+
+/** Gives this process, and whatever it starts, addresses of their own. It keeps them, since a client may have read them. */
 export async function becomeWorker() {
   const shared = run.url;
-  if (!shared) return;
+  if (!shared || run.modelHosts) return;
   const host = shared.split("/")[2];
-  run.url = `http://${host}${(await tell("worker")).path}`;
+  const worker = await tell("worker", { protocol: PROTOCOL });
+  run.url = `http://${host}${worker.path}`;
+  run.modelHosts = worker.read_hosts ?? [];
   for (const [name, value] of Object.entries(process.env)) {
     if (/^https?_proxy$/i.test(name) && value?.endsWith(host)) {
       process.env[name] = `http://${run.url.split("/").pop()}:worker@${host}`;

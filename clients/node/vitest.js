@@ -1,7 +1,9 @@
 // A setup file for vitest, which makes each test a case of the spendgate run that started it.
 import { relative } from "node:path";
-import { afterAll, beforeAll, beforeEach, expect } from "vitest";
-import { becomeWorker, run, tell } from "./proxy.js";
+import * as vitest from "vitest";
+import { becomeWorker, current, run, tell } from "./proxy.js";
+
+const { afterAll, aroundEach, beforeAll, beforeEach, expect } = vitest;
 
 /** @typedef {import("vitest").RunnerTask} Task */
 
@@ -56,6 +58,13 @@ if (run.url) {
     // A `beforeAll` that fails skips the tests of its block.
     await reportSkipped(arguments[arguments.length - 1]);
     await tell("end", { case: file });
+  });
+
+  // Tests that overlap share this process's address. vitest has had this hook since 4.1.
+  aroundEach?.(async (runTest, { task }) => {
+    if (!task.concurrent) return runTest();
+    await import("./label.js");
+    return current.run(nameOf(task), runTest);
   });
 
   beforeEach(async (context) => {

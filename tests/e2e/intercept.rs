@@ -34,7 +34,7 @@ pub(crate) fn company_proxy(server: &str) -> (String, mpsc::Receiver<String>) {
 }
 
 /// With the upstream `house` at models.test, and `host` as the one name that the company's proxy serves.
-fn behind_a_company_proxy(host: &str) -> (Suite, mpsc::Receiver<String>) {
+pub(crate) fn behind_a_company_proxy(host: &str) -> (Suite, mpsc::Receiver<String>) {
     let Suite { project, provider } = Suite::new(&[]);
     let (server, certificate) = behind_tls(&provider, host);
     let (proxy, tunnels) = company_proxy(&server);

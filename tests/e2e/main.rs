@@ -3,6 +3,7 @@
 //! One test binary, so that it is linked once and the provider's tokenizer is loaded once. Ignored tests
 //! need Python or Node; `.ci/run` installs the SDKs and runs them.
 
+mod base_urls;
 mod batch;
 mod host_guard;
 mod in_process;
@@ -34,6 +35,7 @@ mod causes;
 mod changed_prompts;
 mod chaos;
 mod circumstances;
+mod dialects;
 mod direct_calls;
 mod durability;
 mod embeddings;
@@ -66,7 +68,9 @@ mod other_service;
 mod outages;
 mod paid_work;
 mod patterns;
+mod plugins;
 mod processes;
+mod protocols;
 mod proxy;
 mod reading;
 mod real_agents;

@@ -102,6 +102,11 @@ impl Project {
         self
     }
 
+    pub fn without_env(mut self, name: &str) -> Self {
+        self.variables.remove(name);
+        self
+    }
+
     /// Replaces the Rust agent. A test that does so is `#[ignore]`d, since it needs more than cargo.
     pub fn runtime(mut self, runtime: Runtime) -> Self {
         let source = |path: &str| format!("{}/{path}", env!("CARGO_MANIFEST_DIR"));

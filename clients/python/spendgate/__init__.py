@@ -6,8 +6,7 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 from urllib.parse import quote
 
-from . import _proxy
-from ._case import current as _current
+from . import _case, _proxy
 from ._tool import ToolCrash, ToolError, ToolRateLimit, ToolTimeout, tool
 
 __all__ = ["ToolCrash", "ToolError", "ToolRateLimit", "ToolTimeout", "case", "headers", "tool"]
@@ -20,8 +19,8 @@ def case(name: str) -> Iterator[dict[str, str]]:
     Where several cases are in flight at once, each request must also carry the headers that this yields.
     A replay refuses the calls of a case that has no recording yet. That ends the block, and raises nothing.
     """
-    _proxy.tell("start", case=name, inside=_current.get())
-    token = _current.set(name)
+    _proxy.tell("start", case=name, inside=_case.current())
+    token = _case.named.set(name)
     try:
         yield headers()
     except Exception as error:
@@ -30,12 +29,12 @@ def case(name: str) -> Iterator[dict[str, str]]:
     else:
         _proxy.tell("end", case=name, outcome="passed")
     finally:
-        _current.reset(token)
+        _case.named.reset(token)
 
 
 def headers() -> dict[str, str]:
     """The headers that put a request in the current case, which is the running test unless you named one."""
-    name = _current.get()
+    name = _case.current()
     if name is None or not _proxy.is_running():
         return {}
     return {"x-spendgate-case": "UTF-8''" + quote(name, safe="", errors="replace")}

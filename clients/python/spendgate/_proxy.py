@@ -9,6 +9,7 @@ from http.client import HTTPConnection
 from typing import Any
 from urllib.parse import urlsplit
 
+PROTOCOL = 2
 # Kept here, since a test may clear the environment.
 _url = os.environ.get("SPENDGATE_URL", "")
 
@@ -36,7 +37,8 @@ def become_worker() -> None:
     global _url
     if not _url:
         return
-    shared, _url = _url, f"http://{urlsplit(_url).netloc}{tell('worker')['path']}"
+    path = tell("worker", protocol=PROTOCOL)["path"]
+    shared, _url = _url, f"http://{urlsplit(_url).netloc}{path}"
     for name, value in list(os.environ.items()):
         if name.lower() in ("https_proxy", "http_proxy") and value.endswith(urlsplit(_url).netloc):
             os.environ[name] = f"http://{_url.rpartition('/')[2]}:worker@{urlsplit(_url).netloc}"

@@ -55,7 +55,7 @@ def tool(function: F | None = None, /, *, name: str | None = None) -> F | Callab
     def begin(args: tuple[Any, ...], kwargs: dict[str, Any]) -> dict[str, Any]:
         # Arguments that do not fit raise here, as they would before the function ran.
         arguments = _values.arguments(signature.bind(*args, **kwargs))
-        return _proxy.tell("tool", name=name or function.__name__, arguments=arguments, case=current.get())
+        return _proxy.tell("tool", name=name or function.__name__, arguments=arguments, case=current())
 
     @functools.wraps(function)
     def run(*args: Any, **kwargs: Any) -> Any:

@@ -9,7 +9,7 @@ from typing import Any
 import pytest
 
 from . import _proxy
-from ._case import current as _current
+from ._case import current, running
 
 # The plain form of a wrapper needs pluggy 1.1, and this plugin loads in every project that has the wheel.
 Wrapper = Generator[None, Any, None]
@@ -60,17 +60,19 @@ class Cases:
 
     @pytest.hookimpl(hookwrapper=True)
     def pytest_runtest_protocol(self, item: pytest.Item) -> Wrapper:
-        self.outcome = {"outcome": "passed"}
         _proxy.tell("start", case=name_of(item))
-        token = _current.set(name_of(item))
+        running.append(name_of(item))
         result = yield
-        _current.reset(token)
+        running.pop()
         if result.excinfo is None:
             _proxy.tell("end", case=name_of(item), uses=self.used_by(item), **self.outcome)
 
     @pytest.hookimpl(hookwrapper=True, tryfirst=True)
     def pytest_runtest_makereport(self, item: pytest.Item) -> Wrapper:
         report = (yield).get_result()
+        if report.when == "setup":
+            # A plugin may run a test again, and then its last try counts.
+            self.outcome = {"outcome": "passed"}
         if report.failed and _proxy.tell("status", case=name_of(item), uses=self.used_by(item))["skip"]:
             report.outcome = "skipped"
             report.longrepr = (str(item.path), 0, "spendgate has no recording of this test yet")
@@ -89,15 +91,15 @@ class Cases:
             return
         place = f"{fixturedef.baseid}::" if fixturedef.baseid not in ("", ".") else ""
         name = self.fixtures[fixturedef.argname] = f"(fixture {place}{fixturedef.argname})"
-        _proxy.tell("start", case=name, inside=_current.get(), set_up=True)
-        token = _current.set(name)
+        _proxy.tell("start", case=name, inside=current(), set_up=True)
+        running.append(name)
         yield
-        _current.reset(token)
+        running.pop()
         _proxy.tell("end", case=name)
 
         def begin_teardown() -> None:
             self.tearing_down[fixturedef] = name
-            _proxy.tell("start", case=name, inside=_current.get())
+            _proxy.tell("start", case=name, inside=current())
 
         fixturedef.addfinalizer(begin_teardown)
 

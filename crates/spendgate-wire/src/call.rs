@@ -35,6 +35,8 @@ pub struct ModelCall {
     pub(crate) provider_url: Option<String>,
     /// How the request wants its vectors. It is `None` unless the request asks for embeddings.
     pub(crate) wanted: Option<Wanted>,
+    /// Its client retries every 429, whatever the reply says.
+    pub(crate) retries_any_rate_limit: bool,
     has_stream_options: bool,
     readable: bool,
 }
@@ -53,8 +55,12 @@ impl Route {
             .and_then(Json::parse);
         let readable = parsed.as_ref().is_some_and(Json::is_object);
         let parsed = parsed.unwrap_or_default();
+        if !dialect.is_meant(headers, &parsed) {
+            return Self::Unknown;
+        }
         let dialect = dialect.variant(endpoint, &parsed).unwrap_or(dialect);
         let mut request = dialect.read_request(path, &parsed);
+        dialect.complete_request(headers, &mut request);
         request.dialect = dialect.name().to_owned();
         request.embeds = endpoint == Endpoint::Embedding;
         // Each input of a batch repeats its options, and inputs may be batched in any way.
@@ -71,6 +77,7 @@ impl Route {
             omits_usage: request.stream && dialect.omits_usage(&parsed),
             provider_url: dialect.price_list().map(str::to_owned).or_else(|| provider_url(uri)),
             wanted: request.embeds.then(|| Wanted::by(&parsed)),
+            retries_any_rate_limit: retries_any_rate_limit(headers),
             has_stream_options: parsed.fields().iter().any(|(key, _)| key == "stream_options"),
             readable,
         };
@@ -117,7 +124,7 @@ impl ModelCall {
         const UNASKED: [&str; 4] = ["api.mistral.ai", "api.groq.com", "api.perplexity.ai", "openrouter.ai"];
         let sends_it =
             self.provider_url.as_ref().is_some_and(|url| UNASKED.iter().any(|host| url.contains(host)));
-        if !self.omits_usage || sends_it || encoding::of(headers).is_some() {
+        if !self.omits_usage || sends_it || encoding::of(headers).is_some() || is_sigv4(headers) {
             return None;
         }
         // The text is edited in place, so that every other byte stays as the client wrote it.
@@ -141,6 +148,14 @@ pub fn unclassed_fields(path: &str, body: &Json) -> Vec<String> {
 /// Returns whether a request is signed with AWS Signature Version 4. The signature covers the host.
 pub fn is_sigv4(headers: &HeaderMap) -> bool {
     headers.get_all(http::header::AUTHORIZATION).iter().any(|value| value.as_bytes().starts_with(b"AWS4-"))
+}
+
+/// Vercel's AI SDK and Google's SDK read neither `x-should-retry` nor an error's code.
+fn retries_any_rate_limit(headers: &HeaderMap) -> bool {
+    let client = headers.get(http::header::USER_AGENT).and_then(|client| client.to_str().ok());
+    client.is_some_and(|client| {
+        ["ai-sdk/", "ai-sdk-", "google-genai-sdk/"].iter().any(|name| client.contains(name))
+    })
 }
 
 /// The SDKs of OpenAI, Anthropic, Google and others state their timeout in seconds. Some round it down, so 0 says nothing.

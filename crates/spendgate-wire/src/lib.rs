@@ -35,7 +35,7 @@ pub use observed::Observed;
 pub use pairs::Unpaired;
 pub use reader::{End, Progress, Reader};
 pub use render::{Rendered, Stream};
-pub use sender::{AGENT_HEADER, PARENT_AGENT_HEADER, sender, take_case};
+pub use sender::{sender, take_case, take_sender};
 pub use stream::sse::Event;
 pub use usage_filter::UsageFilter;
 pub use vectors::stored_vectors;

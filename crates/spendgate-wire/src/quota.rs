@@ -14,20 +14,26 @@ macro_rules! names {
     };
 }
 
+#[derive(Clone, Copy)]
+pub(crate) enum QuotaHeaders {
+    OpenAi,
+    Anthropic,
+}
+
 impl ModelCall {
     /// Returns the headers for one limit. `unit` is `requests` or `tokens`.
     pub fn quota_headers(&self, unit: &str, allowance: &Allowance) -> Vec<(&'static str, String)> {
         let until_full = allowance.until_full();
-        let names = match (self.dialect.name(), unit) {
-            (name, _) if name.starts_with("gemini") || name.starts_with("bedrock") => return Vec::new(),
-            ("anthropic", "requests") => names!("anthropic-ratelimit-requests-", ""),
-            ("anthropic", _) => names!("anthropic-ratelimit-tokens-", ""),
+        let Some(style) = self.dialect.quota_headers() else { return Vec::new() };
+        let names = match (style, unit) {
+            (QuotaHeaders::Anthropic, "requests") => names!("anthropic-ratelimit-requests-", ""),
+            (QuotaHeaders::Anthropic, _) => names!("anthropic-ratelimit-tokens-", ""),
             (_, "requests") => names!("x-ratelimit-", "-requests"),
             _ => names!("x-ratelimit-", "-tokens"),
         };
-        let reset = match self.dialect.name() {
-            "anthropic" => format!("{:.0}", jiff::Timestamp::now() + until_full),
-            _ => format!("{}s", until_full.as_millis() as f64 / 1000.0),
+        let reset = match style {
+            QuotaHeaders::Anthropic => format!("{:.0}", jiff::Timestamp::now() + until_full),
+            QuotaHeaders::OpenAi => format!("{}s", until_full.as_millis() as f64 / 1000.0),
         };
         names
             .into_iter()

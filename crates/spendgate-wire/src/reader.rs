@@ -71,7 +71,7 @@ impl Reader {
         if let Form::Undecided = self.form {
             chunk = chunk.trim_ascii_start();
             let Some(&first) = chunk.first() else { return };
-            let framing = if self.is_success() { stream::framing(first, self.call.stream) } else { None };
+            let framing = if self.is_success() { stream::framing(first, &self.call) } else { None };
             self.form = match framing {
                 Some(framing) => Form::Stream(StreamReader::new(framing, self.call.dialect.fold()).into()),
                 None => Form::Document(Vec::new()),

@@ -45,7 +45,7 @@ impl Rendered {
         Self::json(status, &object! { "type": "error", "error": error })
     }
 
-    /// Returns the one reply that is known to stop every client after a single request.
+    /// Returns the reply that stops most clients after a single request.
     pub fn refusal(message: &str) -> Self {
         Self::own_error(429, "insufficient_quota", message).with_header("x-should-retry", false)
     }
@@ -206,9 +206,15 @@ impl ModelCall {
         self.dialect.write_error(&Problem { kind, retry_after, input_tokens, window, message: INVALID })
     }
 
-    /// Renders our own refusal, in a form that this provider's clients do not retry.
+    /// Renders our own refusal, in a form that this client does not retry. No one status does for all, since Codex
+    /// retries a 402 and Claude Code a 400.
     pub fn render_refusal(&self, why: &str) -> Rendered {
-        self.dialect.write_refusal(why)
+        match self.dialect.write_refusal(why) {
+            refusal @ Rendered { status: 429, .. } if self.retries_any_rate_limit => {
+                Rendered { status: 402, ..refusal }
+            }
+            refusal => refusal,
+        }
     }
 
     /// Returns the provider's error for a request that does not fit this window.

@@ -7,7 +7,7 @@ use spendgate_core::judge;
 use spendgate_core::judge::Judge;
 
 use crate::options::{self, CapFlags, ReportFiles};
-use crate::runner::{Launch, Runner, Streams};
+use crate::runner::{Launch, Runner, Streams, surroundings_of};
 use crate::{interrupt, output};
 
 /// Meter one command, live, with no set-up
@@ -40,6 +40,7 @@ impl Run {
         let profile = self.chaos.map(|name| project.profile(&name)).transpose()?;
         let mut scenario = Scenario::default();
         scenario.intercept = Some(self.intercept);
+        scenario.base_urls = project.settings.defaults.base_urls;
         scenario.live_hosts.clone_from(&project.settings.defaults.live_hosts);
         // Endless rate limits cost nothing, so no cap on spend would end them.
         let under_chaos = profile.as_ref().map(|_| {
@@ -60,6 +61,7 @@ impl Run {
         interrupt::listen();
         let mut launch = Launch::new(&project.root, Streams::Shared)?;
         launch.folder = std::env::current_dir().unwrap_or(project.root.clone());
+        launch.surroundings = surroundings_of(&project);
         let run = runner.drive(&session, &mut launch, &command, &scenario, None).await?;
 
         let name = command.program.rsplit('/').next().unwrap_or_default();

@@ -5,7 +5,7 @@ use prometheus::Registry;
 use spendgate::{Error, SessionBuilder, Verdict};
 
 use crate::options::{self, CapFlags};
-use crate::proxy::{Proxy, Upstreams};
+use crate::proxy::{BaseUrls, Proxy, Surroundings, Upstreams};
 use crate::{interrupt, output};
 
 /// Run the metering proxy alone, with Prometheus metrics at /metrics
@@ -22,15 +22,17 @@ pub(crate) struct Serve {
 impl Serve {
     pub(super) async fn run(self) -> Result<Verdict, Error> {
         let project = options::current_project()?;
-        let upstreams = Arc::new(Upstreams::resolve(&project.settings, &[])?);
+        let upstreams = Arc::new(Upstreams::resolve(&project.settings, &Surroundings::default())?);
         let registry = Registry::new();
         let session = project.session().totals_only().prometheus(&registry)?;
         let session = self.caps.breaker().into_iter().fold(session, SessionBuilder::breaker).build();
         interrupt::listen();
         let proxy = Proxy::start(self.port, upstreams.clone(), None, session, Some(registry))?;
         let url = proxy.url();
-        let exports =
-            upstreams.variables(&url).into_iter().map(|(name, value)| format!("\n  export {name}={value}"));
+        let exports = upstreams
+            .variables(&url, BaseUrls::All, &Surroundings::default())
+            .into_iter()
+            .map(|(name, value)| format!("\n  export {name}={value}"));
         output::to_stdout(format!(
             "Listening on {url}, with totals at {url}/metrics. For the agent:{}",
             exports.collect::<String>()

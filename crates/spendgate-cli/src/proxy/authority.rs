@@ -65,7 +65,8 @@ impl Authority {
         let config = ServerConfig::builder_with_provider(rustls::crypto::ring::default_provider().into());
         let config = config.with_safe_default_protocol_versions()?.with_no_client_auth();
         let mut config = config.with_single_cert(chain, PrivateKeyDer::Pkcs8(key.serialize_der().into()))?;
-        config.alpn_protocols = vec![b"http/1.1".into()];
+        // HTTP/2 is for a client that offers nothing else.
+        config.alpn_protocols = vec![b"http/1.1".into(), b"h2".into()];
         Ok(by_host.entry(host.into()).or_insert(config.into()).clone())
     }
 }

@@ -9,6 +9,7 @@ use http_body_util::{BodyExt, LengthLimitError, Limited};
 use hyper::body::{Body as _, Incoming};
 use spendgate::Body;
 use spendgate::internal::respond;
+use spendgate_core::budget::Protocol;
 use spendgate_wire::{MAX_BODY_BYTES, Rendered};
 use tower::BoxError;
 
@@ -38,6 +39,11 @@ pub(super) async fn whole(mut body: Incoming) -> Result<Option<Bytes>, BoxError>
     Ok(None)
 }
 
-pub(super) fn is_websocket(headers: &HeaderMap) -> bool {
-    headers.get(header::UPGRADE).is_some_and(|to| to.as_bytes().eq_ignore_ascii_case(b"websocket"))
+/// The protocol that a request asks for, if it is one that spendgate cannot read.
+pub(super) fn unread_protocol(headers: &HeaderMap) -> Option<Protocol> {
+    let value = |name| headers.get(name).map_or(&[][..], |value| value.as_bytes());
+    if value(header::UPGRADE).eq_ignore_ascii_case(b"websocket") {
+        return Some(Protocol::WebSocket);
+    }
+    value(header::CONTENT_TYPE).starts_with(b"application/grpc").then_some(Protocol::Grpc)
 }

@@ -7,15 +7,18 @@ mod client;
 mod functions;
 mod headers;
 pub(crate) mod hosts;
+mod http2;
 mod incoming;
 mod intercept;
 mod mcp;
+mod noted;
 mod other_hosts;
 mod plugins;
 mod relay;
 mod resumption;
 pub(crate) mod roots;
 mod upstreams;
+mod variables;
 
 use std::net::{Ipv4Addr, SocketAddr};
 use std::sync::{Arc, Mutex, PoisonError};
@@ -27,11 +30,13 @@ use hyper::server::conn::http1;
 use hyper::service::service_fn;
 use hyper_util::rt::TokioIo;
 pub(crate) use intercept::Interceptor;
+pub(crate) use noted::Noted;
 use prometheus::Registry;
 use spendgate::{Error, Session};
 use tokio::net::{TcpListener, TcpSocket, TcpStream};
 use tokio::task::{JoinHandle, JoinSet};
-pub(crate) use upstreams::{AgentUpstream, Upstreams};
+pub(crate) use upstreams::{AgentUpstream, Surroundings, Upstreams};
+pub(crate) use variables::BaseUrls;
 
 /// The listen queue is long, so that many agents can connect at once.
 const BACKLOG: u32 = 4096;
@@ -40,6 +45,7 @@ const BACKLOG: u32 = 4096;
 pub(crate) struct Proxy {
     address: SocketAddr,
     pub(crate) listener: Arc<TcpListener>,
+    pub(crate) noted: Arc<Noted>,
     accepting: JoinHandle<()>,
 }
 
@@ -64,8 +70,10 @@ impl Proxy {
         if port != 0 {
             upstreams.refuse_loop(port)?;
         }
+        let noted = Arc::<Noted>::default();
         Ok(Self {
             address,
+            noted: noted.clone(),
             listener: listener.clone(),
             accepting: tokio::spawn(accept(
                 listener,
@@ -74,6 +82,7 @@ impl Proxy {
                     interceptor,
                     session,
                     registry,
+                    noted,
                     functions: Default::default(),
                 }),
             )),
@@ -111,6 +120,15 @@ async fn accept(listener: Arc<TcpListener>, relay: Arc<relay::Relay>) {
 
 /// A tunnel stays in its connection's task, and so ends with the proxy. A connection that breaks shows in the ledger.
 async fn serve(stream: TcpStream, relay: Arc<relay::Relay>) {
+    let (stream, is_http2) = http2::sniff(stream).await;
+    if is_http2 {
+        let answer = move |request| {
+            let relay = relay.clone();
+            async move { relay.answer(request, &Mutex::new(None)).await }
+        };
+        let _ = http2::serve(stream, answer).await;
+        return;
+    }
     let granted = Mutex::new(None);
     let service = service_fn(|request| relay.answer(request, &granted));
     let _ = http1::Builder::new().serve_connection(TokioIo::new(stream), service).with_upgrades().await;

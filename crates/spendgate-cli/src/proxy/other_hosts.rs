@@ -10,7 +10,7 @@ use tower::BoxError;
 
 use super::client;
 use super::headers::remove_hop_by_hop;
-use super::incoming::{is_websocket, over_the_limit, refuse, whole};
+use super::incoming::{over_the_limit, refuse, unread_protocol, whole};
 
 /// Answers a request with an absolute address. `replayed` is its session if its host is a replayed one.
 pub(super) async fn answer(
@@ -25,8 +25,8 @@ pub(super) async fn answer(
         }
         refuse(status, code, &why)
     };
-    if is_websocket(&head.headers) {
-        return turn_away(426, "upgrade_refused", format!("a WebSocket to {host} cannot be recorded"));
+    if let Some(protocol) = unread_protocol(&head.headers) {
+        return turn_away(426, "upgrade_refused", format!("{protocol} to {host} cannot be recorded"));
     }
     let Some(body) = whole(body).await? else {
         return turn_away(413, "request_too_large", over_the_limit(&host));

@@ -8,10 +8,13 @@ use spendgate_core::budget::Outcome;
 
 pub(super) const MOUNT: &str = "/spendgate/";
 const WORKERS: &str = "/workers/";
+/// The version of these routes. A plugin and the proxy tell each other theirs when it becomes a worker.
+const PROTOCOL: u32 = 2;
 
 #[derive(Default, Deserialize)]
 #[serde(default)]
 struct Message {
+    protocol: u32,
     case: String,
     /// Whether this is the set-up of a shared fixture, as opposed to its teardown.
     set_up: bool,
@@ -39,12 +42,25 @@ pub(super) fn worker_of(uri: &Uri) -> Option<(usize, Uri)> {
     number.parse().ok().zip(rest.parse().ok())
 }
 
-pub(super) fn answer(worker: &Worker, event: &str, body: &[u8]) -> Result<Value, String> {
-    let Message { case, set_up, uses, inside, cases, outcome, message } =
+/// `model_hosts` gives the patterns of the hosts whose requests the proxy reads.
+pub(super) fn answer(
+    worker: &Worker,
+    event: &str,
+    body: &[u8],
+    model_hosts: impl Fn() -> Vec<String>,
+) -> Result<Value, String> {
+    let Message { protocol, case, set_up, uses, inside, cases, outcome, message } =
         serde_json::from_slice(body).map_err(|error| format!("the body must be a JSON object ({error})"))?;
     let skip = || json!({ "skip": worker.must_skip(&case, &uses) });
     Ok(match event {
-        "worker" => json!({ "path": format!("{WORKERS}{}", worker.add()) }),
+        "worker" if protocol > PROTOCOL => {
+            return Err(format!(
+                "the plugin speaks version {protocol} of the protocol, and this spendgate only {PROTOCOL}; upgrade spendgate"
+            ));
+        }
+        "worker" => {
+            json!({ "path": format!("{WORKERS}{}", worker.add()), "protocol": PROTOCOL, "read_hosts": model_hosts() })
+        }
         "collected" => json!({ "left_out": worker.collected(cases) }),
         "deselected" => {
             worker.deselected(&cases);

@@ -3,6 +3,7 @@
 use std::sync::{Arc, Mutex, PoisonError};
 
 use bytes::Bytes;
+use futures_util::FutureExt;
 use http::header::{self, HeaderMap};
 use http::request::Parts;
 use http::{Method, Request, Response, Uri};
@@ -20,9 +21,10 @@ use tower::{BoxError, Layer, ServiceExt};
 
 use super::functions::Functions;
 use super::headers::remove_hop_by_hop;
-use super::incoming::{is_websocket, refuse, too_large, whole};
+use super::incoming::{refuse, too_large, unread_protocol, whole};
 use super::intercept::{Granted, HostKind, Opened};
-use super::{Interceptor, Upstreams, client, hosts, other_hosts, plugins};
+use super::noted::Noted;
+use super::{Interceptor, Upstreams, client, hosts, http2, other_hosts, plugins};
 
 pub(super) struct Relay {
     pub(super) upstreams: Arc<Upstreams>,
@@ -30,6 +32,7 @@ pub(super) struct Relay {
     pub(super) session: Session,
     /// What `/metrics` shows.
     pub(super) registry: Option<Registry>,
+    pub(super) noted: Arc<Noted>,
     pub(super) functions: Functions,
 }
 
@@ -84,7 +87,7 @@ impl Relay {
             let answer = match event {
                 "tool" => Box::pin(self.functions.begin(worker.session(), &body)).await,
                 "tool-end" => Box::pin(self.functions.end(&body)).await,
-                _ => plugins::answer(&worker, event, &body),
+                _ => plugins::answer(&worker, event, &body, || self.upstreams.host_patterns()),
             };
             return match answer {
                 Ok(answer) => Ok(respond(Rendered::plain(200, "application/json", answer.to_string()))),
@@ -104,20 +107,29 @@ impl Relay {
             let why = "a SigV4 signature does not survive another host; set `intercept = true`, or use a Bedrock API key in AWS_BEARER_TOKEN_BEDROCK";
             return refuse(400, "sigv4_not_supported", why);
         }
+        if Upstreams::is_misled(&uri, &head.headers) {
+            let why = "this request is for Azure, and its client has taken OPENAI_BASE_URL for the endpoint; name `azure` under [upstreams] in spendgate.toml";
+            return refuse(400, "wrong_provider", why);
+        }
         head.extensions.insert(OwnQuery::of(&head.uri));
         head.uri = uri;
         self.forward(head, body, name, mcp.map(|(server, _)| server.max_result_bytes), number).await
     }
 
-    pub(super) async fn carry(&self, tunnel: Granted) {
-        let Some(interceptor) = &self.interceptor else { return };
-        if let Ok(Some((stream, opened))) = interceptor.begin(tunnel).await {
-            let service = service_fn(|request| {
-                interceptor.note_request(&opened.host);
-                self.answer_within(&opened, request)
-            });
-            let _ = http1::Builder::new().serve_connection(TokioIo::new(stream), service).await;
-        }
+    pub(super) async fn carry(self: Arc<Self>, tunnel: Granted) {
+        let Some(interceptor) = self.interceptor.clone() else { return };
+        let Ok(Some((stream, opened))) = interceptor.begin(tunnel).await else { return };
+        let answer = move |request| {
+            interceptor.note_request(&opened.host);
+            let (relay, opened) = (self.clone(), opened.clone());
+            async move { relay.answer_within(&opened, request).await }
+        };
+        let _ = match http2::sniff(stream).await {
+            (stream, true) => http2::serve(stream, answer).await,
+            (stream, false) => {
+                http1::Builder::new().serve_connection(TokioIo::new(stream), service_fn(answer)).boxed().await
+            }
+        };
     }
 
     async fn answer_within(
@@ -151,8 +163,9 @@ impl Relay {
         mcp: Option<Option<usize>>,
         worker: usize,
     ) -> Result<Response<Body>, BoxError> {
-        if is_websocket(&head.headers) {
-            return refuse(426, "upgrade_refused", "WebSockets cannot be metered; use HTTP");
+        if let Some(protocol) = unread_protocol(&head.headers) {
+            self.noted.note_unread(protocol, name);
+            return refuse(426, "upgrade_refused", &format!("{protocol} cannot be metered; use HTTP"));
         }
         let Some(body) = whole(body).await? else { return too_large(head.uri.host().unwrap_or(name)) };
         remove_hop_by_hop(&mut head.headers);
@@ -161,7 +174,8 @@ impl Relay {
             head.headers.remove(header::HOST);
         }
         head.extensions.insert(UpstreamName(name.to_owned()));
-        let session = Worker::of(&self.session, worker).session();
+        let worker = Worker::of(&self.session, worker);
+        let session = worker.session();
         if let Some(max_result_bytes) = mcp {
             let session = Some(
                 spendgate_wire::take_case(&mut head.headers)
@@ -175,6 +189,9 @@ impl Relay {
                 return refuse(403, "refused", &format!("{host} is not in `live_hosts`"));
             }
             return super::mcp::answer(server, Request::from_parts(head, body)).await;
+        }
+        if worker.records() {
+            self.noted.note_keys(&head);
         }
         let body = out_of_the_read_buffer(&mut head.headers, body);
         let service = session.model_layer().layer(tower::service_fn(client::send));

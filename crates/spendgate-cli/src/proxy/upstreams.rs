@@ -1,9 +1,9 @@
-//! Where each of the proxy's paths leads, and the variables that point an agent at them.
+//! Where each of the proxy's paths leads.
 
-use std::collections::HashMap;
+use std::collections::{BTreeMap, BTreeSet, HashMap};
 use std::env;
 
-use http::Uri;
+use http::{HeaderMap, Uri};
 use spendgate::Error;
 use spendgate_core::budget::Settings;
 
@@ -17,13 +17,15 @@ const BUILT_IN: [(&str, &[&str], &str); 5] = [
     ("bedrock", &["AWS_ENDPOINT_URL_BEDROCK_RUNTIME"], "https://bedrock-runtime.REGION.amazonaws.com"),
     ("vertex", &["GOOGLE_VERTEX_BASE_URL"], "https://aiplatform.googleapis.com"),
 ];
+/// Azure has no address of its own, so it is an upstream only where the user has given one.
+pub(super) const AZURE: (&str, &[&str]) = ("azure", &["AZURE_OPENAI_ENDPOINT", "AZURE_API_BASE"]);
 /// Google's SDK leaves the project and the model out of the path, unless the base URL ends as Google's own does.
 const AS_IF_GOOGLE: &str = "/aiplatform.googleapis.com";
 
 #[derive(Clone, Debug)]
 pub(crate) struct Upstreams {
-    models: Vec<Upstream>,
-    mcp: Vec<McpUpstream>,
+    pub(super) models: Vec<Upstream>,
+    pub(super) mcp: Vec<McpUpstream>,
     /// Only a run that intercepts or watches needs them.
     pub(super) providers: ModelHosts,
 }
@@ -33,20 +35,23 @@ pub(super) struct McpUpstream {
     pub(super) name: String,
     pub(super) max_result_bytes: Option<usize>,
     endpoint: Uri,
-    variable: String,
+    pub(super) variable: String,
 }
 
 #[derive(Clone, Debug)]
-struct Upstream {
-    name: String,
+pub(super) struct Upstream {
+    pub(super) name: String,
     base: Uri,
-    chosen_by: Chooser,
-    variables: Vec<String>,
-    is_built_in: bool,
+    pub(super) chosen_by: Chooser,
+    /// The variables that the provider's clients read by themselves.
+    pub(super) usual_variables: Vec<&'static str>,
+    /// The variable that the project has given it.
+    pub(super) own_variable: Option<String>,
+    pub(super) is_built_in: bool,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-enum Chooser {
+pub(super) enum Chooser {
     Project,
     Environment,
     Default,
@@ -61,30 +66,54 @@ pub(crate) struct AgentUpstream {
     pub(crate) has_own_key: bool,
 }
 
-impl Upstreams {
-    /// The project's settings come first, then the environment, then a scenario's `env_file`, then the
-    /// provider's own address.
-    pub(crate) fn resolve(settings: &Settings, file: &[(String, String)]) -> Result<Self, Error> {
-        let in_file =
-            |name: &str| file.iter().rfind(|(known, _)| known == name).map(|(_, value)| value.clone());
+/// What an agent would find with no spendgate, beside the environment.
+#[derive(Clone, Debug, Default)]
+pub(crate) struct Surroundings {
+    /// The variables of its `.env` file.
+    pub(crate) file: BTreeMap<String, String>,
+    /// The base-URL variables that were set when it was recorded.
+    pub(crate) recorded: BTreeSet<String>,
+}
+
+impl Surroundings {
+    fn value(&self, name: &str) -> Option<String> {
         let is_filled = |value: &String| !value.trim().is_empty();
-        let set =
-            |name: &str| env::var(name).ok().filter(is_filled).or_else(|| in_file(name).filter(is_filled));
-        let region = set("AWS_REGION").or_else(|| set("AWS_DEFAULT_REGION")).unwrap_or("us-east-1".into());
+        env::var(name).ok().filter(is_filled).or_else(|| self.file.get(name).cloned().filter(is_filled))
+    }
+
+    pub(super) fn has(&self, name: &str) -> bool {
+        self.recorded.contains(name) || self.value(name).is_some()
+    }
+}
+
+impl Upstreams {
+    /// The project's settings come first, then the environment, then the `.env` file, then the provider's own address.
+    pub(crate) fn resolve(settings: &Settings, around: &Surroundings) -> Result<Self, Error> {
+        let region = ["AWS_REGION", "AWS_DEFAULT_REGION"].into_iter().find_map(|name| around.value(name));
+        let region = region.unwrap_or("us-east-1".into());
         let mut upstreams = Vec::new();
         for (name, variables, own) in BUILT_IN {
-            let inherited = variables.iter().find_map(|&variable| Some((variable, set(variable)?)));
+            let inherited = variables.iter().find_map(|&variable| Some((variable, around.value(variable)?)));
             let chosen_by = if inherited.is_some() { Chooser::Environment } else { Chooser::Default };
             let (origin, url) = inherited.unwrap_or(("AWS_REGION", own.replace("REGION", &region)));
             let is_overridden = settings.upstreams.keys().any(|written| written.eq_ignore_ascii_case(name));
             let base = if is_overridden { Uri::default() } else { base(origin, &url)? };
-            let variables = variables.iter().map(|&variable| variable.to_owned()).collect();
-            upstreams.push(Upstream { name: name.into(), base, chosen_by, variables, is_built_in: true });
+            upstreams.push(Upstream {
+                usual_variables: variables.into(),
+                is_built_in: true,
+                ..Upstream::new(name, base, chosen_by)
+            });
         }
+        upstreams.extend(Upstream::azure(around));
         let chosen_by = Chooser::Project;
         for (name, written) in &settings.upstreams {
-            let (name, variable) = (name.to_ascii_lowercase(), written.variable.clone());
+            let name = name.to_ascii_lowercase();
             let base = base(&format!("spendgate.toml: upstream `{name}`"), &written.url)?;
+            // These names were free for a project's own upstream before they were built in.
+            let is_built_in = name != "vertex" && BUILT_IN.iter().any(|(known, ..)| *known == name);
+            let own_variable =
+                written.variable.clone().or((!is_built_in).then(|| variable_of(&name, "BASE_URL")));
+            let upstream = Upstream { own_variable, is_built_in, ..Upstream::new(&name, base, chosen_by) };
             match upstreams.iter_mut().find(|known| known.name == name) {
                 Some(known) if known.chosen_by == chosen_by => {
                     return Err(Error::new(format!(
@@ -92,17 +121,9 @@ impl Upstreams {
                     )));
                 }
                 Some(known) => {
-                    (known.base, known.chosen_by) = (base, chosen_by);
-                    // This name was free for a project's own upstream before it was built in.
-                    known.is_built_in = name != "vertex";
-                    known
-                        .variables
-                        .extend(variable.or((!known.is_built_in).then(|| variable_of(&name, "BASE_URL"))));
+                    *known = Upstream { usual_variables: known.usual_variables.clone(), ..upstream }
                 }
-                None => {
-                    let variables = vec![variable.unwrap_or_else(|| variable_of(&name, "BASE_URL"))];
-                    upstreams.push(Upstream { name, base, chosen_by, variables, is_built_in: false });
-                }
+                None => upstreams.push(upstream),
             }
         }
         let mcp = settings.mcp.iter().map(|(name, written)| {
@@ -133,7 +154,7 @@ impl Upstreams {
     fn refuse_shared_variable(&self) -> Result<(), Error> {
         let mut owners = HashMap::new();
         for upstream in self.models.iter().filter(|upstream| upstream.chosen_by == Chooser::Project) {
-            for variable in &upstream.variables {
+            for variable in upstream.variables() {
                 if let Some(other) = owners.insert(variable, &upstream.name)
                     && *other != upstream.name
                 {
@@ -157,13 +178,7 @@ impl Upstreams {
                 Chooser::Environment if !own.has_own_key => {}
                 _ => known.base = base()?,
             },
-            None => upstreams.push(Upstream {
-                name: own.name.clone(),
-                base: base()?,
-                chosen_by: Chooser::Default,
-                variables: Vec::new(),
-                is_built_in: false,
-            }),
+            None => upstreams.push(Upstream::new(&own.name, base()?, Chooser::Default)),
         }
         Ok(Self { models: upstreams, ..self.clone() })
     }
@@ -211,6 +226,11 @@ impl Upstreams {
     /// The hosts of the upstreams that a client would reach through `HTTPS_PROXY`.
     pub(super) fn hosts(&self) -> impl Iterator<Item = String> {
         self.models.iter().filter_map(|upstream| Some(upstream.secure_address()?.0))
+    }
+
+    /// The pattern of each host that serves models.
+    pub(super) fn host_patterns(&self) -> Vec<String> {
+        self.providers.patterns().map(str::to_owned).chain(self.hosts()).collect()
     }
 
     /// The host and the port of each upstream.
@@ -272,26 +292,12 @@ impl Upstreams {
             .join(", ")
     }
 
-    /// Each variable with its value, for a proxy at `url`.
-    pub(crate) fn variables(&self, url: &str) -> Vec<(String, String)> {
-        let each = self
-            .models
-            .iter()
-            .flat_map(|upstream| upstream.variables.iter().map(move |variable| (variable, upstream)));
-        let mcp =
-            self.mcp.iter().map(|server| (server.variable.clone(), format!("{url}/mcp/{}", server.name)));
-        each.map(|(variable, upstream)| (variable.clone(), Self::address(url, &upstream.name)))
-            .chain(mcp)
-            .chain([("SPENDGATE_URL".to_owned(), url.to_owned())])
-            .collect()
-    }
-
-    /// The variables that would hold the keys of the project's own upstreams.
-    pub(crate) fn key_variables(&self) -> impl Iterator<Item = String> {
-        self.models
-            .iter()
-            .filter(|upstream| !upstream.is_built_in)
-            .map(|upstream| variable_of(&upstream.name, "API_KEY"))
+    /// Whether a request for Azure has taken OpenAI's address for its own, so that OpenAI would get its key.
+    pub(super) fn is_misled(uri: &Uri, headers: &HeaderMap) -> bool {
+        let is_for_azure = || {
+            headers.contains_key("api-key") || uri.query().is_some_and(|query| query.contains("api-version="))
+        };
+        uri.host() == Some("api.openai.com") && is_for_azure()
     }
 
     pub(super) fn refuse_loop(&self, port: u16) -> Result<(), Error> {
@@ -305,7 +311,8 @@ impl Upstreams {
         match self.models.iter().find(|upstream| is_self(&upstream.base)) {
             Some(upstream) => Err(Error::new(format!(
                 "the upstream {} is this proxy itself; start it without {} set, and set that only for the agent",
-                upstream.name, upstream.variables[0]
+                upstream.name,
+                upstream.variables().next().unwrap_or("its variable")
             ))),
             None => Ok(()),
         }
@@ -313,6 +320,28 @@ impl Upstreams {
 }
 
 impl Upstream {
+    fn new(name: &str, base: Uri, chosen_by: Chooser) -> Self {
+        let name = name.to_owned();
+        Self { name, base, chosen_by, usual_variables: Vec::new(), own_variable: None, is_built_in: false }
+    }
+
+    fn azure(around: &Surroundings) -> Option<Self> {
+        let (name, variables) = AZURE;
+        let given = |variable: &str| base(variable, &around.value(variable)?).ok();
+        let is_set = |variable: &&str| given(variable).is_some() || around.recorded.contains(*variable);
+        let usual_variables = Vec::from_iter(variables.iter().copied().filter(is_set));
+        // A replay needs no address.
+        let base = variables.iter().find_map(|variable| given(variable));
+        let base = base.unwrap_or(Uri::from_static("https://azure.invalid"));
+        let upstream =
+            Self { usual_variables, is_built_in: true, ..Self::new(name, base, Chooser::Environment) };
+        (!upstream.usual_variables.is_empty()).then_some(upstream)
+    }
+
+    pub(super) fn variables(&self) -> impl Iterator<Item = &str> {
+        self.usual_variables.iter().copied().chain(self.own_variable.as_deref())
+    }
+
     fn secure_address(&self) -> Option<(String, u16)> {
         if self.base.scheme_str() != Some("https") {
             return None;
@@ -348,7 +377,7 @@ fn vertex_host(path: &str) -> Option<Uri> {
     format!("https://{host}.googleapis.com").parse().ok()
 }
 
-fn variable_of(name: &str, suffix: &str) -> String {
+pub(super) fn variable_of(name: &str, suffix: &str) -> String {
     format!("{}_{suffix}", name.to_ascii_uppercase().replace('-', "_"))
 }
 

@@ -19,6 +19,7 @@ use tokio::net::TcpListener;
 use super::guard;
 use super::watch::Watch;
 use crate::process_tree::{NOTICE, RUN_FOLDER, Tree};
+use crate::proxy::Surroundings;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub(crate) enum Streams {
@@ -38,6 +39,7 @@ pub(crate) struct Launch {
     /// The working directory of the processes.
     pub(crate) folder: PathBuf,
     pub(crate) variables: Vec<(String, String)>,
+    pub(crate) surroundings: Surroundings,
     pub(crate) scrubber: Scrubber,
     pub(super) must_be_watched: bool,
     pub(super) watch: Option<Watch>,
@@ -77,6 +79,7 @@ impl Launch {
             folder: root.into(),
             root: root.into(),
             variables: Vec::new(),
+            surroundings: Surroundings::default(),
             scrubber: Project::scrubber(),
             must_be_watched: false,
             watch: None,

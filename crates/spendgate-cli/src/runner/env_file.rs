@@ -7,11 +7,13 @@ use std::path::Path;
 
 use adotenv::{DiagnosticCode, Dialect, Severity};
 use encoding_rs_io::DecodeReaderBytes;
+use http::Uri;
 use spendgate::Error;
 use spendgate::internal::{LoadedScenario, Project};
 use spendgate_core::util::{DUMMY_KEY, Scrubber};
 
 use super::Launch;
+use crate::proxy::Surroundings;
 
 const MAX_BYTES: usize = 1 << 20;
 
@@ -85,6 +87,17 @@ impl EnvFile {
         is_in_the_environment(name) || self.variables.get(name).is_some_and(|value| !value.is_empty())
     }
 
+    /// What the agent may load from it. A file that nobody named may still have a template's text for an address.
+    pub(super) fn loadable(&self) -> BTreeMap<String, String> {
+        let is_an_address = |value: &str| {
+            value.trim().parse::<Uri>().is_ok_and(|uri| matches!(uri.scheme_str(), Some("http" | "https")))
+        };
+        let is_meant_as_one =
+            |name: &str| ["_URL", "_BASE", "_RUNTIME"].iter().any(|end| name.ends_with(end));
+        let all = self.variables.clone().into_iter();
+        all.filter(|(name, value)| self.is_named || !is_meant_as_one(name) || is_an_address(value)).collect()
+    }
+
     /// What a named file adds to the environment.
     pub(super) fn added(&self) -> Vec<(String, String)> {
         let all = self.variables.clone().into_iter();
@@ -108,6 +121,11 @@ impl EnvFile {
         }
         scrubber
     }
+}
+
+/// What a command that has no scenario finds in this project.
+pub(crate) fn surroundings_of(project: &Project) -> Surroundings {
+    Surroundings { file: EnvFile::unnamed(&project.root.join(".env")).loadable(), ..Surroundings::default() }
 }
 
 fn is_in_the_environment(name: &str) -> bool {

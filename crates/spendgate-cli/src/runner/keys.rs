@@ -1,10 +1,13 @@
 //! Provider keys: a replay must not have real ones, and a live run cannot do without.
 
+use std::collections::BTreeSet;
+
 use spendgate::internal::{LoadedScenario, Project};
 use spendgate_core::budget::Scenario;
 use spendgate_core::util::DUMMY_KEY;
 
 use super::env_file::EnvFile;
+use crate::proxy::{Noted, Surroundings};
 
 pub(super) const BEDROCK: &str = "AWS_BEARER_TOKEN_BEDROCK";
 /// Signs that the agent can log in to a cloud that serves a dialect. A replay leaves them, since tools use them too.
@@ -14,8 +17,9 @@ const LOGINS: [(&str, &[&str]); 3] = [
     ("anthropic", &["ANTHROPIC_VERTEX_PROJECT_ID"]),
 ];
 
-/// The key variables of each dialect. SDKs refuse to start without the first of each, so a replay always sets it.
-const KEYS: [(&str, &[&str]); 4] = [
+/// The key variables of each dialect. SDKs refuse to start without the first of each, so a replay sets it where it does
+/// not know which keys the agent needs.
+const KEYS: [(&str, &[&str]); 5] = [
     (
         "openai",
         &[
@@ -38,27 +42,45 @@ const KEYS: [(&str, &[&str]); 4] = [
     ("anthropic", &["ANTHROPIC_API_KEY", "ANTHROPIC_AUTH_TOKEN", "CLAUDE_CODE_OAUTH_TOKEN"]),
     ("gemini", &["GEMINI_API_KEY", "GOOGLE_API_KEY", "GOOGLE_GENERATIVE_AI_API_KEY"]),
     ("bedrock", &[BEDROCK]),
+    ("vercel", &["AI_GATEWAY_API_KEY", "VERCEL_OIDC_TOKEN"]),
 ];
 
+fn is_known(name: &str) -> bool {
+    KEYS.iter().any(|(_, names)| names.contains(&name))
+}
+
+/// The variables of a recording run that held a provider's key: those of a usual name, and any whose value was sent as one.
+pub(super) fn used(around: &Surroundings, noted: &Noted) -> BTreeSet<String> {
+    /// A shorter value may be another variable's by chance.
+    const SHORTEST_KEY: usize = 8;
+    let environment = std::env::vars_os()
+        .filter_map(|(name, value)| Some((name.into_string().ok()?, value.into_string().ok()?)));
+    let is_a_key = |(name, value): &(String, String)| {
+        (is_known(name) && !value.is_empty())
+            || (value.len() >= SHORTEST_KEY && noted.was_sent_as_a_key(value))
+    };
+    environment.chain(around.file.clone()).filter(is_a_key).map(|(name, _)| name).collect()
+}
+
+/// The keys of a replay. `recorded` are those that its recordings had, and `are_all_known` says that each tells that.
 pub(super) fn dummies(
     scenario: &Scenario,
     file: &EnvFile,
+    (recorded, are_all_known): (&BTreeSet<String>, bool),
     others: impl Iterator<Item = String>,
 ) -> Vec<(String, String)> {
-    let known = KEYS
-        .iter()
-        .flat_map(|(_, names)| names.iter().enumerate().filter(|(at, name)| *at == 0 || file.is_set(name)));
-    let names = known
-        .map(|(_, &name)| name.to_owned())
-        .chain(others)
-        .chain(scenario.keys.clone().unwrap_or_default());
-    names.map(|name| (name, DUMMY_KEY.to_owned())).collect()
+    let usual = KEYS.iter().filter(|_| !are_all_known).map(|(_, names)| names[0]);
+    let real = KEYS.iter().flat_map(|(_, names)| names.iter().copied()).filter(|name| file.is_set(name));
+    // A key of another name is left as it is, since a tool may use it too.
+    let lacking = recorded.iter().map(String::as_str).filter(|name| !file.is_set(name));
+    let names = usual.chain(real).chain(lacking).map(str::to_owned).chain(others);
+    names.chain(scenario.keys.clone().unwrap_or_default()).map(|name| (name, DUMMY_KEY.to_owned())).collect()
 }
 
 /// The dummy keys for the tests that replay these scenarios.
 pub(crate) fn dummy_keys(project: &Project, scenarios: &[LoadedScenario]) -> Vec<(String, String)> {
     let named = scenarios.iter().flat_map(|loaded| loaded.scenario.keys.clone().unwrap_or_default());
-    dummies(&project.settings.defaults, &EnvFile::default(), named)
+    dummies(&project.settings.defaults, &EnvFile::default(), (&BTreeSet::new(), false), named)
 }
 
 /// Why a scenario cannot run live, if that is for want of a key.

@@ -23,10 +23,11 @@ use std::time::Duration;
 use attach::Attachment;
 pub(crate) use child::{Launch, Streams};
 use env_file::EnvFile;
+pub(crate) use env_file::surroundings_of;
 pub(crate) use keys::{dummy_keys, missing_key};
 use spendgate::internal::{Executor, FileWatch, LoadedScenario, Project, RunOptions, Worker};
 use spendgate::{Error, RunReport, Session};
-use spendgate_core::budget::{Command, Escapes, Scenario, Settings};
+use spendgate_core::budget::{Command, Escapes, Scenario, Settings, Variables};
 use spendgate_core::{Ending, Run};
 use tokio::sync::Semaphore;
 use tokio::task::JoinSet;
@@ -38,7 +39,7 @@ use crate::interrupt;
 use crate::mcp::RelayListener;
 use crate::progress::Progress;
 use crate::proxy::hosts::ModelHosts;
-use crate::proxy::{Interceptor, Proxy, Upstreams, stand_aside};
+use crate::proxy::{BaseUrls, Interceptor, Proxy, Surroundings, Upstreams, stand_aside};
 
 pub(crate) struct Runner {
     settings: Arc<Settings>,
@@ -57,7 +58,7 @@ impl Runner {
         let usual = || 2 * std::thread::available_parallelism().map_or(1, usize::from);
         let jobs = jobs.map_or_else(usual, usize::from).min(MAX_JOBS);
         // A mistake in an address is found before anything runs.
-        Upstreams::resolve(&project.settings, &[])?;
+        Upstreams::resolve(&project.settings, &Surroundings::default())?;
         Ok(Self {
             settings: project.settings.clone(),
             model_hosts: ModelHosts::with(project.prices.table()),
@@ -82,11 +83,12 @@ impl Runner {
         limit: Option<Duration>,
     ) -> Result<Run, Error> {
         let upstreams =
-            Upstreams::resolve(&self.settings, &launch.variables)?.beside(self.model_hosts.clone());
+            Upstreams::resolve(&self.settings, &launch.surroundings)?.beside(self.model_hosts.clone());
         let attachment = Attachment::of(agent, &launch.folder)?;
         let own = attachment.upstream().map(|own| upstreams.with(&own)).transpose()?;
         let routes = Arc::new(own.unwrap_or(upstreams.clone()));
-        let interceptor = (scenario.intercepts() || session.watches_hosts())
+        let intercepts = scenario.intercepts() || (upstreams.has_azure() && !scenario.sets_base_urls());
+        let interceptor = (intercepts || session.watches_hosts())
             .then(|| Interceptor::new(routes.clone(), &scenario.replay_hosts, session.clone()).map(Arc::new))
             .transpose()?;
         let proxy = Proxy::start(0, routes.clone(), interceptor.clone(), session.clone(), None)?;
@@ -95,20 +97,24 @@ impl Runner {
                 Some(Watch::start(Rules::new(routes, &proxy, scenario, session, &launch.variables)));
         }
         let agent = &attachment.command(&proxy.url(), launch.run_folder())?;
-        let mut addresses = upstreams.variables(&proxy.url());
-        let mut escapes = Escapes::default();
+        let old_node = if intercepts { interception::old_node(agent).await } else { None };
+        let base_urls = if scenario.sets_base_urls() {
+            BaseUrls::All
+        } else if scenario.intercepts() && old_node.is_none() {
+            BaseUrls::Own
+        } else {
+            BaseUrls::Safe
+        };
+        let mut addresses = upstreams.variables(&proxy.url(), base_urls, &launch.surroundings);
+        let unset = addresses.iter().filter(|(_, address)| address.is_empty()).map(|(name, _)| name.clone());
+        let mut escapes = Escapes { old_node, unset_variables: unset.collect(), ..Escapes::default() };
         if let Some(interceptor) = &interceptor {
             addresses.extend(interception::variables(interceptor, &proxy.url(), launch.run_folder())?);
         }
-        if scenario.intercepts() {
-            escapes.old_node = interception::old_node(agent).await;
-            // A signature is good only for Bedrock's own host, so a client that signs must go there.
-            if Worker::of(session, 0).may_call_providers() && !launch.has_variable(keys::BEDROCK) {
-                addresses
-                    .iter_mut()
-                    .filter(|(name, _)| name.ends_with("BEDROCK_RUNTIME"))
-                    .for_each(|(_, value)| value.clear());
-            }
+        // A signature is good only for Bedrock's own host, so a client that signs must go there.
+        if intercepts && Worker::of(session, 0).may_call_providers() && !launch.has_variable(keys::BEDROCK) {
+            let of_bedrock = addresses.iter_mut().filter(|(name, _)| name.ends_with("BEDROCK_RUNTIME"));
+            of_bedrock.for_each(|(_, value)| value.clear());
         }
         launch.point_at(
             addresses,
@@ -145,7 +151,9 @@ impl Runner {
         if scenario.verify.is_some() && !scenario.services.is_empty() {
             launch.listener = Some(proxy.listener.clone());
         }
+        let noted = proxy.noted.clone();
         drop(proxy);
+        escapes.unread = noted.unread();
         listener.close().await;
         let last_stderr = if ending == Ending::Completed { Vec::new() } else { launch.last_stderr() };
         // An agent that was ended may have been in the middle of a handshake.
@@ -156,7 +164,21 @@ impl Runner {
         if let Some(watch) = &launch.watch {
             escapes.watched = watch.finish().await;
         }
-        Ok(Run { took, last_stderr, output: launch.stdout().into(), escapes, ..session.finish(ending).await })
+        let run = Run {
+            took,
+            last_stderr,
+            output: launch.stdout().into(),
+            escapes,
+            ..session.finish(ending).await
+        };
+        if !Worker::of(session, 0).records() {
+            return Ok(run);
+        }
+        let around = &launch.surroundings;
+        Ok(run.with_variables(Variables {
+            keys: keys::used(around, &noted),
+            base_urls: upstreams.own_variables(around),
+        }))
     }
 }
 
@@ -221,10 +243,15 @@ impl Runner {
         }
         let file = EnvFile::of(loaded)?;
         launch.variables = file.added();
+        let (recorded, are_all_known) = loaded.recorded_variables();
+        let base_urls =
+            if options.starts_afresh && options.live { Default::default() } else { recorded.base_urls };
+        launch.surroundings = Surroundings { file: file.loadable(), recorded: base_urls };
         if !options.live {
             let own_key = Attachment::of(command, &launch.folder)?.key_variable();
-            let upstreams = Upstreams::resolve(&self.settings, &[])?;
-            launch.variables.extend(keys::dummies(scenario, &file, upstreams.key_variables().chain(own_key)));
+            let upstreams = Upstreams::resolve(&self.settings, &Surroundings::default())?;
+            let others = upstreams.key_variables().chain(own_key);
+            launch.variables.extend(keys::dummies(scenario, &file, (&recorded.keys, are_all_known), others));
         }
         launch.scrubber = file.scrubber(root, &launch).with_rules(&self.settings.secrets);
         host_keys::prepare(&mut launch, loaded, &file, &options);

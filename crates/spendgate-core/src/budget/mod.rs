@@ -1,5 +1,6 @@
 //! What a run may do, and what it is held to.
 
+mod attachment;
 mod breaker;
 mod check;
 mod context;
@@ -22,6 +23,7 @@ mod watched;
 mod window;
 mod workflow;
 
+pub use self::attachment::{Escapes, Protocol, Unread, Variables};
 pub use self::breaker::{Breaker, Caps};
 pub use self::spend::Spend;
 
@@ -36,7 +38,7 @@ pub(crate) use self::known::Known;
 pub use self::limit::{Limit, Limits};
 pub(crate) use self::mode::Mode;
 pub use self::mode::Purpose;
-pub use self::run::{CaseRun, Ending, Escapes, FaultElsewhere, FileFate, Outcome, Run, Told};
+pub use self::run::{CaseRun, Ending, FaultElsewhere, FileFate, Outcome, Run, Told};
 pub use self::scenario::{Command, Rules, Scenario, Service, Setting};
 pub use self::selection::{Selection, fits_case};
 pub use self::settings::{McpUpstream, Settings, Upstream};

@@ -5,7 +5,7 @@ use std::path::PathBuf;
 use std::sync::Arc;
 use std::time::Duration;
 
-use super::{OtherHosts, Selection, Watched};
+use super::{Escapes, OtherHosts, Selection, Variables};
 use crate::chaos::{FaultRule, Schedule};
 use crate::ledger::{FailureKind, FaultKind, Fit, Ledger, OUTSIDE, Record, RecordKind, Source, mcp};
 use crate::replay::Recording;
@@ -28,6 +28,8 @@ pub struct Run {
     /// Under faults, a run of the same code that had none.
     pub undisturbed: Option<Arc<Run>>,
     pub escapes: Escapes,
+    /// What a command had in its environment, if the run may become a recording.
+    pub variables: Option<Arc<Variables>>,
     pub hosts: OtherHosts,
     /// What stood in for the provider.
     pub source: Source,
@@ -64,16 +66,6 @@ pub struct FaultElsewhere {
     pub kind: FaultKind,
     /// The call that it struck was answered in the end.
     pub was_overcome: bool,
-}
-
-/// Signs that calls did not pass through the proxy.
-#[derive(Clone, Debug, Default)]
-pub struct Escapes {
-    /// The model hosts for which a client would not take the run's certificate.
-    pub refused_hosts: Vec<String>,
-    /// The version of a Node that ignores the variable.
-    pub old_node: Option<String>,
-    pub watched: Watched,
 }
 
 /// What the plugins have told of a run's tests.
@@ -186,6 +178,14 @@ impl Run {
             case.run.undisturbed = undisturbed.parts.get(name).map(with_output).map(Arc::new);
         }
         Self { undisturbed: Some(undisturbed.clone()), ..self }
+    }
+
+    /// The run, with the variables that it and each of its cases had.
+    #[must_use]
+    pub fn with_variables(mut self, variables: Variables) -> Self {
+        let variables = Some(Arc::new(variables));
+        self.parts.values_mut().for_each(|case| case.run.variables.clone_from(&variables));
+        Self { variables, ..self }
     }
 
     /// A replay that could turn to the provider, as what it came to be: live if anything must be recorded anew.

@@ -45,6 +45,8 @@ pub struct Scenario {
     pub keys: Option<Vec<String>>,
     /// Whether model traffic is also taken through `HTTPS_PROXY`.
     pub intercept: Option<bool>,
+    /// Whether every base-URL variable is set, also with interception.
+    pub base_urls: Option<bool>,
     /// Hosts other than models' whose HTTP is recorded, replayed and faulted as a tool's.
     pub replay_hosts: Vec<HostPattern>,
     /// Hosts that are always called for real. It wins over `replay_hosts`.
@@ -148,6 +150,7 @@ impl Scenario {
             replay_tools: own.replay_tools.or(defaults.replay_tools),
             keys: own.keys.or(defaults.keys),
             intercept: own.intercept.or(defaults.intercept),
+            base_urls: own.base_urls.or(defaults.base_urls),
             replay_hosts: [own.replay_hosts, defaults.replay_hosts].concat(),
             live_hosts: [own.live_hosts, defaults.live_hosts].concat(),
             env_file: own.env_file.or(defaults.env_file),
@@ -239,6 +242,10 @@ impl Scenario {
     /// Whether its runs take traffic through `HTTPS_PROXY`, without which no host can be replayed.
     pub fn intercepts(&self) -> bool {
         self.intercept == Some(true) || !self.replay_hosts.is_empty()
+    }
+
+    pub fn sets_base_urls(&self) -> bool {
+        self.base_urls == Some(true)
     }
 
     /// The rules for one tool.

@@ -121,7 +121,11 @@ impl Judge<'_> {
         let draft = Draft {
             recording: recording.unwrap_or_else(|| Arc::new(Recording::empty())),
             accepted: self.accepted_requests(run),
-            measured: Measurements { live, varying: earlier.varying },
+            measured: Measurements {
+                live,
+                varying: earlier.varying,
+                variables: if is_live { run.variables.clone() } else { earlier.variables },
+            },
             known,
             metrics,
         };

@@ -1,9 +1,11 @@
 //! What was measured of a case beyond the one run that its recording holds. It is the last line of that file.
 
 use std::collections::BTreeMap;
+use std::sync::Arc;
 
 use serde::{Deserialize, Serialize};
 
+use crate::budget::Variables;
 use crate::cost::Metric;
 use crate::ledger::Usd;
 use crate::replay::VaryingText;
@@ -16,6 +18,9 @@ pub struct Measurements {
     pub live: Option<Samples>,
     #[serde(skip_serializing_if = "is_default")]
     pub varying: VaryingText,
+    /// `None` if it was not recorded from a command, or if its format does not say.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub variables: Option<Arc<Variables>>,
 }
 
 /// The figures of each completed live run.

@@ -8,6 +8,7 @@ use jiff::Timestamp;
 
 use super::*;
 use crate::budget::Ending;
+use crate::budget::Variables;
 use crate::cost::Metrics;
 use crate::ledger::{Answer, Ledger, Record, RecordKind, Usage, Usd};
 use crate::replay::{Lack, Recording};
@@ -37,6 +38,10 @@ fn measurements() -> Measurements {
         [("requests".to_owned(), vec![2.0, 3.0]), ("cost_usd".to_owned(), vec![0.25, 0.375])].into();
     Measurements {
         varying: Default::default(),
+        variables: Some(Arc::new(Variables {
+            keys: ["OPENAI_API_KEY".to_owned()].into(),
+            ..Variables::default()
+        })),
         live: Some(Samples { runs: 3, completed: 2, samples, recorded_cost_usd: Usd::from_dollars(0.25) }),
     }
 }

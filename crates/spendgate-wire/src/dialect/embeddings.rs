@@ -1,12 +1,16 @@
-//! Embeddings, in OpenAI's and Google's forms. Their vectors can be replayed, but not made up.
+//! Embeddings, in each provider's form. Their vectors can be replayed, but not made up.
 
+use http::HeaderMap;
 use spendgate_core::{Basis, Bill, BlockKind, Charge, Reply, Request, Usage};
 
 use super::chat::Chat;
 use super::gemini::{self, Gemini, one_or_many};
+use super::ollama::Ollama;
 use super::prompt::{Prompt, settings};
+use super::vercel::{self, Gateway};
 use super::{Dialect, Endpoint, Writer, openai};
 use crate::fields::{self, Shape};
+use crate::quota::QuotaHeaders;
 use crate::render::Problem;
 use crate::{Json, Rendered};
 
@@ -39,6 +43,10 @@ impl Dialect for OpenAiEmbeddings {
             billing_options: settings([("dimensions", body["dimensions"].or(&body["output_dimension"]))]),
             ..Request::default()
         }
+    }
+
+    fn quota_headers(&self) -> Option<QuotaHeaders> {
+        Some(QuotaHeaders::OpenAi)
     }
 
     fn read_reply(&self, document: &Json) -> Reply {
@@ -125,5 +133,96 @@ impl Writer for GeminiEmbeddings {
 
     fn write_error(&self, problem: &Problem<'_>) -> Rendered {
         Gemini.write_error(problem)
+    }
+}
+
+#[derive(Debug)]
+pub(super) struct VercelEmbeddings;
+
+impl Dialect for VercelEmbeddings {
+    fn name(&self) -> &'static str {
+        "vercel-embeddings"
+    }
+
+    fn endpoint(&self, path: &str) -> Option<Endpoint> {
+        path.ends_with("/embedding-model").then_some(Endpoint::Embedding)
+    }
+
+    fn shape(&self, _body: &Json) -> &'static Shape {
+        &fields::vercel::EMBEDDING_MODEL
+    }
+
+    fn read_request(&self, path: &str, body: &Json) -> Request {
+        OpenAiEmbeddings.read_request(path, &body.clone().with("input", &body["values"]))
+    }
+
+    fn complete_request(&self, headers: &HeaderMap, request: &mut Request) {
+        request.model = vercel::header(headers, "ai-model-id").to_owned();
+    }
+
+    fn read_reply(&self, _document: &Json) -> Reply {
+        Reply::default()
+    }
+
+    fn read_usage(&self, document: &Json) -> Option<Bill> {
+        let usage = Usage::new(document["usage"]["tokens"].u64()?, 0);
+        Some(Bill::new(Basis::Reported, Charge { usage, ..Charge::default() }))
+    }
+
+    fn price_list(&self) -> Option<&'static str> {
+        Gateway.price_list()
+    }
+}
+
+impl Writer for VercelEmbeddings {
+    fn write_usage(&self, document: &mut Json, usage: &Usage) {
+        document["usage"] = crate::json::object! { "tokens": usage.input_tokens };
+    }
+
+    fn write_error(&self, problem: &Problem<'_>) -> Rendered {
+        Gateway.write_error(problem)
+    }
+}
+
+#[derive(Debug)]
+pub(super) struct OllamaEmbeddings;
+
+impl Dialect for OllamaEmbeddings {
+    fn name(&self) -> &'static str {
+        "ollama-embeddings"
+    }
+
+    fn endpoint(&self, path: &str) -> Option<Endpoint> {
+        path.ends_with("/api/embed").then_some(Endpoint::Embedding)
+    }
+
+    fn is_meant(&self, _headers: &HeaderMap, body: &Json) -> bool {
+        body["model"].str().is_some() && !body["input"].is_null()
+    }
+
+    fn shape(&self, _body: &Json) -> &'static Shape {
+        &fields::ollama::EMBED
+    }
+
+    fn read_request(&self, path: &str, body: &Json) -> Request {
+        OpenAiEmbeddings.read_request(path, body)
+    }
+
+    fn read_reply(&self, document: &Json) -> Reply {
+        OpenAiEmbeddings.read_reply(document)
+    }
+
+    fn read_usage(&self, document: &Json) -> Option<Bill> {
+        Ollama::Chat.read_usage(document)
+    }
+}
+
+impl Writer for OllamaEmbeddings {
+    fn write_usage(&self, document: &mut Json, usage: &Usage) {
+        document["prompt_eval_count"] = usage.input_tokens.into();
+    }
+
+    fn write_error(&self, problem: &Problem<'_>) -> Rendered {
+        Ollama::Chat.write_error(problem)
     }
 }

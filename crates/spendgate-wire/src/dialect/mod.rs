@@ -9,9 +9,12 @@ mod bedrock;
 mod chat;
 mod embeddings;
 mod gemini;
+mod interactions;
+mod ollama;
 mod openai;
 mod prompt;
 mod responses;
+mod vercel;
 
 use std::collections::BTreeMap;
 
@@ -21,6 +24,7 @@ use spendgate_core::{Bill, Reply, Request, Usage};
 
 use crate::fields::Shape;
 use crate::pairs::{Pairing, Unpaired};
+use crate::quota::QuotaHeaders;
 use crate::render::Problem;
 use crate::{Event, Json, ModelCall, Progress, Rendered, Stream};
 
@@ -34,6 +38,12 @@ pub(crate) const ALL: &[&dyn Dialect] = &[
     &embeddings::GeminiEmbeddings,
     &bedrock::Converse,
     &bedrock::INVOKE,
+    &interactions::Interactions,
+    &vercel::Gateway,
+    &embeddings::VercelEmbeddings,
+    &ollama::Ollama::Chat,
+    &ollama::Ollama::Generate,
+    &embeddings::OllamaEmbeddings,
 ];
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -51,7 +61,15 @@ pub(crate) trait Dialect: Writer + std::fmt::Debug + Sync {
     /// only the end of a path counts.
     fn endpoint(&self, path: &str) -> Option<Endpoint>;
 
+    /// Returns whether a request at one of its paths is its own, where other services have such paths too.
+    fn is_meant(&self, _headers: &HeaderMap, _body: &Json) -> bool {
+        true
+    }
+
     fn read_request(&self, path: &str, body: &Json) -> Request;
+
+    /// Adds to a request what only its headers say.
+    fn complete_request(&self, _headers: &HeaderMap, _request: &mut Request) {}
 
     /// Returns what is known of each key of this request.
     fn shape(&self, body: &Json) -> &'static Shape;
@@ -97,6 +115,16 @@ pub(crate) trait Dialect: Writer + std::fmt::Debug + Sync {
     /// Returns whether a stream for a request with this query is a JSON array, and not server-sent events.
     fn streams_an_array(&self, _query: &str) -> bool {
         false
+    }
+
+    /// Returns whether a stream has a JSON object on each line.
+    fn streams_lines(&self) -> bool {
+        false
+    }
+
+    /// Returns the headers in which its provider says what is left of a quota, if it has any.
+    fn quota_headers(&self) -> Option<QuotaHeaders> {
+        None
     }
 
     fn read_error<'a>(&self, document: &'a Json) -> Option<&'a Json> {

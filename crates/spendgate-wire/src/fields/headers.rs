@@ -24,7 +24,7 @@ const FREE: &str = "accept* content-* host connection keep-alive te transfer-enc
                     x-stainless-* x-server-timeout x-goog-api-client x-goog-user-project amz-sdk-* x-amz-* x-amzn-* \
                     x-ms-* x-vertex-ai-* anthropic-version anthropic-beta anthropic-dangerous-* openai-organization \
                     openai-project *-auth trace* baggage sentry-* b3 x-b3-* x-datadog-* x-cloud-trace-context \
-                    x-request-id x-spendgate-*";
+                    x-request-id x-spendgate-* ai-* x-vercel-* api-revision";
 
 /// Returns the headers by which a provider may route a request, each with a digest of its value.
 pub fn telling_headers(headers: &HeaderMap) -> Vec<(String, Digest)> {

@@ -7,10 +7,13 @@ pub(crate) mod anthropic;
 pub(crate) mod bedrock;
 pub(crate) mod gemini;
 pub(crate) mod headers;
+pub(crate) mod interactions;
+pub(crate) mod ollama;
 pub(crate) mod openai;
 mod parts;
 pub(crate) mod query;
 mod values;
+pub(crate) mod vercel;
 
 use std::borrow::Cow;
 use std::collections::{BTreeMap, BTreeSet};

@@ -1,4 +1,4 @@
-//! A JSON array that arrives an element at a time, as Gemini streams without `alt=sse`.
+//! JSON objects that arrive one at a time: in an array, as Gemini streams without `alt=sse`, or on lines of their own.
 
 use super::{Corrupt, Framing};
 

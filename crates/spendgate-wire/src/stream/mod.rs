@@ -9,7 +9,7 @@ pub(crate) mod sse;
 use spendgate_core::util::weight;
 
 use crate::dialect::Fold;
-use crate::{Json, MAX_BODY_BYTES, MAX_STREAM_BYTES, Progress};
+use crate::{Json, MAX_BODY_BYTES, MAX_STREAM_BYTES, ModelCall, Progress};
 use run::Run;
 
 /// Most streams end before they have had this many bytes parsed, and are never weighed.
@@ -34,12 +34,14 @@ pub(crate) struct Corrupt;
 /// Returns the framing of a body that starts with this byte, or `None` for a plain document.
 ///
 /// Content types are missing or wrong too often to be relied on.
-pub(crate) fn framing(first_byte: u8, asked_for_stream: bool) -> Option<Box<dyn Framing>> {
+pub(crate) fn framing(first_byte: u8, call: &ModelCall) -> Option<Box<dyn Framing>> {
     const BYTE_ORDER_MARK: u8 = 0xef;
+    let asked_for_stream = call.stream;
     match first_byte {
         b'd' | b'e' | b'i' | b'r' | b':' => Some(Box::<sse::Framer>::default()),
         BYTE_ORDER_MARK if asked_for_stream => Some(Box::<sse::Framer>::default()),
         b'[' if asked_for_stream => Some(Box::<array::Framer>::default()),
+        b'{' if asked_for_stream && call.dialect.streams_lines() => Some(Box::<array::Framer>::default()),
         // This is the top byte of a frame's length.
         #[cfg(feature = "bedrock")]
         0..=4 if asked_for_stream => Some(Box::<eventstream::Framer>::default()),

@@ -68,8 +68,19 @@ proptest! {
     }
 
     #[test]
+    fn the_other_dialects_read_back_what_they_can_write(url in select(&OTHERS), stream in any::<bool>(), reply in replies(), usage in usages()) {
+        let asked = question(url, stream);
+        let read = asked.served(&asked.call.render(&asked.call.document(&reply, &usage).unwrap()));
+        let said = |reply: &Reply| Vec::from_iter(reply.blocks.iter().map(|block| (block.name().map(str::to_owned), block.text().to_owned())));
+        let counts = |usage: Usage| [usage.input_tokens, usage.cache_read_tokens, usage.output_tokens];
+        prop_assert_eq!((said(&read.reply), counts(read.usage())), (said(&reply), counts(usage)));
+        prop_assert_eq!((read.bill.basis, read.failed()), (Basis::Reported, None));
+        prop_assert!(reply.stop == Stop::Refusal || read.reply.stop == reply.stop);
+    }
+
+    #[test]
     fn a_stream_or_its_start_reads_the_same_at_any_split(
-        url in select(&STREAMS),
+        url in select([&STREAMS[..], &OTHERS].concat()),
         reply in replies(),
         length in prop::option::of(any::<Index>()),
         splits in prop::collection::vec(any::<Index>(), 1..12),
@@ -111,7 +122,7 @@ proptest! {
 
     #[test]
     fn a_damaged_stream_is_never_free(
-        url in select(&STREAMS),
+        url in select([&STREAMS[..], &OTHERS].concat()),
         reply in replies(),
         damage in prop::collection::vec(any::<(Index, u8)>(), 1..6),
     ) {

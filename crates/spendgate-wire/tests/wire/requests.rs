@@ -202,3 +202,25 @@ fn a_signed_request_is_told_from_one_with_a_bearer_key() {
     assert!(is_sigv4(&headers([("authorization", "AWS4-HMAC-SHA256 Credential=dummy")])));
     assert!(!is_sigv4(&headers([("authorization", "Bearer dummy")])));
 }
+
+#[test]
+fn a_common_path_is_a_models_only_where_the_request_says_so() {
+    let messages = json!([{ "role": "user", "content": "Hello." }]);
+    for (url, body, dialect) in [
+        (OLLAMA, json!({ "model": "qwen3", "messages": messages }), Some("ollama-chat")),
+        (OLLAMA, json!({ "messages": messages }), None),
+        ("/api/generate", json!({ "model": "qwen3", "prompt": "Hello." }), Some("ollama-generate")),
+        ("/api/generate", json!({ "model": "qwen3", "keep_alive": 0 }), None),
+        ("/api/embed", json!({ "model": "qwen3", "input": ["Hello."] }), Some("ollama-embeddings")),
+        (INTERACTIONS, json!({ "agent": "deep-research", "input": "Hello." }), Some("gemini-interactions")),
+        (INTERACTIONS, json!({ "type": "click" }), None),
+        (GATEWAY, json!({ "prompt": messages }), None),
+        ("/v4/ai/embedding-model", json!({ "values": ["Hello."] }), Some("vercel-embeddings")),
+    ] {
+        let found = match route(url, &headers([]), body.to_string().as_bytes()) {
+            spendgate_wire::Route::Model(_, request) => Some((request.dialect, request.prompt.len())),
+            _ => None,
+        };
+        assert_eq!(found, dialect.map(|name| (name.to_owned(), 1)), "{url} {body}");
+    }
+}

@@ -12,11 +12,17 @@ pub(crate) const ANTHROPIC: &str = "https://api.anthropic.com/v1/messages";
 pub(crate) const GEMINI: &str = "/v1beta/models/gemini-2.5-flash:generateContent";
 pub(crate) const GEMINI_SSE: &str = "/v1beta/models/gemini-2.5-flash:streamGenerateContent?alt=sse";
 pub(crate) const GEMINI_ARRAY: &str = "/v1beta/models/gemini-2.5-flash:streamGenerateContent";
+pub(crate) const GATEWAY: &str = "https://ai-gateway.vercel.sh/v4/ai/language-model";
+pub(crate) const INTERACTIONS: &str = "/v1/interactions";
+pub(crate) const OLLAMA: &str = "/api/chat";
 pub(crate) const EMBEDDINGS: &str = "https://api.openai.com/v1/embeddings";
 
 /// Every kind of stream that can be written.
 pub(crate) const STREAMS: [&str; 5] = [CHAT, RESPONSES, ANTHROPIC, GEMINI_SSE, GEMINI_ARRAY];
 pub(crate) const PLAIN: [&str; 4] = [CHAT, RESPONSES, ANTHROPIC, GEMINI];
+
+/// Each of these streams at the same address, and cannot say all that the others can.
+pub(crate) const OTHERS: [&str; 3] = [GATEWAY, INTERACTIONS, OLLAMA];
 
 /// A short question, in a body that every dialect can read.
 pub(crate) fn question(url: &str, stream: bool) -> Asked {
@@ -27,9 +33,14 @@ pub(crate) fn question(url: &str, stream: bool) -> Asked {
         "stream_options": { "include_usage": true },
         "messages": [{ "role": "user", "content": text }],
         "input": text,
+        "prompt": [{ "role": "user", "content": [{ "type": "text", "text": text }] }],
         "contents": [{ "role": "user", "parts": [{ "text": text }] }],
     });
-    ask(url, body)
+    let of_the_gateway = [
+        ("ai-language-model-id", "m-5"),
+        ("ai-language-model-streaming", if stream { "true" } else { "false" }),
+    ];
+    Asked::of(route(url, &headers(of_the_gateway), body.to_string().as_bytes()))
 }
 
 pub(crate) fn sse(events: impl IntoIterator<Item = Value>) -> String {

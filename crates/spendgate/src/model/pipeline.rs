@@ -3,7 +3,7 @@
 use bytes::Bytes;
 use http::Request;
 use spendgate_core::replay::Arrival;
-use spendgate_wire::{AGENT_HEADER, PARENT_AGENT_HEADER, Route};
+use spendgate_wire::Route;
 use tower::ServiceBuilder;
 
 use super::client::{self, Client, Outcome, UpstreamName};
@@ -32,9 +32,7 @@ pub(super) fn stages() -> impl Stage {
 /// Routes a request. The rarer routes are boxed, or every request in flight would have to make room for their state.
 pub(super) async fn handle(session: Session, mut request: Request<Bytes>, client: Client) -> Outcome {
     let session = session.current(request.body().len());
-    let sender = spendgate_wire::sender(request.headers());
-    request.headers_mut().remove(AGENT_HEADER);
-    request.headers_mut().remove(PARENT_AGENT_HEADER);
+    let sender = spendgate_wire::take_sender(request.headers_mut());
     note_credentials(&session, &request);
     let session =
         spendgate_wire::take_case(request.headers_mut()).map_or(session.clone(), |name| session.case(&name));

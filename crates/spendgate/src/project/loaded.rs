@@ -4,7 +4,7 @@ use std::collections::{BTreeMap, BTreeSet};
 use std::sync::{Arc, OnceLock};
 
 use jiff::Timestamp;
-use spendgate_core::budget::{Caps, OUTSIDE, Purpose, Scenario, Selection};
+use spendgate_core::budget::{Caps, OUTSIDE, Purpose, Scenario, Selection, Variables};
 use spendgate_core::judge::Judge;
 use spendgate_core::replay::{Recording, Script};
 use spendgate_core::stored::{FaultBaseline, Suite};
@@ -241,8 +241,17 @@ impl LoadedScenario {
     /// The variables that held the keys of other hosts when those were recorded.
     pub fn host_key_variables(&self) -> BTreeSet<String> {
         let answers = self.recordings().flat_map(Recording::exchanges).filter_map(HostAnswer::of);
-        let is_a_name = |name: &String| !name.is_empty() && !name.contains(['=', '\0']);
-        answers.flat_map(|answer| answer.variables().clone()).filter(is_a_name).collect()
+        answers.flat_map(|answer| answer.variables().clone()).filter(|name| is_a_variable(name)).collect()
+    }
+
+    /// The variables that the agent had when any of its cases was recorded, and whether every case tells that.
+    pub fn recorded_variables(&self) -> (Variables, bool) {
+        let each = || self.own.cases.values().map(|case| case.measured.variables.as_deref());
+        let names = |of: fn(&Variables) -> &BTreeSet<String>| {
+            each().flatten().flat_map(of).filter(|name| is_a_variable(name)).cloned().collect()
+        };
+        let all = Variables { keys: names(|it| &it.keys), base_urls: names(|it| &it.base_urls) };
+        (all, self.scenario.script.is_none() && each().next().is_some() && each().all(|it| it.is_some()))
     }
 
     /// Work that a run would stop for, and that another thread can do while the agent starts: the first price
@@ -369,4 +378,8 @@ impl LoadedScenario {
 /// Whole seconds keep stored files short.
 fn now() -> Timestamp {
     Timestamp::from_second(Timestamp::now().as_second()).unwrap_or_default()
+}
+
+fn is_a_variable(name: &str) -> bool {
+    !name.is_empty() && !name.contains(['=', '\0'])
 }

@@ -25,6 +25,11 @@ impl Worker {
         self.0.plan().is_live || self.0.source() == Source::Live
     }
 
+    /// Whether the run may become a recording.
+    pub fn records(&self) -> bool {
+        self.0.plan().records
+    }
+
     /// The case that this worker is running, if it is one alone.
     pub fn running_case(&self) -> Option<String> {
         match self.0.cases()?.running.place(self.0.worker) {

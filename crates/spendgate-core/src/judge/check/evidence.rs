@@ -3,6 +3,7 @@
 use std::collections::BTreeSet;
 
 use super::CheckContext;
+use super::attachment::{SET_BASE_URLS, unread};
 use crate::budget::{Check, Ending, Finding, Severity};
 use crate::cost::{Metric, PriceRow};
 use crate::ledger::{Charge, Record, RecordKind, Source};
@@ -26,6 +27,22 @@ pub(super) fn no_calls(cx: &CheckContext<'_>) -> Vec<Finding> {
             "no model call went through the layers".into(),
             "Wrap the agent's client in the session's model layer.",
         ),
+        // The finding that names the protocol takes its place.
+        None if unread(cx).next().is_some() && !cx.scenario.checks.contains_key(&Check::NotIntercepted) => {
+            return Vec::new();
+        }
+        None if !run.escapes.unset_variables.is_empty() => {
+            let fix = format!(
+                "Unless it failed before its first call, the agent ignores HTTPS_PROXY or reads a base-URL variable. To set those, {SET_BASE_URLS}. \
+                 A gateway or a local model goes under [upstreams] in spendgate.toml."
+            );
+            return vec![Finding::new(
+                Check::NoCalls,
+                Severity::Inconclusive,
+                "no model call reached the proxy",
+                &fix,
+            )];
+        }
         None => (
             "no model call reached the proxy".into(),
             "Unless it failed before its first call, the agent must take its address from OPENAI_BASE_URL, ANTHROPIC_BASE_URL or GOOGLE_GEMINI_BASE_URL. \
@@ -193,21 +210,4 @@ pub(super) fn gaps(cx: &CheckContext<'_>) -> Vec<Finding> {
         Some(warn(Check::DisputedTotal, message, "Compare with the provider's invoice.").about([index]))
     });
     missing.chain([unknown, lookups, disputed.collect()].into_iter().flat_map(Finding::once)).collect()
-}
-
-pub(super) fn escapes(cx: &CheckContext<'_>) -> Vec<Finding> {
-    let refused = cx.run.escapes.refused_hosts.iter().map(|host| {
-        let message = format!("a client saw spendgate's certificate for {host} and hung up, so a call may have been neither made nor counted");
-        let fix = "Have that client trust the file in SSL_CERT_FILE (in Node, NODE_EXTRA_CA_CERTS), and do not clear that variable. \
-                   If it only tests the connection, skip that where SPENDGATE_URL is set. \
-                   A host that serves no model can go in `live_hosts`.";
-        Finding::new(Check::NotIntercepted, Severity::Inconclusive, message, fix)
-    });
-    let old_node = cx.run.escapes.old_node.iter().map(|version| {
-        let message = format!(
-            "Node {version} ignores HTTPS_PROXY, so a call to a hard-coded address would go out unseen"
-        );
-        Finding::new(Check::NotIntercepted, Severity::Warn, message, "Use Node 24, or 22.21, or later.")
-    });
-    refused.chain(old_node).collect()
 }

@@ -1,5 +1,6 @@
 //! Checks: pure functions from a run to findings.
 
+mod attachment;
 mod cache;
 mod changed;
 mod context;
@@ -109,7 +110,7 @@ const OF_THE_TOTAL: Checks = &[
     mcp::problems,
     service::refused_hosts,
     evidence::no_calls,
-    evidence::escapes,
+    attachment::escapes,
     direct::calls,
     evidence::fault_not_fired,
     evidence::prices,

@@ -12,6 +12,7 @@ use super::{Composer, Dialect, Endpoint, Fold, openai};
 use crate::Json;
 use crate::fields::{self, Shape};
 use crate::pairs::Pairing;
+use crate::quota::QuotaHeaders;
 
 #[derive(Debug)]
 pub(super) struct Anthropic;
@@ -72,6 +73,10 @@ impl Dialect for Anthropic {
                 .map(|id| HeldHistory::Thread(id.into())),
             ..Request::default()
         }
+    }
+
+    fn quota_headers(&self) -> Option<QuotaHeaders> {
+        Some(QuotaHeaders::Anthropic)
     }
 
     fn pairing(&self) -> Pairing {

@@ -10,6 +10,7 @@ use super::{Composer, Dialect, Endpoint, Fold, openai};
 use crate::Json;
 use crate::fields::{self, Shape};
 use crate::pairs::Pairing;
+use crate::quota::QuotaHeaders;
 
 #[derive(Debug)]
 pub(super) struct Chat;
@@ -70,6 +71,10 @@ impl Dialect for Chat {
             cache: Some(cache),
             ..Request::default()
         }
+    }
+
+    fn quota_headers(&self) -> Option<QuotaHeaders> {
+        Some(QuotaHeaders::OpenAi)
     }
 
     fn pairing(&self) -> Pairing {

@@ -10,6 +10,7 @@ use super::{Composer, Dialect, Endpoint, Fold, openai};
 use crate::Json;
 use crate::fields::{self, Shape};
 use crate::pairs::Pairing;
+use crate::quota::QuotaHeaders;
 
 #[derive(Debug)]
 pub(super) struct Responses;
@@ -66,6 +67,10 @@ impl Dialect for Responses {
 
     fn pairing(&self) -> Pairing {
         Pairing::Anywhere
+    }
+
+    fn quota_headers(&self) -> Option<QuotaHeaders> {
+        Some(QuotaHeaders::OpenAi)
     }
 
     fn fold(&self) -> Box<dyn Fold> {

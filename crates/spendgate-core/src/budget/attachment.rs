@@ -1,0 +1,53 @@
+//! How a command was attached to the proxy, and the signs that calls did not pass through it.
+
+use std::collections::BTreeSet;
+use std::fmt;
+
+use serde::{Deserialize, Serialize};
+
+use super::Watched;
+
+/// The names of the variables that an agent had of its own. A replay gives it the same, and no value is kept.
+#[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(default)]
+pub struct Variables {
+    /// Those that held a provider's key.
+    #[serde(skip_serializing_if = "BTreeSet::is_empty")]
+    pub keys: BTreeSet<String>,
+    #[serde(skip_serializing_if = "BTreeSet::is_empty")]
+    pub base_urls: BTreeSet<String>,
+}
+
+#[derive(Clone, Debug, Default)]
+pub struct Escapes {
+    /// The model hosts for which a client would not take the run's certificate.
+    pub refused_hosts: Vec<String>,
+    /// The version of a Node that ignores the variable.
+    pub old_node: Option<String>,
+    /// The base-URL variables that the run left unset, for interception to take their place.
+    pub unset_variables: Vec<String>,
+    pub unread: Vec<Unread>,
+    pub watched: Watched,
+}
+
+/// A client tried to reach an upstream by a protocol that spendgate cannot read, and was refused.
+#[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord)]
+pub struct Unread {
+    pub protocol: Protocol,
+    pub upstream: String,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
+pub enum Protocol {
+    WebSocket,
+    Grpc,
+}
+
+impl fmt::Display for Protocol {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.write_str(match self {
+            Self::WebSocket => "a WebSocket",
+            Self::Grpc => "gRPC",
+        })
+    }
+}

@@ -1,0 +1,166 @@
+//! Vercel's AI Gateway, to which the AI SDK sends a model that is named by a string. The body is the SDK's own call.
+
+mod fold;
+mod write;
+
+use http::HeaderMap;
+use spendgate_core::{Basis, Bill, Block, BlockKind, Caching, Charge, Reply, Request, Stop, Usage};
+
+use super::prompt::{Prompt, kind_of_role, reasons, settings};
+use super::{Composer, Dialect, Endpoint, Fold};
+use crate::Json;
+use crate::fields::{self, Shape};
+use crate::json::object;
+
+const MODEL_HEADER: &str = "ai-language-model-id";
+const ADDRESS: &str = "https://ai-gateway.vercel.sh/v4";
+
+#[derive(Debug)]
+pub(super) struct Gateway;
+
+impl Dialect for Gateway {
+    fn name(&self) -> &'static str {
+        "vercel-gateway"
+    }
+
+    fn endpoint(&self, path: &str) -> Option<Endpoint> {
+        path.ends_with("/language-model").then_some(Endpoint::Model)
+    }
+
+    fn is_meant(&self, headers: &HeaderMap, _body: &Json) -> bool {
+        headers.contains_key(MODEL_HEADER)
+    }
+
+    fn shape(&self, _body: &Json) -> &'static Shape {
+        &fields::vercel::LANGUAGE_MODEL
+    }
+
+    fn read_request(&self, _path: &str, body: &Json) -> Request {
+        let mut prompt = Prompt::default();
+        for tool in body["tools"].items() {
+            prompt.tool_definition(&tool["name"], &tool.without(&["providerOptions"]));
+            mark(&mut prompt, tool);
+        }
+        prompt.output_schema(&body["responseFormat"]["schema"]);
+        for message in body["prompt"].items() {
+            let kind = kind_of_role(&message["role"]);
+            prompt.text(kind, message["content"].text());
+            message["content"].items().iter().for_each(|part| read_part(&mut prompt, kind, part));
+            mark(&mut prompt, message);
+        }
+        let effort =
+            Some(&body["reasoning"]).filter(|effort| **effort != "provider-default").unwrap_or(&Json::Null);
+        let choice = &body["toolChoice"];
+        Request {
+            prompt: prompt.blocks,
+            output_cap: body["maxOutputTokens"].u64(),
+            billing_options: settings([
+                ("reasoning effort", effort),
+                ("tool choice", choice["toolName"].or(&choice["type"])),
+            ]),
+            reasons: reasons(&[effort]),
+            cache: Some(Caching { breakpoints: prompt.breakpoints, ..Caching::default() }),
+            ..Request::default()
+        }
+    }
+
+    fn complete_request(&self, headers: &HeaderMap, request: &mut Request) {
+        request.model = header(headers, MODEL_HEADER).to_owned();
+        request.stream = header(headers, "ai-language-model-streaming") == "true";
+        // Anthropic caches only what is marked.
+        let automatic = !request.model.starts_with("anthropic/");
+        request.cache.iter_mut().for_each(|cache| cache.automatic = automatic);
+    }
+
+    fn fold(&self) -> Box<dyn Fold> {
+        Box::<fold::GatewayFold>::default()
+    }
+
+    fn read_reply(&self, document: &Json) -> Reply {
+        let mut prompt = Prompt::default();
+        let parts = document["content"].items().iter().filter(|part| part["type"] != "source");
+        parts.for_each(|part| read_part(&mut prompt, BlockKind::Assistant, part));
+        let stop = match document["finishReason"]["unified"].text() {
+            "length" => Stop::OutputCap,
+            "content-filter" => Stop::Refusal,
+            _ => Stop::Done,
+        };
+        let owned = |key: &str| document["response"][key].str().map(str::to_owned);
+        Reply { id: owned("id"), model: owned("modelId"), blocks: prompt.blocks, stop }
+    }
+
+    fn read_usage(&self, document: &Json) -> Option<Bill> {
+        let (input, output) = (&document["usage"]["inputTokens"], &document["usage"]["outputTokens"]);
+        let [read, written] = ["cacheRead", "cacheWrite"].map(|key| input[key].count());
+        let reasoning = output["reasoning"].count();
+        let total_input = input["total"].u64().or_else(|| Some(input["noCache"].u64()? + read + written))?;
+        let total_output = output["total"].u64().or_else(|| Some(output["text"].u64()? + reasoning))?;
+        let long = document["usage"]["raw"]["cache_creation"]["ephemeral_1h_input_tokens"].count();
+        let usage =
+            Usage::new(total_input, total_output).with_cache(read, written, long).with_reasoning(reasoning);
+        Some(Bill::new(Basis::Reported, Charge { usage, ..Charge::default() }))
+    }
+
+    fn composer(&self) -> Option<&dyn Composer> {
+        Some(self)
+    }
+
+    fn price_list(&self) -> Option<&'static str> {
+        Some(ADDRESS)
+    }
+
+    fn read_error<'a>(&self, document: &'a Json) -> Option<&'a Json> {
+        let reason = &document["finishReason"];
+        document["error"].present().or((reason["unified"] == "error").then_some(reason))
+    }
+
+    fn without_echoes(&self, document: &Json) -> Option<Json> {
+        // The SDK puts its own view of the exchange in the place of these.
+        let response = document["response"].without(&["headers", "body"]);
+        document["content"].present()?;
+        Some(document.without(&["request"]).with("response", response))
+    }
+}
+
+pub(super) fn header<'a>(headers: &'a HeaderMap, name: &str) -> &'a str {
+    headers.get(name).and_then(|value| value.to_str().ok()).unwrap_or_default()
+}
+
+/// Notes a cache breakpoint, if the options of a tool, a message or a part ask for one.
+fn mark(prompt: &mut Prompt, holder: &Json) {
+    if let Some(mark) = holder["providerOptions"]["anthropic"]["cacheControl"].present() {
+        prompt.mark(&object! { "cache_control": mark });
+    }
+}
+
+fn read_part(prompt: &mut Prompt, kind: BlockKind, part: &Json) {
+    let shown = || part.without(&["providerOptions", "providerMetadata", "toolCallId"]);
+    match part["type"].text() {
+        "text" => prompt.text(kind, part["text"].text()),
+        "reasoning" => {
+            let of_providers = part["providerOptions"].or(&part["providerMetadata"]).fields().iter();
+            let mut opaque = of_providers
+                .map(|(_, it)| it["reasoningEncryptedContent"].or(&it["signature"]).or(&it["redactedData"]));
+            prompt.reasoning(part["text"].text(), opaque.find_map(Json::present).unwrap_or(&Json::Null));
+        }
+        "file" if part["data"]["type"] == "text" => prompt.text(kind, part["data"]["text"].text()),
+        "file" | "reasoning-file" => prompt.media(&shown()),
+        "tool-call" if !part["providerExecuted"].is_true() => {
+            prompt.tool_call(&part["toolCallId"], &part["toolName"], &part["input"]);
+        }
+        "tool-result" if kind != BlockKind::Assistant => {
+            let output = &part["output"];
+            let result = Block::new(BlockKind::ToolResult, "").named(part["toolName"].str());
+            let result = result.with_id(part["toolCallId"].str());
+            // A result of another type may still be an error, in the tool's own words.
+            let is_error = !matches!(output["type"].text(), "text" | "json" | "content");
+            let result = if is_error { result.failed(true) } else { result };
+            match output["type"].text() {
+                "content" => prompt.tool_result(result, &output["value"]),
+                _ => prompt.push(result.with_text(output["value"].or(&output["reason"]).to_text())),
+            }
+        }
+        _ => prompt.server_item(&shown()),
+    }
+    mark(prompt, part);
+}
