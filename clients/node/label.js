@@ -1,5 +1,6 @@
-// Names the case in each request of a test that runs beside others. It listens to Node, and replaces no function.
+// Names the case in each request, since tests may share an address. It listens to Node, and replaces no function.
 import { subscribe } from "node:diagnostics_channel";
+import process from "node:process";
 import { URL } from "node:url";
 import { current, headerOf, run } from "./proxy.js";
 
@@ -20,7 +21,7 @@ function fits(pattern, host) {
  * @param {string} path
  */
 function labels(origin, path) {
-  const name = current.getStore();
+  const name = current.getStore() ?? run.test;
   if (!name || !run.url || !path.startsWith("/") || !URL.canParse(origin)) return [];
   const { host, hostname } = new URL(origin);
   const isIntercepted = process.env.HTTPS_PROXY?.endsWith(new URL(run.url).host);

@@ -1,6 +1,6 @@
 // Talks to the proxy of the run that started this process.
 import { AsyncLocalStorage } from "node:async_hooks";
-import { request } from "node:http";
+import http, { request } from "node:http";
 import process from "node:process";
 import { json } from "node:stream/consumers";
 
@@ -72,4 +72,6 @@ export async function becomeWorker() {
       process.env[name] = run.url + value.slice(shared.length);
     }
   }
+  // Node has read the proxy's address as it started. From 24.14 it can be told to read it again.
+  if (process.env.HTTPS_PROXY?.endsWith(host)) Reflect.get(http, "setGlobalProxyFromEnv")?.();
 }

@@ -25,6 +25,7 @@ function within(task) {
 
 if (run.url) {
   await becomeWorker();
+  await import("./label.js");
   const path = relative(".", expect.getState().testPath ?? "");
   // What a file does outside its tests, such as in `beforeAll`, is a case of its own.
   const file = `(fixture ${path})`;
@@ -61,11 +62,7 @@ if (run.url) {
   });
 
   // Tests that overlap share this process's address. vitest has had this hook since 4.1.
-  aroundEach?.(async (runTest, { task }) => {
-    if (!task.concurrent) return runTest();
-    await import("./label.js");
-    return current.run(nameOf(task), runTest);
-  });
+  aroundEach?.((runTest, { task }) => (task.concurrent ? current.run(nameOf(task), runTest) : runTest()));
 
   beforeEach(async (context) => {
     const { task } = context;

@@ -1,4 +1,4 @@
-"""Looks up an order and answers, through Ollama's own API or Gemini's Interactions. `task.json` has the settings."""
+"""Looks up an order and answers, through Ollama or Gemini's Interactions. `task.json` has the settings."""
 
 import json
 import sys
@@ -23,7 +23,9 @@ def ollama():
         if not calls:
             return text
         messages.append({"role": "assistant", "content": text, "tool_calls": calls})
-        messages.extend({"role": "tool", "tool_name": call.function.name, "content": RESULT} for call in calls)
+        messages.extend(
+            {"role": "tool", "tool_name": call.function.name, "content": RESULT} for call in calls
+        )
 
 
 def read_stream(events):
@@ -60,7 +62,9 @@ def interactions():
             calls = [step for step in reply.steps if step.type == "function_call"]
         if not calls:
             return text
-        results = [{"type": "function_result", "call_id": it.id, "name": it.name, "result": RESULT} for it in calls]
+        results = [
+            {"type": "function_result", "call_id": it.id, "name": it.name, "result": RESULT} for it in calls
+        ]
         turn = {"input": results, "previous_interaction_id": interaction}
 
 

@@ -36,7 +36,10 @@ fn with_interception_only_the_users_own_base_urls_are_set() {
     let suite = bare("intercept = true");
     suite.run(NAMES).project.spendgate("run --intercept -- sh suite.sh");
     assert_eq!(seen(&suite.project), "SPENDGATE_URL");
-    suite.project.write(".env", "ANTHROPIC_BASE_URL=http://127.0.0.1:9\nOPENAI_BASE_URL=your address here");
+    suite.project.write(
+        ".env",
+        "ANTHROPIC_BASE_URL=http://127.0.0.1:9\nOPENAI_BASE_URL=your address here\nAWS_REGION=<your region>",
+    );
     suite.project.spendgate("run --intercept -- sh suite.sh");
     assert_eq!(seen(&suite.project), "ANTHROPIC_BASE_URL SPENDGATE_URL");
     suite.project.spendgate("run -- sh suite.sh");
@@ -90,6 +93,26 @@ fn a_replay_has_each_key_that_the_recording_had_and_none_that_it_lacked() {
     assert!(!keys.contains("key-for-google"));
 }
 
+#[test]
+fn a_key_that_no_variable_held_is_replayed_under_its_usual_name() {
+    let suite = bare("");
+    write_upstream(&suite);
+    suite.run(&format!("OPENAI_API_KEY=$(cat vault || printenv OPENAI_API_KEY) && ask {}", body()));
+    suite.project.write("vault", "key-from-a-vault");
+    suite.record();
+    std::fs::remove_file(suite.project.path("vault")).unwrap();
+    suite.free("gate").assert_exit(0);
+}
+
+#[test]
+#[ignore = "names a provider's host"]
+fn a_gateway_that_was_only_found_gets_nothing_that_is_sent_to_the_providers_own_host() {
+    let suite = bare("intercept = true");
+    suite.project.write(".env", format!("OPENAI_BASE_URL={}/v1", suite.provider.url()));
+    suite.run(&format!("post {} https://api.openai.com/v1/chat/completions", body()));
+    suite.free("run --intercept -- sh suite.sh").assert_mentions("cannot reach the upstream");
+}
+
 /// As Azure's client for JavaScript chooses its address.
 fn ask_azure() -> String {
     let address = "${OPENAI_BASE_URL:-$AZURE_OPENAI_ENDPOINT/v1}/chat/completions";
@@ -107,6 +130,19 @@ fn a_client_for_azure_reaches_azure_and_is_replayed_with_no_endpoint() {
     suite.project.write(".env", "");
     suite.free("gate").assert_exit(0);
     assert!(azure.log().is_empty());
+
+    suite.rules("keys = []\nbase_urls = true").run(&format!("{} --no-fail", ask_azure()));
+    suite.project.write(".env", format!("AZURE_OPENAI_ENDPOINT={}", azure.url()));
+    suite.free("baseline refresh --live").assert_exit(3);
+}
+
+#[test]
+fn a_second_resource_of_azure_keeps_its_own_address() {
+    let suite = bare("");
+    suite.project.write(".env", "AZURE_OPENAI_ENDPOINT=https://one.test\nAZURE_API_BASE=https://two.test");
+    suite.run(NAMES).project.spendgate("run -- sh suite.sh");
+    let seen = seen(&suite.project);
+    assert!(seen.contains("AZURE_OPENAI_ENDPOINT") && !seen.contains("AZURE_API_BASE"), "{seen}");
 }
 
 #[test]

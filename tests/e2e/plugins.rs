@@ -120,6 +120,34 @@ fn vitest_keeps_tests_apart_that_run_at_once() {
 }
 
 #[test]
+#[ignore = "needs the npm package and a current Node"]
+fn vitest_keeps_files_apart_whose_calls_are_intercepted() {
+    // Each waits until the other has got as far.
+    let file = |own: &str, other: &str| {
+        format!(
+            "import {{ existsSync, writeFileSync }} from 'node:fs';\n\
+             const meet = async (step) => {{\n\
+               const at = (name) => `${{process.env.SPENDGATE_RUN_DIR}}/${{name}}${{step}}`;\n\
+               writeFileSync(at('{own}'), '');\n\
+               while (!existsSync(at('{other}'))) await new Promise((resolve) => setTimeout(resolve, 10));\n\
+             }};\n\
+             test('it', {{ timeout: 0 }}, async () => {{ await meet(1); await ask('{own}'); await meet(2); }});"
+        )
+    };
+    let Suite { project, provider } = vitest(
+        "maxWorkers: 2",
+        &[("a.test.js", &file("apples", "ladders")), ("b.test.js", &file("ladders", "apples"))],
+    );
+    let node = std::env::var("SPENDGATE_TEST_CURRENT_NODE")
+        .expect("set SPENDGATE_TEST_CURRENT_NODE, as .ci/run does");
+    let command = json!([node, "node_modules/vitest/vitest.mjs", "run"]);
+    project.write("spendgate.toml", format!("[upstreams]\nopenai = '{}/v1'", provider.url()));
+    project.write("budgets/suite.toml", format!("command = {command}\nintercept = true"));
+    let suite = Suite { project: project.without_env("OPENAI_BASE_URL"), provider };
+    assert_cases(&suite, &[("a.test.js > it", 1), ("b.test.js > it", 1)]);
+}
+
+#[test]
 fn a_plugin_of_a_later_protocol_is_told_to_upgrade_spendgate() {
     let suite = Suite::new(&[]);
     let script = [2, 3].map(|version| {

@@ -112,6 +112,26 @@ async fn waits_that_one_run_shows_wrongly_change_no_verdict() {
     }
 }
 
+#[tokio::test(start_paused = true)]
+async fn a_fallback_may_begin_with_the_same_wait_as_the_first_model() {
+    let (_folder, scenario) = scripted(0);
+    let agent = async |session: Session| {
+        let model = session.model_layer().layer(service_fn(no_provider));
+        for (name, wait) in [("gpt-4o", 0), ("gpt-4o", 500), ("gpt-4o-mini", 0), ("gpt-4o-mini", 500)] {
+            tokio::time::sleep(Duration::from_millis(wait)).await;
+            let question = json!({ "model": name, "messages": [{ "role": "user", "content": "Hello." }] });
+            let (head, body) = model.clone().oneshot(chat(question)).await.unwrap().into_parts();
+            body.collect().await.unwrap();
+            if head.status.is_success() {
+                return Ok(());
+            }
+        }
+        Err("both models are down")
+    };
+    scenario.refresh(&agent).await.unwrap().assert_pass();
+    scenario.inject(Fault::new(FaultKind::Overloaded).always(), agent).await.unwrap().assert_pass();
+}
+
 #[test]
 fn a_command_that_sits_an_endless_silence_out_has_hung() {
     let project = exhibit("has-no-timeout", "timeout = '5s'");

@@ -6,8 +6,8 @@ from contextvars import ContextVar
 
 # The case that the running code has named itself.
 named: ContextVar[str | None] = ContextVar("spendgate_case", default=None)
-# The test that is running, and the fixtures that it is setting up. A context variable would not do, since some
-# plugins run every test in one task.
+# The test that is running, and the fixtures that it is setting up. A context variable would not do, since
+# some plugins run every test in one task.
 running: list[str] = []
 
 

@@ -24,12 +24,12 @@ impl Noted {
             head.headers.iter().filter_map(|(name, value)| Some((name.as_str(), value.to_str().ok()?)));
         let query = head.uri.query().unwrap_or_default().split('&').filter_map(|pair| pair.split_once('='));
         let credentials = headers.chain(query).filter(|(name, _)| names_a_credential(name));
-        lock(&self.keys)
-            .extend(credentials.filter_map(|(_, value)| value.rsplit(' ').next()).map(str::to_owned));
+        let keys = credentials.map(|(_, value)| value.trim_start_matches("Bearer").trim());
+        lock(&self.keys).extend(keys.filter(|key| !key.is_empty()).map(str::to_owned));
     }
 
-    pub(crate) fn was_sent_as_a_key(&self, value: &str) -> bool {
-        lock(&self.keys).contains(value)
+    pub(crate) fn keys(&self) -> HashSet<String> {
+        lock(&self.keys).clone()
     }
 
     pub(super) fn note_unread(&self, protocol: Protocol, upstream: &str) {

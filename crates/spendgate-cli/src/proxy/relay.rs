@@ -107,8 +107,8 @@ impl Relay {
             let why = "a SigV4 signature does not survive another host; set `intercept = true`, or use a Bedrock API key in AWS_BEARER_TOKEN_BEDROCK";
             return refuse(400, "sigv4_not_supported", why);
         }
-        if Upstreams::is_misled(&uri, &head.headers) {
-            let why = "this request is for Azure, and its client has taken OPENAI_BASE_URL for the endpoint; name `azure` under [upstreams] in spendgate.toml";
+        if self.upstreams.is_misled(name, &uri, &head.headers) {
+            let why = "this request is for Azure, and its client has taken OPENAI_BASE_URL for the endpoint; set AZURE_OPENAI_ENDPOINT where spendgate starts, and do without `base_urls`";
             return refuse(400, "wrong_provider", why);
         }
         head.extensions.insert(OwnQuery::of(&head.uri));

@@ -18,7 +18,7 @@ const BUILT_IN: [(&str, &[&str], &str); 5] = [
     ("vertex", &["GOOGLE_VERTEX_BASE_URL"], "https://aiplatform.googleapis.com"),
 ];
 /// Azure has no address of its own, so it is an upstream only where the user has given one.
-pub(super) const AZURE: (&str, &[&str]) = ("azure", &["AZURE_OPENAI_ENDPOINT", "AZURE_API_BASE"]);
+const AZURE: (&str, &[&str]) = ("azure", &["AZURE_OPENAI_ENDPOINT", "AZURE_API_BASE"]);
 /// Google's SDK leaves the project and the model out of the path, unless the base URL ends as Google's own does.
 const AS_IF_GOOGLE: &str = "/aiplatform.googleapis.com";
 
@@ -54,6 +54,8 @@ pub(super) struct Upstream {
 pub(super) enum Chooser {
     Project,
     Environment,
+    /// It was found where the agent may look. Only a client that takes it from there is led to it.
+    Found,
     Default,
 }
 
@@ -71,6 +73,8 @@ pub(crate) struct AgentUpstream {
 pub(crate) struct Surroundings {
     /// The variables of its `.env` file.
     pub(crate) file: BTreeMap<String, String>,
+    /// The scenario names that file, so that its variables count as the environment's.
+    pub(crate) is_file_named: bool,
     /// The base-URL variables that were set when it was recorded.
     pub(crate) recorded: BTreeSet<String>,
 }
@@ -94,7 +98,15 @@ impl Upstreams {
         let mut upstreams = Vec::new();
         for (name, variables, own) in BUILT_IN {
             let inherited = variables.iter().find_map(|&variable| Some((variable, around.value(variable)?)));
-            let chosen_by = if inherited.is_some() { Chooser::Environment } else { Chooser::Default };
+            let chosen_by = match &inherited {
+                Some((variable, _))
+                    if around.is_file_named || env::var(variable).is_ok_and(|it| !it.trim().is_empty()) =>
+                {
+                    Chooser::Environment
+                }
+                Some(_) => Chooser::Found,
+                None => Chooser::Default,
+            };
             let (origin, url) = inherited.unwrap_or(("AWS_REGION", own.replace("REGION", &region)));
             let is_overridden = settings.upstreams.keys().any(|written| written.eq_ignore_ascii_case(name));
             let base = if is_overridden { Uri::default() } else { base(origin, &url)? };
@@ -260,6 +272,7 @@ impl Upstreams {
         // Another of the provider's own hosts, such as another region, is no stand-in for this one.
         let stands_in = |upstream: &&Upstream| {
             Some(&*upstream.name) == provider
+                && upstream.chosen_by != Chooser::Found
                 && upstream.base.host().and_then(|host| self.providers.provider_at(&hosts::normal(host)))
                     != provider
         };
@@ -292,12 +305,26 @@ impl Upstreams {
             .join(", ")
     }
 
-    /// Whether a request for Azure has taken OpenAI's address for its own, so that OpenAI would get its key.
-    pub(super) fn is_misled(uri: &Uri, headers: &HeaderMap) -> bool {
-        let is_for_azure = || {
-            headers.contains_key("api-key") || uri.query().is_some_and(|query| query.contains("api-version="))
+    /// Whether the agent may have a client for Azure. Its calls to OpenAI must then be intercepted.
+    pub(crate) fn has_azure(&self) -> bool {
+        let (name, variables) = AZURE;
+        let is_azure = |upstream: &Upstream| {
+            upstream.name == name || upstream.variables().any(|it| variables.contains(&it))
         };
-        uri.host() == Some("api.openai.com") && is_for_azure()
+        self.models.iter().any(is_azure)
+    }
+
+    /// Whether a request for Azure has taken OpenAI's address for its own, so that another provider would get its key.
+    /// `uri` is where it would go.
+    pub(super) fn is_misled(&self, name: &str, uri: &Uri, headers: &HeaderMap) -> bool {
+        let is_for_azure = headers.contains_key("api-key")
+            || uri.query().is_some_and(|query| query.contains("api-version="));
+        // Where the user has set the variable, the agent goes there with no spendgate too.
+        let is_our_doing =
+            |it: &Upstream| it.name == name && it.chosen_by == Chooser::Project && self.has_azure();
+        name == "openai"
+            && is_for_azure
+            && (uri.host() == Some("api.openai.com") || self.models.iter().any(is_our_doing))
     }
 
     pub(super) fn refuse_loop(&self, port: u16) -> Result<(), Error> {
@@ -328,13 +355,16 @@ impl Upstream {
     fn azure(around: &Surroundings) -> Option<Self> {
         let (name, variables) = AZURE;
         let given = |variable: &str| base(variable, &around.value(variable)?).ok();
-        let is_set = |variable: &&str| given(variable).is_some() || around.recorded.contains(*variable);
-        let usual_variables = Vec::from_iter(variables.iter().copied().filter(is_set));
-        // A replay needs no address.
         let base = variables.iter().find_map(|variable| given(variable));
+        // A variable that names another resource is left as it is, and its calls are intercepted.
+        let leads_there = |variable: &&str| match given(variable) {
+            None => around.recorded.contains(*variable),
+            own => own == base,
+        };
+        let usual_variables = Vec::from_iter(variables.iter().copied().filter(leads_there));
+        // A replay needs no address.
         let base = base.unwrap_or(Uri::from_static("https://azure.invalid"));
-        let upstream =
-            Self { usual_variables, is_built_in: true, ..Self::new(name, base, Chooser::Environment) };
+        let upstream = Self { usual_variables, is_built_in: true, ..Self::new(name, base, Chooser::Found) };
         (!upstream.usual_variables.is_empty()).then_some(upstream)
     }
 

@@ -3,7 +3,7 @@
 
 use std::collections::{BTreeMap, BTreeSet};
 
-use super::upstreams::{AZURE, Chooser, Surroundings, Upstream, Upstreams, variable_of};
+use super::upstreams::{Chooser, Surroundings, Upstream, Upstreams, variable_of};
 
 /// Azure's client for JavaScript takes this in place of its own endpoint.
 const MISLEADS_AZURE: &str = "OPENAI_BASE_URL";
@@ -46,15 +46,6 @@ impl Upstreams {
         let mcp =
             self.mcp.iter().map(|server| (server.variable.clone(), format!("{url}/mcp/{}", server.name)));
         of_models.into_iter().chain(mcp).chain([("SPENDGATE_URL".to_owned(), url.to_owned())]).collect()
-    }
-
-    /// Whether the agent may have a client for Azure. Its calls to OpenAI must then be intercepted.
-    pub(crate) fn has_azure(&self) -> bool {
-        let (name, variables) = AZURE;
-        let is_azure = |upstream: &Upstream| {
-            upstream.name == name || upstream.variables().any(|it| variables.contains(&it))
-        };
-        self.models.iter().any(is_azure)
     }
 
     /// The base-URL variables that the agent has whether or not spendgate sets them.

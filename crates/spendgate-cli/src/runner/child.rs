@@ -98,6 +98,7 @@ impl Launch {
 
     pub(super) fn has_variable(&self, name: &str) -> bool {
         self.variables.iter().any(|(known, _)| known == name)
+            || self.surroundings.file.get(name).is_some_and(|value| !value.is_empty())
             || std::env::var_os(name).is_some_and(|value| !value.is_empty())
     }
 

@@ -88,14 +88,18 @@ impl EnvFile {
     }
 
     /// What the agent may load from it. A file that nobody named may still have a template's text for an address.
-    pub(super) fn loadable(&self) -> BTreeMap<String, String> {
+    pub(super) fn surroundings(&self) -> Surroundings {
         let is_an_address = |value: &str| {
             value.trim().parse::<Uri>().is_ok_and(|uri| matches!(uri.scheme_str(), Some("http" | "https")))
         };
-        let is_meant_as_one =
-            |name: &str| ["_URL", "_BASE", "_RUNTIME"].iter().any(|end| name.ends_with(end));
+        let is_usable = |name: &str, value: &str| match name.rsplit('_').next() {
+            Some("URL" | "BASE" | "RUNTIME") => is_an_address(value),
+            Some("REGION") => value.chars().all(|letter| letter.is_ascii_alphanumeric() || letter == '-'),
+            _ => true,
+        };
         let all = self.variables.clone().into_iter();
-        all.filter(|(name, value)| self.is_named || !is_meant_as_one(name) || is_an_address(value)).collect()
+        let file = all.filter(|(name, value)| self.is_named || is_usable(name, value)).collect();
+        Surroundings { file, is_file_named: self.is_named, ..Surroundings::default() }
     }
 
     /// What a named file adds to the environment.
@@ -125,7 +129,7 @@ impl EnvFile {
 
 /// What a command that has no scenario finds in this project.
 pub(crate) fn surroundings_of(project: &Project) -> Surroundings {
-    Surroundings { file: EnvFile::unnamed(&project.root.join(".env")).loadable(), ..Surroundings::default() }
+    EnvFile::unnamed(&project.root.join(".env")).surroundings()
 }
 
 fn is_in_the_environment(name: &str) -> bool {

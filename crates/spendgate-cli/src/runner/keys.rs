@@ -1,8 +1,9 @@
 //! Provider keys: a replay must not have real ones, and a live run cannot do without.
 
-use std::collections::BTreeSet;
+use std::collections::{BTreeSet, HashSet};
 
 use spendgate::internal::{LoadedScenario, Project};
+use spendgate_core::Ledger;
 use spendgate_core::budget::Scenario;
 use spendgate_core::util::DUMMY_KEY;
 
@@ -49,17 +50,31 @@ fn is_known(name: &str) -> bool {
     KEYS.iter().any(|(_, names)| names.contains(&name))
 }
 
-/// The variables of a recording run that held a provider's key: those of a usual name, and any whose value was sent as one.
-pub(super) fn used(around: &Surroundings, noted: &Noted) -> BTreeSet<String> {
+fn can_log_in(dialect: &str, is_set: impl Fn(&str) -> bool) -> bool {
+    LOGINS.iter().any(|(of, names)| *of == dialect && names.iter().any(|name| is_set(name)))
+}
+
+/// The variables of a recording run that held a provider's key: those of a usual name, and any whose value was sent as
+/// one. For a key that came from elsewhere, such as a vault, a replay can only offer the usual variable.
+pub(super) fn used(around: &Surroundings, noted: &Noted, ledger: &Ledger) -> BTreeSet<String> {
     /// A shorter value may be another variable's by chance.
     const SHORTEST_KEY: usize = 8;
     let environment = std::env::vars_os()
         .filter_map(|(name, value)| Some((name.into_string().ok()?, value.into_string().ok()?)));
+    let sent = noted.keys();
     let is_a_key = |(name, value): &(String, String)| {
-        (is_known(name) && !value.is_empty())
-            || (value.len() >= SHORTEST_KEY && noted.was_sent_as_a_key(value))
+        (is_known(name) && !value.is_empty()) || (value.len() >= SHORTEST_KEY && sent.contains(value))
     };
-    environment.chain(around.file.clone()).filter(is_a_key).map(|(name, _)| name).collect()
+    let (mut names, values): (BTreeSet<_>, HashSet<_>) =
+        environment.chain(around.file.clone()).filter(is_a_key).unzip();
+    if !sent.is_subset(&values) {
+        let is_used =
+            |dialect: &str| ledger.model_requests().any(|it| it.request.dialect.starts_with(dialect));
+        names.extend(
+            KEYS.iter().filter(|(dialect, _)| is_used(dialect)).map(|(_, names)| names[0].to_owned()),
+        );
+    }
+    names
 }
 
 /// The keys of a replay. `recorded` are those that its recordings had, and `are_all_known` says that each tells that.
@@ -73,7 +88,9 @@ pub(super) fn dummies(
     let real = KEYS.iter().flat_map(|(_, names)| names.iter().copied()).filter(|name| file.is_set(name));
     // A key of another name is left as it is, since a tool may use it too.
     let lacking = recorded.iter().map(String::as_str).filter(|name| !file.is_set(name));
-    let names = usual.chain(real).chain(lacking).map(str::to_owned).chain(others);
+    // Some clients refuse to start with both a login and this key.
+    let is_wanted = |name: &&str| *name != BEDROCK || !can_log_in("bedrock", |name| file.is_set(name));
+    let names = usual.chain(lacking).filter(is_wanted).chain(real).map(str::to_owned).chain(others);
     names.chain(scenario.keys.clone().unwrap_or_default()).map(|name| (name, DUMMY_KEY.to_owned())).collect()
 }
 
@@ -100,10 +117,8 @@ pub(crate) fn missing_key(loaded: &LoadedScenario) -> Option<String> {
     let used = KEYS
         .iter()
         .filter(|(dialect, _)| !has_own_upstream && loaded.dialects().any(|used| used.starts_with(dialect)));
-    let can_log_in =
-        |dialect| LOGINS.iter().any(|(of, names)| *of == dialect && names.iter().any(|name| is_set(name)));
     let lacking = used
-        .filter(|(dialect, _)| !can_log_in(*dialect))
+        .filter(|(dialect, _)| !can_log_in(dialect, is_set))
         .map(|(_, names)| names)
         .find(|names| !names.iter().any(|name| is_set(name)))?;
     Some(format!(

@@ -112,7 +112,10 @@ impl Runner {
             addresses.extend(interception::variables(interceptor, &proxy.url(), launch.run_folder())?);
         }
         // A signature is good only for Bedrock's own host, so a client that signs must go there.
-        if intercepts && Worker::of(session, 0).may_call_providers() && !launch.has_variable(keys::BEDROCK) {
+        if scenario.intercepts()
+            && Worker::of(session, 0).may_call_providers()
+            && !launch.has_variable(keys::BEDROCK)
+        {
             let of_bedrock = addresses.iter_mut().filter(|(name, _)| name.ends_with("BEDROCK_RUNTIME"));
             of_bedrock.for_each(|(_, value)| value.clear());
         }
@@ -175,10 +178,11 @@ impl Runner {
             return Ok(run);
         }
         let around = &launch.surroundings;
-        Ok(run.with_variables(Variables {
-            keys: keys::used(around, &noted),
+        let variables = Variables {
+            keys: keys::used(around, &noted, &run.ledger),
             base_urls: upstreams.own_variables(around),
-        }))
+        };
+        Ok(run.with_variables(variables))
     }
 }
 
@@ -246,7 +250,7 @@ impl Runner {
         let (recorded, are_all_known) = loaded.recorded_variables();
         let base_urls =
             if options.starts_afresh && options.live { Default::default() } else { recorded.base_urls };
-        launch.surroundings = Surroundings { file: file.loadable(), recorded: base_urls };
+        launch.surroundings = Surroundings { recorded: base_urls, ..file.surroundings() };
         if !options.live {
             let own_key = Attachment::of(command, &launch.folder)?.key_variable();
             let upstreams = Upstreams::resolve(&self.settings, &Surroundings::default())?;

@@ -3,9 +3,9 @@
 use super::{NO_KEYS, Shape, option};
 
 pub(crate) static CREATE: Shape = Shape {
-    read: "model agent input system_instruction stream service_tier previous_interaction_id",
+    read: "model agent input system_instruction stream service_tier previous_interaction_id continuation_token",
     free: "store background labels safety_settings webhook_config",
-    costly: "cached_content continuation_token environment agent_config input_mode response_m*",
+    costly: "cached_content environment agent_config input_mode response_m*",
     inner: &[
         ("input", STEPS),
         ("tools", &[&FUNCTION, &PROVIDERS_TOOL]),
@@ -19,8 +19,9 @@ pub(crate) static CREATE: Shape = Shape {
 static STEPS: &[&Shape] = &[&TURN, &TEXT, &MEDIA, &FUNCTION_STEP, &RESULT, &PROVIDERS_STEP];
 static CONTENTS: &[&Shape] = &[&TEXT, &MEDIA];
 static TURN: Shape = Shape {
-    types: "- user_input model_output thought",
+    types: "- system_input user_input model_output thought",
     read: "role content signature",
+    costly: "added_tools removed_tools",
     inner: &[("content summary", CONTENTS)],
     ..NO_KEYS
 };
@@ -35,8 +36,13 @@ static MEDIA: Shape = Shape {
 };
 static FUNCTION_STEP: Shape =
     Shape { types: "function_call", read: "id name arguments signature", ..NO_KEYS };
-static RESULT: Shape =
-    Shape { types: "function_result", read: "call_id name result is_error signature", ..NO_KEYS };
+static RESULT: Shape = Shape {
+    types: "function_result",
+    read: "call_id name result is_error signature",
+    inner: &[("result", &[&MEDIA, &ANY_DATA])],
+    ..NO_KEYS
+};
+static ANY_DATA: Shape = Shape { read: "*", ..NO_KEYS };
 static PROVIDERS_STEP: Shape = Shape {
     types: "*_call *_result",
     read: "id call_id name server_name search_type arguments result is_error signature",

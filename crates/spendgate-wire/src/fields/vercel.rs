@@ -22,7 +22,13 @@ pub(crate) static EMBEDDING_MODEL: Shape = Shape { read: "values dimensions", in
 /// The options of a call. Those that are for the model's own provider can be anything.
 const OPTIONS: (&str, &[&Shape]) =
     ("providerOptions", &[&Shape { inner: &[("gateway", &[&GATEWAY])], ..NO_KEYS }]);
-static GATEWAY: Shape = Shape { free: "user tags byok", costly: "order only models", ..NO_KEYS };
+static GATEWAY: Shape = Shape {
+    read: "serviceTier",
+    free: "user tags byok idempotencyKey quotaEntityId",
+    costly: "caching order only models sort",
+    defaults: "caching=auto",
+    ..NO_KEYS
+};
 
 /// The options of a message or a part, under any provider's name. Most repeat what a reply said.
 const OF_A_PART: (&str, &[&Shape]) = ("providerOptions", &[&Shape { inner: &[("*", &[&ECHO])], ..NO_KEYS }]);

@@ -224,3 +224,44 @@ fn a_common_path_is_a_models_only_where_the_request_says_so() {
         assert_eq!(found, dialect.map(|name| (name.to_owned(), 1)), "{url} {body}");
     }
 }
+
+#[test]
+fn the_gateways_options_mark_the_cache_and_move_the_bill() {
+    let ask = |options: serde_json::Value, of_system: serde_json::Value| {
+        let prompt = json!([
+            { "role": "system", "content": "Be brief.", "providerOptions": of_system },
+            { "role": "user", "content": [{ "type": "text", "text": "Hello." }] },
+        ]);
+        let body = json!({ "prompt": prompt, "providerOptions": options }).to_string();
+        Asked::of(route(GATEWAY, &headers([("ai-language-model-id", "anthropic/m-5")]), body.as_bytes()))
+    };
+    let marks =
+        |asked: Asked| Vec::from_iter(asked.request.cache.unwrap().breakpoints.iter().map(|it| it.blocks));
+    assert_eq!(marks(ask(json!({}), json!({}))), [0; 0]);
+    assert_eq!(marks(ask(json!({ "gateway": { "caching": "auto" } }), json!({}))), [1, 2]);
+    assert_eq!(marks(ask(json!({}), json!({ "vertex": { "cacheControl": { "type": "ephemeral" } } }))), [1]);
+
+    let usage = json!({ "inputTokens": { "total": 9 }, "outputTokens": { "total": 2 } });
+    let search = json!({ "type": "tool-call", "toolName": "web_search", "providerExecuted": true });
+    let asked = ask(json!({ "gateway": { "serviceTier": "priority" } }), json!({}));
+    let charge = asked.answered(json!({ "content": [search], "usage": usage })).bill.charges.remove(0);
+    assert_eq!((charge.terms["service_tier"].as_str(), charge.extras["web_searches"]), ("priority", 1));
+}
+
+#[test]
+fn an_interaction_has_options_in_a_results_media_and_none_in_its_text() {
+    let options = |step: serde_json::Value| {
+        let request = ask(INTERACTIONS, json!({ "model": "m-5", "input": [step] })).request;
+        Vec::from_iter(request.other_options.into_keys())
+    };
+    let result = |result| json!({ "type": "function_result", "call_id": "c1", "result": result });
+    assert_eq!(
+        options(result(json!([{ "type": "image", "resolution": "high" }]))),
+        ["input.result.resolution"]
+    );
+    assert_eq!(options(result(json!({ "type": "order", "any": { "key": 1 } }))), [""; 0]);
+    assert_eq!(
+        options(json!({ "type": "system_input", "content": [{ "type": "text", "text": "Hurry." }] })),
+        [""; 0]
+    );
+}

@@ -110,7 +110,12 @@ pub(super) fn ignored_waits(cx: &CheckContext<'_>) -> Vec<Finding> {
 }
 
 pub(super) fn no_backoff(cx: &CheckContext<'_>) -> Vec<Finding> {
-    Finding::once(resends(cx).iter().filter_map(|call| {
+    let resends = resends(cx);
+    // A fallback starts its waits afresh.
+    let is_to_one_model = |a: &Resend<'_>, b: &Resend<'_>| {
+        (&a.again.upstream, &a.again.request.model) == (&b.again.upstream, &b.again.request.model)
+    };
+    Finding::once(resends.iter().flat_map(|call| call.chunk_by(is_to_one_model)).filter_map(|call| {
         let resends: Vec<_> =
             call.iter().filter(|resend| needs_backoff(resend.failed, resend.again)).collect();
         let waits: Vec<f64> = resends.iter().map(|resend| resend.wait().as_secs_f64()).collect();

@@ -55,7 +55,10 @@ impl Fold for InteractionFold {
 
 fn add_piece(step: &mut Json, mut piece: Json) {
     match piece["type"].text() {
-        "arguments_delta" => step[PIECES].append(piece["arguments"].text()),
+        "arguments_delta" => {
+            step[PIECES].append(piece["arguments"].text());
+            step.update(piece.without(&["type", "arguments"]));
+        }
         "thought_summary" => add_content(step["summary"].items_mut(), piece["content"].take()),
         "text" | "image" | "audio" | "video" | "document" => add_content(step["content"].items_mut(), piece),
         _ if step["type"] == "model_output" => {

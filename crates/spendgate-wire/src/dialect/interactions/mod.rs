@@ -5,7 +5,7 @@ mod write;
 
 use http::HeaderMap;
 use spendgate_core::{
-    Basis, Bill, Block, BlockKind, Caching, Charge, HeldHistory, Reply, Request, Stop, Usage,
+    Basis, Bill, Block, BlockKind, Caching, Charge, Digest, HeldHistory, Reply, Request, Stop, Usage,
 };
 
 use super::gemini::one_or_many;
@@ -44,7 +44,11 @@ impl Dialect for Interactions {
         one_or_many(&body["response_format"])
             .iter()
             .for_each(|format| prompt.output_schema(&format["schema"]));
-        prompt.text(BlockKind::System, body["system_instruction"].text());
+        if let Some(instructions) = body["system_instruction"].str().filter(|text| !text.is_empty()) {
+            prompt.push(Block::new(BlockKind::System, instructions).named(Some(Request::INSTRUCTIONS)));
+        }
+        // A request that goes on where a long reply stopped differs from the one before in nothing else.
+        let continuation = body["continuation_token"].str().map(|token| Digest::of([token]).to_string());
         one_or_many(&body["input"]).iter().for_each(|step| read_step(&mut prompt, step));
         let opted_out = body["cache_control"]["mode"].text().eq_ignore_ascii_case("off");
         let caching = Caching { automatic: true, opted_out, ..Caching::default() };
@@ -56,6 +60,7 @@ impl Dialect for Interactions {
             billing_options: settings([
                 ("reasoning effort", &config["thinking_level"]),
                 ("tool choice", &config["tool_choice"]),
+                ("continuation", &continuation.into()),
             ]),
             service_tier: special_tier(&body["service_tier"]),
             reasons: reasons(&[&config["thinking_level"]]),
@@ -121,8 +126,9 @@ impl Dialect for Interactions {
     }
 
     fn without_echoes(&self, document: &Json) -> Option<Json> {
-        document["steps"].present()?;
-        Some(document.without(&["input", "system_instruction", "tools"]))
+        document["status"].present()?;
+        // The last two may hold credentials.
+        Some(document.without(&["input", "system_instruction", "tools", "environment", "webhook_config"]))
     }
 }
 
@@ -135,6 +141,7 @@ fn own_steps(document: &Json) -> &[Json] {
 
 fn read_step(prompt: &mut Prompt, step: &Json) {
     match step["type"].text() {
+        "system_input" => prompt.content(BlockKind::System, &step["content"]),
         "user_input" => prompt.content(BlockKind::User, &step["content"]),
         "model_output" => prompt.content(BlockKind::Assistant, &step["content"]),
         "thought" => {

@@ -96,6 +96,13 @@ impl Composer for Interactions {
                                 .push_pieces(text, |piece| delta(object! { "type": "text", "text": piece })),
                             None => stream.push(delta(content.clone())),
                         }
+                        if let Some(annotations) =
+                            content["text"].present().and(content["annotations"].present())
+                        {
+                            stream.push(delta(
+                                object! { "type": "text_annotation_delta", "annotations": annotations },
+                            ));
+                        }
                     }
                 }
                 "function_call" => {

@@ -29,7 +29,7 @@ fn add(whole: &mut Json, piece: Json) {
         match key.as_str() {
             _ if value.is_null() => {}
             "content" | "thinking" | "response" => whole[&*key].append(value.text()),
-            "tool_calls" => whole[&*key].items_mut().append(value.items_mut()),
+            "tool_calls" | "logprobs" => whole[&*key].items_mut().append(value.items_mut()),
             _ => whole[&*key] = value,
         }
     }

@@ -6,6 +6,7 @@ mod write;
 use http::HeaderMap;
 use spendgate_core::{Basis, Bill, Block, BlockKind, Caching, Charge, Reply, Request, Stop, Usage};
 
+use super::openai::{add_extra, special_tier};
 use super::prompt::{Prompt, kind_of_role, reasons, settings};
 use super::{Composer, Dialect, Endpoint, Fold};
 use crate::Json;
@@ -42,12 +43,20 @@ impl Dialect for Gateway {
             mark(&mut prompt, tool);
         }
         prompt.output_schema(&body["responseFormat"]["schema"]);
-        for message in body["prompt"].items() {
+        let (options, messages) = (&body["providerOptions"], body["prompt"].items());
+        for (index, message) in messages.iter().enumerate() {
             let kind = kind_of_role(&message["role"]);
             prompt.text(kind, message["content"].text());
             message["content"].items().iter().for_each(|part| read_part(&mut prompt, kind, part));
             mark(&mut prompt, message);
+            // Asked to, the gateway marks the instructions and the whole prompt by itself.
+            let next = messages.get(index + 1).map(|next| kind_of_role(&next["role"]));
+            let is_an_end = next.is_none_or(|next| kind == BlockKind::System && next != kind);
+            if is_an_end && options["gateway"]["caching"] == "auto" {
+                prompt.mark(&object! { "cache_control": object! {} });
+            }
         }
+        mark(&mut prompt, body);
         let effort =
             Some(&body["reasoning"]).filter(|effort| **effort != "provider-default").unwrap_or(&Json::Null);
         let choice = &body["toolChoice"];
@@ -58,6 +67,7 @@ impl Dialect for Gateway {
                 ("reasoning effort", effort),
                 ("tool choice", choice["toolName"].or(&choice["type"])),
             ]),
+            service_tier: special_tier(of_any_provider(body, "serviceTier")),
             reasons: reasons(&[effort]),
             cache: Some(Caching { breakpoints: prompt.breakpoints, ..Caching::default() }),
             ..Request::default()
@@ -98,7 +108,24 @@ impl Dialect for Gateway {
         let long = document["usage"]["raw"]["cache_creation"]["ephemeral_1h_input_tokens"].count();
         let usage =
             Usage::new(total_input, total_output).with_cache(read, written, long).with_reasoning(reasoning);
-        Some(Bill::new(Basis::Reported, Charge { usage, ..Charge::default() }))
+        let mut charge = Charge { usage, ..Charge::default() };
+        let is_a_search = |part: &&Json| {
+            part["type"] == "tool-call"
+                && part["providerExecuted"].is_true()
+                && part["toolName"].text().contains("search")
+        };
+        let searches = document["usage"]["raw"]["server_tool_use"]["web_search_requests"].u64();
+        let searches =
+            searches.unwrap_or(document["content"].items().iter().filter(is_a_search).count() as u64);
+        add_extra(&mut charge, "web_searches", searches);
+        Some(Bill::new(Basis::Reported, charge))
+    }
+
+    /// A reply does not say which tier served it.
+    fn complete_bill(&self, request: &Request, bill: &mut Bill) {
+        for charge in &mut bill.charges {
+            charge.terms.extend(request.service_tier.clone().map(|tier| ("service_tier".to_owned(), tier)));
+        }
     }
 
     fn composer(&self) -> Option<&dyn Composer> {
@@ -126,9 +153,15 @@ pub(super) fn header<'a>(headers: &'a HeaderMap, name: &str) -> &'a str {
     headers.get(name).and_then(|value| value.to_str().ok()).unwrap_or_default()
 }
 
-/// Notes a cache breakpoint, if the options of a tool, a message or a part ask for one.
+/// An option of a call, a tool, a message or a part, under whichever provider's name it stands.
+fn of_any_provider<'a>(holder: &'a Json, key: &str) -> &'a Json {
+    let mut of_each = holder["providerOptions"].fields().iter().map(|(_, options)| &options[key]);
+    of_each.find_map(Json::present).unwrap_or(&Json::Null)
+}
+
+/// Notes a cache breakpoint, if the holder's options ask for one.
 fn mark(prompt: &mut Prompt, holder: &Json) {
-    if let Some(mark) = holder["providerOptions"]["anthropic"]["cacheControl"].present() {
+    if let Some(mark) = of_any_provider(holder, "cacheControl").present() {
         prompt.mark(&object! { "cache_control": mark });
     }
 }
@@ -159,6 +192,7 @@ fn read_part(prompt: &mut Prompt, kind: BlockKind, part: &Json) {
                 "content" => prompt.tool_result(result, &output["value"]),
                 _ => prompt.push(result.with_text(output["value"].or(&output["reason"]).to_text())),
             }
+            output["value"].items().iter().chain([output]).for_each(|holder| mark(prompt, holder));
         }
         _ => prompt.server_item(&shown()),
     }
