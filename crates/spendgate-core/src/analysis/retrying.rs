@@ -168,7 +168,7 @@ pub(crate) fn lacks_backoff(waits: &[f64]) -> bool {
     let [first, .., last] = *waits else { return false };
     let (least, most) =
         waits.iter().fold((f64::MAX, 0.0_f64), |(least, most), &wait| (least.min(wait), most.max(wait)));
-    let grows = last > 1.5 * first && last - first > 0.008;
+    let grows = last - first > (0.5 * (first - NOISE)).max(0.008);
     let alike = most - least <= NOISE.max(most * if waits.len() > 2 { 0.15 } else { 0.05 });
     !grows && (most < TINY || alike)
 }
@@ -195,7 +195,7 @@ mod tests {
         for waits in [&[0.001, 0.003][..], &[0.5, 0.502], &[0.2, 0.22], &[1.0, 1.1, 1.02]] {
             assert!(lacks_backoff(waits), "{waits:?}");
         }
-        for waits in [&[0.0][..], &[0.011, 0.021], &[0.4, 0.3, 1.7], &[0.45, 0.2]] {
+        for waits in [&[0.0][..], &[0.011, 0.021], &[0.036, 0.048], &[0.4, 0.3, 1.7], &[0.45, 0.2]] {
             assert!(!lacks_backoff(waits), "{waits:?}");
         }
     }

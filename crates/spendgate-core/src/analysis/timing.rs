@@ -12,11 +12,11 @@ use super::retrying::{Attempts, Reading};
 use crate::budget::{OUTSIDE, Run, Scenario};
 use crate::ledger::{RecordKind, Request};
 
-/// A call's waits are flawed once this many runs have shown that.
-const TO_BE_FLAWED: usize = 3;
-/// The waits are sound once this many runs have shown no flaw, or one has left no doubt.
-const TO_BE_SOUND: usize = 2;
-const MAX_RUNS: usize = 6;
+/// A call's waits are flawed once the runs that show that lead the sound ones by this many.
+const LEAD_TO_BE_FLAWED: usize = 4;
+/// The waits are sound once the runs with no flaw lead by this many, or one has left no doubt.
+const LEAD_TO_BE_SOUND: usize = 2;
+const MAX_RUNS: usize = 12;
 
 /// A call's case, kind and number.
 type Call = (String, RecordKind, u32);
@@ -66,8 +66,9 @@ impl Timings {
         self.0.push(Timing::of(run, scenario));
         let latest = &self.0[self.0.len() - 1];
         let is_known = |request: &Arc<Request>| known.0.iter().any(|site| site.has_site_of(request));
-        let is_proved =
-            |call: &Call| self.0.iter().filter(|it| it.flawed.contains_key(call)).count() >= TO_BE_FLAWED;
+        let sound = self.0.iter().filter(|timing| timing.flawed.is_empty()).count();
+        let flawed_in = |call: &Call| self.0.iter().filter(|timing| timing.flawed.contains_key(call)).count();
+        let is_proved = |call: &Call| flawed_in(call) >= sound + LEAD_TO_BE_FLAWED;
         if let Some((_, request)) =
             latest.flawed.iter().find(|(call, request)| is_known(request) || is_proved(call))
         {
@@ -76,8 +77,9 @@ impl Timings {
             self.0.drain(..self.0.len() - 1);
             return true;
         }
-        let sound = self.0.iter().filter(|timing| timing.flawed.is_empty()).count();
-        latest.is_plain || sound >= TO_BE_SOUND || self.0.len() >= MAX_RUNS
+        let most_flawed = self.0.iter().flat_map(|timing| timing.flawed.keys()).map(flawed_in).max();
+        let is_sound = latest.is_plain || sound >= most_flawed.unwrap_or_default() + LEAD_TO_BE_SOUND;
+        is_sound || self.0.len() >= MAX_RUNS
     }
 
     /// Gives a run the waits that stand: those that proved a flaw, or else those with the fewest.
@@ -131,10 +133,10 @@ mod tests {
             (&[[500, 1000]][..], (1, Reading::Plain)),
             (&[[300, 305], [150, 300]], (2, Reading::Plain)),
             (&[[10, 20], [10, 21]], (2, Reading::Close)),
-            (&[[22, 20], [10, 20], [25, 21], [11, 20]], (4, Reading::Close)),
-            (&[[1, 1], [2, 1], [1, 2]], (3, Reading::Flawed)),
-            (&[[1, 400], [2, 1], [1, 2], [1, 1]], (4, Reading::Flawed)),
-            (&[[400, 500], [400, 401], [402, 400], [400, 400]], (4, Reading::Flawed)),
+            (&[[44, 44], [36, 56], [40, 47], [35, 52], [32, 44], [29, 50]], (6, Reading::Close)),
+            (&[[1, 1], [2, 1], [1, 2], [19, 2]], (4, Reading::Flawed)),
+            (&[[1, 400], [2, 1], [1, 2], [1, 1], [3, 1], [9, 3]], (6, Reading::Flawed)),
+            (&[[400, 500], [400, 401], [402, 400], [400, 400], [409, 400], [400, 411]], (6, Reading::Flawed)),
         ] {
             assert_eq!(settle(runs, &mut FlawedSites::default()), expected, "{runs:?}");
         }
@@ -143,8 +145,8 @@ mod tests {
     #[test]
     fn a_flaw_is_proved_once_for_each_call_site() {
         let known = &mut FlawedSites::default();
-        assert_eq!(settle(&[[1, 1]; 3], known), (3, Reading::Flawed));
-        assert_eq!(settle(&[[1, 1]; 3], known), (1, Reading::Flawed));
+        assert_eq!(settle(&[[1, 1]; 4], known), (4, Reading::Flawed));
+        assert_eq!(settle(&[[1, 1]; 4], known), (1, Reading::Flawed));
         assert_eq!(settle(&[[500, 1000]], known), (1, Reading::Plain));
     }
 }
