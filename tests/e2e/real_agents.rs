@@ -58,7 +58,7 @@ impl Case {
         assert_eq!(items(&run.json["agents"]).len(), self.agents, "{recorded}");
 
         let stopped = project.judge("gate --live --max-requests 2");
-        stopped.assert_exit(1).run().assert_finding("breaker-open", "fail");
+        stopped.assert_exit(3).run().assert_finding("breaker-open", "inconclusive");
         assert_eq!(provider.bill().requests, 2, "{stopped}");
         provider.stop();
 
