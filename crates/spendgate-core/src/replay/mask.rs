@@ -32,6 +32,12 @@ const VOLATILE: &[&str] = &[
     // Coding agents name their own folders, and report sizes that follow from paths.
     r"(?:/[\w.@+-]+)+/\.(?:claude(?:/projects/[\w-]+)?|codex)/",
     r#"(?:original_token_count|subagent_tokens)\\?"?[:>] ?\d+"#,
+    // They also open with the state of the checkout. Each line has a known form, so no instruction after it is hidden.
+    concat!(
+        r"(?u:Current branch: .+\n\nMain branch .+(?:\n\nGit user: .+)?",
+        r"\n\nStatus:(?:\n\(clean\)|\n[ MTADRCU?]{1,2} .+)*",
+        r"\n\nRecent commits:(?:\n[0-9a-f]{7,40} .*)*)",
+    ),
     // These match temporary paths and local ports.
     r"(?:/private)?(?:/tmp|/var/tmp|/var/folders/[\w+-]+/[\w+-]+/T)/[\w.+-]+",
     r"\b(?:127\.0\.0\.1|localhost):\d+",
@@ -160,6 +166,22 @@ mod tests {
         ];
         for (first, second) in pairs {
             assert_eq!(masked(first), masked(second));
+        }
+    }
+
+    #[test]
+    fn the_state_of_a_checkout_is_hidden_and_what_follows_it_is_kept() {
+        let prompt = |branch: &str, status: &str, commits: &str| {
+            format!(
+                "Current branch: {branch}\n\nMain branch (for PRs): main\n\nStatus:\n{status}\n\n\
+                 Recent commits:\n{commits}\nAnswer briefly."
+            )
+        };
+        for text in [
+            prompt("main", "(clean)", "3fa9c21 Start"),
+            prompt("caf\u{e9}", "M a.py\n?? b.py", "be01d77 Add a menu\n3fa9c21 Start"),
+        ] {
+            assert_eq!(masked(&text), "<masked>\nAnswer briefly.");
         }
     }
 
