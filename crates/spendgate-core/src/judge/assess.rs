@@ -15,8 +15,8 @@ use super::unrecorded::Unrecorded;
 use super::{Assessor, Judge, ladder, stress, verdict};
 use crate::analysis::Undisturbed;
 use crate::budget::{Ending, Finding, Purpose, Run, Scenario};
-use crate::cost::Metric;
-use crate::report::{ChaosReport, RunReport, Sample, TraceEntry};
+use crate::cost::{Cause, Metric, Metrics};
+use crate::report::{ChaosReport, Comparison, Entry, RunReport, Sample, TraceEntry};
 
 /// A case or a total, in one run.
 pub(super) struct Subject<'r> {
@@ -74,6 +74,22 @@ impl<'r> Subject<'r> {
             is_flaky: false,
             had_requests: !cases.is_unnamed && cases.whole.ledger.model_requests().next().is_some(),
         }
+    }
+}
+
+/// The part of a case's own report that the report of its run has a use for.
+#[derive(Clone)]
+pub(super) struct CaseResult {
+    pub(super) metrics: Metrics,
+    pub(super) comparison: Vec<Comparison>,
+    pub(super) causes: Vec<Cause>,
+    pub(super) findings: Vec<Finding>,
+    pub(super) ledger: Vec<Entry>,
+}
+
+impl CaseResult {
+    pub(super) fn of(RunReport { metrics, comparison, causes, findings, ledger, .. }: RunReport) -> Self {
+        Self { metrics, comparison, causes, findings, ledger }
     }
 }
 
@@ -239,7 +255,7 @@ impl<'a> Assessor<'a> {
             return None;
         }
         let recorded = run.recording.as_ref().filter(|recording| !recording.is_empty());
-        let stored = recorded.map(|it| it.ledger()).or(self.baseline.map(|baseline| &baseline.requests));
+        let stored = recorded.map(|it| it.ledger()).or(self.baseline.map(|baseline| &*baseline.requests));
         let (ledger, output) =
             run.undisturbed.as_ref().map(|usual| (&usual.ledger, &*usual.output)).or(stored.zip(Some("")))?;
         Some(Undisturbed::new(ledger, output, &run.ledger))

@@ -1,5 +1,7 @@
 //! The figures that a case or a total is held to, worked out from its stored requests as those of the run are.
 
+use std::sync::Arc;
+
 use super::cache::ColdStart;
 use crate::budget::{Figures, Scenario};
 use crate::cost::{Metric, Pricing};
@@ -9,7 +11,7 @@ use crate::stored::{KnownFindings, Samples, StoredCase};
 pub(crate) struct Baseline {
     pub(crate) provider_caches: bool,
     /// Its requests, with the bills that are compared.
-    pub(crate) requests: Ledger,
+    pub(crate) requests: Arc<Ledger>,
     pub(crate) figures: Figures,
     pub(crate) known: KnownFindings,
     pub(crate) live: Option<Samples>,
@@ -24,7 +26,8 @@ pub(super) fn billed_like(source: Source) -> Source {
 
 impl Baseline {
     pub(super) fn of_total(ledger: &Ledger, cache: &ColdStart, source: Source, pricing: Pricing<'_>) -> Self {
-        let requests = cache.compared(billed_like(source) == Source::Live).unwrap_or(ledger).clone();
+        let requests = cache.shared_compared(billed_like(source) == Source::Live).cloned();
+        let requests = requests.unwrap_or_else(|| Arc::new(ledger.clone()));
         Self {
             provider_caches: cache.provider_caches,
             figures: Figures::of_ledger(&requests, pricing),

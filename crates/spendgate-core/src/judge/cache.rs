@@ -8,16 +8,17 @@ use crate::cost::{Estimator, PriceBook, cache};
 use crate::ledger::{Charge, Ledger, Source, Usage};
 use crate::replay::Recording;
 
+#[derive(Clone)]
 pub(super) struct ColdStart {
     pub(super) estimator: Arc<Estimator>,
     /// Whether the provider was seen to cache prompts unasked.
     pub(super) provider_caches: bool,
     /// The ledger as the model of the cache bills it. `None` for a file, whose own bills are taken.
-    cold: Option<Ledger>,
+    cold: Option<Arc<Ledger>>,
     /// The provider's bills without their warm start, where it had one.
-    live: Option<Ledger>,
+    live: Option<Arc<Ledger>>,
     /// The usage of the requests that share cached text with other cases, with each write spread over its readers.
-    shared: HashMap<usize, Usage>,
+    shared: Arc<HashMap<usize, Usage>>,
 }
 
 impl ColdStart {
@@ -39,17 +40,17 @@ impl ColdStart {
         let provider_caches = is_known_to_cache
             || recording.map_or_else(|| cache::shows_cache_use(ledger), Recording::shows_cache_use);
         if source == Source::Import {
-            return Self { estimator, provider_caches, cold: None, live: None, shared: HashMap::new() };
+            return Self { estimator, provider_caches, cold: None, live: None, shared: Arc::default() };
         }
         let simulated = cache::simulate(ledger, provider_caches, &estimator, book);
         let live = if source == Source::Live {
-            cache::without_warm_start(ledger, &simulated.ledger, &estimator)
+            cache::without_warm_start(ledger, &simulated.ledger, &estimator).map(Arc::new)
         } else {
             None
         };
         Self {
-            shared: simulated.spread_writes(),
-            cold: Some(simulated.ledger),
+            shared: Arc::new(simulated.spread_writes()),
+            cold: Some(Arc::new(simulated.ledger)),
             live,
             estimator,
             provider_caches,
@@ -68,15 +69,15 @@ impl ColdStart {
                     charge.usage = *usage;
                 }
             }
-            ledger
+            Arc::new(ledger)
         };
         let shares = (start..start + own.records.len()).any(|index| self.shared.contains_key(&index));
         Self {
             estimator: self.estimator.clone(),
             provider_caches: self.provider_caches,
-            cold: Some(slice(self.cold.as_ref())),
-            live: (self.live.is_some() || shares).then(|| slice(self.live.as_ref())),
-            shared: HashMap::new(),
+            cold: Some(slice(self.cold.as_deref())),
+            live: (self.live.is_some() || shares).then(|| slice(self.live.as_deref())),
+            shared: Arc::default(),
         }
     }
 
@@ -86,26 +87,31 @@ impl ColdStart {
             ledger.records.iter().map(|record| record.bill.main_usage().cache_write_tokens).sum()
         };
         if let Some((own, other)) = self.cold.as_mut().zip(other.cold()) {
-            read_instead_of_writing(own, writes(other));
+            read_instead_of_writing(Arc::make_mut(own), writes(other));
         }
     }
 
     /// Bills all writes to the cache as reads.
     pub(super) fn write_nothing(&mut self) {
         if let Some(own) = &mut self.cold {
-            read_instead_of_writing(own, 0);
+            read_instead_of_writing(Arc::make_mut(own), 0);
         }
     }
 
     /// `None` where that is the ledger itself.
     pub(super) fn cold(&self) -> Option<&Ledger> {
-        self.cold.as_ref()
+        self.cold.as_deref()
     }
 
     /// What is compared: a real model's bills without their warm start, or else the run from cold. `None` where that
     /// is the ledger itself.
     pub(super) fn compared(&self, has_real_model: bool) -> Option<&Ledger> {
-        if has_real_model { self.live.as_ref() } else { self.cold() }
+        self.shared_compared(has_real_model).map(Arc::as_ref)
+    }
+
+    /// The same, for one who keeps it.
+    pub(super) fn shared_compared(&self, has_real_model: bool) -> Option<&Arc<Ledger>> {
+        if has_real_model { self.live.as_ref() } else { self.cold.as_ref() }
     }
 }
 

@@ -20,7 +20,7 @@ impl Assessor<'_> {
         let Some(baseline) = self.baseline.filter(|_| typical.bill.metrics.requests > 0) else {
             return Change::default();
         };
-        let (then, now) = (&baseline.requests, typical.compared_ledger);
+        let (then, now) = (&*baseline.requests, typical.compared_ledger);
         // Beside requests that have prompts, those that lack them would seem to have dropped them all.
         let can_be_explained = then.has_prompts() == now.has_prompts() || then.records.is_empty();
         let explainer = Explainer {

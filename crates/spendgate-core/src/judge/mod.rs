@@ -43,7 +43,7 @@ use std::sync::LazyLock;
 use jiff::Timestamp;
 
 pub use self::advice::{AdviceContext, CalledTools};
-use self::assess::Subject;
+use self::assess::{CaseResult, Subject};
 use self::baseline::Baseline;
 pub use self::chaos::{as_shard, insist_on_a_fault, merge, nothing_made, nothing_to_strike, only_counted};
 use self::check::Scope;
@@ -116,8 +116,8 @@ struct Assessor<'a> {
 /// One run, judged.
 struct Judged<'r> {
     cases: Cases<'r>,
-    /// For each of the cases, the report that it has by itself if it was measured apart from the total.
-    reports: Vec<Option<RunReport>>,
+    /// For each of the cases, how it has fared by itself if it was measured apart from the total.
+    reports: Vec<Option<CaseResult>>,
     total: RunReport,
 }
 
@@ -209,7 +209,7 @@ impl<'a> Judge<'a> {
             finding.is_serious() && !may_be_chance
         };
         let is_settled = judged.iter().any(|Judged { cases, reports, total }| {
-            let of_case = |(member, report): (&Member<'_>, &Option<RunReport>)| {
+            let of_case = |(member, report): (&Member<'_>, &Option<CaseResult>)| {
                 member.unfinished().is_some()
                     || report
                         .iter()
@@ -263,37 +263,39 @@ impl<'a> Judge<'a> {
         runs.flat_map(|cases| &cases.members).filter(is_good).map(|member| member.name.clone()).collect()
     }
 
-    /// For each run, the report of each of its cases. The cases of one name are judged together.
+    /// For each run, the result of each of its cases. The cases of one name are priced and judged together, and then
+    /// only their results are kept.
     fn check_cases(
         &self,
         all: &[Cases<'_>],
         prices: &[Prices<'_>],
         sampled: Option<&Sampled>,
-    ) -> Vec<Vec<Option<RunReport>>> {
+    ) -> Vec<Vec<Option<CaseResult>>> {
         let mut by_name = BTreeMap::<&str, Vec<_>>::new();
-        for (run, (cases, prices)) in all.iter().zip(prices).enumerate() {
-            for (position, (member, part)) in cases.members.iter().zip(&prices.cases).enumerate() {
-                if let Some(part) = part {
-                    by_name.entry(&member.name).or_default().push(((run, position), member, part));
+        for (run, cases) in all.iter().enumerate() {
+            for (position, member) in cases.members.iter().enumerate() {
+                if prices[run].has_case(position) {
+                    by_name.entry(&member.name).or_default().push((run, position));
                 }
             }
         }
-        let mut reports = Vec::from_iter(all.iter().map(|cases| vec![None; cases.members.len()]));
-        for (name, samples) in by_name {
-            let (scenario, (.., first)) = (self.scenario.of_case(name), &samples[0]);
-            let subjects = samples.iter().map(|(_, member, part)| Subject::of_case(member, part));
-            let made = Assessor::new(self, &scenario, first.baseline.as_ref(), Scope::CASE)
-                .with_samples(
-                    sampled
-                        .and_then(|sampled| sampled.of_case(name))
-                        .filter(|_| all[0].whole_baseline.is_none()),
-                )
-                .reports(subjects.collect());
-            for (((run, position), ..), report) in samples.iter().zip(made) {
-                reports[*run][*position] = Some(report);
+        let mut results = Vec::from_iter(all.iter().map(|cases| vec![None; cases.members.len()]));
+        for (name, places) in by_name {
+            let priced = |&(run, position): &(usize, usize)| {
+                Some((&all[run].members[position], self.price_case(&all[run], &prices[run], position)?))
+            };
+            let (scenario, parts) =
+                (self.scenario.of_case(name), Vec::from_iter(places.iter().filter_map(priced)));
+            let samples =
+                sampled.and_then(|sampled| sampled.of_case(name)).filter(|_| all[0].whole_baseline.is_none());
+            let made = Assessor::new(self, &scenario, parts[0].1.baseline.as_ref(), Scope::CASE)
+                .with_samples(samples)
+                .reports(parts.iter().map(|(member, part)| Subject::of_case(member, part)).collect());
+            for ((run, position), report) in places.into_iter().zip(made) {
+                results[run][position] = Some(CaseResult::of(report));
             }
         }
-        reports
+        results
     }
 
     fn check_totals(

@@ -2,6 +2,7 @@
 
 use std::borrow::Cow;
 use std::cell::LazyCell;
+use std::rc::Rc;
 use std::sync::Arc;
 
 use super::Judge;
@@ -31,25 +32,56 @@ pub(super) struct Part<'r> {
     pub(super) baseline: Option<Baseline>,
 }
 
+/// The figures of a run's total, and what it takes to work out those of each case. A case is priced when it is
+/// judged, so that the figures of thousands are never held at once.
 pub(super) struct Prices<'r> {
-    /// For each member, its figures if it was measured apart from the total.
-    pub(super) cases: Vec<Option<Part<'r>>>,
     pub(super) total: Part<'r>,
     /// The total of the cases that have a baseline, where some have none.
     pub(super) compared: Option<Priced<'r>>,
     pub(super) unrecorded: Option<Unrecorded>,
+    /// For each member, its share if it was measured apart from the total.
+    shares: Vec<Option<Share>>,
+}
+
+/// Cases that were billed with one cache.
+struct Group {
+    now: ColdStart,
+    before: ColdStart,
+    stored_of: StoredOf,
+    /// How many of them did not get to their end, or may not have.
+    cut_short: usize,
+}
+
+/// Where a case's records begin in the joined ledgers of its group.
+struct Share {
+    group: Rc<Group>,
+    now_start: usize,
+    stored_start: usize,
+}
+
+/// Some cases, priced together.
+struct GroupTotal {
+    cache: ColdStart,
+    baseline: Baseline,
+    shares: Vec<Share>,
+}
+
+impl Prices<'_> {
+    /// Whether the member at this position was measured apart from the total.
+    pub(super) fn has_case(&self, position: usize) -> bool {
+        self.shares[position].is_some()
+    }
 }
 
 impl Judge<'_> {
     pub(super) fn price<'r>(&self, cases: &Cases<'r>) -> Prices<'r> {
         let whole_baseline =
             |source| Some(Baseline::alone(cases.whole_baseline.as_ref()?, source, self.pricing));
-        let mut parts = Vec::from_iter(cases.members.iter().map(|_| None));
         if let [Member { run: Some(run), .. }] = &cases.members[..]
             && cases.is_unnamed
         {
             let total = self.part(run.clone(), whole_baseline(run.source));
-            return Prices { cases: parts, total, compared: None, unrecorded: None };
+            return Prices { total, compared: None, unrecorded: None, shares: vec![None] };
         }
 
         let measured = Vec::from_iter(cases.members.iter().filter(|member| member.run.is_some()));
@@ -67,30 +99,35 @@ impl Judge<'_> {
         let missing = Vec::from_iter(cases.members.iter().filter(is_missing));
 
         // The compared cases have a cache of their own, or the new ones' share of its writes would hide their growth.
-        let [compared_total, _] = [(compared, 0), (&measured[..], compared.len())].map(|(group, first)| {
-            if group.len() == first {
-                return None;
-            }
-            let run = if group.len() == measured.len() { all.clone() } else { self.total_run(cases, group) };
-            // A new case is held to its own baseline, which shared the cache with the project's own and no commit's.
-            let stored_of: StoredOf = if first == 0 { |it| it.baseline() } else { |it| it.own.as_deref() };
-            let (total, each) = self.price_group(group, &missing, stored_of, run, &all);
-            let positions =
-                (0..cases.members.len()).filter(|&position| cases.members[position].run.is_some());
-            positions.zip(each).skip(first).for_each(|(position, part)| parts[position] = Some(part));
-            Some(total)
+        let apart = (!compared.is_empty() && !new.is_empty()).then(|| self.total_run(cases, compared));
+        let mut of_compared = (!compared.is_empty()).then(|| {
+            self.price_group(compared, &missing, |it| it.baseline(), apart.as_ref().unwrap_or(&all))
         });
+        let mut shares =
+            of_compared.as_mut().map(|total| std::mem::take(&mut total.shares)).unwrap_or_default();
+        if !new.is_empty() {
+            // A new case is held to its own baseline, which shared the cache with the project's own and no commit's.
+            let stored_of: StoredOf =
+                if compared.is_empty() { |it| it.baseline() } else { |it| it.own.as_deref() };
+            let of_all = self.price_group(&measured, &missing, stored_of, &all);
+            shares.extend(of_all.shares.into_iter().skip(compared.len()));
+        }
+        let mut shares = shares.into_iter();
+        let shares =
+            cases.members.iter().map(|member| member.run.as_ref().and_then(|_| shares.next())).collect();
 
-        let baselines =
-            Vec::from_iter(parts.iter().flatten().filter_map(|part: &Part<'_>| part.baseline.as_ref()));
-        let ledgers = Vec::from_iter(parts.iter().flatten().filter_map(|part| part.now.cache.cold()));
-        let unrecorded = self.unrecorded(cases, &baselines, &ledgers);
-        let (total, compared) = match (whole_baseline(all.source), compared_total) {
-            (None, Some(total)) if new.is_empty() => (total, None),
-            (None, Some(Part { now, baseline })) => (self.part(Cow::Owned(all), baseline), Some(now)),
-            (baseline, _) => (self.part(Cow::Owned(all), baseline), None),
+        let (total, compared) = match (whole_baseline(all.source), of_compared, apart) {
+            (None, Some(GroupTotal { cache, baseline, .. }), None) => {
+                (Part { now: Priced { run: Cow::Owned(all), cache }, baseline: Some(baseline) }, None)
+            }
+            (None, Some(GroupTotal { cache, baseline, .. }), Some(apart)) => {
+                (self.part(Cow::Owned(all), Some(baseline)), Some(Priced { run: Cow::Owned(apart), cache }))
+            }
+            (baseline, ..) => (self.part(Cow::Owned(all), baseline), None),
         };
-        Prices { cases: parts, total, compared, unrecorded }
+        let prices = Prices { total, compared, unrecorded: None, shares };
+        let each = (0..cases.members.len()).filter_map(|position| self.price_case(cases, &prices, position));
+        Prices { unrecorded: self.unrecorded(cases, each), ..prices }
     }
 
     pub(super) fn part<'r>(&self, run: Cow<'r, Run>, baseline: Option<Baseline>) -> Part<'r> {
@@ -101,59 +138,72 @@ impl Judge<'_> {
         }
     }
 
-    /// The total of some cases and each of them. `joined` is their run, and they come first in that of `all`.
-    fn price_group<'r>(
+    /// The figures of the member at this position, if it was measured apart from the total.
+    pub(super) fn price_case(
         &self,
-        group: &[&Member<'r>],
-        missing: &[&Member<'r>],
+        cases: &Cases<'_>,
+        prices: &Prices<'_>,
+        position: usize,
+    ) -> Option<Part<'static>> {
+        let (member, Share { group, now_start, stored_start }) =
+            (&cases.members[position], prices.shares[position].as_ref()?);
+        let mut run = member.run.as_deref()?.clone();
+        let billed = &prices.total.now.run.ledger.records[*now_start..];
+        run.ledger
+            .records
+            .iter_mut()
+            .zip(billed)
+            .for_each(|(record, billed)| record.bill = billed.bill.clone());
+        let mut cache = group.now.of_case(*now_start, &run.ledger);
+        let baseline = (group.stored_of)(member).map(|stored| {
+            let then = group.before.of_case(*stored_start, stored.ledger());
+            // A case that was cut short might have shared in the writes, so the others do not take over its share.
+            if group.cut_short > 1 && member.may_be_short() {
+                cache.write_nothing();
+            } else if group.cut_short > 0 {
+                cache.write_no_more_than(&then);
+            }
+            Baseline::of_case(stored, &then, run.source, self.pricing)
+        });
+        Some(Part { now: Priced { run: Cow::Owned(run), cache }, baseline })
+    }
+
+    /// `joined` is the run of the members, which come first among the measured cases.
+    fn price_group(
+        &self,
+        members: &[&Member<'_>],
+        missing: &[&Member<'_>],
         stored_of: StoredOf,
-        joined: Run,
-        all: &Run,
-    ) -> (Part<'r>, Vec<Part<'r>>) {
-        let Joined { ledger: stored, recorded } = joined_baselines(&[group, missing].concat(), stored_of);
+        joined: &Run,
+    ) -> GroupTotal {
+        let Joined { ledger: mut stored, recorded } =
+            joined_baselines(&[members, missing].concat(), stored_of);
         let teaches = joined.source != Source::Script && !recorded.records.is_empty();
         let recorded = teaches.then(|| Recording::holding(recorded, self.pricing.date));
         let before =
             ColdStart::of(&stored, recorded.as_ref(), billed_like(joined.source), false, self.pricing.book);
+        drop(recorded);
         let their_share = (!missing.is_empty()).then(|| {
-            let stored = joined_baselines(group, stored_of).ledger;
-            (before.of_case(0, &stored), stored)
+            stored = joined_baselines(members, stored_of).ledger;
+            before.of_case(0, &stored)
         });
-        let baseline = match &their_share {
-            Some((before, stored)) => Baseline::of_total(stored, before, joined.source, self.pricing),
-            None => Baseline::of_total(&stored, &before, joined.source, self.pricing),
-        };
-        let mut total = self.part(Cow::Owned(joined), Some(baseline));
+        let baseline =
+            Baseline::of_total(&stored, their_share.as_ref().unwrap_or(&before), joined.source, self.pricing);
+        drop(stored);
 
-        // A case that was cut short might have shared in the writes, so the others do not take over its share.
-        let cut_short = missing.len() + group.iter().filter(|member| member.may_be_short()).count();
-        let (mut now_start, mut stored_start, mut parts) = (0, 0, Vec::new());
-        for (member, run) in group.iter().filter_map(|member| Some((member, member.run.as_deref()?))) {
-            let mut run = run.clone();
-            let billed = &all.ledger.records[now_start..];
-            run.ledger
-                .records
-                .iter_mut()
-                .zip(billed)
-                .for_each(|(record, billed)| record.bill = billed.bill.clone());
-            let mut cache = total.now.cache.of_case(now_start, &run.ledger);
-            now_start += run.ledger.records.len();
-            let baseline = stored_of(member).map(|stored| {
-                let then = before.of_case(stored_start, stored.ledger());
-                stored_start += stored.ledger().records.len();
-                if cut_short > 1 && member.may_be_short() {
-                    cache.write_nothing();
-                } else if cut_short > 0 {
-                    cache.write_no_more_than(&then);
-                }
-                Baseline::of_case(stored, &then, run.source, self.pricing)
-            });
-            parts.push(Part { now: Priced { run: Cow::Owned(run), cache }, baseline });
-        }
-        if let Some((before, _)) = &their_share {
-            total.now.cache.write_no_more_than(before);
-        }
-        (total, parts)
+        let now = ColdStart::of_run(joined, baseline.provider_caches, self.pricing.book);
+        let mut cache = now.clone();
+        their_share.iter().for_each(|before| cache.write_no_more_than(before));
+        let cut_short = missing.len() + members.iter().filter(|member| member.may_be_short()).count();
+        let group = Rc::new(Group { now, before, stored_of, cut_short });
+        let (mut now_start, mut stored_start) = (0, 0);
+        let share = |member: &&Member<'_>| {
+            let share = Share { group: group.clone(), now_start, stored_start };
+            now_start += member.run.as_ref().map_or(0, |run| run.ledger.records.len());
+            stored_start += stored_of(member).map_or(0, |stored| stored.ledger().records.len());
+            share
+        };
+        GroupTotal { cache, baseline, shares: members.iter().map(share).collect() }
     }
 
     /// The run that some of the measured cases make together.

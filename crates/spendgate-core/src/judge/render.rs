@@ -2,6 +2,7 @@
 
 use std::collections::{BTreeMap, BTreeSet};
 
+use super::assess::CaseResult;
 use super::members::{Cases, Member};
 use super::roster::listed;
 use super::sampled::Sampled;
@@ -61,7 +62,8 @@ impl Judge<'_> {
             };
         }
 
-        let (mut ledger, mut each) = (Vec::new(), Vec::new());
+        let (mut ledger, mut each) =
+            (Vec::with_capacity(total.ledger.len()), Vec::with_capacity(reports.len()));
         for (member, report) in cases.members.iter().zip(reports) {
             each.push(self.case_report(&cases, member, report, &mut ledger));
         }
@@ -79,7 +81,7 @@ impl Judge<'_> {
         &self,
         cases: &Cases<'_>,
         member: &Member<'_>,
-        measured: Option<RunReport>,
+        measured: Option<CaseResult>,
         ledger: &mut Vec<Entry>,
     ) -> CaseReport {
         let (whole, start) = (cases.whole, ledger.len());
@@ -89,7 +91,10 @@ impl Judge<'_> {
             let mode = Mode::of(whole, self.purpose);
             let mut drafts = if mode.is_gate() { self.limits_passed_by(member) } else { Vec::new() };
             drafts.extend(if mode.had_fault() { None } else { member.unfinished() });
-            verdict::with_findings(RunReport::default(), self.grade(drafts, whole, mode, None))
+            CaseResult::of(verdict::with_findings(
+                RunReport::default(),
+                self.grade(drafts, whole, mode, None),
+            ))
         });
         ledger.extend(report.ledger.into_iter().map(|entry| Entry { case: Some(name.clone()), ..entry }));
         let in_the_run = |finding: Finding| Finding {
@@ -98,10 +103,10 @@ impl Judge<'_> {
             ..finding
         };
         CaseReport {
+            verdict: verdict::verdict_of(&report.findings),
             findings: report.findings.into_iter().map(in_the_run).collect(),
             name,
             status: member.status,
-            verdict: report.verdict,
             renamed_from: member.former_name().map(str::to_owned),
             metrics,
             comparison: report.comparison,

@@ -3,11 +3,10 @@
 use std::collections::{BTreeMap, HashSet};
 
 use super::Judge;
-use super::baseline::Baseline;
 use super::cache::read_instead_of_writing;
 use super::end::EndCause;
 use super::members::{Cases, Member};
-
+use super::price::Part;
 use super::replay::floor;
 use crate::budget::{Bound, Check, Finding, Severity};
 use crate::cost::{Metric, Metrics};
@@ -45,12 +44,11 @@ impl Member<'_> {
 }
 
 impl Judge<'_> {
-    /// `baselines` and `ledgers` are those of the cases that were measured.
-    pub(super) fn unrecorded(
+    /// `measured` gives the other cases.
+    pub(super) fn unrecorded<'r>(
         &self,
         cases: &Cases<'_>,
-        baselines: &[&Baseline],
-        ledgers: &[&Ledger],
+        measured: impl Iterator<Item = Part<'r>>,
     ) -> Option<Unrecorded> {
         let would_spend = |member: &Member<'_>| {
             let (least, ledger) = (self.least_metrics(member)?, &member.made?.ledger);
@@ -61,12 +59,12 @@ impl Judge<'_> {
             return None;
         }
 
-        let now =
-            Vec::from_iter(ledgers.iter().map(|ledger| Metrics::of(ledger.records.iter(), self.pricing)));
+        let others = Vec::from_iter(measured.flat_map(|Part { now, baseline }| {
+            let now = now.cache.cold().map(|ledger| Metrics::of(ledger.records.iter(), self.pricing));
+            now.into_iter().chain(baseline.map(|baseline| baseline.figures.metrics))
+        }));
         let added = Metric::OF_ONE_RUN.into_iter().filter(|metric| metric.is_a_sum()).map(|metric| {
-            let stored = baselines.iter().filter_map(|baseline| baseline.figures.metrics.get(metric));
-            let dearest =
-                stored.chain(now.iter().filter_map(|metrics| metrics.get(metric))).fold(0.0, f64::max);
+            let dearest = others.iter().filter_map(|metrics| metrics.get(metric)).fold(0.0, f64::max);
             let each = least.iter().map(|metrics| metrics.get(metric).unwrap_or_default());
             (metric, [each.clone().sum(), each.map(|least| least.max(dearest)).sum()])
         });

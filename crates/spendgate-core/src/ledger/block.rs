@@ -372,6 +372,12 @@ impl Block {
         }
     }
 
+    /// Whether an equal block is also the same in what is no part of its identity.
+    fn can_stand_for(&self, equal: &Self) -> bool {
+        (&self.removed, self.pixels, &self.data_hash, self.abridged_bytes)
+            == (&equal.removed, equal.pixels, &equal.data_hash, equal.abridged_bytes)
+    }
+
     fn identity(&self) -> (Digest, Option<&str>, bool, u64) {
         (self.digest(), self.id(), self.error, self.opaque_bytes)
     }
@@ -405,18 +411,23 @@ impl Hash for Block {
     }
 }
 
-/// Holds each distinct block once, however often a history is sent.
+/// Holds each distinct block once, however often a history is sent and however many cases have it.
 #[derive(Debug, Default)]
-pub(crate) struct Interner(HashSet<Arc<Block>>);
+pub struct Interner(HashSet<Arc<Block>>);
 
 impl Interner {
-    pub(crate) fn intern(&mut self, blocks: &mut [Arc<Block>]) {
+    pub fn intern(&mut self, blocks: &mut [Arc<Block>]) {
         for block in blocks {
             match self.0.get(block) {
-                Some(held) if held.removed == block.removed => *block = held.clone(),
+                Some(held) if held.can_stand_for(block) => *block = held.clone(),
                 Some(_) => {}
                 None => drop(self.0.insert(block.clone())),
             }
         }
+    }
+
+    /// Offers blocks that are held anyway in the place of equal ones.
+    pub fn offer(&mut self, blocks: &[Arc<Block>]) {
+        self.0.extend(blocks.iter().cloned());
     }
 }

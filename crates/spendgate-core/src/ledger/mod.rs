@@ -16,7 +16,7 @@ mod timing;
 mod tool_names;
 mod usage;
 
-pub(crate) use self::block::Interner;
+pub use self::block::Interner;
 pub use self::block::{Block, BlockKind, Pixels};
 pub use self::fault::{FaultKind, Injection, Variant};
 pub use self::join::Offsets;

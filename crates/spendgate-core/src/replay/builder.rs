@@ -141,6 +141,10 @@ impl LedgerBuilder {
             record.tool_results = results.cloned().collect();
         }
         record.agent = self.agent_for(&record, sender);
+        // Each case has a ledger, and many make one request.
+        if self.ledger.records.is_empty() {
+            self.ledger.records.reserve_exact(1);
+        }
         self.ledger.records.push(record);
         self.ledger.records.len() - 1
     }

@@ -6,8 +6,8 @@ use std::sync::Arc;
 
 use jiff::Timestamp;
 
-use super::recording::{ACCEPTED, MEASURED, corrupt, json_line, lines};
-use super::{KnownFindings, Measurements, Summary};
+use super::recording::{ACCEPTED, MEASURED, json_line, lines};
+use super::{CaseReader, KnownFindings, Measurements, Summary};
 use crate::cost::Metrics;
 use crate::ledger::Ledger;
 use crate::replay::{Lack, Recording};
@@ -22,8 +22,8 @@ pub struct StoredCase {
     pub(super) accepted: Option<Recording>,
     pub measured: Measurements,
     pub(crate) known: KnownFindings,
-    /// The text of its file, if it has one.
-    text: Option<Arc<str>>,
+    /// The text of its file, if it has one and it may be needed again. See [`CaseReader`].
+    pub(super) text: Option<Arc<str>>,
 }
 
 /// What a refresh has found of a case.
@@ -75,33 +75,14 @@ impl Draft {
 }
 
 impl StoredCase {
-    /// Reads a case as if it had been recorded in `folder`. `text` is its file in `budgets/recordings/`, and
-    /// `requests` its file in `budgets/requests/`.
+    /// Reads one case, as [`CaseReader::read`] does.
     pub fn parse(
         summary: Summary,
         text: Option<&str>,
         requests: Option<&str>,
         folder: &str,
     ) -> Result<Self, FileError> {
-        let section = |heading: &'static str| {
-            let mut lines = lines(text?).skip_while(move |(_, line)| *line != heading);
-            lines.next().map(|(number, _)| (number, lines))
-        };
-        let recording = text.map_or_else(|| Ok(Recording::empty()), |text| Recording::parse(text, folder))?;
-        let accepted = section(ACCEPTED).map(|(_, lines)| Recording::of_lines(lines, folder)).transpose()?;
-        let measured = section(MEASURED).map(|(heading, mut lines)| {
-            let (number, line) = lines.next().unwrap_or((heading, ""));
-            serde_json::from_str(line).map_err(|error| corrupt(number, error.to_string()))
-        });
-        let earlier = &summary.earlier;
-        Ok(Self {
-            accepted: accepted.or_else(|| earlier.accepted(&recording, requests, folder)),
-            measured: measured.transpose()?.unwrap_or_else(|| earlier.measured()),
-            known: earlier.known(&summary.known),
-            recording: Arc::new(recording),
-            text: text.map(Arc::from),
-            summary,
-        })
+        CaseReader::for_a_refresh(folder).read(summary, text, requests)
     }
 
     /// A test that made no call.

@@ -16,8 +16,8 @@ use serde_json::value::RawValue;
 use super::labeller::Labeller;
 use super::{callee, migrate};
 use crate::ledger::{
-    Agent, Answer, Bill, Block, Caching, Failure, Fit, HeldHistory, Ledger, Record, RecordKind, Reply,
-    Request, Stop, mcp,
+    Agent, Answer, Bill, Block, Caching, Failure, Fit, HeldHistory, Interner, Ledger, Record, RecordKind,
+    Reply, Request, Stop, mcp,
 };
 use crate::replay::{Lack, Recording};
 use crate::util::{Digest, FileError, Scrubber, WORKING_FOLDER, is_default, placeholder, replace_folder};
@@ -189,13 +189,14 @@ impl Recording {
 
     /// Reads a recording as if it had been made in `folder`.
     pub fn parse(text: &str, folder: &str) -> Result<Self, FileError> {
-        Self::of_lines(lines(text), folder)
+        Self::of_lines(lines(text), folder, &mut Interner::default())
     }
 
     /// Reads numbered lines, up to the end of the recording that they begin with.
     pub(super) fn of_lines<'a>(
         lines: impl Iterator<Item = (usize, &'a str)>,
         folder: &str,
+        interner: &mut Interner,
     ) -> Result<Self, FileError> {
         #[derive(Deserialize)]
         struct Version {
@@ -205,7 +206,7 @@ impl Recording {
         let (number, first) = lines.next().ok_or_else(|| corrupt(1, "it is empty".into()))?;
         let unreadable = |error: serde_json::Error| corrupt(number, error.to_string());
         migrate::check_readable(serde_json::from_str::<Version>(first).map_err(unreadable)?.format)?;
-        let header: Header = serde_json::from_str(first).map_err(unreadable)?;
+        let mut header: Header = serde_json::from_str(first).map_err(unreadable)?;
 
         let folder_in_json = serde_json::Value::from(folder).to_string();
         let mut requests = Vec::new();
@@ -214,7 +215,11 @@ impl Recording {
             let line = migrate::line(header.format, line)
                 .replace(WORKING_FOLDER, &folder_in_json[1..folder_in_json.len() - 1]);
             match serde_json::from_str(&line).map_err(|error| corrupt(number, error.to_string()))? {
-                Line::Block(block) => blocks.push(without_labels(block)),
+                Line::Block(block) => {
+                    let mut block = [without_labels(block)];
+                    interner.intern(&mut block);
+                    blocks.extend(block);
+                }
                 Line::Mcp(exchange) => mcp.exchanges.push(exchange),
                 Line::Exchange(mut exchange) => {
                     migrate::request(header.format, &mut exchange.request);
@@ -225,6 +230,10 @@ impl Recording {
                 }
             }
         }
+        // A suite has thousands of recordings, most of them short.
+        records.shrink_to_fit();
+        records.iter_mut().for_each(|record| record.bill.charges.shrink_to_fit());
+        header.agents.shrink_to_fit();
         let ledger = Ledger { records, agents: header.agents, mcp, ..Ledger::default() };
         Ok(Self::holding(ledger, header.recorded_at).lacking(migrate::lacks(header.format, header.lacks)))
     }

@@ -40,6 +40,8 @@ impl Joined {
             offsets.exchanges = joined.recorded.records.len();
             recorded_offsets.exchanges = offsets.exchanges;
         }
+        joined.ledger.records.shrink_to_fit();
+        joined.recorded.records.shrink_to_fit();
         joined
     }
 

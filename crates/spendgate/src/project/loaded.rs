@@ -7,7 +7,7 @@ use jiff::Timestamp;
 use spendgate_core::budget::{Caps, OUTSIDE, Purpose, Scenario, Selection, Variables};
 use spendgate_core::judge::Judge;
 use spendgate_core::replay::{Recording, Script};
-use spendgate_core::stored::{FaultBaseline, Suite};
+use spendgate_core::stored::{CaseReader, FaultBaseline, Suite};
 use spendgate_core::util::{Scrubber, text};
 use spendgate_core::{CustomCheck, Pricing};
 use spendgate_wire::host::HostAnswer;
@@ -46,18 +46,21 @@ pub struct LoadedScenario {
 
 impl Project {
     pub fn load(&self, name: &str) -> Result<LoadedScenario, Error> {
-        let (loaded, faults) = (self.load_with(name, Damage::IsAnError)?, self.fault_baseline(name)?);
+        let loaded =
+            self.load_with(name, CaseReader::new(&self.root.to_string_lossy()), Damage::IsAnError)?;
+        let faults = self.fault_baseline(name)?;
         Ok(LoadedScenario { own_faults: faults.clone(), faults, ..loaded })
     }
 
     /// A live refresh is the way out of a damaged recording, so it does not need to read the old one.
     pub fn load_to_refresh(&self, name: &str, live: bool) -> Result<LoadedScenario, Error> {
-        let loaded = self.load_with(name, if live { Damage::IsLeftOut } else { Damage::IsAnError })?;
+        let damage = if live { Damage::IsLeftOut } else { Damage::IsAnError };
+        let loaded = self.load_with(name, CaseReader::for_a_refresh(&self.root.to_string_lossy()), damage)?;
         // Likewise, a refresh with --chaos is the way out of a damaged baseline under faults.
         Ok(LoadedScenario { own_faults: Damage::IsLeftOut.apply(self.fault_baseline(name))?, ..loaded })
     }
 
-    fn load_with(&self, name: &str, damage: Damage) -> Result<LoadedScenario, Error> {
+    fn load_with(&self, name: &str, reader: CaseReader<'_>, damage: Damage) -> Result<LoadedScenario, Error> {
         let mut scenario = self.scenario(name)?;
         scenario.volumes = self
             .parse(Self::VOLUMES_FILE, spendgate_core::budget::Volumes::parse)?
@@ -88,7 +91,7 @@ impl Project {
                 Self::scenario_file(name)
             )));
         }
-        let suite = Arc::new(self.read_stored(name, &self.root.to_string_lossy(), damage)?);
+        let suite = Arc::new(self.read_stored(name, reader, damage)?);
         Ok(LoadedScenario {
             name: name.to_owned(),
             scenario,
@@ -224,8 +227,9 @@ impl LoadedScenario {
 
     /// The same scenario, with what is stored now.
     pub(crate) fn reloaded(&self) -> Result<Self, Error> {
+        let folder = self.project.root.to_string_lossy();
         let suite =
-            self.project.read_stored(&self.name, &self.project.root.to_string_lossy(), Damage::IsLeftOut)?;
+            self.project.read_stored(&self.name, CaseReader::for_a_refresh(&folder), Damage::IsLeftOut)?;
         let suite = Arc::new(suite);
         Ok(Self { own: suite.clone(), suite, ..self.clone() })
     }

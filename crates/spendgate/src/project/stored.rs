@@ -5,7 +5,7 @@ use std::sync::Arc;
 
 use spendgate_core::analysis::Spelling;
 use spendgate_core::judge::{AdviceContext, CalledTools};
-use spendgate_core::stored::{BaselineFile, FaultBaseline, StoredCase, Suite, Summary};
+use spendgate_core::stored::{BaselineFile, CaseReader, FaultBaseline, StoredCase, Suite, Summary};
 
 use super::disk::{self, MAX_RECORDING_BYTES, read_text};
 use super::pair::{baseline_file, pair_of, recording_file, requests_file, without_calls_file};
@@ -29,7 +29,7 @@ impl Damage {
 impl Project {
     /// A scenario's stored cases, as if they had been recorded in `folder`. It is empty if there are none.
     pub fn stored(&self, name: &str, folder: &str) -> Result<Suite, Error> {
-        self.read_stored(name, folder, Damage::IsAnError)
+        self.read_stored(name, CaseReader::new(folder), Damage::IsAnError)
     }
 
     pub(super) fn fault_baseline(&self, name: &str) -> Result<Option<Arc<FaultBaseline>>, Error> {
@@ -56,18 +56,23 @@ impl Project {
         self.parse(baseline_file(pair), BaselineFile::parse)
     }
 
-    pub(super) fn read_stored(&self, name: &str, folder: &str, damage: Damage) -> Result<Suite, Error> {
+    pub(super) fn read_stored(
+        &self,
+        name: &str,
+        mut reader: CaseReader<'_>,
+        damage: Damage,
+    ) -> Result<Suite, Error> {
         let _lock = self.lock();
         let mut suite = Suite::default();
         match self.baseline(name)? {
             None => _ = self.recording_of(name, None)?,
             Some(BaselineFile::Case(summary)) => {
-                let only = damage.apply(self.case(name, *summary, folder).map(Some))?;
+                let only = damage.apply(self.case(name, *summary, &mut reader).map(Some))?;
                 suite = only.map(Suite::whole).unwrap_or_default();
             }
             Some(BaselineFile::Suite) => {
                 for pair in self.pairs_of_cases(name)? {
-                    if let Some(case) = damage.apply(self.named_case(name, &pair, folder))? {
+                    if let Some(case) = damage.apply(self.named_case(name, &pair, &mut reader))? {
                         suite.cases.insert(case.name().to_owned(), Arc::new(case));
                     }
                 }
@@ -87,7 +92,12 @@ impl Project {
             .collect())
     }
 
-    fn named_case(&self, name: &str, pair: &str, folder: &str) -> Result<Option<StoredCase>, Error> {
+    fn named_case(
+        &self,
+        name: &str,
+        pair: &str,
+        reader: &mut CaseReader<'_>,
+    ) -> Result<Option<StoredCase>, Error> {
         let summary = match self.baseline(pair)? {
             None => return Ok(None),
             Some(BaselineFile::Case(summary)) if summary.case.is_some() => summary,
@@ -106,16 +116,17 @@ impl Project {
                 baseline_file(&own_pair)
             )));
         }
-        self.case(pair, *summary, folder).map(Some)
+        self.case(pair, *summary, reader).map(Some)
     }
 
-    fn case(&self, pair: &str, summary: Summary, folder: &str) -> Result<StoredCase, Error> {
+    fn case(&self, pair: &str, summary: Summary, reader: &mut CaseReader<'_>) -> Result<StoredCase, Error> {
         let text = self.recording_of(pair, summary.recording.as_deref())?;
         // The baseline's totals stand in for these requests, so damage to them is no error.
         let requests = summary
             .may_have_a_requests_file()
             .then(|| read_text(&self.root.join(requests_file(pair)), MAX_RECORDING_BYTES).ok()?);
-        StoredCase::parse(summary, text.as_deref(), requests.flatten().as_deref(), folder)
+        reader
+            .read(summary, text.as_deref(), requests.flatten().as_deref())
             .map_err(|error| Error::in_file(recording_file(pair), &error))
     }
 

@@ -48,8 +48,8 @@ pub(super) struct Weighed {
 
 impl Session {
     /// The attempt's own session is the part that its case has.
-    pub(crate) fn open(&self, arrival: Arrival) -> Attempt {
-        self.passing_to(self.part_for(&arrival)).open_here(arrival, None)
+    pub(crate) fn open(&self, mut arrival: Arrival) -> Attempt {
+        self.passing_to(self.part_for(&mut arrival)).open_here(arrival, None)
     }
 
     /// A part of this session, with what the layers above have said of the request.

@@ -44,7 +44,7 @@ pub(crate) struct Plan {
     /// The recording of every case, for a request to another host that a case's own does not answer.
     pub(crate) all_recordings: Arc<[Arc<Recording>]>,
     /// Gives tools their schemas.
-    pub(crate) scenario: Scenario,
+    pub(crate) scenario: Arc<Scenario>,
     pub(crate) chaos: Option<Schedule>,
     pub(crate) load: Option<Arc<Load>>,
     pub(crate) swaps: Option<Arc<Swaps>>,
@@ -92,7 +92,7 @@ impl Default for Plan {
             answers_at_once: false,
             host_guard: HostGuard::Off,
             all_recordings: Arc::default(),
-            scenario: Scenario::default(),
+            scenario: Arc::default(),
             chaos: None,
             load: None,
             swaps: None,
@@ -124,7 +124,7 @@ impl SessionBuilder {
     /// Holds [`Session::report`] to a budget. Nothing is refused for it: that takes a [`Breaker`], or a
     /// [`BudgetLayer`](crate::BudgetLayer).
     pub fn budget(mut self, budget: Budget) -> Result<Self, Error> {
-        self.plan.scenario = budget.over(&self.plan.scenario)?;
+        self.plan.scenario = Arc::new(budget.over(&self.plan.scenario)?);
         self.plan.masks.clone_from(&self.plan.scenario.masks);
         Ok(self)
     }
@@ -238,7 +238,7 @@ impl SessionBuilder {
         self.plan.ends_storms = chaos.is_some();
         self.plan.host_guard = if chaos.is_some() { HostGuard::Refuse } else { HostGuard::Off };
         self.plan.chaos = chaos;
-        self.plan.scenario = scenario.clone();
+        self.plan.scenario = Arc::new(scenario.clone());
         self
     }
 }

@@ -6,7 +6,7 @@ use std::time::Duration;
 
 use spendgate_core::budget::{CaseRun, OUTSIDE, Outcome, Told, case_name, is_shared};
 use spendgate_core::ledger::mcp::Servers;
-use spendgate_core::ledger::{Ledger, Offsets};
+use spendgate_core::ledger::{Interner, Ledger, Offsets};
 use spendgate_core::replay::{Arrival, CaseMatch, CaseMatcher, counted_once};
 use spendgate_core::{Ending, RecordKind, Request, Run, Source};
 
@@ -39,6 +39,8 @@ pub(super) struct Cases {
     /// It is made on first need.
     matcher: Option<CaseMatcher>,
     unplaced: usize,
+    /// The blocks of all the cases' prompts, so that one which many send, or which a recording has, is held once.
+    blocks: Interner,
 }
 
 #[derive(Default)]
@@ -128,7 +130,7 @@ impl Cases {
         (found, is_sure || arrival.kind == RecordKind::Llm)
     }
 
-    fn session_of(&mut self, whole: &Session, name: String, arrival: &Arrival) -> Session {
+    fn session_of(&mut self, whole: &Session, name: String, arrival: &mut Arrival) -> Session {
         let set_ups = self
             .set_ups
             .get(&name)
@@ -161,6 +163,8 @@ impl Cases {
             if matched.is_none() && matches!(plan.replies, Replies::Replay(_)) {
                 (plan.breakers, plan.chaos, plan.load) = (Vec::new(), None, None);
             }
+            let recorded = plan.replies.recording().into_iter().flat_map(|recording| recording.exchanges());
+            recorded.for_each(|exchange| self.blocks.offer(&exchange.request.prompt));
             let session = whole.part(plan);
             unrecognised.values().for_each(|earlier| session.take_over_tool_calls(earlier));
             session
@@ -170,6 +174,7 @@ impl Cases {
         }
         let session = session.clone();
         self.named.insert(name, case);
+        self.blocks.intern(&mut arrival.request.prompt);
         session
     }
 }
@@ -240,7 +245,7 @@ impl Session {
     }
 
     /// The part of this session that a request belongs to.
-    pub(super) fn part_for(&self, arrival: &Arrival) -> Self {
+    pub(super) fn part_for(&self, arrival: &mut Arrival) -> Self {
         let Some(mut cases) = self.cases() else { return self.clone() };
         let place = self.case.as_deref().map_or_else(|| cases.running.place(self.worker), Place::Case);
         let is_unplaced = place == Place::Unknown;

@@ -45,7 +45,7 @@ impl Attempt {
 impl Session {
     /// Has a case paired with a stored one by a request that travels within another, as if that had come by itself.
     pub(crate) fn recognise_case_by(&self, arrival: &Arrival) {
-        self.part_for(arrival);
+        self.part_for(&mut arrival.clone());
     }
 
     pub(crate) fn note_uploaded_batch(&self, id: String, items: Vec<Item>) {

@@ -4,7 +4,8 @@ use std::collections::VecDeque;
 use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
 
 use super::family::Family;
-use super::fit::{Fit, Observation};
+use super::fit::Observation;
+use super::fits::Fits;
 use super::tally::{Item, Tally};
 use super::thoughts::Thoughts;
 use crate::ledger::Request;
@@ -41,7 +42,9 @@ pub(super) struct Calibration {
 struct Evidence {
     /// Counts wait here until a rate is asked for. Measuring text is slow, and most live runs need no estimate.
     waiting: Vec<(Arc<Request>, u64)>,
-    fits: Vec<Fit>,
+    fits: Fits,
+    /// The rates that the counts give, until there is another.
+    rates: Option<Box<Tally>>,
     /// The latest request of each recent conversation, oldest first.
     latest: VecDeque<Counted>,
 }
@@ -55,12 +58,7 @@ struct Counted {
 
 impl Calibration {
     pub(super) fn new(model: &str) -> Self {
-        let fits = Family::ALL.into_iter().map(Fit::new);
-        let fits = fits.flat_map(|fit| [fit.clone(), fit.with_hidden_prompt()]).collect();
-        Self {
-            named_family: Family::named_by(model),
-            evidence: Evidence { fits, ..Evidence::default() }.into(),
-        }
+        Self { named_family: Family::named_by(model), evidence: Mutex::default() }
     }
 
     pub(super) fn learn(&mut self, request: &Arc<Request>, tokens: u64) {
@@ -73,9 +71,8 @@ impl Calibration {
         for (request, tokens) in std::mem::take(&mut evidence.waiting) {
             evidence.weigh(&request, tokens, thoughts);
         }
-        let doubt = |fit: &Fit| fit.surprise + fit.family.doubt(self.named_family);
-        let best = evidence.fits.iter().min_by(|a, b| doubt(a).total_cmp(&doubt(b)));
-        best.expect("there is a fit for each family").rates()
+        let Evidence { fits, rates, .. } = &mut *evidence;
+        **rates.get_or_insert_with(|| Box::new(fits.best_rates(self.named_family)))
     }
 
     fn evidence(&self) -> MutexGuard<'_, Evidence> {
@@ -121,10 +118,12 @@ impl Evidence {
                 variance: variance_after(0, request, thoughts),
             },
         };
-        self.fits.iter_mut().for_each(|fit| fit.observe(&seen));
+        self.fits.observe(seen);
+        self.rates = None;
         if self.latest.len() == MAX_CONVERSATIONS {
             self.latest.pop_front();
         }
+        self.latest.reserve_exact(1);
         self.latest.push_back(now);
     }
 }

@@ -15,6 +15,7 @@ const DOUBT_OF_HIDDEN_PROMPT: f64 = 1.0;
 const MIN_TEXT_RATE: f64 = 0.8;
 
 /// A provider's count for some amounts, or the change in its count for a change in them.
+#[derive(Clone, Debug)]
 pub(super) struct Observation {
     pub(super) amounts: Tally,
     pub(super) tokens: f64,

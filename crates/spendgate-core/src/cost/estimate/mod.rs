@@ -7,9 +7,8 @@ mod amounts;
 mod calibration;
 mod family;
 mod fit;
-
+mod fits;
 mod tally;
-
 mod thoughts;
 
 use std::collections::BTreeMap;
@@ -26,7 +25,7 @@ use thoughts::Thoughts;
 /// Estimates token counts, calibrated on requests whose true counts it has been shown.
 #[derive(Clone, Debug, Default)]
 pub struct Estimator {
-    models: BTreeMap<String, Calibration>,
+    models: BTreeMap<String, Box<Calibration>>,
     thoughts: Thoughts,
 }
 
@@ -36,7 +35,7 @@ impl Estimator {
         let model = &request.model;
         self.models
             .entry(model.clone())
-            .or_insert_with(|| Calibration::new(model))
+            .or_insert_with(|| Box::new(Calibration::new(model)))
             .learn(request, input_tokens);
     }
 

@@ -144,10 +144,10 @@ impl Judge<'_> {
                 );
                 continue;
             }
-            for (member, part) in cases.members.iter().zip(&prices.cases) {
-                if let Some(part) = part
-                    && member.status == CaseStatus::Compared
+            for (position, member) in cases.members.iter().enumerate() {
+                if member.status == CaseStatus::Compared
                     && only.is_none_or(|names| names.contains(&member.name))
+                    && let Some(part) = &self.price_case(cases, prices, position)
                 {
                     let limits = || self.scenario.of_case(&member.name).limits;
                     self.add_run(
