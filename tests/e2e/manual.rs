@@ -74,7 +74,7 @@ fn readers_project(provider: &Provider, commands: &str) -> Project {
     };
     let test = match sweeps(commands) {
         true => {
-            shell_suite::Test { questions: Vec::new(), last: agent, ..shell_suite::test("test_refund", "") }
+            shell_suite::Test { questions: Vec::new(), last: agent, ..shell_suite::test("test_invoice", "") }
         }
         false => shell_suite::test("test_invoice", "May I have an invoice?"),
     };
