@@ -22,6 +22,7 @@ BENCHMARKS: dict[str, Callable[[Bench], Iterator[Row]]] = {
     "growth": scenarios.growth,
     "template": scenarios.template,
     "suite": scenarios.suite,
+    "large-suite": scenarios.large_suite,
     "sweep": scenarios.sweep_in_process,
     "layers": scenarios.layers,
     "sweep-python": scenarios.sweep_python,

@@ -106,7 +106,7 @@ impl Told {
 pub struct CaseRun {
     /// The stored case whose replies it was given.
     pub stored: Option<String>,
-    pub run: Run,
+    pub run: Box<Run>,
 }
 
 #[derive(Clone, Debug, PartialEq, Eq)]
@@ -154,7 +154,7 @@ impl Run {
     /// Each case that made a request, sorted by name, with the stored case whose replies it was given. A run that
     /// names no case is one unnamed case, [`OUTSIDE`].
     pub fn cases(&self) -> impl Iterator<Item = (&str, Option<&str>, &Self)> {
-        let named = self.parts.iter().map(|(name, case)| (name.as_str(), case.stored.as_deref(), &case.run));
+        let named = self.parts.iter().map(|(name, case)| (name.as_str(), case.stored.as_deref(), &*case.run));
         let unnamed =
             self.parts.is_empty().then(|| (OUTSIDE, self.recording.as_ref().map(|_| OUTSIDE), self));
         named.chain(unnamed)
@@ -174,7 +174,7 @@ impl Run {
     pub fn compared_with(mut self, undisturbed: &Arc<Self>) -> Self {
         for (name, case) in &mut self.parts {
             let with_output =
-                |usual: &CaseRun| Self { output: undisturbed.output.clone(), ..usual.run.clone() };
+                |usual: &CaseRun| Self { output: undisturbed.output.clone(), ..Self::clone(&usual.run) };
             case.run.undisturbed = undisturbed.parts.get(name).map(with_output).map(Arc::new);
         }
         Self { undisturbed: Some(undisturbed.clone()), ..self }

@@ -178,7 +178,7 @@ impl Judge<'_> {
         };
 
         let mut left = held.cases.clone();
-        let mut members = Vec::new();
+        let mut members = Vec::with_capacity(whole.parts.len());
         for (((name, case), matched), held_match) in whole.parts.iter().zip(own_matches).zip(held_matches) {
             let held_to = held_match.and_then(|found| left.remove(&found.stored));
             let held_to =

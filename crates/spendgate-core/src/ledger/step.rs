@@ -62,8 +62,8 @@ impl<'a> Message<'a> {
         if let Some((instruction, data)) = split_instruction(text) {
             return Self { text, opening: fixed_words(instruction), data: Some(data) };
         }
-        let mut opening = fixed_words(&text[..text.floor_char_boundary(MAX_INSTRUCTION_BYTES)]);
-        opening.truncate(MIN_INSTRUCTION_WORDS);
+        let words = fixed_words(&text[..text.floor_char_boundary(MAX_INSTRUCTION_BYTES)]);
+        let opening = words[..words.len().min(MIN_INSTRUCTION_WORDS)].to_vec();
         Self { text, opening, data: None }
     }
 

@@ -49,7 +49,7 @@ pub struct LedgerBuilder {
     lacks: BTreeSet<Lack>,
     /// A conversation is answered only if it begins with the question of a recorded one.
     needs_own_questions: bool,
-    forests: HashMap<RecordKind, Forest>,
+    forests: HashMap<RecordKind, Box<Forest>>,
     interner: Interner,
     masker: Masker,
     races: Races,
@@ -106,7 +106,7 @@ impl LedgerBuilder {
         let forest = self
             .forests
             .entry(kind)
-            .or_insert_with(|| Forest::new(kind, self.recording.clone(), self.needs_own_questions));
+            .or_insert_with(|| Box::new(Forest::new(kind, self.recording.clone(), self.needs_own_questions)));
         let parent = forest.parent_of(&mut request, &self.ledger.records);
         // History from before the run is of unknown size, like any attachment by reference.
         if let Some(held) = &request.held_history

@@ -32,6 +32,10 @@ impl Joined {
     pub(crate) fn of<'r>(parts: impl Iterator<Item = (&'r str, &'r Ledger, Option<&'r Recording>)>) -> Self {
         let (mut joined, mut offsets, mut recorded_offsets) =
             (Self::default(), Offsets::default(), Offsets::default());
+        let parts = Vec::from_iter(parts);
+        joined.ledger.records.reserve_exact(parts.iter().map(|(_, ledger, _)| ledger.records.len()).sum());
+        let recordings = parts.iter().filter_map(|(.., recording)| *recording);
+        joined.recorded.records.reserve_exact(recordings.map(|recording| recording.exchanges().len()).sum());
         for (case, ledger, recording) in parts {
             joined.ledger.append_case(case, ledger, &mut offsets);
             if let Some(recording) = recording {
@@ -40,8 +44,6 @@ impl Joined {
             offsets.exchanges = joined.recorded.records.len();
             recorded_offsets.exchanges = offsets.exchanges;
         }
-        joined.ledger.records.shrink_to_fit();
-        joined.recorded.records.shrink_to_fit();
         joined
     }
 

@@ -1,6 +1,7 @@
 //! Gives each case a ledger and a recording of its own, and leads each request to its case.
 
 use std::collections::{BTreeMap, BTreeSet};
+use std::sync::atomic::Ordering;
 use std::sync::{MutexGuard, PoisonError};
 use std::time::Duration;
 
@@ -306,6 +307,8 @@ impl Session {
         }
 
         let mut parts = BTreeMap::new();
+        let requests = self.shared.common.arrivals.load(Ordering::Relaxed) as usize;
+        whole.ledger.records.reserve_exact(requests.saturating_sub(whole.ledger.records.len()));
         let of_workers = Vec::from_iter(cases.outside.values().map(|session| session.own_run().ledger));
         let (mcp, own) = (whole.ledger.mcp.clone(), whole.clone());
         of_workers.iter().for_each(|ledger| whole.ledger.append(ledger, &Offsets::default()));
@@ -316,13 +319,16 @@ impl Session {
         {
             let run = self.settled(Run { ledger: Ledger { mcp: mcp.clone(), ..ledger }, ..own });
             let stored = cases.sources.recordings.contains_key(OUTSIDE).then(|| OUTSIDE.to_owned());
-            parts.insert(OUTSIDE.into(), CaseRun { stored, run });
+            parts.insert(OUTSIDE.into(), CaseRun { stored, run: Box::new(run) });
         }
         for (name, case) in &cases.named {
             let (mut run, each) = case.run();
             run.ledger.mcp = Servers { tools: mcp.tools.clone(), ..Servers::default() };
             each.iter().for_each(|ledger| whole.ledger.append(ledger, &Offsets::default()));
-            parts.insert(name.clone(), CaseRun { stored: case.stored().map(str::to_owned), run });
+            parts.insert(
+                name.clone(),
+                CaseRun { stored: case.stored().map(str::to_owned), run: Box::new(run) },
+            );
         }
 
         let Sources { is_replay, rerecord, script, selection, .. } = &cases.sources;

@@ -184,7 +184,7 @@ impl Project {
                 let run = test.run(recording, is_unsure, whole.ledger.records.len() as u64);
                 (was_refused, is_excused) = (run.was_refused(), run.was_refused() && is_unsure);
                 whole.ledger.append(&run.ledger, &Offsets::default());
-                whole.parts.insert(test.name.to_owned(), CaseRun { stored, run });
+                whole.parts.insert(test.name.to_owned(), CaseRun { stored, run: Box::new(run) });
             }
             if test.is("+dies") {
                 whole.ending = Ending::Failed("it was killed".into());

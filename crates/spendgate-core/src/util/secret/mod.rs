@@ -52,7 +52,7 @@ impl<'de> Deserialize<'de> for Pattern {
 /// Removes text that looks like a credential, and the credentials that a run was seen to use.
 #[derive(Clone, Default)]
 pub struct Scrubber {
-    known: BTreeSet<String>,
+    known: Arc<BTreeSet<String>>,
     /// The names and values of the variables that the agent can read.
     variables: Arc<Vec<(String, String)>>,
     rules: SecretRules,
@@ -82,7 +82,7 @@ impl Scrubber {
             }));
             for first in [secret.to_owned(), in_ascii] {
                 let spellings = std::iter::successors(Some(first), |text| Some(placeholder::escaped(text)));
-                self.known.extend(spellings.take(MAX_DEPTH + 1));
+                Arc::make_mut(&mut self.known).extend(spellings.take(MAX_DEPTH + 1));
             }
         }
     }

@@ -186,7 +186,7 @@ fn play(draws: &Draws) -> Run {
         }
         let run = agent.end(Ending::Completed);
         whole.ledger.append(&run.ledger, &Offsets::default());
-        whole.parts.insert(name.clone(), CaseRun { stored: None, run });
+        whole.parts.insert(name.clone(), CaseRun { stored: None, run: Box::new(run) });
     }
     whole
 }
