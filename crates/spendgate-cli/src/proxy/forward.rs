@@ -61,7 +61,7 @@ impl Relay {
             if self.recorders.imports() && !head.uri.host().is_some_and(is_loopback) {
                 return refuse(403, "refused", &format!("an import does not reach the MCP server {name}"));
             }
-            return super::mcp::answer(server, Request::from_parts(head, body)).await;
+            return Box::pin(super::mcp::answer(server, Request::from_parts(head, body))).await;
         }
         if worker.records() {
             self.noted.note_keys(&head);

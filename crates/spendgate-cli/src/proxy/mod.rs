@@ -141,7 +141,8 @@ async fn serve(stream: TcpStream, relay: Arc<relay::Relay>) {
         return;
     }
     let sequel = Sequel::default();
-    let service = service_fn(|request| relay.answer(request, &sequel));
+    // A box is freed once the reply has begun. Otherwise the connection would keep the room for as long as it is open.
+    let service = service_fn(|request| Box::pin(relay.answer(request, &sequel)));
     let _ = http1::Builder::new().serve_connection(TokioIo::new(stream), service).with_upgrades().await;
     sequel.run().await;
 }

@@ -58,6 +58,8 @@ impl Sequel {
 
 impl Relay {
     /// Answers one request. Returning an error closes the connection with no reply.
+    ///
+    /// The rarer routes are boxed, or every request would have to make room for their state.
     pub(super) async fn answer(
         self: &Arc<Self>,
         request: Request<Incoming>,
@@ -196,7 +198,7 @@ impl Relay {
         let play = |request: (&mut Parts, &mut Bytes)| {
             self.recorders.play((&worker, opened.worker), request, Bound::OtherHost)
         };
-        other_hosts::answer(replayed, head, body, play).await
+        Box::pin(other_hosts::answer(replayed, head, body, play)).await
     }
 }
 
