@@ -31,7 +31,6 @@ pub(super) struct Line<'a> {
     pub(super) stream_cut_cause: Option<IgnoredAny>,
     pub(super) api_error_status: Option<u16>,
     pub(super) error: Option<&'a RawValue>,
-    pub(super) tool_use_result: Option<&'a RawValue>,
     pub(super) attachment: Option<Box<Attachment<'a>>>,
     pub(super) start_time: Option<&'a RawValue>,
     pub(super) model_usage: Option<BTreeMap<String, ModelTotal>>,
@@ -112,6 +111,14 @@ pub(super) struct AsideHalf<'a> {
     pub(super) request_id: Option<Str<'a>>,
     pub(super) stop_reason: Option<Str<'a>>,
     pub(super) usage: Option<Box<Counts<'a>>>,
+}
+
+/// The part of a line that repeats a tool's result. It is large, and a `RawValue` is scanned twice, so it is no field of
+/// [`Line`] and is read only where the tool was a subagent.
+#[derive(Deserialize)]
+#[serde(rename_all = "camelCase", bound(deserialize = "'de: 'a"))]
+pub(super) struct SubagentLine<'a> {
+    pub(super) tool_use_result: SubagentResult<'a>,
 }
 
 /// What a parent is told of a subagent.

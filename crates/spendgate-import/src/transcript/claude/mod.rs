@@ -7,11 +7,11 @@ mod line;
 mod result;
 mod totals;
 
+use std::cell::LazyCell;
 use std::collections::HashMap;
 use std::path::Path;
 use std::sync::Arc;
 
-use serde::Deserialize;
 use serde::de::IgnoredAny;
 use spendgate_core::util::text;
 use spendgate_core::{Basis, BlockKind, Failure, FailureKind, Stop, Usage};
@@ -21,7 +21,7 @@ use super::call::{Call, Tariff, Thread};
 use super::piece::{Content, Piece, flatten};
 use super::{Parser, Transcript, Typed, family, owned, text_of, time_of};
 use crate::{Detail, Format, find, input};
-use line::{Counts, Line, Message, Part, SubagentResult};
+use line::{Counts, Line, Message, Part, SubagentLine};
 pub(super) use totals::{Hints, reconcile};
 use totals::{Spawn, Total};
 
@@ -66,7 +66,7 @@ impl Parser for Claude {
             ("assistant", _, Some(message)) if text_of(&message.model) == "<synthetic>" => self.notice(&line),
             ("assistant", _, Some(message)) => self.reply(&line, message),
             ("assistant", _, None) => return Err(serde::de::Error::missing_field("message")),
-            ("user", _, Some(message)) => self.tool_results(&line, message),
+            ("user", _, Some(message)) => self.tool_results(text, &line, message),
             ("system", "api_error", _) => {
                 let error = line.error.and_then(|error| Json::parse(error.get())).unwrap_or_default();
                 self.failed_attempt(&line, error["status"].u64().and_then(|status| status.try_into().ok()));
@@ -265,8 +265,9 @@ impl Claude {
         self.push(thread, call);
     }
 
-    fn tool_results(&mut self, line: &Line<'_>, message: &Message<'_>) {
+    fn tool_results(&mut self, json: &str, line: &Line<'_>, message: &Message<'_>) {
         let thread = self.thread(line);
+        let told = LazyCell::new(|| serde_json::from_str::<SubagentLine<'_>>(json));
         for part in parts(message).iter().filter(|part| text_of(&part.kind) == "tool_result") {
             let (id, text) = (text_of(&part.id), part.content.clone().unwrap_or_default());
             // The reply that follows is kept with them, and most replies are one call.
@@ -276,10 +277,10 @@ impl Claude {
             let calls = &self.transcript.threads[thread].calls;
             let started_subagent = |piece: &Piece| piece.calls_one_of(&SUBAGENT_TOOLS) && *piece.id == *id;
             if let Some(caller) = calls.last().filter(|call| call.pieces.iter().any(started_subagent))
-                && let Some(Ok(result)) = line.tool_use_result.map(SubagentResult::deserialize)
+                && let Ok(SubagentLine { tool_use_result: result }) = &*told
                 && (result.agent_id.is_some() || result.usage.is_some())
             {
-                let mut last_call = result.usage.map(|counts| caller.tariff.charge(counts.usage()));
+                let mut last_call = result.usage.as_ref().map(|counts| caller.tariff.charge(counts.usage()));
                 if let Some((charge, model)) = last_call.as_mut().zip(owned(&result.resolved_model)) {
                     charge.model = model;
                 }
