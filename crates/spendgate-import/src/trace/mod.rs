@@ -109,7 +109,7 @@ impl Spans {
                 let tokens = span.call.bill.main_usage().total_tokens();
                 if key.is_none_or(|key| self.seen.insert((key, span.call.at, tokens))) {
                     self.blocks.share(&mut span.call);
-                    self.of_models.push(*span);
+                    self.of_models.push(span);
                 }
             }
             Meaning::Summary => self.facts().summaries.push(key),
@@ -127,7 +127,7 @@ fn run(path: &Path, spans: Vec<ModelSpan>, facts: &FileFacts, explained: &HashSe
     let notes = notes(&spans, facts);
     let has_calls = !spans.is_empty();
 
-    let mut ledger = calls::ledger(spans.into_iter().map(|span| span.call).collect());
+    let mut ledger = calls::ledger(spans.into_iter().map(|span| *span.call).collect());
     facts.skips.report(path, &mut ledger);
     let gaps = [
         (facts.damaged_spans, format!("{} cannot be read", text::count(facts.damaged_spans, "span"))),

@@ -126,7 +126,9 @@ impl ModelSpan {
 impl Views {
     fn add(&mut self, other: Self) {
         // More views than this add nothing, and each would be compared with every later one.
-        self.0.extend(other.0.into_iter().take(RECENT.saturating_sub(self.0.len())));
+        let added = other.0.into_iter().take(RECENT.saturating_sub(self.0.len()));
+        self.0.reserve_exact(added.len());
+        self.0.extend(added);
     }
 
     fn is_same_call(&self, other: &Self) -> bool {

@@ -16,7 +16,8 @@ use crate::calls::Call;
 /// One library's view of a model call.
 #[derive(Debug)]
 pub(super) struct ModelSpan {
-    pub(super) call: Call,
+    /// It is boxed, since it is large and the spans are moved from list to list.
+    pub(super) call: Box<Call>,
     /// Identifies the span within all traces.
     pub(super) key: Option<Digest>,
     pub(super) library: Digest,
@@ -30,7 +31,7 @@ pub(super) struct ModelSpan {
 }
 
 pub(super) enum Meaning {
-    Call(Box<ModelSpan>),
+    Call(ModelSpan),
     /// It is no model call, but has the counts of some, as an agent's span may.
     Summary,
     Other,
@@ -111,15 +112,15 @@ impl Span<'_> {
             }
             call.failure = Some(failure);
         }
-        Meaning::Call(Box::new(ModelSpan {
-            call,
+        Meaning::Call(ModelSpan {
+            call: Box::new(call),
             key: self.key_of(&self.span_id),
             library: Digest::quick(library),
             file,
             has_own_bill,
             has_lifetimes: has_own_bill || counts.is_some_and(|counts| counts.has_lifetimes),
             sample_rate: self.sample_rate(&attributes),
-        }))
+        })
     }
 
     fn kind(&self, attributes: &Json) -> Option<Kind> {
