@@ -68,7 +68,7 @@ pub(super) fn caching(body: &Json, prompt: &Prompt) -> Caching {
 pub(super) fn read_usage(document: &Json, input: &str, output: &str) -> Option<Bill> {
     let counts = &document["usage"];
     let (input_details, output_details) =
-        (&counts[&format!("{input}_details")], &counts[&format!("{output}_details")]);
+        (&counts[&[input, "_details"].concat()], &counts[&[output, "_details"].concat()]);
     let (input, mut output) = (counts[input].u64()?, counts[output].count());
     let total = counts["total_tokens"].u64();
     let mut reasoning = output_details["reasoning_tokens"].or(&counts["reasoning_tokens"]).count();

@@ -80,11 +80,15 @@ const fn option(types: &'static str) -> Shape {
 }
 
 fn has(list: &str, name: &str) -> bool {
-    list.split_ascii_whitespace().any(|listed| match (listed.strip_prefix('*'), listed.strip_suffix('*')) {
-        (Some(end), _) => name.ends_with(end),
-        (_, Some(start)) => name.starts_with(start),
+    list.split_ascii_whitespace().any(|listed| fits(listed, name))
+}
+
+fn fits(listed: &str, name: &str) -> bool {
+    match listed.as_bytes() {
+        [b'*', end @ ..] => name.as_bytes().ends_with(end),
+        [start @ .., b'*'] => name.as_bytes().starts_with(start),
         _ => listed == name,
-    })
+    }
 }
 
 /// The options of one request.

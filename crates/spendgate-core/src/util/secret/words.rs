@@ -30,8 +30,10 @@ pub fn names_a_credential(name: &str) -> bool {
         "authorization",
         "cookie",
     ];
-    let name = name.to_ascii_lowercase().replace(['-', '_'], "");
-    name == "key" || ENDINGS.iter().any(|ending| name.ends_with(ending))
+    let backwards = name.bytes().rev().filter(|byte| !matches!(byte, b'-' | b'_'));
+    let backwards = backwards.map(|byte| byte.to_ascii_lowercase());
+    ENDINGS.iter().any(|ending| backwards.clone().take(ending.len()).eq(ending.bytes().rev()))
+        || backwards.eq("key".bytes().rev())
 }
 
 /// Returns whether a value under this name, in a file or a program's output, may be a credential.
@@ -152,4 +154,19 @@ pub(super) fn is_placeholder(value: &str) -> bool {
         || (is_ordinary(value)
             && (is_variable(value)
                 || ["your", "example", "xxx", "placeholder"].iter().any(|hint| lower.contains(hint))))
+}
+
+#[cfg(test)]
+mod tests {
+    use super::names_a_credential;
+
+    #[test]
+    fn a_name_marks_a_credential_by_its_ending_in_any_spelling() {
+        for name in ["key", "_KEY", "X-Api-Key", "OPENAI_API_KEY_", "apiKey", "Set-Cookie", "é_token"] {
+            assert!(names_a_credential(name), "{name}");
+        }
+        for name in ["", "-", "ey", "monkey", "idempotency-key", "max_tokens", "oken", "api.key"] {
+            assert!(!names_a_credential(name), "{name}");
+        }
+    }
 }
