@@ -1,4 +1,7 @@
-"""Names the cases of a spendgate run, and attaches its tools. Outside a run, all of this does nothing."""
+"""Names the cases of a spendgate run, and attaches its tools. Outside a run, all of this does nothing.
+
+PYTEST_DONT_REWRITE: `spendgate.pth` may import this package before pytest starts, which pytest would warn of.
+"""
 
 from __future__ import annotations
 

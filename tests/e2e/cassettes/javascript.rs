@@ -133,6 +133,38 @@ fn polly_under_vitest() {
 
 #[test]
 #[ignore = "needs Node and the recorders"]
+fn a_recorder_that_no_manifest_names_steps_aside_too() {
+    let jest = ["node_modules/jest/bin/jest.js", "--testRunner=spendgate/jest-circus", "--testTimeout=60000"];
+    let start = [AS_A_MODULE, "import { test } from 'node:test';\nimport nock from 'nock';", NOCK_RECORDER];
+    let node_test = ["--import=spendgate/node-test", "--test"];
+    for (suite, file) in [
+        (vitest("nock", "import nock from 'nock';", NOCK_BACK, ""), "bot.test.mjs"),
+        (vitest("", "import { Polly } from '@pollyjs/core';", POLLY, ""), "bot.test.mjs"),
+        (suite(&node_test, "nock14", ("bot.test.mjs", &start)), "bot.test.mjs"),
+        (
+            suite(&jest, "nock14", ("bot.test.js", &["const nock = require('nock');", NOCK_BACK])),
+            "bot.test.js",
+        ),
+    ] {
+        suite.project.write("package.json", "{}");
+        assert_imports(suite, "record", file);
+    }
+}
+
+#[test]
+#[ignore = "needs Node and the recorders"]
+fn a_recorder_that_is_only_installed_is_not_loaded() {
+    let start = r#"const { test } = require("node:test");
+        const isLoaded = () => Object.keys(require.cache).some((file) => file.includes("nock14"));
+        const taped = (topic) => async () => (await ask(topic), equal(isLoaded(), false));"#;
+    let suite = suite(&["--import=spendgate/node-test", "--test"], "nock14", ("bot.test.js", &[start]));
+    suite.project.write("package.json", "{}");
+    suite.scenario(&[], "").project.judge("baseline refresh --live").assert_exit(0);
+    assert_eq!(suite.provider.bill().requests, 3);
+}
+
+#[test]
+#[ignore = "needs Node and the recorders"]
 fn a_reply_that_nock_has_as_code_is_no_silent_pass() {
     let in_code = r#"
 test("in code", { skip: !process.env.HEADERS }, async () => {

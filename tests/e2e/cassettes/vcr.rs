@@ -253,3 +253,26 @@ def test_hard_coded():
         .run()
         .assert_finding("not-intercepted", "inconclusive");
 }
+
+#[test]
+#[ignore = "needs the wheel and the recorders"]
+fn a_program_that_never_imports_spendgate_has_its_cassettes_calls_metered() {
+    let program = r#"
+import vcr
+from bot import ask
+with vcr.use_cassette("cassettes/one.yaml", match_on=["method"]):
+    assert "lamps" in ask("lamps")
+"#;
+    let suite = Suite::new("python", "search.test", &[&Runtime::python(), "program.py"]);
+    suite.project.write("program.py", program);
+    let mut suite = suite.env("PYTHONPATH", &installed("python").to_string_lossy()).record(&[]);
+    suite.provider =
+        spendgate_tests::Provider::with().model(|it| spendgate_tests::Reply::text(it.task())).start();
+    suite.project = suite.project.upstream(&suite.provider);
+    suite.project.write("program.py", format!("{program}ask('chairs')"));
+    suite.scenario(&[], "").free("baseline refresh --live").assert_exit(0);
+    assert_eq!(suite.provider.bill().requests, 2);
+    suite.provider.stop();
+    suite.gate().assert_exit(0);
+    suite.env("GROWN", "lamps").gate().assert_exit(1);
+}
