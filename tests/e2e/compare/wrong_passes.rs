@@ -51,7 +51,7 @@ fn failures_count_in_the_tests_that_accept_a_garbled_reply() {
 }
 
 /// The first step writes the whole system prompt of the second, and words it anew for one case once `varies` is set.
-fn two_steps(varies: Arc<AtomicBool>) -> Suite {
+fn two_steps(varies: Arc<AtomicBool>, test: &str) -> Suite {
     let model = move |conversation: &Conversation| {
         let is_new = varies.load(Ordering::Relaxed) && number_in(conversation) == 3;
         Reply::text(match conversation.was_told("Write a title") {
@@ -60,19 +60,34 @@ fn two_steps(varies: Arc<AtomicBool>) -> Suite {
             false => "ok",
         })
     };
-    let tests = r#"test_it() { [ "$(say "$(title $1)" "Ticket $1")" = ok ]; }; each 20 test_it"#;
-    recorded(Provider::with().model(model), tests)
+    let second = r#"second() { [ "$(say "$(title $1)" "Ticket $1")" = ok ]; }"#;
+    recorded(Provider::with().model(model), &format!("{second}; test_it() {{ {test}; }}; each 20 test_it"))
 }
 
 #[test]
 fn a_case_whose_request_is_not_recognised_keeps_a_candidate_from_passing() {
-    let varies = Arc::new(AtomicBool::new(false));
-    let suite = two_steps(varies.clone());
-    varies.store(true, Ordering::Relaxed);
-    let outcome = suite.project.judge(MINI);
-    outcome.assert_mentions("in test_it_3, the call site cannot be recognised");
-    assert_eq!(candidate(&outcome, "usual rules", "gpt-4o-mini")["verdict"], "inconclusive", "{outcome}");
-    assert_eq!(candidate(&outcome, "title", "gpt-4o-mini")["verdict"], "pass", "{outcome}");
+    // In the second, the site's other request is recognised.
+    for test in ["second $1", "second $1 && second $(($1 + 100))"] {
+        let varies = Arc::new(AtomicBool::new(false));
+        let suite = two_steps(varies.clone(), test);
+        varies.store(true, Ordering::Relaxed);
+        let outcome = suite.project.judge(MINI);
+        outcome.assert_mentions("in test_it_3, the call site cannot be recognised");
+        assert_eq!(candidate(&outcome, "usual rules", "gpt-4o-mini")["verdict"], "inconclusive", "{outcome}");
+        assert_eq!(candidate(&outcome, "title", "gpt-4o-mini")["verdict"], "pass", "{outcome}");
+    }
+}
+
+#[test]
+fn trials_are_made_anew_at_another_upstream_and_not_for_one_that_no_test_uses() {
+    let suite = recorded(models(|_| false), "each 18 test_sum");
+    assert_eq!(candidate(&suite.project.judge(MINI), "amount", "gpt-4o-mini")["verdict"], "pass");
+    suite.provider.take_bill();
+    let worse = models(is_small).start();
+    let project = suite.project.env("ANTHROPIC_BASE_URL", &worse.url());
+    assert_eq!(candidate(&project.judge(MINI), "amount", "gpt-4o-mini")["verdict"], "pass");
+    assert_eq!(suite.provider.take_bill().requests, 0);
+    assert_eq!(candidate(&project.upstream(&worse).judge(MINI), "amount", "gpt-4o-mini")["verdict"], "fail");
 }
 
 #[test]

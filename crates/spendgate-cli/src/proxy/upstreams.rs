@@ -250,6 +250,15 @@ impl Upstreams {
         self.models.iter().filter_map(|upstream| hosts::host_and_port(&upstream.base))
     }
 
+    /// The address of each upstream by its name, without the parts that may hold a key.
+    pub(crate) fn bases(&self) -> BTreeMap<String, String> {
+        let named = |Upstream { name, base, .. }: &Upstream| {
+            let (host, port) = hosts::host_and_port(base)?;
+            Some((name.clone(), format!("{host}:{port}{}", base.path().trim_end_matches('/'))))
+        };
+        self.models.iter().filter_map(named).collect()
+    }
+
     fn at(&self, host: &str, port: u16) -> Option<&Upstream> {
         self.models.iter().find(|upstream| {
             let usual = if upstream.base.scheme_str() == Some("https") { 443 } else { 80 };

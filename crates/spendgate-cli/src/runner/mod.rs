@@ -315,6 +315,13 @@ impl Executor for Runner {
         if loaded.scenario.parallel() { self.jobs } else { 1 }
     }
 
+    fn upstreams(
+        &self,
+        loaded: &LoadedScenario,
+    ) -> Result<std::collections::BTreeMap<String, String>, Error> {
+        Ok(Upstreams::resolve(&self.settings, &EnvFile::of(loaded)?.surroundings())?.bases())
+    }
+
     fn announce(&self, runs: usize) {
         self.progress.plan(runs);
     }

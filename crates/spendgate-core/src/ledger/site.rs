@@ -1,39 +1,38 @@
 //! Call sites: the requests that share a model, tools, an output schema and instructions, or their template.
 
-use std::cell::OnceCell;
-use std::collections::{BTreeMap, BTreeSet, HashMap};
+use std::collections::BTreeSet;
+use std::sync::OnceLock;
 
 use serde_json::Value;
 
-use super::step::{split_instruction, steps};
-use super::{Block, BlockKind, Ledger, MAIN_AGENT, Record, RecordKind, Request, UNNAMED_AGENT};
+use super::step::split_instruction;
+use super::{Block, BlockKind, Ledger, MAIN_AGENT, Record, RecordKind, Request, SiteFinder, UNNAMED_AGENT};
 use crate::util::{Digest, Scrubber, text};
 
 /// Two system prompts that start alike for this long are one.
 pub(super) const SAME_START: usize = 80;
 /// So are two that share this much of their words.
 const SAME_WORDS: f64 = 0.75;
-/// How many of the latest sites a system prompt is compared with, which keeps the time linear.
-const RECENT: usize = 32;
 const OPENING_WORDS: usize = 7;
 /// How many of a ledger's first requests are searched for other steps, to name one site.
 const NAMING_SAMPLE: usize = 256;
 const MAX_FIELDS_IN_A_NAME: usize = 3;
 
-struct Template {
+#[derive(Debug)]
+pub(super) struct Template {
     text: String,
-    words: OnceCell<BTreeSet<String>>,
+    words: OnceLock<BTreeSet<String>>,
 }
 
 impl Template {
-    fn of(request: &Request) -> Self {
+    pub(super) fn of(request: &Request) -> Self {
         Self {
             text: request.blocks(BlockKind::System).map(|block| block.text()).collect(),
-            words: OnceCell::new(),
+            words: OnceLock::new(),
         }
     }
 
-    fn is_same(&self, other: &Self) -> bool {
+    pub(super) fn is_same(&self, other: &Self) -> bool {
         let has_same_words = || {
             let [a, b] =
                 [self, other].map(|template| template.words.get_or_init(|| text::words(&template.text)));
@@ -46,7 +45,7 @@ impl Template {
 }
 
 /// Identifies the fields of a schema and their types. Choices, bounds and descriptions may be filled in for each call.
-fn shape(schema: &Value) -> Digest {
+pub(super) fn shape(schema: &Value) -> Digest {
     let Some(object) = schema.as_object() else {
         let items = schema.as_array().into_iter().flatten().filter(|item| item.is_object());
         return items.map(shape).fold(Digest::default(), Digest::then);
@@ -78,7 +77,7 @@ fn quote_opening(text: &str, scrubber: &Scrubber) -> String {
 
 impl Request {
     /// The definition that its reply must follow. A sole tool counts, since clients use one to get structured output.
-    fn output_definition(&self) -> Option<&Block> {
+    pub(super) fn output_definition(&self) -> Option<&Block> {
         let definitions = Vec::from_iter(self.blocks(BlockKind::ToolDefinition).map(AsRef::as_ref));
         match definitions[..] {
             [sole] => Some(sole),
@@ -86,7 +85,7 @@ impl Request {
         }
     }
 
-    fn output_schema(&self) -> Value {
+    pub(super) fn output_schema(&self) -> Value {
         self.output_definition().and_then(|block| block.text().parse().ok()).unwrap_or_default()
     }
 
@@ -104,7 +103,7 @@ impl Request {
     }
 
     /// Returns whether both have the same tools, output schema and system prompt, or its template.
-    pub(super) fn has_setup_of(&self, other: &Self) -> bool {
+    fn has_setup_of(&self, other: &Self) -> bool {
         let has_same_output = || {
             self.output_definition().map(Block::digest) == other.output_definition().map(Block::digest)
                 || shape(&self.output_schema()) == shape(&other.output_schema())
@@ -141,61 +140,14 @@ impl Request {
 impl Ledger {
     /// The indexes of each call site's requests, in call order.
     pub fn sites(&self) -> Vec<Vec<usize>> {
+        self.sites_and_finder().0
+    }
+
+    /// The same, and what tells the site of another run's request by its position among these.
+    pub(crate) fn sites_and_finder(&self) -> (Vec<Vec<usize>>, SiteFinder) {
         let mut order = self.call_order();
         order.retain(|&index| self.records[index].kind == RecordKind::Llm);
-        self.sites_among(&order)
-    }
-
-    fn sites_among(&self, indexes: &[usize]) -> Vec<Vec<usize>> {
-        let mut sites =
-            Vec::from_iter(self.by_setup(indexes).into_iter().flat_map(|group| self.by_step(&group)));
-        sites.sort_by_key(|site| self.records[site[0]].call);
-        sites
-    }
-
-    /// Groups requests by their model, tools, output schema and system prompt.
-    fn by_setup(&self, indexes: &[usize]) -> Vec<Vec<usize>> {
-        let mut groups: Vec<Vec<usize>> = Vec::new();
-        let (mut known, mut shapes) = (HashMap::new(), HashMap::new());
-        let mut templates = HashMap::<Digest, Vec<(Template, usize)>>::new();
-        for &index in indexes {
-            let request = &self.records[index].request;
-            let definition = request.output_definition().map(Block::digest);
-            let output = *shapes.entry(definition).or_insert_with(|| shape(&request.output_schema()));
-            let equipment = request.equipment().then(output);
-            let system = request.digest_of(|kind| kind == BlockKind::System);
-            let group = *known.entry((equipment, system)).or_insert_with(|| {
-                let (own, others) = (Template::of(request), templates.entry(equipment).or_default());
-                let found = others.iter().rev().take(RECENT).find(|(other, _)| own.is_same(other));
-                found.map(|(_, group)| *group).unwrap_or_else(|| {
-                    others.push((own, groups.len()));
-                    groups.push(Vec::new());
-                    groups.len() - 1
-                })
-            });
-            groups[group].push(index);
-        }
-        groups
-    }
-
-    /// Divides requests with one setup by their instructions. A conversation stays with its first request.
-    fn by_step(&self, group: &[usize]) -> Vec<Vec<usize>> {
-        let (mut tasks, mut task_of) = (Vec::new(), HashMap::<usize, usize>::new());
-        for &index in group {
-            let record = &self.records[index];
-            let continued = record.parent.and_then(|parent| task_of.get(&parent).copied());
-            let task = continued.unwrap_or_else(|| {
-                tasks.push(record.request.task());
-                tasks.len() - 1
-            });
-            task_of.insert(index, task);
-        }
-        let steps = steps(&Vec::from_iter(tasks.iter().map(String::as_str)));
-        let mut sites = BTreeMap::<_, Vec<usize>>::new();
-        for &index in group {
-            sites.entry(&steps[task_of[&index]]).or_default().push(index);
-        }
-        sites.into_values().collect()
+        SiteFinder::learn(self, &order)
     }
 
     /// What to call the place that these requests come from: their case, their agent, or their opening words.
@@ -235,7 +187,7 @@ impl Ledger {
                 && other.request.equipment() == equipment
         };
         let sample = 0..self.records.len().min(NAMING_SAMPLE);
-        self.sites_among(&Vec::from_iter(sample.filter(is_alike))).len() > 1
+        SiteFinder::learn(self, &Vec::from_iter(sample.filter(is_alike))).0.len() > 1
     }
 }
 

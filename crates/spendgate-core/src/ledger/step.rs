@@ -40,18 +40,18 @@ fn is_question(message: &str) -> bool {
 }
 
 /// The words of an instruction, without the names and numbers that a template may have filled in.
-fn fixed_words(text: &str) -> Vec<&str> {
+fn fixed_words(text: &str) -> Vec<String> {
     let words = text.split(|c: char| !c.is_alphanumeric()).filter(|word| !word.is_empty()).enumerate();
     let is_fixed = |(position, word): &(usize, &str)| {
         !word.contains(char::is_numeric) && (*position == 0 || !word.starts_with(char::is_uppercase))
     };
-    words.filter(is_fixed).map(|(_, word)| word).collect()
+    words.filter(is_fixed).map(|(_, word)| word.to_owned()).collect()
 }
 
 struct Message<'a> {
     text: &'a str,
     /// The words of its instruction, or else its first few.
-    opening: Vec<&'a str>,
+    opening: Step,
     /// What follows its instruction, if it has one.
     data: Option<&'a str>,
 }
@@ -78,54 +78,69 @@ impl<'a> Message<'a> {
     }
 }
 
-/// The words of a message's instruction, or else its first few.
-pub(super) fn opening(text: &str) -> Vec<String> {
-    Message::read(text).opening.into_iter().map(str::to_owned).collect()
+/// The opening words of a step.
+pub(super) type Step = Vec<String>;
+
+/// The steps that some messages show.
+#[derive(Debug, Default)]
+pub(super) struct Steps {
+    /// The instructions that were sent with different data.
+    repeated: BTreeSet<Step>,
+    /// The other openings, if they are steps too.
+    lone: Vec<Step>,
 }
 
-/// Returns the opening words of each message's step. Those that are no step, such as questions, have `None`.
-///
-/// An instruction that is sent with different data is a step. That also shows that the system prompt is shared, and
-/// so do two instructions that each come with a document. A few other commands beside these are then steps too.
-pub(super) fn steps<'a>(texts: &[&'a str]) -> Vec<Option<Vec<&'a str>>> {
-    let messages = Vec::from_iter(texts.iter().map(|text| Message::read(text)));
-    let mut subjects = BTreeMap::<&[&str], BTreeSet<&str>>::new();
-    for message in &messages {
-        subjects.entry(&message.opening).or_default().extend(message.subject());
-    }
-    let (mut repeated, lone): (BTreeMap<_, _>, BTreeMap<_, _>) =
-        subjects.into_iter().partition(|(_, subjects)| subjects.len() > 1);
-
-    let has_few_others = lone.len() <= MAX_LONE_STEPS;
-    if !has_few_others {
-        let distinct = BTreeSet::from_iter(texts).len();
-        repeated.retain(|_, subjects| subjects.len() * RAREST_INSTRUCTION >= distinct);
-    }
-    if repeated.len() > MAX_INSTRUCTIONS {
-        return vec![None; texts.len()];
-    }
-    // Lone openings that differ in a word or two are one template, which the first of them stands for.
-    let template = |opening: &[&str]| lone.keys().copied().find(|other| is_alike(opening, other));
-    let has_several_documents = || {
-        let with_documents =
-            lone.iter().filter(|(_, subjects)| subjects.iter().any(|data| data.len() >= DOCUMENT_BYTES));
-        BTreeSet::from_iter(with_documents.map(|(opening, _)| template(opening))).len() > 1
-    };
-    let has_lone_steps = has_few_others && (!repeated.is_empty() || has_several_documents());
-    let step = |message: &Message<'a>| {
-        if repeated.contains_key(&*message.opening) {
-            Some(message.opening.clone())
-        } else if has_lone_steps && message.could_be_a_step() {
-            template(&message.opening).map(<[_]>::to_vec)
-        } else {
-            None
+impl Steps {
+    /// An instruction that is sent with different data is a step. That also shows that the system prompt is shared, and
+    /// so do two instructions that each come with a document. A few other commands beside these are then steps too.
+    pub(super) fn shown_by(texts: &[&str]) -> Self {
+        let messages = Vec::from_iter(texts.iter().map(|text| Message::read(text)));
+        let mut subjects = BTreeMap::<&Step, BTreeSet<&str>>::new();
+        for message in &messages {
+            subjects.entry(&message.opening).or_default().extend(message.subject());
         }
-    };
-    messages.iter().map(step).collect()
+        let (mut repeated, lone): (BTreeMap<_, _>, BTreeMap<_, _>) =
+            subjects.into_iter().partition(|(_, subjects)| subjects.len() > 1);
+
+        let has_few_others = lone.len() <= MAX_LONE_STEPS;
+        if !has_few_others {
+            let distinct = BTreeSet::from_iter(texts).len();
+            repeated.retain(|_, subjects| subjects.len() * RAREST_INSTRUCTION >= distinct);
+        }
+        if repeated.len() > MAX_INSTRUCTIONS {
+            return Self::default();
+        }
+        let mut steps = Self { repeated: repeated.into_keys().cloned().collect(), lone: Vec::new() };
+        if has_few_others {
+            steps.lone = lone.keys().copied().cloned().collect();
+            let with_documents =
+                lone.iter().filter(|(_, subjects)| subjects.iter().any(|data| data.len() >= DOCUMENT_BYTES));
+            let templates = BTreeSet::from_iter(with_documents.map(|(opening, _)| steps.template(opening)));
+            if steps.repeated.is_empty() && templates.len() <= 1 {
+                steps.lone.clear();
+            }
+        }
+        steps
+    }
+
+    /// Lone openings that differ in a word or two are one template, which the first of them stands for.
+    fn template(&self, opening: &Step) -> Option<&Step> {
+        self.lone.iter().find(|other| is_alike(opening, other))
+    }
+
+    /// Returns the step of a message. One that is no step, such as a question, has `None`.
+    pub(super) fn of(&self, text: &str) -> Option<&Step> {
+        if self.repeated.is_empty() && self.lone.is_empty() {
+            return None;
+        }
+        let message = Message::read(text);
+        let lone = || self.template(&message.opening).filter(|_| message.could_be_a_step());
+        self.repeated.get(&message.opening).or_else(lone)
+    }
 }
 
 /// Returns whether two openings start with the same word, and share over half of their words.
-fn is_alike(a: &[&str], b: &[&str]) -> bool {
+fn is_alike(a: &[String], b: &[String]) -> bool {
     let shared = a.iter().filter(|word| b.contains(word)).count();
     a.first() == b.first() && 2 * shared > a.len().max(b.len())
 }

@@ -38,7 +38,7 @@ pub async fn compare(
         return Err(Error::new("the command was interrupted before any trial, and nothing was spent"));
     }
     let code_of = sources.digests(survey.case_names());
-    let mut comparer = Comparer::new(survey, code_of, stored);
+    let mut comparer = Comparer::new(survey, code_of, &executor.upstreams(loaded)?, stored);
 
     let asked_cap = options.breaker.as_ref().and_then(|breaker| breaker.lock().caps().cost);
     let (default_cap, mut options) = (comparer.default_cap(), options.clone());

@@ -17,6 +17,7 @@ mod store;
 mod stress;
 mod targets;
 
+use std::collections::BTreeMap;
 use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, Ordering};
 
@@ -49,6 +50,11 @@ pub trait Executor {
     /// How many of the scenario's runs may go at once.
     fn jobs(&self, _subject: &LoadedScenario) -> usize {
         1
+    }
+
+    /// The address of each upstream of the scenario, by its name.
+    fn upstreams(&self, _subject: &LoadedScenario) -> Result<BTreeMap<String, String>, Error> {
+        Ok(BTreeMap::new())
     }
 
     /// Says that this many more runs are to come.

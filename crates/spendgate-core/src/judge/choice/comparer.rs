@@ -1,14 +1,15 @@
 //! Puts the study in terms of runs: what to run next, and what a finished run adds to it.
 
-use std::collections::HashMap;
+use std::collections::{BTreeMap, HashMap};
 use std::sync::Arc;
 
 use super::billing::requests_of;
+use super::identity::case_keys;
 use super::study::{Arm, State, Study};
 use super::survey::Survey;
 use super::trial::{Reader, StoredTrial, by_case};
 use crate::analysis::swap::{Swap, Swaps};
-use crate::budget::{Ending, Run, Selection, is_shared};
+use crate::budget::{Ending, Run, Selection};
 use crate::ledger::{Record, Usd};
 use crate::report::CandidateVerdict;
 use crate::util::Digest;
@@ -48,8 +49,13 @@ pub struct Comparer<'a> {
 }
 
 impl<'a> Comparer<'a> {
-    /// `code_of` identifies the files that decide whether a case passes.
-    pub fn new(mut survey: Survey<'a>, code_of: impl Fn(&str) -> Digest, stored: Vec<StoredTrial>) -> Self {
+    /// `code_of` identifies the files that decide whether a case passes. `upstreams` has the address of each, by its name.
+    pub fn new(
+        mut survey: Survey<'a>,
+        code_of: impl Fn(&str) -> Digest,
+        upstreams: &BTreeMap<String, String>,
+        stored: Vec<StoredTrial>,
+    ) -> Self {
         survey.follow_quotes();
         let mut study =
             Study::new(survey.recorded(), survey.sites.iter().map(|site| site.cases.clone()).collect());
@@ -71,7 +77,7 @@ impl<'a> Comparer<'a> {
         }
         let mut comparer = Self {
             site_keys: survey.site_keys(),
-            case_keys: case_keys(&survey, code_of),
+            case_keys: case_keys(&survey, code_of, upstreams),
             stored: HashMap::new(),
             full_price: study.price(survey.is_divisible()) + study.price_of_control(survey.is_divisible()),
             fruitless_runs: 0,
@@ -189,12 +195,11 @@ impl<'a> Comparer<'a> {
         let changed = if order.on_present { &[][..] } else { &own.sites };
         let whole = survey.requests_with(&order.swaps);
         let ledger = requests_of(run, survey.has_tests, survey.judge.pricing, whole);
-        let samples = changed.iter().filter_map(|&site| survey.sites[site].requests.first());
         let reader = Reader {
             run,
             has_tests: survey.has_tests,
             changed,
-            equipment: samples.map(|&index| survey.ledger.records[index].request.equipment()).collect(),
+            usual: survey.usual_calls(changed),
             site_keys: &self.site_keys,
             is_out_of_budget,
             by_case: by_case(&ledger),
@@ -212,20 +217,4 @@ impl<'a> Comparer<'a> {
         };
         (0..survey.cases.len()).filter(was_run_whole).map(trial).collect()
     }
-}
-
-/// A case is tried anew once its requests, those of a fixture, its code or the scenario's commands have changed.
-fn case_keys(survey: &Survey<'_>, code_of: impl Fn(&str) -> Digest) -> Vec<Digest> {
-    let (requests, scenario) = (survey.requests_by_case(), survey.judge.scenario);
-    let commands = scenario.command.iter().chain(&scenario.verify);
-    let words =
-        Digest::of(commands.flat_map(|command| [&command.program].into_iter().chain(&command.arguments)));
-    let is_common = |name: &str| !survey.has_tests || is_shared(name);
-    let common = requests.iter().filter(|(name, _)| is_common(name)).map(|(_, digest)| digest.bytes());
-    let common = Digest::of(common.chain([words.bytes()]));
-    let key = |name: &String| {
-        let own = survey.within(name).chain([name.as_str()]).filter_map(|name| requests.get(name).copied());
-        Digest::of(own.chain([common, code_of(name), Digest::of([name])]).map(Digest::bytes))
-    };
-    survey.cases.iter().map(key).collect()
 }

@@ -8,6 +8,7 @@
 mod billing;
 mod comparer;
 mod counts;
+mod identity;
 mod pointer;
 mod report;
 mod rule;

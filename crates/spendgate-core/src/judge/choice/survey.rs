@@ -5,14 +5,12 @@ use std::sync::Arc;
 
 use super::billing::requests_of;
 use super::study::SiteCases;
-use super::trial::{Spent, outcome};
+use super::trial::{Spent, UsualCalls, outcome};
 use crate::analysis::swap::{DEBRIS, ModelName, Spoiling, Swap, Swaps};
 use crate::budget::{OUTSIDE, Run, Selection, is_shared};
 use crate::cost::plain_name;
 use crate::judge::Judge;
-use crate::judge::check::changed_requests;
-use crate::ledger::{BlockKind, Ledger, Record, Request, SiteFinder, Source};
-use crate::replay::Masker;
+use crate::ledger::{BlockKind, Ledger, Record, Request, SiteFinder};
 use crate::report::CandidateVerdict;
 use crate::util::{Digest, text};
 
@@ -70,9 +68,11 @@ impl<'a> Survey<'a> {
         let cost = |site: &Vec<usize>| {
             site.iter().filter_map(|&index| judge.pricing.cost(&ledger.records[index])).sum::<crate::Usd>()
         };
-        let mut sites = ledger.sites();
-        sites.retain(|site| ledger.records[site[0]].is_chat());
-        sites.sort_by_cached_key(|site| std::cmp::Reverse(cost(site)));
+        let (sites, finder) = ledger.sites_and_finder();
+        let mut sites = Vec::from_iter(sites.into_iter().enumerate());
+        sites.retain(|(_, site)| ledger.records[site[0]].is_chat());
+        sites.sort_by_cached_key(|(_, site)| std::cmp::Reverse(cost(site)));
+        let (order, sites): (Vec<_>, Vec<_>) = sites.into_iter().unzip();
         for (site, indexes) in sites.iter().enumerate() {
             indexes.iter().for_each(|&index| ledger.records[index].site = Some(site));
         }
@@ -100,7 +100,7 @@ impl<'a> Survey<'a> {
         }
         let mut survey = Self {
             rows,
-            finder: Arc::new(SiteFinder::new(&ledger, &sites)),
+            finder: Arc::new(finder.renumbered(&order)),
             cases: cases.into_iter().map(str::to_owned).collect(),
             has_named_models: !models.is_empty(),
             sites: Vec::new(),
@@ -236,6 +236,20 @@ impl<'a> Survey<'a> {
         Arc::new(Swaps { finder: self.finder.clone(), at_site: at_site.into_iter().collect() })
     }
 
+    /// What these sites were asked in the replay.
+    pub(super) fn usual_calls(&self, sites: &[usize]) -> Vec<UsualCalls<'_>> {
+        let usual = |&site: &usize| {
+            let records = self.sites[site].requests.iter().map(|&index| &self.ledger.records[index]);
+            let equipment = records.clone().next()?.request.equipment();
+            let mut by_case = BTreeMap::new();
+            for record in records.filter(|record| !record.retry) {
+                *by_case.entry(record.case.as_deref().unwrap_or(OUTSIDE)).or_default() += 1;
+            }
+            Some(UsualCalls { site, equipment, by_case })
+        };
+        sites.iter().filter_map(usual).collect()
+    }
+
     /// The replay's requests, as if they had asked for other models.
     pub(super) fn requests_with<'s>(&'s self, swaps: &'s Swaps) -> impl Iterator<Item = Record> + 's {
         self.ledger.model_requests().cloned().map(|mut record| {
@@ -368,36 +382,5 @@ impl<'a> Survey<'a> {
         let blocks =
             request.iter().flat_map(|it| it.blocks(BlockKind::System).chain(it.blocks(BlockKind::User)));
         blocks.filter(|block| !block.is_header()).map(|block| block.text()).next().unwrap_or_default()
-    }
-
-    /// Identifies each site from one command to the next.
-    pub(super) fn site_keys(&self) -> Vec<String> {
-        let masker = Masker::new(self.judge.scenario.masks.clone());
-        let key = |site: &Site| {
-            let name = masker.text(&crate::Block::new(BlockKind::User, site.name.clone()));
-            let model = site.requests.first().map_or("", |&index| &self.ledger.records[index].request.model);
-            Digest::of([name.as_str(), model]).to_string()
-        };
-        self.sites.iter().map(key).collect()
-    }
-
-    /// Identifies what each case of the replay asks: its recording, and whatever has changed since.
-    pub(super) fn requests_by_case(&self) -> BTreeMap<&str, Digest> {
-        let masks = &self.judge.scenario.masks;
-        let masker = Masker::new(masks.clone());
-        let digest = |stored: Option<&str>, run: &Run| {
-            let own = stored.and_then(|name| self.judge.suite.cases.get(name)).map(AsRef::as_ref);
-            let changed = changed_requests(run, own, None, masks);
-            let unrecorded = run.ledger.model_requests().filter(|record| record.source == Source::Synthetic);
-            let changed = changed.iter().map(|found| &run.ledger.records[found.index]).chain(unrecorded);
-            let mut parts = BTreeSet::from_iter(own.and_then(|own| own.summary.recording.clone()));
-            parts.extend(changed.flat_map(|record| &record.request.prompt).map(|block| masker.text(block)));
-            for request in run.ledger.model_requests().map(|record| &record.request) {
-                parts.insert(format!("{} {:?}", request.model, request.output_cap));
-                parts.extend(request.options().map(|(name, value)| format!("{name}={value}")));
-            }
-            Digest::of(parts)
-        };
-        self.replay.cases().map(|(name, stored, run)| (name, digest(stored, run))).collect()
     }
 }

@@ -104,14 +104,21 @@ pub(super) fn outcome(run: &Run, case: &str, has_tests: bool) -> Option<bool> {
     }
 }
 
+/// What a call site was asked when it was recorded.
+pub(super) struct UsualCalls<'a> {
+    pub(super) site: usize,
+    /// Identifies its present model and its tools.
+    pub(super) equipment: Digest,
+    pub(super) by_case: BTreeMap<&'a str, usize>,
+}
+
 /// Reads the trials of a live run.
 pub(super) struct Reader<'a> {
     pub(super) run: &'a Run,
     pub(super) has_tests: bool,
     /// The call sites whose model was changed.
     pub(super) changed: &'a [usize],
-    /// Identifies the present model and the tools of each of them.
-    pub(super) equipment: Vec<Digest>,
+    pub(super) usual: Vec<UsualCalls<'a>>,
     pub(super) site_keys: &'a [String],
     /// A cap of the whole command was reached. Any other cap is that of one run, which only a loop reaches.
     pub(super) is_out_of_budget: bool,
@@ -173,11 +180,19 @@ impl Reader<'_> {
         asked.peek().is_some() && asked.all(|record| !record.is_good() && record.reply.blocks.is_empty())
     }
 
-    /// Whether a request may be of a changed site, though its prompt is unlike those that were recorded there.
-    fn is_stray(&self, record: &Record) -> bool {
-        record.site.is_none()
-            && !record.request.is_batched()
-            && self.equipment.contains(&record.request.equipment())
+    /// Whether the present model may have answered at a changed site: the case made fewer calls there than it usually
+    /// does, and sent a request with that site's model and tools whose prompt is unlike any that was recorded.
+    fn has_strayed(&self, case: &str, records: &[&Record]) -> bool {
+        self.usual.iter().any(|usual| {
+            let placed = records.iter().filter(|record| record.site == Some(usual.site) && !record.retry);
+            let is_stray = |record: &&Record| {
+                record.site.is_none()
+                    && !record.request.is_batched()
+                    && record.request.equipment() == usual.equipment
+            };
+            usual.by_case.get(case).is_some_and(|calls| placed.count() < *calls)
+                && records.iter().any(is_stray)
+        })
     }
 
     /// The trial of a case, or why the run has none. `is_user` says that it usually asks at a changed site itself.
@@ -208,10 +223,13 @@ impl Reader<'_> {
         }
         let mut askers = self.by_case.iter().filter(|(name, _)| !is_user || **name == case);
         let was_asked = askers.any(|(_, records)| records.iter().any(|record| self.is_changed(record)));
-        // To leave out such a case would pass the candidate on the others alone.
-        if is_user && !was_asked && records.iter().any(|record| self.is_stray(record)) {
+        // A failure is the candidate's if it was asked at all. A pass is only if it was asked everything.
+        let mut own = self.by_case.iter().filter(|(name, _)| **name == case || is_shared(name));
+        if let Some((name, _)) = own.find(|(name, records)| self.has_strayed(name, records))
+            && (passed || !was_asked)
+        {
             return Err(format!(
-                "in {case}, the call site cannot be recognised, since a live prompt is unlike the recorded ones"
+                "in {name}, the call site cannot be recognised, since a live prompt is unlike the recorded ones"
             ));
         }
         let request = |record: &&Record| StoredRequest {
