@@ -61,17 +61,20 @@ fn each_jest_project_keeps_its_own_environment() {
         handleTestEvent({ name }) { if (name === 'test_start') this.global.hasHeard = true; } };";
     let projects = [("api", "node"), ("web", "jsdom"), ("own", "<rootDir>/environment.js")]
         .map(|(folder, environment)| json!({ "rootDir": format!("<rootDir>/../{folder}"), "testEnvironment": environment }));
-    let suite = commonjs(&[
+    let files: [(&str, &str); 5] = [
         ("config/e2e.json", &json!({ "rootDir": "..", "projects": projects }).to_string()),
         ("own/environment.js", own),
         ("api/a.test.js", &test_with("undefined", "apples")),
         ("web/a.test.js", &test_with("object", "ladders")),
         ("own/a.test.js", &(test_with("object", "rakes") + "afterEach(() => expect(hasHeard).toBe(true));")),
-    ]);
-    let command = jest("--env=spendgate/jest --config config/e2e.json --maxWorkers=2");
-    suite.project.execute(&Vec::from_iter(command.split(' '))).assert_exit(0);
-    assert_eq!(suite.provider.take_bill().requests, 3);
-    assert_cases(&suite, &command, &["api/a.test.js > it", "own/a.test.js > it", "web/a.test.js > it"]);
+    ];
+    for plugin in ["--env=spendgate/jest", "--testRunner=spendgate/jest-circus"] {
+        let suite = commonjs(&files);
+        let command = jest(&format!("{plugin} --config config/e2e.json --maxWorkers=2"));
+        suite.project.execute(&Vec::from_iter(command.split(' '))).assert_exit(0);
+        assert_eq!(suite.provider.take_bill().requests, 3);
+        assert_cases(&suite, &command, &["api/a.test.js > it", "own/a.test.js > it", "web/a.test.js > it"]);
+    }
 }
 
 #[test]

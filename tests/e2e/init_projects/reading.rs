@@ -19,7 +19,7 @@ fn each_suite_gets_a_scenario_and_a_project_with_none_is_told_what_to_give() {
 
     project.write("package.json", "\u{feff}{\r\n\"scripts\": { \"test\": \"jest\" } }");
     project.spendgate("init").assert_exit(0).assert_mentions("npm install --save-dev");
-    assert_eq!(command(&project, "tests"), "npm test -- --env=spendgate/jest");
+    assert_eq!(command(&project, "tests"), "npm test -- --testRunner=spendgate/jest-circus");
     project.spendgate("init").assert_exit(2).assert_mentions("exists already");
 
     project.write("requirements.txt", "pytest").spendgate("init --ci github").assert_exit(0);

@@ -4,10 +4,12 @@ use std::path::Path;
 
 use serde::Deserialize;
 use spendgate::Error;
+use spendgate_core::util::text::printable;
 
 use super::jobs::{Jobs, folder_name, with_part, yaml_block, yaml_string};
 use super::setup::{Exports, Step, shell_word};
 use super::stack::DEFAULT_PYTHON;
+use super::workflow_rules::file_against_merge_requests;
 
 const TEMPLATE: &str = include_str!("../../../gitlab/spendgate.yml");
 const PIPELINE: &str = ".gitlab-ci.yml";
@@ -88,6 +90,14 @@ fn fitted(jobs: &Jobs, stage: &str) -> String {
 
 /// Writes the jobs, and returns what is left for the user to do.
 pub(super) fn write(jobs: &Jobs) -> Result<Vec<String>, Error> {
+    if let Some(file) = file_against_merge_requests(PIPELINE, |file| jobs.repository.read(Path::new(file))) {
+        return Err(Error::new(format!(
+            "the `workflow: rules` of {} let no merge request have a pipeline, so the gate would never run; in {PIPELINE}, \
+             start `workflow: rules` with `- if: $CI_PIPELINE_SOURCE == \"merge_request_event\"`, have your own jobs run in \
+             those pipelines too, and run this again",
+            printable(&file)
+        )));
+    }
     let pipeline = jobs.repository.read(Path::new(PIPELINE));
     let own = pipeline.filter(|text| text.contains(INCLUDED) || !text.contains("spendgate-gate:"));
     let file = if own.is_some() { INCLUDED } else { PIPELINE };

@@ -7,6 +7,7 @@ mod repository;
 mod scenario;
 mod setup;
 mod stack;
+mod workflow_rules;
 
 use std::collections::BTreeSet;
 use std::path::Path;

@@ -2,6 +2,7 @@
 
 mod node;
 mod python;
+mod test_script;
 #[cfg(test)]
 mod tests;
 mod variables;

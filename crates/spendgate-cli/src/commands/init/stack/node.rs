@@ -5,6 +5,7 @@ use std::path::PathBuf;
 use serde_json::Value;
 use spendgate::Error;
 
+use super::test_script::{self, Plan};
 use super::{Folder, Suite, versions, words};
 
 /// An older Node's `fetch` cannot be intercepted, so the newer ones come first.
@@ -15,9 +16,6 @@ const LOCKS: [(&str, NodeManager); 4] = [
     ("package-lock.json", NodeManager::Npm),
     ("npm-shrinkwrap.json", NodeManager::Npm),
 ];
-/// Each runner, and the flags that attach its plugin with no change to the project's settings.
-const RUNNERS: [(&str, &str); 2] =
-    [("vitest", "--reporter=default --reporter=spendgate/vitest-reporter"), ("jest", "--env=spendgate/jest")];
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub(crate) enum NodeManager {
@@ -138,39 +136,19 @@ fn pnpm_version(start: Folder, lock: &str) -> Option<String> {
     })
 }
 
-/// Whether a line of shell starts a runner, by its name or by its file.
-fn starts(line: &str, runner: &str) -> bool {
-    let program = |word: &str| word.rsplit('/').next().unwrap_or(word).trim_end_matches(".js").to_owned();
-    line.split_whitespace().any(|word| program(word) == runner)
-}
-
-/// The runner, and the command that runs it once with its plugin. The script `test` is used where it can be, since it
-/// may set what the tests need.
-fn tests(manager: NodeManager, script: &str, dependencies: &[String]) -> Option<(&'static str, Vec<String>)> {
-    let last = script.rsplit(['&', ';', '|']).next().unwrap_or(script);
-    let never_ends =
-        last.split_whitespace().any(|word| ["--watch", "--watchAll", "watch", "dev", "--ui"].contains(&word));
-    if let Some((runner, flags)) = RUNNERS.iter().find(|(runner, _)| starts(last, runner) && !never_ends) {
-        // Jest takes only one environment from its command line.
-        let has_environment =
-            last.split([' ', '=']).any(|word| ["--env", "--testEnvironment"].contains(&word));
-        let flags =
-            if *runner == "jest" && has_environment { "--testRunner=spendgate/jest-circus" } else { flags };
-        return Some((runner, manager.test_script(flags)));
-    }
-    if script.split_whitespace().any(|word| word == "--test") {
-        // Node takes whatever follows a file for another file, so the flag cannot come last.
-        let attached = script.split(' ').filter(|word| *word != "--watch").map(|word| match word {
-            "--test" => "--import spendgate/node-test --test",
-            _ => word,
-        });
-        return Some(("node-test", manager.shell(Vec::from_iter(attached).join(" "))));
-    }
-    let in_script = RUNNERS.iter().find(|(runner, _)| starts(script, runner));
-    let installed = RUNNERS.iter().find(|(runner, _)| dependencies.iter().any(|name| name == runner));
-    let (runner, flags) = in_script.or(installed)?;
-    let once = if *runner == "vitest" { "run" } else { "" };
-    Some((runner, manager.program(&format!("{runner} {once} {flags}"))))
+/// The runner, and the command that runs it once with its plugin.
+fn tests(
+    manager: NodeManager,
+    scripts: &Value,
+    dependencies: &[String],
+) -> Option<(&'static str, Vec<String>)> {
+    let (runner, plan) = test_script::plan(scripts, dependencies)?;
+    let command = match plan {
+        Plan::Script(flags) => manager.test_script(flags),
+        Plan::Shell(line) => manager.shell(line),
+        Plan::Program(line) => manager.program(&line),
+    };
+    Some((runner, command))
 }
 
 impl Node {
@@ -194,7 +172,7 @@ impl Node {
         };
         let add = format!("{add}./spendgate-{}.tgz", env!("CARGO_PKG_VERSION"));
         let script = manifest["scripts"]["test"].as_str().unwrap_or_default();
-        let suite = match tests(manager, script, &dependencies) {
+        let suite = match tests(manager, &manifest["scripts"], &dependencies) {
             Some((runner, command)) => {
                 Some(Suite { runner, command, missing_plugin: (!has_plugin).then_some(add) })
             }

@@ -134,17 +134,25 @@ fn a_node_project_is_installed_with_its_own_manager() {
 fn a_node_projects_tests_run_once_with_their_plugin() {
     const VITEST: &str = "--reporter=default --reporter=spendgate/vitest-reporter";
     for (lock, script, installed, expected) in [
-        ("package-lock.json", "jest --ci", "", "npm test -- --env=spendgate/jest"),
-        (
-            "pnpm-lock.yaml",
-            "tsc && A=1 node node_modules/jest/bin/jest.js",
-            "",
-            "pnpm test --env=spendgate/jest",
-        ),
-        ("yarn.lock", "jest --env=jsdom", "", "yarn test --testRunner=spendgate/jest-circus"),
+        ("package-lock.json", "jest --ci", "", "npm test -- JEST"),
+        ("pnpm-lock.yaml", "tsc && A=1 node node_modules/jest/bin/jest.js", "", "pnpm test JEST"),
+        ("yarn.lock", "jest --env=jsdom", "", "yarn test JEST"),
         ("yarn.lock", "vitest", "jest", "yarn test VITEST"),
-        ("pnpm-lock.yaml", "jest --watch", "vitest", "pnpm exec jest --env=spendgate/jest"),
-        ("yarn.lock", "jest && eslint .", "", "yarn run jest --env=spendgate/jest"),
+        ("pnpm-lock.yaml", "jest --watch -i", "vitest", "pnpm exec sh -c jest JEST -i"),
+        ("yarn.lock", "jest --testRunner=own", "", "yarn test --env=spendgate/jest"),
+        ("package-lock.json", "vitest --mode dev", "", "npm test -- VITEST"),
+        ("package-lock.json", "vitest dev src", "", "npx --call vitest VITEST run src"),
+        ("package-lock.json", "A=1 vitest --config x && tsc", "", "npx --call A=1 vitest VITEST --config x"),
+        ("package-lock.json", "jest -c a && jest -c b", "", "npx --call jest JEST -c a && jest JEST -c b"),
+        ("package-lock.json", "jest 2>&1 | tee log", "", "npx --call jest JEST 2>&1 | tee log"),
+        ("package-lock.json", "jest -t 'a && b' && tsc", "", "npx --call jest JEST -t 'a && b' && tsc"),
+        (
+            "package-lock.json",
+            "npm run build && npm run unit",
+            "",
+            "npx --call npm run build && jest JEST -c u",
+        ),
+        ("yarn.lock", "jest && eslint .", "", "yarn exec -- sh -c jest JEST"),
         ("package-lock.json", "", "vitest", "npx --no -- vitest run VITEST"),
         (
             "package-lock.json",
@@ -155,10 +163,12 @@ fn a_node_projects_tests_run_once_with_their_plugin() {
         ("pnpm-lock.yaml", "mocha", "", "pnpm test"),
         ("package-lock.json", "echo Error: no test specified && exit 1", "", ""),
     ] {
-        let manifest =
-            serde_json::json!({ "scripts": { "test": script }, "devDependencies": { installed: "1" } });
+        let manifest = serde_json::json!({ "scripts": { "test": script, "unit": "jest -c u" }, "devDependencies": { installed: "1" } });
         let stack = stack(&[(lock, ""), ("package.json", &manifest.to_string())]);
-        assert_eq!(command(&stack), expected.replace("VITEST", VITEST));
+        assert_eq!(
+            command(&stack),
+            expected.replace("VITEST", VITEST).replace("JEST", "--testRunner=spendgate/jest-circus")
+        );
     }
 }
 
@@ -233,7 +243,7 @@ fn a_member_of_a_workspace_has_its_own_tests_and_the_workspaces_lock() {
     ];
     let read = |path| within(path, &files, |folder| Stack::read(folder).unwrap());
     let web = read("apps/web/evals");
-    assert_eq!(command(&web), "pnpm test --env=spendgate/jest");
+    assert_eq!(command(&web), "pnpm test --testRunner=spendgate/jest-circus");
     let node = web.node.unwrap();
     assert_eq!((&*node.version, &*node.folder), ("22", Path::new("")));
     assert_eq!(command(&read("apps/api")), "python3 -m pytest -p spendgate");
