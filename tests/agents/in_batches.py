@@ -2,12 +2,18 @@
 
 import json
 import os
+import secrets
 import sys
 from pathlib import Path
 
 RULES = Path("rules.txt").read_text()
 THINGS = os.environ.get("THINGS", "lamp kettle chair").split()
-TICKETS = {f"t{n}": f"Ticket {n}: my {thing} has not come" for n, thing in enumerate(THINGS)}
+RUN = secrets.token_urlsafe(6) if os.environ.get("RANDOM_KEYS") else "t"
+TICKETS = {f"{RUN}{n}": f"Ticket: my {thing} has not come" for n, thing in enumerate(THINGS)}
+
+
+def label(key, reply):
+    return f"{TICKETS[key]} -> {reply}"
 
 
 def by_openai():
@@ -28,7 +34,8 @@ def by_openai():
     output = client.batches.retrieve(batch.id).output_file_id
     for _ in range(2):
         results = [json.loads(result) for result in client.files.content(output).text.splitlines()]
-    yield from (result["response"]["body"]["choices"][0]["message"]["content"] for result in results)
+    for result in results:
+        yield label(result["custom_id"], result["response"]["body"]["choices"][0]["message"]["content"])
 
 
 def by_anthropic():
@@ -42,7 +49,8 @@ def by_anthropic():
     batches = Anthropic().messages.batches
     batch = batches.create(requests=[request(key, ticket) for key, ticket in TICKETS.items()])
     yield
-    yield from (result.result.message.content[0].text for result in batches.results(batch.id))
+    for result in batches.results(batch.id):
+        yield label(result.custom_id, result.result.message.content[0].text)
 
 
 def by_gemini():

@@ -118,6 +118,30 @@ fn each_request_of_a_batch_is_billed_once_at_half_and_gated() {
 
 #[test]
 #[ignore = "needs Python"]
+fn a_batch_with_new_keys_gets_each_of_its_results_and_is_still_gated() {
+    for sdk in ["openai", "anthropic"] {
+        let (project, provider, service) = labelling(sdk);
+        let project = project.env("RANDOM_KEYS", "1");
+        project.judge("baseline refresh --live").assert_exit(0);
+        let (bill, labels) = (halved(provider.take_bill()), project.read("labels.txt"));
+        service.take();
+        project.write("labels.txt", "").judge("gate").assert_exit(0).run().assert_billed(bill);
+        assert_eq!(project.read("labels.txt"), labels);
+        project.judge("baseline refresh --live --only-stale").assert_exit(0);
+        assert!(service.take().is_empty(), "it was paid for again");
+
+        let project = project.env("THINGS", "chair lamp kettle");
+        project.write("labels.txt", "").judge("gate").assert_exit(0);
+        assert_eq!(project.read("labels.txt"), labels);
+        project.write("rules.txt", RULES.repeat(24)).judge("gate").assert_exit(1);
+        project.judge("baseline refresh --live --only-stale").assert_exit(0);
+        project.judge("gate").assert_exit(0);
+        assert_ne!(project.env("THINGS", "chair lamp kettle spade").judge("gate").code, Some(0));
+    }
+}
+
+#[test]
+#[ignore = "needs Python"]
 fn a_batch_is_made_only_if_the_most_that_it_can_cost_fits_the_cap() {
     let (project, provider, _service) = labelling("openai");
     let project = project.env("MOST", "10000");

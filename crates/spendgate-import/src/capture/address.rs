@@ -4,6 +4,7 @@ use std::collections::HashMap;
 
 use http::Method;
 use spendgate_wire::Json;
+use spendgate_wire::wrapped::path_shown_by;
 
 use super::CapturedCall;
 
@@ -46,27 +47,4 @@ pub(super) fn path_of(reply: &[u8]) -> Option<String> {
     }
     let events = reply.split(|&byte| byte == b'\n').filter_map(|line| line.strip_prefix(b"data:"));
     events.take(EVENTS_TRIED).find_map(|event| path_shown_by(&Json::parse(event)?, true))
-}
-
-fn path_shown_by(reply: &Json, is_stream: bool) -> Option<String> {
-    let has = |key: &str| !reply[key].is_null();
-    let path = match (reply["object"].text(), reply["type"].text()) {
-        (_, "message" | "message_start") => "/v1/messages",
-        ("response", _) => "/v1/responses",
-        (_, kind) if kind.starts_with("response.") => "/v1/responses",
-        ("response.compaction", _) => "/v1/responses/compact",
-        ("response.input_tokens", _) => "/v1/responses/input_tokens",
-        ("text_completion", _) => "/v1/completions",
-        _ if has("choices") => "/v1/chat/completions",
-        _ if reply["data"].items().first().is_some_and(|first| !first["embedding"].is_null()) => {
-            "/v1/embeddings"
-        }
-        _ if has("input_tokens") && !has("usage") => "/v1/messages/count_tokens",
-        _ if has("usageMetadata") && has("modelVersion") => {
-            let method = if is_stream { "streamGenerateContent" } else { "generateContent" };
-            return Some(format!("/v1beta/models/{}:{method}", reply["modelVersion"].text()));
-        }
-        _ => return None,
-    };
-    Some(path.into())
 }

@@ -2,7 +2,7 @@
 
 use http::HeaderMap;
 
-use super::{Carried, Entry, Format, Outcome};
+use super::{Carried, Entry, Format, Outcome, Row};
 use crate::json::object;
 use crate::{Json, encoding};
 
@@ -26,8 +26,12 @@ impl Format for MessageBatches {
             .map(Carried::Requests)
     }
 
+    fn row(&self) -> Option<Row> {
+        Some(Row::ANTHROPIC)
+    }
+
     fn results(&self, mut line: Json) -> Vec<Outcome> {
-        let mut result = line["result"].take();
+        let mut result = line[Row::ANTHROPIC.reply].take();
         let (status, document) = match result["type"].text() {
             "succeeded" => (200, result["message"].take()),
             "errored" if result["error"]["error"]["type"] == "invalid_request_error" => {
@@ -38,7 +42,11 @@ impl Format for MessageBatches {
                 (408, object! { "error": object! { "message": format!("the batch's request has {ending}") } })
             }
         };
-        Vec::from_iter(line["custom_id"].str().map(|key| Outcome { key: key.to_owned(), status, document }))
+        Vec::from_iter(line[Row::ANTHROPIC.key].str().map(|key| Outcome {
+            key: key.to_owned(),
+            status,
+            document,
+        }))
     }
 }
 

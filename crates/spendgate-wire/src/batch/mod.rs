@@ -3,6 +3,7 @@
 mod anthropic;
 mod gemini;
 mod openai;
+mod row;
 
 use std::collections::HashMap;
 
@@ -11,6 +12,7 @@ use http::{HeaderMap, Method, Uri};
 use spendgate_core::Request;
 
 pub use self::anthropic::with_results_at;
+pub(crate) use self::row::Row;
 use crate::{End, Json, ModelCall, Observed, Reader, Route, encoding};
 
 const FORMATS: [&dyn Format; 3] = [&anthropic::MessageBatches, &openai::Batches, &gemini::Inline];
@@ -27,6 +29,11 @@ trait Format: std::fmt::Debug + Sync {
     /// Returns the ids of the files that hold the results of a batch, as far as this answer tells.
     fn result_files(&self, _batch: &str, _answer: &Json) -> Vec<String> {
         Vec::new()
+    }
+
+    /// Returns the shape of its results, if they have the keys that the client gave its requests.
+    fn row(&self) -> Option<Row> {
+        None
     }
 
     /// Returns the results in one line of an answer, or in the whole of it.
@@ -127,6 +134,8 @@ struct Batch {
     result_files: Vec<String>,
     /// The index of each request's record, by its key.
     open: HashMap<String, (usize, ModelCall)>,
+    /// In a replay, the key that this run has in the place of each recorded one.
+    own_keys: HashMap<String, String>,
 }
 
 impl Batch {
@@ -139,7 +148,37 @@ impl Pending {
     /// Takes note of a batch that has been made. Each item comes with the index of its record.
     pub fn add(&mut self, made: &Submission, id: String, items: impl Iterator<Item = (usize, Item)>) {
         let open = items.map(|(index, item)| (item.key, (index, item.call))).collect();
-        self.0.push(Batch { format: made.format, id, result_files: Vec::new(), open });
+        self.0.push(Batch {
+            format: made.format,
+            id,
+            result_files: Vec::new(),
+            open,
+            own_keys: HashMap::new(),
+        });
+    }
+
+    /// Takes note of a batch whose recorded results have other keys than its requests now have.
+    pub fn add_replayed(&mut self, made: &Submission, id: String, own_keys: HashMap<String, String>) {
+        self.0.push(Batch {
+            format: made.format,
+            id,
+            result_files: Vec::new(),
+            open: HashMap::new(),
+            own_keys,
+        });
+    }
+
+    /// Returns recorded results with this run's keys, or `None` if the answer needs no change.
+    pub fn with_own_keys(&self, path: &str, body: &[u8]) -> Option<String> {
+        let batch = self.0.iter().rfind(|batch| batch.is_named_in(path) && !batch.own_keys.is_empty())?;
+        let (key, mut is_changed) = (batch.format.row()?.key, false);
+        let lines = String::from_iter(documents(body).map(|mut line| {
+            if let Some(own) = batch.own_keys.get(line[key].text()) {
+                (line[key], is_changed) = (own.as_str().into(), true);
+            }
+            line.encode() + "\n"
+        }));
+        is_changed.then_some(lines)
     }
 
     /// Returns whether the answer to a request for this path may tell of a batch's results.
@@ -163,7 +202,7 @@ impl Pending {
                 finished.push((index, reader.finish(End::Complete)));
             }
         }
-        self.0.retain(|batch| !batch.open.is_empty());
+        self.0.retain(|batch| !batch.open.is_empty() || !batch.own_keys.is_empty());
         finished
     }
 }

@@ -2,7 +2,7 @@
 
 use http::HeaderMap;
 
-use super::{Carried, Entry, Format, Outcome, documents};
+use super::{Carried, Entry, Format, Outcome, Row, documents};
 use crate::Json;
 use crate::json::object;
 use crate::unmetered::{boundary, form_fields};
@@ -33,11 +33,15 @@ impl Format for Batches {
         files.filter_map(Json::str).map(str::to_owned).collect()
     }
 
+    fn row(&self) -> Option<Row> {
+        Some(Row::OPENAI)
+    }
+
     fn results(&self, mut line: Json) -> Vec<Outcome> {
-        let Some(key) = line["custom_id"].str().map(str::to_owned) else { return Vec::new() };
+        let Some(key) = line[Row::OPENAI.key].str().map(str::to_owned) else { return Vec::new() };
         // A request that has expired or was cancelled has no response.
-        vec![match line["response"]["status_code"].u64().and_then(|status| status.try_into().ok()) {
-            Some(status) => Outcome { key, status, document: line["response"]["body"].take() },
+        vec![match line[Row::OPENAI.reply]["status_code"].u64().and_then(|status| status.try_into().ok()) {
+            Some(status) => Outcome { key, status, document: line[Row::OPENAI.reply]["body"].take() },
             None => Outcome { key, status: 408, document: object! { "error": line["error"].take() } },
         }]
     }

@@ -9,6 +9,7 @@ use super::ollama::Ollama;
 use super::prompt::{Prompt, settings};
 use super::vercel::{self, Gateway};
 use super::{Dialect, Endpoint, Piece, Signs, Writer, openai};
+use crate::batch::Row;
 use crate::fields::{self, Shape};
 use crate::quota::QuotaHeaders;
 use crate::render::Problem;
@@ -61,7 +62,12 @@ impl Dialect for OpenAiEmbeddings {
                 value["data"].items().first().is_some_and(|first| !first["embedding"].is_null());
             (has_vectors && value["model"].str().is_some()).then_some(Piece::Whole)
         };
-        Some(Signs { batch_keys: &[["custom_id", "response"]], embeds: true, ..Signs::new(piece, "input") })
+        Some(Signs {
+            path: |_, _| Some("/v1/embeddings".into()),
+            batch_rows: &[Row::OPENAI],
+            embeds: true,
+            ..Signs::new(piece, "input")
+        })
     }
 
     fn read_reply(&self, document: &Json) -> Reply {

@@ -1,6 +1,7 @@
 //! How a dialect's bodies are known by their shape alone.
 
 use crate::Json;
+use crate::batch::Row;
 
 #[derive(Clone, Copy)]
 pub(crate) struct Signs {
@@ -10,8 +11,12 @@ pub(crate) struct Signs {
     pub(crate) prompt_key: &'static str,
     /// The key under which each event of a stream names its reply, where events do.
     pub(crate) id_key: &'static str,
-    /// Pairs of keys that mark a row of a batch's results, whose replies do not say that they were billed for less.
-    pub(crate) batch_keys: &'static [[&'static str; 2]],
+    /// Gives the usual path of the endpoint that sends such a piece, if it has one. The flag says that it came in a stream.
+    pub(crate) path: fn(&Json, bool) -> Option<String>,
+    /// Gives the usual path of its endpoint that counts tokens, if an object is an answer from there.
+    pub(crate) path_of_count: fn(&Json) -> Option<&'static str>,
+    /// The batches whose results hold its replies.
+    pub(crate) batch_rows: &'static [Row],
     pub(crate) embeds: bool,
 }
 
@@ -31,6 +36,14 @@ pub(crate) enum Piece {
 
 impl Signs {
     pub(super) fn new(piece: fn(&Json) -> Option<Piece>, prompt_key: &'static str) -> Self {
-        Self { piece, prompt_key, id_key: "id", batch_keys: &[], embeds: false }
+        Self {
+            piece,
+            prompt_key,
+            id_key: "id",
+            path: |_, _| None,
+            path_of_count: |_| None,
+            batch_rows: &[],
+            embeds: false,
+        }
     }
 }

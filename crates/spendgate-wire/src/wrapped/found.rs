@@ -12,7 +12,6 @@ use crate::{Json, ModelCall, Observed, error};
 /// How far below an object that holds a reply its request is looked for, as in `request.body.string`.
 const REQUEST_DEPTH: usize = 3;
 const MODEL_KEYS: [&str; 4] = ["model", "modelId", "model_id", "model_name"];
-const BARE_ROW_KEYS: [&str; 5] = ["key", "request", "response", "metadata", "error"];
 const TIME_KEYS: [&str; 5] = ["created", "created_at", "createTime", "timestamp", "recorded_at"];
 
 /// A dialect that can be known by its shapes.
@@ -52,6 +51,14 @@ pub(super) fn recognise(value: &Json) -> Option<(Known, Piece)> {
     })
 }
 
+/// Returns the usual path of the endpoint that sent an object, which is a reply, an event or a count of tokens.
+pub fn path_shown_by(value: &Json, is_stream: bool) -> Option<String> {
+    match recognise(value) {
+        Some((known, _)) => (known.signs.path)(value, is_stream),
+        None => dialect::ALL.iter().find_map(|it| (it.signs()?.path_of_count)(value)).map(str::to_owned),
+    }
+}
+
 impl Found {
     pub(super) fn new(known: Known, document: Json, is_whole: bool) -> Self {
         let time = first_time(&document);
@@ -84,12 +91,7 @@ impl Found {
 
     /// Takes what is not yet known of the call from an object that holds this reply and no other.
     pub fn describe(&mut self, holder: &Json) {
-        // A cache of replies has a `key` too, so that marks only a row which has nothing of a tool's own.
-        let is_bare = || holder.fields().iter().all(|(key, _)| BARE_ROW_KEYS.contains(&key.as_str()));
-        let has_keys = |keys: &[&str; 2]| {
-            keys.iter().all(|key| !holder[*key].is_null()) && (!keys.contains(&"key") || is_bare())
-        };
-        self.is_batch |= self.known.signs.batch_keys.iter().any(has_keys);
+        self.is_batch |= self.known.signs.batch_rows.iter().any(|row| row.is_shape_of(holder));
         if self.time.is_null() {
             self.time = first_time(holder);
         }
@@ -146,9 +148,8 @@ impl Found {
             Observed::new(ModelCall::unseen(dialect, &request), 200, self.document, extent, failure);
         let mut bill = observed.bill(&request, &Estimator::default());
         if self.is_batch {
-            for charge in &mut bill.charges {
-                charge.terms.insert("service_tier".into(), spendgate_core::Request::BATCH.into());
-            }
+            request.service_tier = Some(Request::BATCH.into());
+            bill = bill.at_tier_of(&request);
         }
         // The table has batch rates only from the day on which it first listed them, so a batch has today's prices.
         let time = if self.is_batch { Json::Null } else { self.time };

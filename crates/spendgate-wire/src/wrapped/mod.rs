@@ -10,7 +10,7 @@ use crate::Json;
 use crate::Progress;
 pub use crate::dialect::messages::{loose_reply, loose_request};
 use crate::dialect::{Fold, Piece};
-pub use found::{Found, Reading};
+pub use found::{Found, Reading, path_shown_by};
 use found::{Known, recognise};
 pub use hints::Hints;
 

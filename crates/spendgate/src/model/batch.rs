@@ -6,10 +6,11 @@ use std::sync::{Mutex, PoisonError};
 use bytes::Bytes;
 use http::Request;
 use spendgate_core::replay::{Arrival, billing};
-use spendgate_core::{Bill, Failure, FailureKind, Fit, Record, RecordKind, Reply, Source, Usage};
+use spendgate_core::{Bill, Failure, FailureKind, RecordKind, Reply, Source, Usage};
 use spendgate_wire::batch::{Carried, Item, Submission};
 use spendgate_wire::{Rendered, unmetered};
 
+use super::batch_keys;
 use super::client::{Client, Outcome};
 use super::respond::respond;
 use super::unmetered::{exchange, pass, whole};
@@ -33,14 +34,17 @@ pub(super) async fn submit(
     };
     // The file was uploaded before this run, so nothing is known of its requests.
     let Some(first) = items.first() else { return pass(session, arrival, request, client).await };
-    session.recognise_case_by(&Arrival { request: first.request.clone(), ..arrival.clone() });
+    let part = session.recognise_case_by(&Arrival { request: first.request.clone(), ..arrival.clone() });
     let keys = Vec::from_iter(items.iter().map(|item| item.key.as_str())).join("\n");
     let asked = unmetered::request(request.method(), request.uri(), &Default::default(), keys.as_bytes());
     let (carrier, is_answered, mut attempts) = {
         let _turn = OPENING.lock().unwrap_or_else(PoisonError::into_inner);
-        let carrier =
-            session.open(Arrival { kind: RecordKind::Unmetered, request: asked, ..arrival.clone() });
+        let request = batch_keys::as_recorded(&part, &asked);
+        let carrier = session.open(Arrival { kind: RecordKind::Unmetered, request, ..arrival.clone() });
         carrier.edit(|record| record.carries_a_batch = true);
+        if carrier.is_live() {
+            carrier.edit(|record| record.request = asked.into());
+        }
         let is_answered = carrier.is_live() || has_recorded_answer(&carrier);
         // No batch will follow an upload that is refused, so its requests are priced now.
         let spent = if is_upload && is_answered { &[][..] } else { &items };
@@ -56,6 +60,7 @@ pub(super) async fn submit(
         }
         return Ok(super::unmetered::response(head, body));
     }
+    let part = carrier.session.clone();
     let charges = Vec::from_iter(items.iter().map(|item| item.call.charge(Usage::default())));
     if let Err(why) = Attempt::admit_batch(&mut attempts, &charges).await {
         return refuse(carrier, attempts, &why, true);
@@ -65,13 +70,16 @@ pub(super) async fn submit(
         if !is_answered {
             return refuse(carrier, attempts, "this batch is not in the recording", false);
         }
-        follow_requests(&carrier, &attempts);
+        let own_keys = batch_keys::follow_requests(&carrier, &attempts, &items);
         drop(attempts);
-        return exchange(carrier, request, client).await;
+        let (head, body) = whole(exchange(carrier, request, client).await?).await?;
+        if let Some(id) = submission.id(&head.headers, &body).filter(|_| !own_keys.is_empty()) {
+            part.state().batches.add_replayed(&submission, id, own_keys);
+        }
+        return Ok(super::unmetered::response(head, body));
     }
     // From here on, an agent that stops waiting has not stopped the batch.
     attempts.iter_mut().zip(&charges).for_each(|(attempt, charge)| attempt.mark_sent(charge.clone()));
-    let part = carrier.session.clone();
     let (head, body) = whole(exchange(carrier, request, client).await?).await?;
     if head.status.is_success() {
         attempts.iter_mut().zip(charges).for_each(|(attempt, charge)| attempt.bill_until_fetched(charge));
@@ -102,29 +110,6 @@ fn has_recorded_answer(carrier: &Attempt) -> bool {
         record.fit.exchange().is_some()
             || exchanges.iter().any(|it| it.request.callee == record.request.callee)
     })
-}
-
-/// Batches often have the same keys, so only their requests tell which recorded one has the results.
-fn follow_requests(carrier: &Attempt, attempts: &[Attempt]) {
-    let Some(recording) = carrier.session.plan().replies.recording() else { return };
-    let exchanges = recording.exchanges();
-    let (fit, asked) = carrier.read(|record, _| (record.fit.clone(), record.request.clone()));
-    let Fit::Same(by_keys) = fit else { return };
-    // A batch is recorded just before its requests.
-    let submissions = (0..exchanges.len()).filter(|&index| exchanges[index].request.callee == asked.callee);
-    let submissions = Vec::from_iter(submissions);
-    let mut shares = vec![0usize; submissions.len()];
-    for chosen in attempts.iter().filter_map(|attempt| attempt.read(|record, _| record.fit.exchange())) {
-        if let Some(position) = submissions.partition_point(|&index| index < chosen).checked_sub(1) {
-            shares[position] += 1;
-        }
-    }
-    let keys = |exchange: &Record| exchange.request.digest();
-    let alike = submissions.into_iter().zip(shares);
-    let alike = alike.filter(|&(index, _)| keys(&exchanges[index]) == keys(&exchanges[by_keys]));
-    if let Some((best, _)) = alike.max_by_key(|&(index, share)| (share, index == by_keys)) {
-        carrier.edit(|record| record.fit = Fit::Same(best));
-    }
 }
 
 /// Prices a request from its recorded reply. The agent gets that reply from the recorded results.

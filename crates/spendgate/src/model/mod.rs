@@ -1,6 +1,7 @@
 //! The layer for model clients. `pipeline` puts its stages in order.
 
 mod batch;
+mod batch_keys;
 mod breaker;
 mod chaos;
 mod client;

@@ -64,8 +64,12 @@ pub(super) async fn exchange(mut attempt: Attempt, request: Request<Bytes>, clie
         return Ok(response);
     }
     // The body is read whole, since the agent's next request may continue it at once.
-    let (head, body) = whole(response).await?;
+    let (mut head, mut body) = whole(response).await?;
     session.settle_fetched(&path, &head.headers, &body);
+    if let Some(results) = session.state().batches.with_own_keys(&path, &body) {
+        head.headers.insert(http::header::CONTENT_LENGTH, results.len().into());
+        body = results.into();
+    }
     Ok(self::response(head, body))
 }
 

@@ -44,8 +44,9 @@ impl Attempt {
 
 impl Session {
     /// Has a case paired with a stored one by a request that travels within another, as if that had come by itself.
-    pub(crate) fn recognise_case_by(&self, arrival: &Arrival) {
-        self.part_for(arrival);
+    /// Returns the session of that case.
+    pub(crate) fn recognise_case_by(&self, arrival: &Arrival) -> Self {
+        self.part_for(arrival)
     }
 
     pub(crate) fn note_uploaded_batch(&self, id: String, items: Vec<Item>) {

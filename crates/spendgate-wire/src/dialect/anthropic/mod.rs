@@ -10,6 +10,7 @@ use spendgate_core::{
 
 use super::prompt::{Prompt, kind_of_role, reasons, settings, tool_choice};
 use super::{Composer, Dialect, Endpoint, Fold, Piece, Signs, openai};
+use crate::batch::Row;
 use crate::fields::{self, Shape};
 use crate::pairs::Pairing;
 use crate::quota::QuotaHeaders;
@@ -133,7 +134,14 @@ impl Dialect for Anthropic {
             _ => None,
         };
         Some(Signs {
-            batch_keys: &[["custom_id", "result"], ["recordId", "modelOutput"]],
+            path: |_, _| Some("/v1/messages".into()),
+            path_of_count: |answer| {
+                answer["input_tokens"]
+                    .u64()
+                    .filter(|_| answer["usage"].is_null())
+                    .map(|_| "/v1/messages/count_tokens")
+            },
+            batch_rows: &[Row::ANTHROPIC, Row::BEDROCK],
             ..Signs::new(piece, "messages")
         })
     }

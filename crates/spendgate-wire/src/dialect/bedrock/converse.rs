@@ -8,6 +8,7 @@ use spendgate_core::{
 
 use super::converse_fold::ConverseFold;
 use super::{PRICE_LIST, error_type, model_and_operation};
+use crate::batch::Row;
 use crate::dialect::prompt::{Prompt, kind_of_role, reasons, settings};
 use crate::dialect::{Composer, Dialect, Endpoint, Fold, Piece, Signs, openai};
 use crate::fields::{self, Shape};
@@ -111,7 +112,7 @@ impl Dialect for Converse {
             _ => (value["output"]["message"].is_object() && value["stopReason"].str().is_some())
                 .then_some(Piece::Whole),
         };
-        Some(Signs { batch_keys: &[["recordId", "modelOutput"]], ..Signs::new(piece, "messages") })
+        Some(Signs { batch_rows: &[Row::BEDROCK], ..Signs::new(piece, "messages") })
     }
 
     fn read_reply(&self, document: &Json) -> Reply {

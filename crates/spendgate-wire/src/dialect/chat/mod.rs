@@ -7,6 +7,7 @@ use spendgate_core::{Bill, Block, BlockKind, Reply, Request, Stop};
 
 use super::prompt::{Prompt, kind_of_role, presence, reasons, settings, tool_choice};
 use super::{Composer, Dialect, Endpoint, Fold, Piece, Signs, openai};
+use crate::batch::Row;
 use crate::fields::{self, Shape};
 use crate::pairs::Pairing;
 use crate::quota::QuotaHeaders;
@@ -117,7 +118,8 @@ impl Dialect for Chat {
             if is_chunk && !is_whole { Some(Piece::Event) } else { is_own.then_some(Piece::Whole) }
         };
         Some(Signs {
-            batch_keys: &[["custom_id", "response"], ["recordId", "modelOutput"]],
+            path: |reply, _| (reply["object"] != "text_completion").then(|| "/v1/chat/completions".into()),
+            batch_rows: &[Row::OPENAI, Row::BEDROCK],
             ..Signs::new(piece, "messages")
         })
     }

@@ -10,6 +10,7 @@ use spendgate_core::{Bill, Block, BlockKind, Caching, Reply, Request, Stop};
 
 use super::prompt::{Prompt, reasons, settings};
 use super::{Composer, Dialect, Endpoint, Fold, Piece, Signs, openai};
+use crate::batch::Row;
 use crate::fields::{self, Shape};
 use crate::pairs::Pairing;
 use crate::swap::Outgoing;
@@ -115,7 +116,11 @@ impl Dialect for Gemini {
             is_own.then_some(if goes_on { Piece::Event } else { Piece::WholeOrLast })
         };
         Some(Signs {
-            batch_keys: &[["key", "response"], ["processed_time", "response"]],
+            path: |reply, is_stream| {
+                let method = if is_stream { "streamGenerateContent" } else { "generateContent" };
+                Some(format!("/v1beta/models/{}:{method}", reply["modelVersion"].str()?))
+            },
+            batch_rows: &[Row::GEMINI, Row::VERTEX],
             id_key: "responseId",
             ..Signs::new(piece, "contents")
         })

@@ -9,6 +9,7 @@ use spendgate_core::{Bill, Block, BlockKind, Charge, HeldHistory, Reply, Request
 
 use super::prompt::{Prompt, kind_of_role, reasons, settings, tool_choice};
 use super::{Composer, Dialect, Endpoint, Fold, Piece, Signs, openai};
+use crate::batch::Row;
 use crate::fields::{self, Shape};
 use crate::pairs::Pairing;
 use crate::quota::QuotaHeaders;
@@ -108,7 +109,17 @@ impl Dialect for Responses {
                 (None, "response" | "response.compaction") => Some(Piece::Whole),
                 _ => None,
             };
-        Some(Signs { batch_keys: &[["custom_id", "response"]], ..Signs::new(piece, "input") })
+        Some(Signs {
+            path: |reply, _| {
+                let is_compaction = reply["object"] == "response.compaction";
+                Some(if is_compaction { "/v1/responses/compact" } else { "/v1/responses" }.into())
+            },
+            path_of_count: |answer| {
+                (answer["object"] == "response.input_tokens").then_some("/v1/responses/input_tokens")
+            },
+            batch_rows: &[Row::OPENAI],
+            ..Signs::new(piece, "input")
+        })
     }
 
     fn read_reply(&self, document: &Json) -> Reply {
