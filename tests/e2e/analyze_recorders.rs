@@ -254,3 +254,20 @@ fn lists_of_two_lengths_or_a_reply_of_no_known_api_let_no_limit_pass() {
         assert_eq!(exit_under_a_wide_limit(&project, "a.yaml"), Some(3));
     }
 }
+
+#[test]
+fn a_blanked_out_header_is_no_key_to_remove_from_a_prompt() {
+    for (key, is_kept) in [(REDACTED, true), ("Dummy07QwErTyUiOp", false)] {
+        let entry = json!({
+            "request": {
+                "method": "POST", "url": URL, "headers": [{ "name": "x-api-key", "value": key }],
+                "postData": { "text": question().replace("A1", key) },
+            },
+            "response": { "status": 200, "content": { "text": answer() } },
+        });
+        let project = project();
+        project.scenario("refund", "").write("a.har", json!({ "log": { "entries": [entry] } }).to_string());
+        project.spendgate("import a.har --scenario refund").assert_exit(0);
+        assert_eq!(project.files("budgets").values().any(|text| text.contains(key)), is_kept, "{key}");
+    }
+}

@@ -153,6 +153,24 @@ fn a_call_counts_once_however_many_spans_show_it() {
             [1, 700, 50],
         ),
         (
+            "fetched again",
+            vec![export("a", &[call(), span(2, 9, with_id("r1", chat(700, 50)))])],
+            [1, 700, 50],
+        ),
+        (
+            "with ids that are blanked out",
+            vec![export("a", &[1, 2].map(|n| span(n, 9 * n, with_id("REDACTED", chat(700, 50)))))],
+            [2, 1400, 100],
+        ),
+        (
+            "with one id for every reply",
+            vec![export(
+                "a",
+                &[(1, 50), (2, 50), (3, 60)].map(|(n, out)| span(n, 9 * n, with_id("r1", chat(700, out)))),
+            )],
+            [3, 2100, 160],
+        ),
+        (
             "side by side",
             vec![export("a", &[call()]), export("b", &[span(2, 0, chat(700, 50))])],
             [1, 700, 50],

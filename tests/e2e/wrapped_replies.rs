@@ -162,6 +162,18 @@ fn replies_with_no_id_or_a_constant_one_are_not_taken_for_copies() {
     };
     let rows = [row("a", "Yes."), row("b", "No."), row("c", "Yes."), row("a", "Yes.")];
     assert_eq!(totals(&analyze("a.jsonl", jsonl(&rows))), [3, 2400, 1200]);
+
+    let reply = |id: &str, text: &str, second: u64| {
+        let choices =
+            json!([{ "message": { "role": "assistant", "content": text }, "finish_reason": "stop" }]);
+        with(completion(id), json!({ "choices": choices, "created": 1_750_000_000 + second }))
+    };
+    for (id, text, second, calls) in
+        [("c1", "No.", 0, 2), ("c1", "Yes.", 0, 1), ("****", "Yes.", 5, 2), ("****", "Yes.", 0, 1)]
+    {
+        let replies = jsonl(&[reply(id, "Yes.", 0), reply(id, text, second)]);
+        assert_eq!(totals(&analyze("a.jsonl", &replies))[0], calls, "{replies}");
+    }
 }
 
 #[test]

@@ -6,7 +6,7 @@ use std::path::Path;
 
 use http::HeaderMap;
 use jiff::Timestamp;
-use spendgate_core::util::{text, weight};
+use spendgate_core::util::{is_blanked_out, text, weight};
 use spendgate_core::{Basis, RecordKind};
 use spendgate_wire::wrapped::{Found, Hints, Reading, Search, json_of_line};
 use spendgate_wire::{End, Json, ModelCall, Observed, Reader};
@@ -128,11 +128,15 @@ impl Collector {
         let key = (id.clone(), usage.input_tokens, usage.output_tokens);
         let by_id_alone = self.latest.get(&id).filter(|&&at| !is_final(&call) || !is_final(&self.calls[at]));
         // A reply may stand in a later request's history too, so another request alone does not make another call.
+        let is_shared = self.shared_ids.contains(&id) || is_blanked_out(&id);
         let is_another = |known: &Call| {
             let [then, now] = [&known.request.prompt, &call.request.prompt];
-            !then.is_empty()
-                && !now.is_empty()
-                && (known.reply.text() != call.reply.text() || (self.shared_ids.contains(&id) && then != now))
+            let has_requests = !then.is_empty() && !now.is_empty();
+            let [said, says] = [known.reply.text(), call.reply.text()];
+            let has_texts = !said.is_empty() && !says.is_empty() && is_final(known) && is_final(&call);
+            let has_other_time = known.at.zip(call.at).is_some_and(|(then, now)| then != now);
+            ((has_requests || has_texts) && said != says)
+                || (is_shared && (has_other_time || (has_requests && then != now)))
         };
         let alike = self.by_id.entry(key).or_default();
         let copy_of = alike.iter().rev().take(RECENT).find(|&&at| !is_another(&self.calls[at])).copied();

@@ -19,7 +19,9 @@ pub use self::folder::{WORKING_FOLDER, replace_folder};
 pub use self::memo::Memo;
 pub(crate) use self::schema::{ARGUMENT_KEYS, RESULT_KEYS, Schema, argument_names};
 pub use self::secret::placeholder::REDACTED;
-pub use self::secret::{DUMMY_KEY, Scrubber, SecretRules, labels_a_credential, names_a_credential};
+pub use self::secret::{
+    DUMMY_KEY, Scrubber, SecretRules, is_blanked_out, labels_a_credential, names_a_credential,
+};
 pub(crate) use self::secret::{placeholder, without_logprobs};
 pub use self::syntax::{FileError, from_toml, is_lfs_pointer, parse_duration};
 pub(crate) use self::syntax::{

@@ -4,6 +4,7 @@
 use std::collections::{HashMap, HashSet};
 
 use jiff::Timestamp;
+use spendgate_core::util::is_blanked_out;
 use spendgate_core::{Basis, Digest, Usage};
 
 use super::span::ModelSpan;
@@ -29,6 +30,7 @@ struct Views(Vec<ModelSpan>);
 /// Returns a span for each call, with the best that any span shows of it, in the order of time.
 pub(super) fn merge(mut spans: Vec<ModelSpan>, tree: &Tree) -> Vec<ModelSpan> {
     spans.sort_by_key(|span| span.call.at);
+    forget_shared_ids(&mut spans);
     let mut calls: Vec<Views> = Vec::new();
     let mut by_id = HashMap::<String, Vec<usize>>::new();
     let mut by_counts = HashMap::<(u64, u64), Vec<usize>>::new();
@@ -48,6 +50,25 @@ pub(super) fn merge(mut spans: Vec<ModelSpan>, tree: &Tree) -> Vec<ModelSpan> {
         }
     }
     calls.into_iter().filter_map(Views::best).collect()
+}
+
+/// Drops each id that names no one reply: a recorder has blanked it out, or one library has seen two replies with it.
+fn forget_shared_ids(spans: &mut [ModelSpan]) {
+    let (mut first, mut shared) = (HashMap::new(), HashSet::new());
+    for span in spans.iter() {
+        let Some(id) = &span.call.reply.id else { continue };
+        let differs = |other: &ModelSpan| {
+            let [said, says] = [other, span].map(|it| it.call.reply.text());
+            span.counts() != other.counts() || (!said.is_empty() && !says.is_empty() && said != says)
+        };
+        let has_ended = span.counts().is_some_and(|(_, output)| output > 0);
+        if is_blanked_out(id) || (has_ended && differs(first.entry((id, &span.library)).or_insert(span))) {
+            shared.insert(id.clone());
+        }
+    }
+    for span in spans {
+        span.call.reply.id.take_if(|id| shared.contains(id));
+    }
 }
 
 /// Joins each span that only repeats the calls below it to one of them, or drops it if it adds up several.

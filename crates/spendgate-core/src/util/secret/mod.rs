@@ -18,7 +18,7 @@ pub(crate) use self::pieces::without_logprobs;
 use self::placeholder::REDACTED;
 pub use self::variables::DUMMY_KEY;
 use self::words::{SHORTEST_SECRET, is_name, is_ordinary, is_variable, is_word, may_hold_a_credential};
-pub use self::words::{labels_a_credential, names_a_credential};
+pub use self::words::{is_blanked_out, labels_a_credential, names_a_credential};
 
 /// The `[secrets]` table of `spendgate.toml`.
 #[derive(Clone, Debug, Default, Deserialize)]
@@ -98,7 +98,7 @@ impl Scrubber {
             }
         // Each request has a signature of its own, which is of no use for another.
         } else if names_a_credential(name) && !value.starts_with("AWS4-") {
-            self.add(value.rsplit(' ').next().unwrap_or(value));
+            value.rsplit(' ').take(1).filter(|key| !is_blanked_out(key)).for_each(|key| self.add(key));
         }
     }
 
@@ -258,6 +258,21 @@ mod tests {
             scrubber.scrub("POSTGRES_PASSWORD=postgres, shop_orders, APP_PASSWORD=SuperSecret1"),
             "POSTGRES_PASSWORD=[redacted], [redacted], APP_PASSWORD=[redacted]"
         );
+    }
+
+    #[test]
+    fn what_a_recorder_wrote_over_a_header_is_no_credential() {
+        let is_removed = |value: &str| {
+            let mut scrubber = Scrubber::default();
+            scrubber.add_if_credential("authorization", &format!("Bearer {value}"));
+            !scrubber.scrub(&format!("Say {value} now.")).contains(value)
+        };
+        for value in ["**REDACTED**", "[FILTERED]", "<API_KEY>", "xxxxxxxxxx", "********", "REDACTED_KEY"] {
+            assert!(!is_removed(value), "{value}");
+        }
+        for value in ["plain-secret", "<Dummy07QwErTyUiOp>", "masked-07QwErTyUiOpAs"] {
+            assert!(is_removed(value), "{value}");
+        }
     }
 
     #[test]

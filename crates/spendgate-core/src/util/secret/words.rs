@@ -153,3 +153,13 @@ pub(super) fn is_placeholder(value: &str) -> bool {
             && (is_variable(value)
                 || ["your", "example", "xxx", "placeholder"].iter().any(|hint| lower.contains(hint))))
 }
+
+/// Returns whether a value is what a recorder writes over one that it hides, such as `**REDACTED**` or `<API_KEY>`.
+pub fn is_blanked_out(value: &str) -> bool {
+    const MARKS: [&str; 7] =
+        ["censored", "filtered", "masked", "omitted", "placeholder", "redacted", "scrubbed"];
+    let inner = value.trim_matches(|c: char| !c.is_alphanumeric());
+    let is_marked = words(inner).any(|word| MARKS.iter().any(|mark| word.eq_ignore_ascii_case(mark)));
+    let is_named = value.starts_with(['<', '[', '{']) || value.starts_with("${");
+    value.chars().all(|c| "xX*#.-".contains(c)) || (is_ordinary(inner) && (is_marked || is_named))
+}
