@@ -64,7 +64,8 @@ fn a_protocol_that_cannot_be_read_is_named_whatever_else_the_agent_calls() {
     for (script, named) in [(socket, "openai by a WebSocket"), (grpc, "gemini by gRPC")] {
         let outcome = suite.run(script).project.judge("run -- sh suite.sh");
         let run = outcome.assert_exit(3).assert_mentions(named).run();
-        assert!(!run.has_finding("no-calls", "inconclusive"), "{outcome}");
+        assert_eq!(run.json["findings"][0]["check"], "not-intercepted", "{outcome}");
+        assert!(!outcome.stdout.contains("is not attached"), "{outcome}");
         suite.project.judge("baseline refresh --live").assert_exit(3);
     }
     let beside_http = suite.run(&format!("{socket}; ask {}", body())).project.judge("run -- sh suite.sh");

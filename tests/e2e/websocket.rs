@@ -124,6 +124,30 @@ fn the_provider_gets_each_message_as_it_was_sent_and_all_lanes_are_metered() -> 
     Ok(())
 }
 
+#[test]
+fn steering_a_reply_makes_a_run_inconclusive() {
+    let provider = Provider::start();
+    let sockets = SocketProvider::before(&provider);
+    for steers in [false, true] {
+        let project = project().env("OPENAI_BASE_URL", &format!("{}/v1", sockets.url));
+        // The test is the client, and the command only keeps the run open for it.
+        let script = "echo $SPENDGATE_URL >told; mv told url; until [ -e over ]; do sleep 0.02; done";
+        let mut running = project.write("wait.sh", script).spawn("run --report REPORT -- sh wait.sh");
+        running.wait_until("the proxy is known", |_| project.path("url").exists());
+        let mut socket = connect(project.read("url").trim());
+        socket.send(r#"{"type":"response.create","model":"gpt-4o","input":"Order A1"}"#.into()).unwrap();
+        assert_eq!(last_event(&mut socket)["type"], "response.completed");
+        if steers {
+            socket.send(r#"{"type":"response.steer","input":"Be brief"}"#.into()).unwrap();
+            assert_eq!(last_event(&mut socket)["type"], "error");
+        }
+        project.write("over", "");
+        let outcome = running.wait();
+        let run = outcome.assert_exit(if steers { 3 } else { 0 }).run();
+        assert_eq!(run.has_finding("not-intercepted", "inconclusive"), steers, "{outcome}");
+    }
+}
+
 /// A provider that answers each request with the next list of messages.
 fn scripted(replies: Vec<Vec<Message>>) -> String {
     let listener = TcpListener::bind("127.0.0.1:0").unwrap();

@@ -75,6 +75,8 @@ pub struct Told {
     pub outcomes: BTreeMap<String, Outcome>,
     /// The tests that failed after spendgate had refused a request of the run.
     pub failed_after_a_refusal: BTreeSet<String>,
+    /// In an import, the tests that were skipped for a request which their cassettes lack, and are to be stored anyway.
+    pub outgrown: BTreeSet<String>,
     /// Requests that named no case while several were running.
     pub unplaced: usize,
     /// The tests that a plugin has run.

@@ -284,14 +284,9 @@ impl Judge<'_> {
                 && !is_stored
                 && judged.iter().all(|run| !run.cases.whole.parts.contains_key(name))
         };
-        let passed = whole
-            .told
-            .outcomes
-            .iter()
-            .filter(|(name, outcome)| **outcome == Outcome::Passed && is_silent(name));
-        let without_calls = BTreeSet::from_iter(
-            kept.chain(passed.map(|(name, _)| name)).map(|name| whole.scrubber.scrub(name)),
-        );
+        let passed = whole.told.outcomes.iter().filter(|(_, outcome)| **outcome == Outcome::Passed);
+        let silent = passed.map(|(name, _)| name).chain(&whole.told.outgrown).filter(|name| is_silent(name));
+        let without_calls = BTreeSet::from_iter(kept.chain(silent).map(|name| whole.scrubber.scrub(name)));
         if changes.fit > 0 && without_calls != self.suite.without_calls {
             changes.without_calls = Some(without_calls);
         }

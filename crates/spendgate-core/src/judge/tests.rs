@@ -4,7 +4,7 @@ mod play;
 mod suites;
 
 use super::*;
-use crate::budget::{Ending, Settings, Verdict};
+use crate::budget::{AnsweredInProcess, Check, Ending, Escapes, Protocol, Settings, Unread, Verdict};
 use crate::ledger::{FailureKind, Source, Usage};
 use crate::report::Shard;
 use crate::testing::{Agent, MODEL, request};
@@ -145,4 +145,63 @@ fn a_report_has_the_worst_verdict_and_passes_only_whole() {
     assert_eq!(shard(2, Vec::new()).verdict, Verdict::Pass);
     assert_eq!(merge(vec![shard(1, passing()), shard(2, Vec::new())]).verdict, Verdict::Pass);
     assert_eq!(merge(vec![shard(1, passing())]).verdict, Verdict::Inconclusive);
+}
+
+/// The verdict of a gate on a sound replay from which calls have escaped, and what is said of them.
+fn with_escapes(escapes: Escapes) -> (Verdict, Vec<String>) {
+    let report =
+        judged("", Purpose::Gate, &[recorded()], &[Run { escapes, ..replay(&[600, 400]) }]).remove(0);
+    let findings = report.findings.iter().filter(|finding| finding.check == Check::NotIntercepted);
+    (report.verdict, findings.map(|finding| format!("{}. {}", finding.message, finding.fix)).collect())
+}
+
+#[test]
+fn a_call_that_a_cassette_answers_is_no_pass_and_one_that_a_mock_answers_warns() {
+    let call =
+        |is_mock, host: &str, case: &str| AnsweredInProcess { is_mock, host: host.into(), case: case.into() };
+    for (answered_in_process, verdict, starts) in [
+        (vec![], Verdict::Pass, &[][..]),
+        (
+            vec![call(true, "a.test", "one")],
+            Verdict::Pass,
+            &["a mock answered a model call to a.test inside one,"],
+        ),
+        (
+            vec![call(false, "a.test", "one"), call(false, "a.test", "two")],
+            Verdict::Inconclusive,
+            &["a cassette answered a model call to a.test inside one"],
+        ),
+        (
+            vec![call(false, "a.test", "one"), call(false, "b.test", "one"), call(true, "b.test", "two")],
+            Verdict::Inconclusive,
+            &[
+                "a cassette answered a model call to a.test",
+                "a cassette answered a model call to b.test",
+                "a mock",
+            ],
+        ),
+    ] {
+        let (found, said) = with_escapes(Escapes { answered_in_process, ..Escapes::default() });
+        assert_eq!((found, said.len()), (verdict, starts.len()), "{said:?}");
+        assert!(said.iter().zip(starts).all(|(said, start)| said.starts_with(start)), "{said:?}");
+    }
+}
+
+#[test]
+fn each_protocol_that_cannot_be_read_is_named_with_its_own_fix() {
+    for (protocol, name, fix) in [
+        (Protocol::WebSocket("/v1/realtime".into()), "a WebSocket at /v1/realtime", "use HTTP"),
+        (
+            Protocol::Message("response.steer".into()),
+            "message of type response.steer",
+            "a request of its own",
+        ),
+        (Protocol::Message("x".repeat(9000)), "message of type xxx", "a request of its own"),
+        (Protocol::Grpc, "by gRPC", "REST"),
+    ] {
+        let unread = vec![Unread { protocol, upstream: "openai".into() }];
+        let (verdict, said) = with_escapes(Escapes { unread, ..Escapes::default() });
+        assert_eq!((verdict, said.len()), (Verdict::Inconclusive, 1), "{said:?}");
+        assert!(said[0].contains(name) && said[0].contains(fix) && said[0].len() < 300, "{said:?}");
+    }
 }

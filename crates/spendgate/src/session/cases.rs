@@ -90,6 +90,7 @@ impl Cases {
         Told {
             failed_after_a_refusal: self.failed_after_a_refusal.clone(),
             outcomes,
+            outgrown: self.outgrown.clone(),
             unplaced: self.unplaced,
             tests: self.uses.keys().cloned().collect(),
             set_ups: self.set_ups.iter().map(|(fixture, workers)| (fixture.clone(), workers.len())).collect(),

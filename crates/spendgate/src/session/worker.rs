@@ -157,9 +157,7 @@ impl Worker {
         cases.running.end(self.0.worker, &case);
         let lacks_a_fixture = uses.iter().any(|name| cases.has_refused(&self.0.case_name(name)));
         let outcome = match outcome {
-            // What its cassette did answer is stored, so that a replay finds the rest to be new.
-            _ if cases.unanswered.contains(&case) && cases.has_made_requests(&case) => Outcome::Passed,
-            _ if cases.outgrown.contains(&case) => Outcome::Passed,
+            // Its plugin is told to skip it. What it got before that is stored, as for any test that skips itself.
             _ if cases.unanswered.contains(&case) => Outcome::Skipped,
             _ if (is_excused || lacks_a_fixture) && !cases.has_refused(&case) => Outcome::Blocked,
             Outcome::Failed(why) => {

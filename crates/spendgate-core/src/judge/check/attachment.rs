@@ -61,11 +61,6 @@ fn unread(Unread { protocol, upstream }: &Unread) -> Finding {
     Finding::new(Check::NotIntercepted, Severity::Inconclusive, message, fix)
 }
 
-/// Whether a finding here says why no call was seen. A scenario may have lowered that check, and `no-calls` then stays.
-pub(super) fn explains_no_calls(cx: &CheckContext<'_>) -> bool {
-    !cx.run.escapes.unread.is_empty() && !cx.scenario.checks.contains_key(&Check::NotIntercepted)
-}
-
 /// Says how to lead a client to the proxy, given how this run was attached.
 pub(super) fn how_to_attach(cx: &CheckContext<'_>) -> String {
     const BY_VARIABLE: &str =

@@ -3,7 +3,7 @@
 use std::collections::BTreeSet;
 
 use super::CheckContext;
-use super::attachment::{explains_no_calls, how_to_attach};
+use super::attachment::how_to_attach;
 use crate::budget::{Check, Ending, Finding, Severity};
 use crate::cost::{Metric, PriceRow};
 use crate::ledger::{Charge, Record, RecordKind, Source};
@@ -35,7 +35,10 @@ pub(super) fn no_calls(cx: &CheckContext<'_>) -> Vec<Finding> {
             "no model call went through the layers".into(),
             "Wrap the agent's client in the session's model layer.",
         ),
-        None if explains_no_calls(cx) => return Vec::new(),
+        None if !run.escapes.unread.is_empty() => (
+            "no model call was metered".into(),
+            "Have the client use a protocol that spendgate reads, such as plain HTTP.",
+        ),
         None => ("no model call reached the proxy".into(), &*to_attach()),
         Some(Record { failure: Some(failure), .. })
             if run.completed()
