@@ -165,10 +165,6 @@ impl Recording {
         &self.ledger
     }
 
-    pub fn shared_ledger(&self) -> Arc<Ledger> {
-        self.ledger.clone()
-    }
-
     /// Calibrated on the recorded counts, once for all the runs that replay them.
     pub(crate) fn estimator(&self) -> Arc<Estimator> {
         self.estimator.get_or_init(|| Arc::new(self.ledger.estimator())).clone()
