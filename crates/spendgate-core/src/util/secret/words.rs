@@ -161,5 +161,6 @@ pub fn is_blanked_out(value: &str) -> bool {
     let inner = value.trim_matches(|c: char| !c.is_alphanumeric());
     let is_marked = words(inner).any(|word| MARKS.iter().any(|mark| word.eq_ignore_ascii_case(mark)));
     let is_named = value.starts_with(['<', '[', '{']) || value.starts_with("${");
-    value.chars().all(|c| "xX*#.-".contains(c)) || (is_ordinary(inner) && (is_marked || is_named))
+    let is_plain = is_ordinary(inner) || (is_variable(inner) && words(inner).all(is_word));
+    value.chars().all(|c| "xX*#.-".contains(c)) || (is_plain && (is_marked || is_named))
 }
