@@ -1,6 +1,6 @@
 //! Files as each released format version stored them, kept in `tests/stored/VERSION`, still open whole.
 //!
-//! They were recorded from the test provider. Never edit or refresh them: a new version gets a new folder.
+//! They were recorded from mock providers. Never edit or refresh them: a new version gets a new folder.
 
 use std::fs;
 use std::path::{Path, PathBuf};
@@ -10,7 +10,7 @@ use serde_json::{Value, json};
 use spendgate_tests::{Agent, Project, Provider, Reply, items};
 
 use crate::mcp::{Shop, Transport};
-use crate::shell_suite::{Suite, tests};
+use crate::shell_suite::{Suite, test_without_calls, tests};
 use crate::support::{BASELINE, RECORDING, project, triple_prompt};
 
 fn versions() -> Vec<PathBuf> {
@@ -22,6 +22,10 @@ fn versions() -> Vec<PathBuf> {
 
 fn since_format_2() -> impl Iterator<Item = PathBuf> {
     versions().into_iter().filter(|version| !version.ends_with("1"))
+}
+
+fn since_format_3() -> impl Iterator<Item = PathBuf> {
+    since_format_2().filter(|version| !version.ends_with("2"))
 }
 
 fn restore(project: &Project, folder: &Path) {
@@ -203,13 +207,15 @@ const PROJECTS: [&str; 7] = [
 /// Restores these folders of every format, one project at a time.
 fn stored_projects(names: &[&str]) -> impl Iterator<Item = Project> {
     let in_version = |version: PathBuf| names.iter().map(move |name| version.join(name));
-    versions().into_iter().flat_map(in_version).map(|folder| {
-        println!("{}", folder.display());
-        let project = project();
-        let rules = fs::read_to_string(folder.join("rules.toml")).unwrap_or_default();
-        project.add_folder(&folder).scenario("refund", &rules);
-        project
-    })
+    versions().into_iter().flat_map(in_version).map(stored_project)
+}
+
+fn stored_project(folder: PathBuf) -> Project {
+    println!("{}", folder.display());
+    let project = project();
+    let rules = fs::read_to_string(folder.join("rules.toml")).unwrap_or_default();
+    project.add_folder(&folder).scenario("refund", &rules);
+    project
 }
 
 fn change_agent(project: &Project, change: impl FnOnce(&mut Agent)) {
@@ -328,5 +334,111 @@ fn stored_live_runs_give_a_live_gate_its_interval_and_its_latency() {
             let interval = &row("cost_usd")["interval"];
             assert!(interval[0].as_f64() < interval[1].as_f64(), "{outcome}");
         }
+    }
+}
+
+#[test]
+fn a_stored_test_that_made_no_call_fails_once_it_makes_one() {
+    for version in since_format_3() {
+        let suite = Suite::new(&[tests(1).remove(0), test_without_calls("test_1")]);
+        suite.project.add_folder(&version.join("suite-no-calls"));
+        suite.free("gate").assert_exit(0);
+        let outcome = suite.set(&tests(2)).free("gate");
+        assert_eq!(outcome.assert_exit(1).run().cases_with("verdict", "fail"), ["test_1"]);
+    }
+}
+
+#[test]
+fn a_stored_baseline_under_faults_passes_its_known_findings_and_fails_one_more_retry() {
+    for project in since_format_3().map(|version| stored_project(version.join("faults"))) {
+        project.judge("gate --jobs 6").assert_exit(0).assert_mentions("runs under faults");
+        change_agent(&project, |agent| agent.more_retries = 1);
+        project.judge("gate --jobs 6").assert_exit(1).run().assert_finding("worse-under-faults", "fail");
+    }
+}
+
+#[test]
+fn a_stored_recording_is_not_compared_in_what_it_lacks() {
+    for project in since_format_3().map(|version| stored_project(version.join("lacks"))) {
+        change_agent(&project, |agent| drop(agent.options.insert("router".into(), "fast".into())));
+        project.judge("gate").assert_exit(0).assert_mentions("does not hold them");
+        change_agent(&project, triple_prompt);
+        project.judge("gate").assert_exit(1).run().assert_main_cause("system prompt");
+    }
+}
+
+/// The folders whose agent is a shell script. Each sends the text of `prompt.txt`, and writes what it is answered to
+/// `got.txt`. Its `expected.txt` is what it wrote there when it was recorded.
+const SHELL_AGENTS: [&str; 6] = ["batch", "credentials", "embeddings", "hosts", "imported", "timings"];
+
+fn shell_agents(names: &[&str]) -> impl Iterator<Item = Project> {
+    let in_version = |version: PathBuf| names.iter().map(move |name| version.join(name));
+    since_format_3().flat_map(in_version).map(|folder| {
+        println!("{}", folder.display());
+        let project = project();
+        project.add_folder(&folder);
+        project
+    })
+}
+
+fn lengthen_prompt(project: &Project) -> &Project {
+    project.write("prompt.txt", project.read("prompt.txt").trim_end().to_owned() + &ADDED.repeat(5))
+}
+
+#[test]
+fn a_stored_shell_agent_gets_its_answers_and_fails_with_a_longer_prompt() {
+    for project in shell_agents(&SHELL_AGENTS) {
+        let (outcome, bill) = (project.judge("gate"), read_json(project.path("bill.json")));
+        assert_keeps(&outcome.assert_exit(0).run().json["metrics"], &bill, "");
+        assert_eq!(project.read("got.txt"), project.read("expected.txt"));
+        project.spendgate("show refund").assert_exit(0);
+        lengthen_prompt(&project).judge("gate").assert_exit(1).run().assert_finding("over-limit", "fail");
+    }
+}
+
+/// The lines of each recording, up to its accepted requests or its measurements, without the format's number.
+fn recorded_lines(project: &Project) -> Value {
+    let lines = |text: String| {
+        let lines = text.lines().map(|line| line.parse::<Value>().unwrap());
+        let mut lines =
+            Vec::from_iter(lines.take_while(|it| it["accepted"] != true && it["measured"] != true));
+        lines[0].as_object_mut().unwrap().remove("format");
+        lines
+    };
+    project.files("budgets/recordings").into_values().map(lines).collect()
+}
+
+#[test]
+fn a_stored_recording_loses_nothing_when_it_is_written_again() {
+    for project in shell_agents(&SHELL_AGENTS) {
+        let (files, stored) = (project.files("budgets/recordings"), recorded_lines(&project));
+        lengthen_prompt(&project).spendgate("baseline refresh").assert_exit(0);
+        assert!(project.files("budgets/recordings") != files, "nothing was written");
+        assert_keeps(&recorded_lines(&project), &stored, "");
+    }
+}
+
+#[test]
+fn stored_times_and_headers_show_a_shorter_timeout_and_a_lost_session() {
+    for (old, new) in [("timeout: 60", "timeout: 0.1"), ("x-session: garden", "accept: */*")] {
+        for project in shell_agents(&["timings"]) {
+            let outcome = project.edit("agent.sh", old, new).judge("gate");
+            outcome.assert_exit(3).run().assert_finding("stale-recording", "inconclusive");
+        }
+    }
+}
+
+#[test]
+fn a_stored_label_is_filled_with_the_value_of_today() {
+    for project in shell_agents(&["credentials"]) {
+        project.edit("agent.sh", "Dummy01", "Dummy02").judge("gate").assert_exit(0);
+        assert!(project.read("got.txt").contains("Dummy02"), "{}", project.read("got.txt"));
+    }
+}
+
+#[test]
+fn stored_volumes_give_a_change_its_cost_in_a_month() {
+    for project in shell_agents(&["embeddings"]) {
+        lengthen_prompt(&project).judge("gate").assert_exit(1).assert_mentions("a month");
     }
 }
