@@ -1,9 +1,9 @@
 //! A replay does not pass a change in what the model is told, and raises no doubt where nothing new is said.
 
-use spendgate_tests::{Provider, Reply, text};
+use spendgate_tests::{Agent, Provider, Reply, text};
 
-use crate::shell_suite::{Suite, Test, test, tests};
-use crate::support::project;
+use crate::shell_suite::{Suite, Test, answering, test, tests};
+use crate::support::{BASELINE, assert_within, project, project_with};
 
 const SAMPLE: &str = "gate --live --only-stale";
 const RECORD: &str = "baseline refresh --live --only-stale";
@@ -176,4 +176,80 @@ fn with_no_key_an_unchanged_suite_passes_and_a_changed_one_says_what_is_known() 
         .free(SAMPLE)
         .assert_exit(3)
         .assert_mentions("OPENAI_API_KEY is not set");
+}
+
+#[test]
+fn a_refresh_with_no_key_accepts_an_edit_that_leaves_the_figures_as_they_were() {
+    let suite = Suite::recorded(&told(tests(1), "Be brief."));
+    suite.set(&told(tests(1), "Be clear.")).free("gate").assert_only_prompt_changed();
+    suite.free("baseline refresh").assert_exit(0);
+    suite.free("gate").assert_exit(0);
+    suite.free("baseline refresh").assert_exit(0).assert_mentions("nothing was written");
+}
+
+#[test]
+fn a_refresh_with_no_key_keeps_the_live_samples_until_the_prompt_or_the_cost_has_changed() {
+    type Edit = fn(&mut Agent);
+    let longer_result: Edit = |agent| agent.tools[0].result += " It is red.";
+    let other_prompt: Edit = |agent| agent.system += " Smile.";
+    // Small steps add up.
+    for (edit, times_kept) in [(longer_result, 1..8), (other_prompt, 0..1)] {
+        let (provider, mut agent) = (Provider::start(), Agent::chat());
+        let project = project_with(&provider, &agent);
+        project.spendgate("baseline refresh --live --runs 3").assert_exit(0);
+        let keeps_samples = |_: &usize| {
+            edit(&mut agent);
+            project.agent(&agent).spendgate("baseline refresh").assert_exit(0).assert_mentions("Stored");
+            project.read(BASELINE).contains("runs = 3")
+        };
+        let kept = (0..8).take_while(keeps_samples).count();
+        assert!(times_kept.contains(&kept), "they were kept {kept} times");
+    }
+}
+
+#[test]
+fn the_replayed_cases_of_a_live_gate_still_share_their_cache() {
+    let rules = "Parcels to the islands take a week longer. ".repeat(300);
+    let suite = Suite::served_by(answering().cache().start(), &told(tests(10), &rules));
+    let bill = suite.record();
+    // White space is only priced, so one case is paid for and nine have estimated bills.
+    let mut edited = told(tests(10), &format!("\n\n{rules}"));
+    edited[9].questions[0] += " Or tomorrow?";
+    let outcome = suite.set(&edited).project.judge(&format!("{SAMPLE} --runs 1"));
+    assert_eq!(suite.provider.take_bill().requests, 1, "{outcome}");
+    assert_within(20.0, outcome.run().dollars(), bill.dollars());
+}
+
+#[test]
+fn a_renamed_test_that_is_recorded_again_is_still_compared_with_its_baseline() {
+    // Two tests have one question, and the second goes on to send words of the model's, which are new in each recording.
+    let label = Test { system: "Label the ticket.".into(), ..test("test_label", "Where is order A1?") };
+    let answer = |name, last| Test { last, ..test(name, "Where is order A1?") };
+    let before = answer(
+        "test_answer",
+        r#"ask '{"model":"gpt-4o-mini","messages":[{"role":"user","content":"late parcel"}]}'"#,
+    );
+    let after = answer(
+        "test_reply",
+        r#"ask '{"model":"gpt-4o-mini","messages":[{"role":"user","content":"tracking number"}]}'"#,
+    );
+    let suite = reacting(&[label.clone(), told(vec![before], BE_BRIEF).remove(0)]);
+    suite.set(&[label, after]).project.spendgate("baseline refresh --live").assert_exit(0);
+    suite.provider.take_bill();
+    let outcome = suite.free("gate --against main");
+    assert_eq!(outcome.run().cases_with("status", "compared").len(), 2, "{outcome}");
+    outcome.assert_mentions("Recognised under a new name: test_reply").run().assert_main_cause("output");
+}
+
+#[test]
+fn a_refresh_writes_nothing_for_an_id_that_has_a_few_more_tokens() {
+    let (provider, mut agent) = (Provider::start(), Agent::chat());
+    agent.tools[0].result = "Order 00000000-0000-4000-8000-000000000000 was delivered.".into();
+    let project = project_with(&provider, &agent);
+    let recorded = project.judge("baseline refresh --live").assert_exit(0).run().metric("total_tokens");
+    let files = project.files("budgets");
+    agent.tools[0].result = "Order c5a1c1b0-d7d8-4c2f-8e5b-4f5a1c2e1d6a was delivered.".into();
+    let refresh = project.agent(&agent).judge("baseline refresh");
+    assert!(refresh.assert_exit(0).run().metric("total_tokens") > recorded, "{refresh}");
+    assert!(project.files("budgets") == files, "{refresh}");
 }

@@ -9,6 +9,7 @@ mod host_guard;
 mod in_process;
 mod pace;
 mod pair;
+mod shared_replies;
 mod shell_suite;
 mod support;
 mod tool_play;

@@ -139,3 +139,22 @@ fn samples_stop_a_prompt_that_doubles_the_cost_and_pass_a_harmless_one() {
         }
     }
 }
+
+/// One style takes the place of another of the same size, which no figure of a replay shows.
+async fn accept_with_no_key(seed: u64) {
+    let random = &mut Random::seed_from_u64(seed);
+    let (before, after) = generate(random);
+    let world = World::new(before.clone());
+    let root = world.root();
+    engine::record(&root, 1, &noisy(&before, random)).await.unwrap();
+    let refresh = engine::refresh(&root, Mode::Free, None, &noisy(&after, random)).await.unwrap();
+    let gate = engine::gate(&root, None, &noisy(&after, random)).await.unwrap();
+    assert_eq!([refresh.verdict, gate.verdict], [Verdict::Pass; 2], "{refresh}\n{gate}");
+}
+
+#[test]
+fn a_refresh_with_no_key_settles_any_change_of_style() {
+    let is_broken = |seed: &u64| on_a_paused_clock(accept_with_no_key(*seed)).is_none();
+    let broken = Vec::from_iter(seeds(TRIALS / 3).filter(is_broken));
+    assert!(broken.is_empty(), "these values of SIMULATION_SEED fail, as is printed above: {broken:?}");
+}

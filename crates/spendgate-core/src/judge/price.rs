@@ -168,9 +168,11 @@ impl Judge<'_> {
         }
         let pays_for_none = whole.replayed.is_some() && runs().all(|(_, run)| run.source != Source::Live);
         let source = if pays_for_none { Source::Replay } else { whole.source };
-        let recording =
-            (source == Source::Replay).then(|| Arc::new(Recording::holding(recorded, self.pricing.date)));
-        // By itself, each case was billed for writing what they share.
+        let has_replayed = source == Source::Replay
+            || (whole.replayed.is_some()
+                && ledger.records.iter().any(|record| record.source == Source::Replay));
+        let recording = has_replayed.then(|| Arc::new(Recording::holding(recorded, self.pricing.date)));
+        // By itself, each replayed case was billed for writing what they share.
         if let Some(recording) = &recording {
             billing::correct_cached_share(&mut ledger, recording, &recording.estimator(), self.pricing.book);
         } else if source == Source::Script {
@@ -179,7 +181,7 @@ impl Judge<'_> {
         Run {
             ledger,
             source,
-            recording,
+            recording: recording.filter(|_| source == Source::Replay),
             ending: cases.ending.clone(),
             failed_a_test: whole.told.outcomes.values().any(|outcome| matches!(outcome, Outcome::Failed(_))),
             verified: whole.verified,

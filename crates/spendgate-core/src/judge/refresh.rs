@@ -7,7 +7,7 @@ use std::sync::Arc;
 
 use super::end::{EndCause, NotRun, OpenTables};
 use super::members::Member;
-use super::snapshot::Sample;
+use super::snapshot::{Sample, keep_together};
 use super::{Judge, Judged};
 use crate::budget::{Check, Ending, Finding, Outcome, Run, is_shared};
 use crate::ledger::{Fit, Ledger, Record, Source};
@@ -187,7 +187,7 @@ impl Judge<'_> {
     }
 
     fn candidates(&self, judged: &[Judged<'_>]) -> BTreeMap<String, Candidate> {
-        let mut candidates = BTreeMap::<String, Candidate>::new();
+        let (mut candidates, mut of_runs) = (BTreeMap::<String, Candidate>::new(), Vec::new());
         for run in judged {
             let (objects, last_start) = (run.objects(), last_start(run.cases.whole));
             let mut fit = Vec::new();
@@ -207,9 +207,11 @@ impl Judge<'_> {
                 }
             }
             let samples = self.samples(&Vec::from_iter(fit.iter().map(|(_, run)| &**run)));
-            for ((name, _), sample) in fit.iter().zip(samples) {
-                candidates.entry((*name).clone()).or_default().samples.push(sample);
-            }
+            of_runs.push(Vec::from_iter(fit.iter().map(|(name, _)| *name).zip(samples)));
+        }
+        keep_together(&mut of_runs);
+        for (name, sample) in of_runs.into_iter().flatten() {
+            candidates.entry(name.clone()).or_default().samples.push(sample);
         }
         candidates
     }

@@ -8,7 +8,7 @@ use super::Judge;
 use super::check::changed_requests;
 use super::end::{EndCause, NotRun, OpenTables};
 use super::members::{Cases, Member};
-use crate::budget::{Check, Finding, Outcome, Purpose, Run, Setting};
+use crate::budget::{Check, Finding, Outcome, Purpose, Run, Setting, is_shared};
 use crate::cost::Metrics;
 use crate::ledger::{BlockKind, Charge, Fit, Ledger, Record, RecordKind, Request, Source, Usd};
 use crate::replay::{CaseMatch, Masker, Recording, ReusableReplies, family, has_same_question};
@@ -73,12 +73,14 @@ impl Judge<'_> {
         self.plan(&self.check_replay(self.pair(replay), &HashSet::new()), purpose)
     }
 
+    fn pays_for_changed_prompts(&self) -> bool {
+        !matches!(self.scenario.checks.get(&Check::ChangedPrompt), Some(Setting::Warn | Setting::Off))
+    }
+
     /// The requests of a case that must go to the provider.
     fn to_ask_again(&self, member: &Member<'_>, purpose: Purpose) -> HashSet<usize> {
-        let is_waived =
-            matches!(self.scenario.checks.get(&Check::ChangedPrompt), Some(Setting::Warn | Setting::Off));
         let accepted = if purpose == Purpose::Gate { member.baseline() } else { None };
-        let run = member.made.filter(|_| !is_waived);
+        let run = member.made.filter(|_| self.pays_for_changed_prompts());
         let changed = run
             .into_iter()
             .flat_map(|run| changed_requests(run, member.own.as_deref(), accepted, &self.scenario.masks));
@@ -118,7 +120,10 @@ impl Judge<'_> {
             member.made.is_some()
                 || (member.end == EndCause::Unfinished && not_run.may_need(&member.name, cases.whole))
         };
-        for member in cases.members.iter().filter(will_run) {
+        // The shared cases come first, since any other may pass on the replies that they will get anew.
+        let (mut members, mut renewed) = (Vec::from_iter(cases.members.iter().filter(will_run)), Vec::new());
+        members.sort_by_key(|member| !is_shared(&member.name));
+        for member in members {
             let ledger = member.made.map_or(&nothing, |run| &run.ledger);
             let recording = member
                 .made
@@ -127,7 +132,7 @@ impl Judge<'_> {
 
             // The second run serves this case only what its own recording has.
             let is_own = (member.own.is_some() && !recording.is_empty()) || cases.is_unnamed;
-            let reusable = if member.made.is_some() && is_own {
+            let mut reusable = if member.made.is_some() && is_own {
                 ReusableReplies::of(ledger, &self.to_ask_again(member, purpose), recording)
             } else {
                 ReusableReplies::default()
@@ -140,6 +145,7 @@ impl Judge<'_> {
                 if is_own { recording } else { &empty },
                 &reusable,
                 (!got_to_its_end).then_some(&changes),
+                &renewed,
             );
             // A recording that this case was not served may be that of a test which it kept from running.
             if let Some(own) =
@@ -150,7 +156,18 @@ impl Judge<'_> {
                     &own.recording,
                     &ReusableReplies::default(),
                     Some(&changes),
+                    &[],
                 ));
+            }
+            // A replay cannot show all that the agent makes of a new reply, so any case may then have a changed prompt.
+            let may_change = !renewed.is_empty() && ledger.records.iter().any(Record::is_chat);
+            if self.pays_for_changed_prompts() {
+                let varying = member.own.as_ref().map(|own| own.measured.varying.clone()).unwrap_or_default();
+                reusable =
+                    reusable.only_to_prompts_of([ledger, recording.ledger()], &self.scenario.masks, varying);
+                if is_shared(&member.name) {
+                    renewed.extend(paid.iter().filter(|it| it.is_chat()).map(|it| it.reply.text()));
+                }
             }
             let paid = Vec::from_iter(paid.into_iter().map(|record| billed_from_cold(record, &mut cached)));
             let metrics = Metrics::of(paid.iter(), self.pricing);
@@ -164,6 +181,7 @@ impl Judge<'_> {
                 spend = [0, 1, 2].map(|figure| spend[figure].max(usual[figure]));
             }
             if metrics.requests > 0
+                || may_change
                 || member.made.is_some_and(Run::was_refused)
                 || member.findings.iter().any(Finding::is_serious)
             {
@@ -305,12 +323,13 @@ impl<'a> SeenChanges<'a> {
 
 /// The requests that will go to the provider: those of the replay that the recording may not answer, and all that
 /// follow from them. If the replay ended early, recorded requests stand for those that it did not get to, and they
-/// are taken to have the same `changes`.
+/// are taken to have the same `changes`. `renewed` holds the replies that shared cases will get anew.
 fn to_be_paid(
     replay: &Ledger,
     recording: &Recording,
     reusable: &ReusableReplies,
     changes: Option<&SeenChanges<'_>>,
+    renewed: &[String],
 ) -> Vec<Record> {
     let (mut goes_live, mut paid) = (Vec::<bool>::new(), Vec::new());
     let mut reached =
@@ -326,7 +345,8 @@ fn to_be_paid(
             || unanswered_host.is_some_and(|host| has_skipped_a_call && host.sequence < record.sequence);
         let is_live = record.parent.is_some_and(|parent| goes_live[parent])
             || !reusable.covers(record, None, has_gone_live)
-            || quotes_any(record, &paid);
+            || quotes_any(record, &paid)
+            || is_told_any(record, renewed);
         goes_live.push(is_live);
         if !is_live || record.kind != RecordKind::Llm || record.retry {
             continue;
@@ -361,15 +381,24 @@ fn to_be_paid(
     paid
 }
 
+/// A shorter reply may be found in a prompt by chance.
+const MIN_QUOTED_BYTES: usize = 12;
+
+/// Whether a prompt has one of these replies in its system or user text.
+fn is_told_any(record: &Record, replies: &[String]) -> bool {
+    let told = || record.request.blocks(BlockKind::System).chain(record.request.blocks(BlockKind::User));
+    let mut replies = replies.iter().filter(|reply| reply.len() >= MIN_QUOTED_BYTES);
+    replies.any(|reply| told().any(|block| block.text().contains(reply.trim())))
+}
+
 /// Whether a request passes on one of the latest of these replies, and so will change with it.
 fn quotes_any(record: &Record, earlier: &[&Record]) -> bool {
     const LATEST: usize = 8;
-    const MIN_BYTES: usize = 12;
     let mut replies = earlier
         .iter()
         .rev()
         .take(LATEST)
         .map(|earlier| earlier.reply.text())
-        .filter(|reply| reply.len() >= MIN_BYTES);
+        .filter(|reply| reply.len() >= MIN_QUOTED_BYTES);
     replies.any(|reply| record.request.newest_turn().any(|block| block.text().contains(reply.trim())))
 }

@@ -10,14 +10,17 @@ use super::Judge;
 use super::assess::Subject;
 use super::baseline::{Baseline, tool_sequence};
 use super::cache::ColdStart;
-use super::check::Scope;
+use super::check::{Scope, changed_requests};
 use super::grade::accepted_sizes;
 use super::measured::typical;
-use crate::budget::{Ending, Figures, Run};
+use crate::budget::{Ending, Figures, Run, is_shared};
 use crate::cost::{Metric, Metrics};
-use crate::ledger::{Fit, Ledger, RecordKind, Source};
-use crate::replay::Recording;
+use crate::ledger::{Fit, Ledger, Record, RecordKind, Source};
+use crate::replay::{PromptReader, Recording};
 use crate::stored::{Draft, Joined, Measurements, Samples, StoredCase, Suite};
+
+/// The share by which ids, times and other text that varies may move a figure without the case being written again.
+const NOISE: f64 = 0.05;
 
 /// One run of a case that is fit to be stored.
 pub(super) struct Sample {
@@ -27,6 +30,25 @@ pub(super) struct Sample {
     figures: Metrics,
     /// The attempts that failed and were retried, which a recording does not have.
     pub(super) left_out: usize,
+    /// It is to be the recording, whatever the other samples of its case cost.
+    is_chosen: bool,
+}
+
+/// Where a shared case got new replies, the others may have passed them on. Their recordings then fit together only if
+/// all come from one run, which is the median one of those that have the most cases.
+pub(super) fn keep_together(runs: &mut [Vec<(&String, Sample)>]) {
+    let may_be_passed_on = |(name, Sample { run, .. }): &(&String, Sample)| {
+        is_shared(name) && run.source == Source::Live && run.ledger.records.iter().any(Record::is_chat)
+    };
+    let most_cases = runs.iter().map(Vec::len).max();
+    let mut fullest = Vec::from_iter(
+        runs.iter_mut().filter(|run| Some(run.len()) == most_cases && run.iter().any(may_be_passed_on)),
+    );
+    fullest.sort_by_key(|run| run.iter().filter_map(|(_, sample)| sample.figures.total_tokens).sum::<u64>());
+    let median = fullest.len() / 2;
+    if let Some(run) = fullest.get_mut(median) {
+        run.iter_mut().for_each(|(_, sample)| sample.is_chosen = true);
+    }
 }
 
 pub(super) struct Snapshot {
@@ -70,7 +92,8 @@ impl Judge<'_> {
             start += run.ledger.records.len();
             let figures =
                 Figures::of_ledger(cache.compared(true).unwrap_or(&run.ledger), self.pricing).metrics;
-            Sample { left_out: made.ledger.records.len() - run.ledger.records.len(), run, figures }
+            let left_out = made.ledger.records.len() - run.ledger.records.len();
+            Sample { run, figures, left_out, is_chosen: false }
         };
         runs.into_iter().zip(cases).map(sample).collect()
     }
@@ -84,7 +107,8 @@ impl Judge<'_> {
         old: Option<&StoredCase>,
         standing: Option<&Samples>,
     ) -> Option<Snapshot> {
-        let chosen = typical(&Vec::from_iter(samples), |sample| &sample.figures)?;
+        let chosen = samples.iter().find(|sample| sample.is_chosen);
+        let chosen = chosen.or_else(|| typical(&Vec::from_iter(samples), |sample| &sample.figures))?;
         let (run, is_live) = (&chosen.run, chosen.run.source == Source::Live);
         let part = self.part(Cow::Borrowed(run), None);
         let assessor = Assessor::new(self, self.scenario, None, Scope::CASE);
@@ -94,28 +118,28 @@ impl Judge<'_> {
 
         let trimmed = if is_live { None } else { without_unused(run) };
         let is_same = |old: &StoredCase| {
-            let held = |metrics: &Metrics| {
-                Vec::from_iter(
-                    Metric::OF_ONE_RUN
-                        .into_iter()
-                        .filter(|metric| !metric.is_latency())
-                        .map(|metric| metrics.get(metric)),
-                )
+            let then = Baseline::alone(old, run.source, self.pricing).figures.metrics;
+            let is_within = |share| {
+                let mut held = Metric::OF_ONE_RUN.into_iter().filter(|metric| !metric.is_latency());
+                held.all(|metric| is_close(then.get(metric), metrics.get(metric), share))
             };
-            held(&Baseline::alone(old, run.source, self.pricing).figures.metrics) == held(&metrics)
+            (is_within(0.0) || (is_within(NOISE) && self.differs_only_in_noise(run, old)))
                 && tool_sequence(old.ledger()) == tool_sequence(&run.ledger)
                 && old.summary.known == known
                 && !old.lacks_prompts()
+                && changed_requests(run, Some(old), Some(old), &self.scenario.masks).is_empty()
         };
         let has_changed = is_live || trimmed.is_some() || !old.is_some_and(is_same);
+        let keeps_samples = !has_changed
+            || (trimmed.is_none() && old.is_some_and(|old| self.is_as_sampled(run, &metrics, old)));
         // A script leaves in place any recording that the case had before it.
         let recording = trimmed.or(run.recording.clone()).or_else(|| Some(old?.recording.clone()));
         let earlier = old.map(|old| old.measured.clone()).unwrap_or_default();
-        let live = match (is_live, has_changed) {
+        let live = match (is_live, keeps_samples) {
             (true, _) if runs > 1 || standing.is_some() => {
                 Some(standing.into_iter().fold(self.live_samples(samples, chosen, runs), Samples::after))
             }
-            (false, false) => earlier.live,
+            (false, true) => earlier.live,
             _ => None,
         };
         let draft = Draft {
@@ -130,6 +154,34 @@ impl Judge<'_> {
             metrics,
         };
         Some(Snapshot { draft, has_changed, left_out: chosen.left_out })
+    }
+
+    /// Whether a run sends the requests that a case is held to, but for text that is masked or varies.
+    fn differs_only_in_noise(&self, run: &Run, old: &StoredCase) -> bool {
+        let mut reader = PromptReader::new(&self.scenario.masks, &old.measured.varying);
+        let [now, then] = [&run.ledger, old.ledger()].map(|ledger| {
+            let mut sent =
+                Vec::from_iter(ledger.model_requests().map(|it| reader.digest_with_data(it).bytes()));
+            sent.sort_unstable();
+            sent
+        });
+        now == then
+    }
+
+    /// Whether the live samples of a stored case hold for a replay with these figures: the model is told what it was told
+    /// then, at about the same cost. It is compared with the recording, so that small changes cannot add up.
+    fn is_as_sampled(&self, replay: &Run, metrics: &Metrics, old: &StoredCase) -> bool {
+        const MAX_CHANGE: f64 = 0.02;
+        if replay.source != Source::Replay || old.measured.live.is_none() {
+            return false;
+        }
+        let recorded = old.recording.ledger();
+        let cache = ColdStart::of(recorded, Some(&old.recording), Source::Replay, false, self.pricing.book);
+        let then = Baseline::of_total(recorded, &cache, Source::Replay, self.pricing).figures.metrics;
+        [Metric::Requests, Metric::TotalTokens, Metric::CostUsd]
+            .into_iter()
+            .all(|metric| is_close(then.get(metric), metrics.get(metric), MAX_CHANGE))
+            && changed_requests(replay, Some(old), None, &self.scenario.masks).is_empty()
     }
 
     fn live_samples(&self, samples: &[Sample], recorded: &Sample, runs: usize) -> Samples {
@@ -175,6 +227,10 @@ impl Judge<'_> {
         }
         Some(Recording::of(&requests, recording.map_or(self.pricing.date, Recording::recorded_at)))
     }
+}
+
+fn is_close(then: Option<f64>, now: Option<f64>, share: f64) -> bool {
+    then.zip(now).map_or(then == now, |(then, now)| (now - then).abs() <= share * then)
 }
 
 /// The recording of a replay without the replies that it left unused. `None` if there are none.

@@ -5,7 +5,7 @@
 use std::collections::{HashMap, HashSet, VecDeque};
 use std::sync::Arc;
 
-use super::matching::masked_digest;
+use super::matching::{has_same_setup, masked_digest};
 use super::{
     CaseMatch, CaseMatcher, Mask, Masker, are_rows_of_one_table, family, has_same_question, is_a_row,
     is_shared, last_part,
@@ -226,6 +226,38 @@ impl Pairs<'_> {
         self.by_key(&open, &stored, Traits::all_questions);
         let is_common = |question: &Digest| askers.get(question) == Some(&None);
         self.by_first_request(&mut matcher, &mut masker, &is_common);
+        self.by_first_step(&mut masker);
+    }
+
+    /// Several tests may put one question to different steps of an agent, and ask nothing else but what the model has
+    /// written, which differs in each recording. The question and the step together still identify such a case.
+    fn by_first_step(&mut self, masker: &mut Masker) {
+        /// A question that more cases begin with is a greeting, which says nothing of them.
+        const MAX_ASKERS: usize = 16;
+        fn first<'l>(ledger: &'l Ledger, masker: &mut Masker) -> Option<(Digest, &'l Record)> {
+            let record = ledger.openings().next()?;
+            Some((questions_in(record).map(|block| masker.digest(block)).reduce(Digest::then)?, record))
+        }
+        let mut askers = HashMap::<Digest, Vec<(usize, &Record)>>::new();
+        for (position, (_, ledger)) in self.stored.iter().enumerate() {
+            if let Some((question, record)) = first(ledger, masker) {
+                askers.entry(question).or_default().push((position, record));
+            }
+        }
+        for case in self.open_cases() {
+            let RunCase { name, ledger, .. } = self.cases[case];
+            let Some((question, record)) = first(ledger, masker) else { continue };
+            let rivals = askers.get(&question).filter(|all| all.len() <= MAX_ASKERS).into_iter().flatten();
+            let at_its_step = rivals.filter(|(_, old)| has_same_setup(&old.request, &record.request, masker));
+            let &[&(position, _)] = &Vec::from_iter(at_its_step)[..] else { continue };
+            let stored_name = self.stored[position].0;
+            if is_shared(stored_name) == is_shared(name)
+                && !(self.tests.made_no_call)(name)
+                && (!(self.tests.exists)(stored_name) || are_rows_of_one_table(name, stored_name))
+            {
+                self.pair(case, position);
+            }
+        }
     }
 
     /// Pairs the cases that have one key.

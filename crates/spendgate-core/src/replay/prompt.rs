@@ -110,6 +110,14 @@ impl<'a> PromptReader<'a> {
             .map(|part| self.words_of(part, record).into_iter().fold(Digest::default(), Digest::then));
         parts.into_iter().fold(model, Digest::then)
     }
+
+    /// The same with the data that a request sends besides, such as tool results, after masks.
+    pub(crate) fn digest_with_data(&mut self, record: &Record) -> Digest {
+        let told = self.digest(record);
+        let data =
+            record.request.prompt.iter().filter(|it| !it.kind().is_setup() && it.kind() != BlockKind::User);
+        data.map(|block| self.masker.digest(block)).fold(told, Digest::then)
+    }
 }
 
 /// Learns what differs between requests that the same code has sent twice.

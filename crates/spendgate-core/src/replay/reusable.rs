@@ -2,7 +2,7 @@
 
 use std::collections::HashSet;
 
-use super::Recording;
+use super::{Mask, PromptReader, Recording, VaryingText};
 use crate::ledger::{BlockKind, Fit, Ledger, Record, RecordKind, Source};
 use crate::util::{Digest, placeholder};
 
@@ -14,6 +14,22 @@ pub struct ReusableReplies {
     /// The exchanges that answered them, and those that must not be served again.
     sound: HashSet<usize>,
     unsound: HashSet<usize>,
+    /// `None` if a reply may be served whatever the prompt now says.
+    prompts: Option<KnownPrompts>,
+}
+
+/// What the model was told in a recording and in a replay of it.
+#[derive(Clone, Debug)]
+struct KnownPrompts {
+    digests: HashSet<Digest>,
+    masks: Vec<Mask>,
+    varying: VaryingText,
+}
+
+impl KnownPrompts {
+    fn has(&self, record: &Record) -> bool {
+        self.digests.contains(&PromptReader::new(&self.masks, &self.varying).digest(record))
+    }
 }
 
 impl ReusableReplies {
@@ -56,6 +72,20 @@ impl ReusableReplies {
         reusable
     }
 
+    /// Serves no reply to a prompt that these ledgers do not have. One may come about only in the run that pays, as when
+    /// a test passes on the new reply that a fixture got.
+    pub(crate) fn only_to_prompts_of(
+        self,
+        ledgers: [&Ledger; 2],
+        masks: &[Mask],
+        varying: VaryingText,
+    ) -> Self {
+        let mut reader = PromptReader::new(masks, &varying);
+        let chats = ledgers.into_iter().flat_map(|ledger| &ledger.records).filter(|record| record.is_chat());
+        let digests = chats.map(|record| reader.digest(record)).collect();
+        Self { prompts: Some(KnownPrompts { digests, masks: masks.to_vec(), varying }), ..self }
+    }
+
     /// Whether a request that reaches this exchange must go to the provider.
     pub(crate) fn rules_out(&self, exchange: usize) -> bool {
         self.unsound.contains(&exchange)
@@ -69,7 +99,11 @@ impl ReusableReplies {
             _ if record.request.embeds && self.answered.contains(&record.request.digest()) => true,
             Fit::Same(exchange) => !self.unsound.contains(&exchange),
             Fit::Drifted(_) if has_gone_live => false,
-            Fit::Drifted(exchange) => self.sound.contains(&exchange) && !self.unsound.contains(&exchange),
+            Fit::Drifted(exchange) => {
+                self.sound.contains(&exchange)
+                    && !self.unsound.contains(&exchange)
+                    && self.prompts.as_ref().is_none_or(|known| !record.is_chat() || known.has(record))
+            }
             _ => false,
         }
     }

@@ -102,9 +102,11 @@ pub(super) fn diff(cx: &ReplayContext<'_>, recorded: &Request, sent: &Request) -
         };
         match (change.tag(), &old[change.old_range()], &new[change.new_range()]) {
             (similar::DiffTag::Equal, ..) => {}
-            (_, [(label, old)], [(same, new)]) if label == same => {
-                lines.push(format!("in {label}:"));
-                lines.extend(text::first_difference(old, new));
+            (_, old, new) if old.iter().map(|it| &it.0).eq(new.iter().map(|it| &it.0)) => {
+                for ((label, old), (_, new)) in old.iter().zip(new) {
+                    lines.push(format!("in {label}:"));
+                    lines.extend(text::first_difference(old, new));
+                }
             }
             (_, old, new) => lines.extend(old.iter().map(whole('-')).chain(new.iter().map(whole('+')))),
         }

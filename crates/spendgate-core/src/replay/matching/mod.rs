@@ -23,8 +23,8 @@ pub(crate) use repair::got_usual_result;
 use repair::{has_other_call, is_repair_of};
 use shortlist::Candidates;
 pub(crate) use similarity::has_same_question;
-pub(super) use similarity::masked_digest;
 use similarity::{Choice, Features};
+pub(super) use similarity::{has_same_setup, masked_digest};
 use words::Words;
 
 use super::{Masker, Recording};

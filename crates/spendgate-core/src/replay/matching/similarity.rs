@@ -85,7 +85,7 @@ pub(crate) fn has_same_question(a: &Request, b: &Request, masker: &mut Masker) -
     a.is_empty() == b.is_empty() && (is_within(&a, &b) || is_within(&b, &a))
 }
 
-fn has_same_setup(a: &Request, b: &Request, masker: &mut Masker) -> bool {
+pub(in crate::replay) fn has_same_setup(a: &Request, b: &Request, masker: &mut Masker) -> bool {
     if a.blocks(BlockKind::System).eq(b.blocks(BlockKind::System)) {
         return true;
     }
