@@ -243,13 +243,17 @@ fn a_renamed_test_that_is_recorded_again_is_still_compared_with_its_baseline() {
 
 #[test]
 fn a_refresh_writes_nothing_for_an_id_that_has_a_few_more_tokens() {
-    let (provider, mut agent) = (Provider::start(), Agent::chat());
+    let (provider, mut agent) = (Provider::with().plan(Reply::lookups(1)).start(), Agent::chat());
     agent.tools[0].result = "Order 00000000-0000-4000-8000-000000000000 was delivered.".into();
     let project = project_with(&provider, &agent);
-    let recorded = project.judge("baseline refresh --live").assert_exit(0).run().metric("total_tokens");
+    project.spendgate("baseline refresh --live").assert_exit(0);
+    // The tokens of a request are counted anew only where it is not the recorded one.
+    agent.system += " Smile.";
+    let accepted =
+        project.agent(&agent).judge("baseline refresh").assert_exit(0).run().metric("total_tokens");
     let files = project.files("budgets");
     agent.tools[0].result = "Order c5a1c1b0-d7d8-4c2f-8e5b-4f5a1c2e1d6a was delivered.".into();
     let refresh = project.agent(&agent).judge("baseline refresh");
-    assert!(refresh.assert_exit(0).run().metric("total_tokens") > recorded, "{refresh}");
+    assert!(refresh.assert_exit(0).run().metric("total_tokens") > accepted, "{refresh}");
     assert!(project.files("budgets") == files, "{refresh}");
 }
