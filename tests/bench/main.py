@@ -9,6 +9,7 @@ from pathlib import Path
 import analyze
 import proxy
 import scenarios
+import sweep
 from bench import Bench, Row
 
 BENCHMARKS: dict[str, Callable[[Bench], Iterator[Row]]] = {
@@ -25,6 +26,7 @@ BENCHMARKS: dict[str, Callable[[Bench], Iterator[Row]]] = {
     "sweep": scenarios.sweep_in_process,
     "layers": scenarios.layers,
     "sweep-python": scenarios.sweep_python,
+    "sweep-pytest": sweep.pytest_example,
 }
 
 

@@ -6,12 +6,23 @@ import json
 import os
 from contextlib import closing
 from http.client import HTTPConnection
-from typing import Any
+from typing import Any, NamedTuple
 from urllib.parse import urlsplit
 
 PROTOCOL = 3
 # Kept here, since a test may clear the environment.
 _url = os.environ.get("SPENDGATE_URL", "")
+
+
+class Exchange(NamedTuple):
+    event: str
+    fields: dict[str, Any]
+    answer: dict[str, Any]
+
+
+# What has been said, for as long as this process may yet be forked. A fork says it again, to its own run.
+transcript: list[Exchange] | None = None
+is_telling = False
 
 
 def is_running() -> bool:
@@ -23,8 +34,20 @@ def url() -> str:
 
 
 def tell(event: str, **fields: Any) -> dict[str, Any]:
+    global is_telling
     if not _url:
         return {}
+    if transcript is None:
+        return _post(event, fields)
+    is_telling = True
+    try:
+        transcript.append(Exchange(event, fields, _post(event, fields)))
+    finally:
+        is_telling = False
+    return transcript[-1].answer
+
+
+def _post(event: str, fields: dict[str, Any]) -> dict[str, Any]:
     address = urlsplit(_url)
     with closing(HTTPConnection(address.netloc, timeout=None)) as connection:
         path = f"{address.path}/spendgate/{event}"

@@ -8,15 +8,20 @@ from typing import Any
 
 import pytest
 
-from . import _proxy
+from . import _fork, _proxy
 from ._case import current, running
 
 # The plain form of a wrapper needs pluggy 1.1, and this plugin loads in every project that has the wheel.
 Wrapper = Generator[None, Any, None]
 
+# It is here from the start of pytest until the suite is collected.
+_fork_servers: list[_fork.ForkServer] = []
+
 
 @pytest.hookimpl(tryfirst=True)
 def pytest_load_initial_conftests() -> None:
+    if server := _fork.connect():
+        _fork_servers.append(server)
     # A conftest may build its clients as it is imported.
     _proxy.become_worker()
 
@@ -52,6 +57,9 @@ class Cases:
 
     @pytest.hookimpl(trylast=True)
     def pytest_collection_modifyitems(self, config: pytest.Config, items: list[pytest.Item]) -> None:
+        # This is the last moment at which all runs are alike.
+        if _fork_servers:
+            _fork_servers.pop().serve()
         left_out = set(_proxy.tell("collected", cases=[name_of(item) for item in items])["left_out"])
         if left_out:
             config.hook.pytest_deselected(items=[item for item in items if name_of(item) in left_out])

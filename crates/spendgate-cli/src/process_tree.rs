@@ -17,13 +17,15 @@ pub(crate) struct Tree {
     /// A child that has not been waited for, so its id is still its own.
     pub(crate) root: Option<u32>,
     pub(crate) groups: Vec<u32>,
-    /// An entry of the environment that only this run's processes have. Empty if there is none.
+    /// The start of an entry of the environment that only this run's processes have. Empty if there is none.
     pub(crate) mark: String,
+    /// Processes that are to outlive the run. They are in none of the groups.
+    pub(crate) spared: Vec<u32>,
 }
 
 impl Tree {
     pub(crate) fn marked(mark: String) -> Self {
-        Self { root: None, groups: Vec::new(), mark }
+        Self { root: None, groups: Vec::new(), mark, spared: Vec::new() }
     }
 
     /// All that descends from this process, without the process itself.
@@ -67,7 +69,9 @@ impl Tree {
             let Some((parent, group)) = parent_and_group(id) else { continue };
             let is_marked = || {
                 let environment = fs::read(entry.path().join("environ")).unwrap_or_default();
-                environment.split(|&byte| byte == 0).any(|variable| variable == self.mark.as_bytes())
+                environment
+                    .split(|&byte| byte == 0)
+                    .any(|variable| variable.starts_with(self.mark.as_bytes()))
             };
             if self.root == Some(id) || self.groups.contains(&group) || (!self.mark.is_empty() && is_marked())
             {
@@ -81,6 +85,7 @@ impl Tree {
             members.extend(children.remove(member).unwrap_or_default());
             at += 1;
         }
+        members.retain(|member| !self.spared.contains(member));
         members
     }
 }

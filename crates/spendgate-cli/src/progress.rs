@@ -62,7 +62,7 @@ impl Progress {
         }
     }
 
-    fn print(&self, line: &str) {
+    pub(crate) fn print(&self, line: &str) {
         self.bar.suspend(|| _ = writeln!(std::io::stderr(), "{line}"));
     }
 }

@@ -30,7 +30,7 @@ const HANDSHAKE: u8 = 0x16;
 const OF_THE_MACHINE: [&str; 3] = ["169.254.169.254", "169.254.170.2", "metadata.google.internal"];
 
 pub(crate) struct Interceptor {
-    authority: Authority,
+    authority: Arc<Authority>,
     upstreams: Arc<Upstreams>,
     session: Session,
     users_proxy: Matcher,
@@ -96,7 +96,16 @@ impl Interceptor {
             of_models.map(Some).chain(patterns.iter().map(HostPattern::domain)).collect();
         let authority = Authority::limited_to(domains.into_iter().flatten())
             .map_err(|error| Error::new(format!("cannot make a certificate authority: {error}")))?;
-        Ok(Self { authority, upstreams, session, users_proxy: Matcher::from_env(), hosts: Mutex::default() })
+        Ok(Self::with(Arc::new(authority), upstreams, session))
+    }
+
+    /// One for another run, whose clients already trust this one's authority.
+    pub(crate) fn successor(&self, upstreams: Arc<Upstreams>, session: Session) -> Self {
+        Self::with(self.authority.clone(), upstreams, session)
+    }
+
+    fn with(authority: Arc<Authority>, upstreams: Arc<Upstreams>, session: Session) -> Self {
+        Self { authority, upstreams, session, users_proxy: Matcher::from_env(), hosts: Mutex::default() }
     }
 
     /// Whether it is to see the traffic to every host, and so plain HTTP too.

@@ -69,15 +69,28 @@ impl Proxy {
             let socket = TcpSocket::new_v4()?;
             socket.set_reuseaddr(port != 0)?;
             socket.bind((Ipv4Addr::LOCALHOST, port).into())?;
-            Ok::<_, std::io::Error>((socket.local_addr()?, Arc::new(socket.listen(BACKLOG)?)))
+            socket.listen(BACKLOG)
         };
-        let (address, listener) = listen().map_err(|error| {
+        let listener = listen().map_err(|error| {
             Error::new(format!("cannot listen on 127.0.0.1:{port}: {error}; choose another port"))
         })?;
         if port != 0 {
             upstreams.refuse_loop(port)?;
         }
-        let noted = Arc::<Noted>::default();
+        Self::on(listener, upstreams, interceptor, session, registry, recorders)
+    }
+
+    /// Starts answering on a socket that is listening already.
+    pub(crate) fn on(
+        listener: TcpListener,
+        upstreams: Arc<Upstreams>,
+        interceptor: Option<Arc<Interceptor>>,
+        session: Session,
+        registry: Option<Registry>,
+        recorders: Arc<Recorders>,
+    ) -> Result<Self, Error> {
+        let address = listener.local_addr().map_err(|error| Error::new(format!("cannot listen: {error}")))?;
+        let (listener, noted) = (Arc::new(listener), Arc::<Noted>::default());
         Ok(Self {
             address,
             noted: noted.clone(),

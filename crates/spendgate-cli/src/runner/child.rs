@@ -1,12 +1,14 @@
 //! Starts the processes of one run, and sees that none is left.
 
+use std::collections::BTreeMap;
 use std::fs::{File, Permissions};
 use std::io::{ErrorKind, IsTerminal, Read, Seek, SeekFrom};
 use std::os::unix::fs::PermissionsExt;
 use std::os::unix::process::ExitStatusExt;
 use std::path::{Path, PathBuf};
-use std::process::Stdio;
+use std::process::{ExitStatus, Stdio};
 use std::sync::Arc;
+use std::time::{Duration, Instant};
 
 use rustix::process::Signal;
 use spendgate::Error;
@@ -16,6 +18,7 @@ use spendgate_core::util::{Scrubber, text};
 use tempfile::TempDir;
 use tokio::net::TcpListener;
 
+use super::fork::Lane;
 use super::guard;
 use super::watch::Watch;
 use crate::process_tree::{NOTICE, RUN_FOLDER, Tree};
@@ -45,6 +48,8 @@ pub(crate) struct Launch {
     pub(super) watch: Option<Watch>,
     /// The proxy's socket, which is kept after the run if `verify` may have a service use it.
     pub(super) listener: Option<Arc<TcpListener>>,
+    /// It is there if the command may be forked, and the launch so serve several runs.
+    pub(super) lane: Option<Lane>,
     services: Vec<Child>,
     root: PathBuf,
     addresses: Vec<(String, String)>,
@@ -84,6 +89,7 @@ impl Launch {
             must_be_watched: false,
             watch: None,
             listener: None,
+            lane: None,
             services: Vec::new(),
             addresses: Vec::new(),
             streams,
@@ -100,6 +106,11 @@ impl Launch {
         self.variables.iter().any(|(known, _)| known == name)
             || self.surroundings.file.get(name).is_some_and(|value| !value.is_empty())
             || std::env::var_os(name).is_some_and(|value| !value.is_empty())
+    }
+
+    /// The variables that a process gets beside our own.
+    pub(super) fn environment(&self) -> BTreeMap<String, String> {
+        self.variables.iter().chain(&self.addresses).cloned().collect()
     }
 
     /// An empty address removes its variable. `must_be_proxied` says which entries of the user's `NO_PROXY` to drop.
@@ -137,7 +148,7 @@ impl Launch {
         for name in variables_of_cargo_run() {
             process.env_remove(name);
         }
-        process.envs(self.variables.iter().chain(&self.addresses).cloned());
+        process.envs(self.environment());
         for (name, _) in self.addresses.iter().filter(|(_, address)| address.is_empty()) {
             process.env_remove(name);
         }
@@ -240,18 +251,34 @@ impl Drop for Launch {
     }
 }
 
+/// How a process failed, if it did.
+pub(super) fn failure_of(status: ExitStatus) -> Option<String> {
+    (!status.success()).then(|| match status.code() {
+        Some(code) => format!("exited with code {code}"),
+        None => format!("was ended by signal {}", status.signal().unwrap_or_default()),
+    })
+}
+
 impl Child {
     /// Waits for the process, and says how it failed if it did.
     pub(super) async fn failure(&mut self) -> Option<String> {
         let status = self.process.wait().await;
         self.tree.root = None;
-        match status {
-            Ok(status) if status.success() => None,
-            Ok(status) => Some(match status.code() {
-                Some(code) => format!("exited with code {code}"),
-                None => format!("was ended by signal {}", status.signal().unwrap_or_default()),
-            }),
-            Err(error) => Some(format!("was lost: {error}")),
+        status.map_or_else(|error| Some(format!("was lost: {error}")), failure_of)
+    }
+
+    /// The run's processes but for this one, and for another that it may have started.
+    pub(super) fn tree_without(&self, other: u32) -> Tree {
+        let spared = self.tree.root.into_iter().chain([other]).collect();
+        Tree { spared, ..Tree::marked(self.tree.mark.clone()) }
+    }
+
+    /// Kills the process and waits for it, since the first process of a container may never collect an orphan.
+    pub(super) fn end_at_once(mut self) {
+        self.tree.kill();
+        let killed = Instant::now();
+        while matches!(self.process.try_wait(), Ok(None)) && killed.elapsed() < NOTICE {
+            std::thread::sleep(Duration::from_millis(1));
         }
     }
 

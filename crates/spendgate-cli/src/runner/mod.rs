@@ -3,6 +3,7 @@
 mod attach;
 mod child;
 mod env_file;
+mod fork;
 pub(crate) mod guard;
 mod host_keys;
 mod interception;
@@ -24,6 +25,7 @@ use attach::Attachment;
 pub(crate) use child::{Launch, Streams};
 use env_file::EnvFile;
 pub(crate) use env_file::surroundings_of;
+use fork::{Agent, Lane, Lanes};
 pub(crate) use keys::{dummy_keys, is_provider_key, missing_key};
 use spendgate::internal::{Executor, FileWatch, LoadedScenario, Project, RunOptions, Worker};
 use spendgate::{Error, RunReport, Session};
@@ -49,6 +51,7 @@ pub(crate) struct Runner {
     slots: Semaphore,
     progress: Progress,
     watching: Watching,
+    lanes: Lanes,
     /// The cassettes that answer an import.
     library: Option<Arc<Library>>,
 }
@@ -68,6 +71,7 @@ impl Runner {
             slots: Semaphore::new(jobs),
             progress: Progress::new(),
             watching: Watching::default(),
+            lanes: Lanes::default(),
             library: None,
         })
     }
@@ -95,16 +99,33 @@ impl Runner {
         let own = attachment.upstream().map(|own| upstreams.with(&own)).transpose()?;
         let routes = Arc::new(own.unwrap_or(upstreams.clone()));
         let intercepts = scenario.intercepts() || (upstreams.has_azure() && !scenario.sets_base_urls());
-        let interceptor = (intercepts || session.watches_hosts())
-            .then(|| Interceptor::new(routes.clone(), &scenario.replay_hosts, session.clone()).map(Arc::new))
-            .transpose()?;
+        let intercept = || match launch.lane.as_ref().and_then(|lane| lane.interceptor.as_ref()) {
+            Some(earlier) => Ok(earlier.successor(routes.clone(), session.clone())),
+            None => Interceptor::new(routes.clone(), &scenario.replay_hosts, session.clone()),
+        };
+        let interceptor = (intercepts || session.watches_hosts()).then(intercept).transpose()?.map(Arc::new);
         let library = self.library.clone().filter(|_| Worker::of(session, 0).records());
         let recorders = Arc::new(Recorders::new(scenario, library));
-        let proxy =
-            Proxy::start(0, routes.clone(), interceptor.clone(), session.clone(), None, recorders.clone())?;
+        let proxy = match launch.lane.as_ref().and_then(Lane::socket) {
+            Some(socket) => Proxy::on(
+                socket,
+                routes.clone(),
+                interceptor.clone(),
+                session.clone(),
+                None,
+                recorders.clone(),
+            ),
+            None => {
+                Proxy::start(0, routes.clone(), interceptor.clone(), session.clone(), None, recorders.clone())
+            }
+        }?;
+        launch.lane.iter_mut().for_each(|lane| lane.keep(&proxy, interceptor.clone()));
         if launch.must_be_watched {
-            launch.watch =
-                Some(Watch::start(Rules::new(routes, &proxy, scenario, session, &launch.variables)));
+            let rules = Rules::new(routes, &proxy, scenario, session, &launch.variables);
+            match &launch.watch {
+                Some(watch) => watch.turn_to(rules),
+                None => launch.watch = Some(Watch::start(rules)),
+            }
         }
         let agent = &attachment.command(&proxy.url(), launch.run_folder())?;
         let old_node = if intercepts { interception::old_node(agent).await } else { None };
@@ -136,22 +157,27 @@ impl Runner {
         );
         let listener = RelayListener::open(launch.run_folder(), session).await?;
         let started = Instant::now();
-        let mut life = 1;
+        let (mut life, mut head_start) = (1, Duration::ZERO);
         let ending = loop {
             if let Err(ending) = services::start(&scenario.services, launch, limit).await {
                 break ending;
             }
-            let mut child = match launch.spawn(agent) {
+            let mut child = match Agent::start(launch, agent, life == 1) {
                 Ok(child) => child,
                 Err(why) => break Ending::NotStarted(why),
             };
+            // A fork has no more time than a fresh process would have left.
+            head_start += child.head_start();
             let ending = tokio::select! {
                 biased;
                 () = interrupt::wait() => Some(Ending::Interrupted),
                 () = session.killed(life) => None,
-                failure = child.failure() => break failure.map_or(Ending::Completed, |how| Ending::Failed(format!("the command {how}"))),
+                failure = child.failure(launch, session) => {
+                    child.retire(launch);
+                    break failure.map_or(Ending::Completed, |how| Ending::Failed(format!("the command {how}")));
+                }
                 () = session.must_be_stopped() => Some(Ending::Stopped),
-                limit = expiry(started, limit) => Some(Ending::TimedOut(limit)),
+                limit = expiry(started - head_start, limit) => Some(Ending::TimedOut(limit)),
             };
             child.end(ending.is_some()).await;
             launch.end_services().await;
@@ -160,7 +186,7 @@ impl Runner {
                 None => life += 1,
             }
         };
-        let took = started.elapsed();
+        let took = head_start + started.elapsed();
         if scenario.verify.is_some() && !scenario.services.is_empty() {
             launch.listener = Some(proxy.listener.clone());
         }
@@ -178,13 +204,15 @@ impl Runner {
         if let Some(watch) = &launch.watch {
             escapes.watched = watch.finish().await;
         }
-        let run = Run {
+        let mut run = Run {
             took,
             last_stderr,
             output: launch.stdout().into(),
             escapes,
             ..session.finish(ending).await
         };
+        run.start_up += head_start;
+        run.parts.values_mut().for_each(|part| part.run.start_up += head_start);
         if !Worker::of(session, 0).records() {
             return Ok(run);
         }
@@ -239,19 +267,25 @@ pub(crate) async fn run_until(
 }
 
 impl Runner {
+    /// Returns `None` if the run was lost with a fork. The next one is then a fresh process.
     async fn run(
         &self,
         loaded: &LoadedScenario,
         options: RunOptions,
         is_watched: bool,
-    ) -> Result<Run, Error> {
+    ) -> Result<Option<Run>, Error> {
         let (scenario, root) = (&loaded.scenario, &loaded.project.root);
         let command = scenario
             .command
             .as_ref()
             .ok_or_else(|| Error::new(format!("{} has no `command`", loaded.name)))?;
         let _slots = self.slots.acquire_many(if scenario.parallel() { 1 } else { self.jobs as u32 }).await;
-        let mut launch = Launch::new(root, Streams::Kept)?;
+        let may_fork = options.may_fork && self.lanes.can_fork(loaded);
+        let idle = if may_fork { self.lanes.take(&loaded.name, is_watched) } else { None };
+        let mut launch = idle.map_or_else(|| Launch::new(root, Streams::Kept), Ok)?;
+        if may_fork {
+            launch.lane.get_or_insert_default();
+        }
         launch.must_be_watched = is_watched;
         if let Some(source) = &scenario.workspace {
             launch.folder = workspace::copy(&root.join(source), launch.run_folder())?;
@@ -299,20 +333,33 @@ impl Runner {
         }
         launch.listener = None;
         launch.end_services().await;
-        Ok(run)
+        let left = self.lanes.give_back(&loaded.name, launch, self.jobs);
+        left.note.iter().for_each(|note| self.progress.print(note));
+        Ok((!left.must_run_again).then_some(run))
     }
 }
 
 impl Executor for Runner {
     async fn execute(&self, loaded: &LoadedScenario, options: RunOptions) -> Result<Run, Error> {
-        let run = |is_watched| self.run(loaded, options.clone(), is_watched);
-        let run = self.watching.make(loaded, &options, run).await?;
+        let options = &options;
+        let run = |is_watched| async move {
+            loop {
+                if let Some(run) = self.run(loaded, options.clone(), is_watched).await? {
+                    return Ok(run);
+                }
+            }
+        };
+        let run = self.watching.make(loaded, options, run).await?;
         self.progress.advance();
         Ok(run)
     }
 
     fn jobs(&self, loaded: &LoadedScenario) -> usize {
         if loaded.scenario.parallel() { self.jobs } else { 1 }
+    }
+
+    fn can_fork(&self, loaded: &LoadedScenario) -> bool {
+        self.lanes.can_fork(loaded)
     }
 
     fn announce(&self, runs: usize) {

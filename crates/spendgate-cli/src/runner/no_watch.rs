@@ -30,6 +30,12 @@ impl Watch {
         Self
     }
 
+    pub(super) fn turn_to(&self, _: Rules) {}
+
+    pub(super) fn has_seen_a_connection(&self) -> bool {
+        false
+    }
+
     pub(super) fn spawn(&self, mut command: Command) -> io::Result<Child> {
         command.spawn()
     }

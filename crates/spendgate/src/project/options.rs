@@ -35,6 +35,8 @@ pub struct RunOptions {
     pub answers_at_once: bool,
     /// The agent holds the session, and may poll its figures.
     pub in_process: bool,
+    /// The run may be a fork of a process that has started already.
+    pub may_fork: bool,
     pub chaos: Option<Schedule>,
     pub host_guard: HostGuard,
     pub load: Option<Arc<Load>>,

@@ -81,13 +81,14 @@ async fn make(
     // A closure that took a reference would keep the compiler from seeing that this future is `Send`.
     let run_one = |index: usize| async move {
         let planned = &planned[index];
-        let run = focus.run_under(executor, options, (&planned.schedule, planned.case())).await?;
+        let is_one_of_many = planned.explored || job.runs > Some(1);
+        let judge = focus.on(planned.case()).judge(Purpose::Gate, options.live).among_many(is_one_of_many);
+        let fails = |run: &Run| judge_planned(&judge, loaded, planned, run).verdict != Verdict::Pass;
+        let run = focus.fork_under(executor, options, (&planned.schedule, planned.case()), fails).await?;
         // A run that was kept from a host says nothing of the agent.
         if run.hosts.stop_a_sweep() {
             return Ok(None);
         }
-        let is_one_of_many = planned.explored || job.runs > Some(1);
-        let judge = focus.on(planned.case()).judge(Purpose::Gate, options.live).among_many(is_one_of_many);
         let report = judge_planned(&judge, loaded, planned, &run);
         if is_one_of_many {
             executor.show_findings(&report);

@@ -14,6 +14,7 @@ use spendgate_core::{Check, Ending, Run, Severity};
 use tokio::sync::OnceCell;
 
 use super::Executor;
+use super::forks::Forks;
 use super::plan::Planned;
 use crate::Error;
 use crate::project::{LoadedScenario, RunOptions};
@@ -60,6 +61,9 @@ pub(super) struct Focus<'a> {
     undisturbed: OnceCell<Undisturbed>,
     parts: BTreeMap<String, (LoadedScenario, Undisturbed)>,
     flawed_sites: Mutex<FlawedSites>,
+    pub(super) forks: Forks,
+    /// The parts whose forks have proved to be like fresh processes. `None` stands for the whole.
+    forked: BTreeSet<Option<String>>,
 }
 
 impl<'a> Focus<'a> {
@@ -71,15 +75,29 @@ impl<'a> Focus<'a> {
         clean: Option<&Undisturbed>,
         planned: &[Planned],
     ) -> Result<Self, Error> {
-        let undisturbed = OnceCell::new_with(clean.cloned());
-        let Some(clean) = clean.filter(|clean| !clean.run.parts.is_empty()) else {
-            return Ok(Self {
-                whole: loaded,
-                undisturbed,
-                parts: BTreeMap::new(),
-                flawed_sites: Mutex::default(),
-            });
+        let parts = match clean.filter(|clean| !clean.run.parts.is_empty()) {
+            Some(clean) => Self::parts(executor, loaded, options, clean, planned).await?,
+            None => BTreeMap::new(),
         };
+        let mut focus = Self {
+            whole: loaded,
+            undisturbed: OnceCell::new_with(clean.cloned()),
+            parts,
+            flawed_sites: Mutex::default(),
+            forks: Forks::default(),
+            forked: BTreeSet::new(),
+        };
+        focus.forked = focus.prove_forks(executor, options, planned).await?;
+        Ok(focus)
+    }
+
+    async fn parts(
+        executor: &impl Executor,
+        loaded: &LoadedScenario,
+        options: &RunOptions,
+        clean: &Undisturbed,
+        planned: &[Planned],
+    ) -> Result<BTreeMap<String, (LoadedScenario, Undisturbed)>, Error> {
         let cases = &Vec::from_iter(BTreeSet::from_iter(planned.iter().filter_map(Planned::case)));
         let try_alone = |index: usize| async move {
             let case = cases[index];
@@ -97,12 +115,29 @@ impl<'a> Focus<'a> {
         };
         let runs = stream::iter(0..cases.len()).map(try_alone);
         let parts: Vec<_> = runs.buffered(executor.jobs(loaded)).try_collect().await?;
-        Ok(Self {
-            whole: loaded,
-            undisturbed,
-            parts: parts.into_iter().flatten().collect(),
-            flawed_sites: Mutex::default(),
-        })
+        Ok(parts.into_iter().flatten().collect())
+    }
+
+    async fn prove_forks(
+        &self,
+        executor: &impl Executor,
+        options: &RunOptions,
+        planned: &[Planned],
+    ) -> Result<BTreeSet<Option<String>>, Error> {
+        let parts = &Vec::from_iter(BTreeSet::from_iter(planned.iter().map(|run| self.part_for(run.case()))));
+        let prove = |index: usize| async move {
+            let part = parts[index].as_deref();
+            let runs = planned.iter().filter(|run| self.part_for(run.case()) == parts[index]).count();
+            let fresh = self.undisturbed(part).map(|undisturbed| &*undisturbed.run);
+            let is_proved = self.forks.prove(executor, (self.on(part), options), fresh, runs).await?;
+            Ok::<_, Error>(is_proved.then(|| parts[index].clone()))
+        };
+        let proofs = stream::iter(0..parts.len()).map(prove).buffered(executor.jobs(self.whole));
+        Ok(proofs.try_collect::<Vec<_>>().await?.into_iter().flatten().collect())
+    }
+
+    fn part_for(&self, case: Option<&str>) -> Option<String> {
+        case.filter(|case| self.parts.contains_key(*case)).map(str::to_owned)
     }
 
     pub(super) fn on(&self, case: Option<&str>) -> &LoadedScenario {
@@ -111,6 +146,31 @@ impl<'a> Focus<'a> {
 
     pub(super) fn undisturbed(&self, case: Option<&str>) -> Option<&Undisturbed> {
         case.and_then(|case| self.parts.get(case)).map(|(_, alone)| alone).or(self.undisturbed.get())
+    }
+
+    /// Makes the run as a fork, where that is possible. If it `fails` or its faults do not strike, a fresh process
+    /// makes it again, and has the last word.
+    pub(super) async fn fork_under(
+        &self,
+        executor: &impl Executor,
+        options: &RunOptions,
+        (schedule, case): (&Schedule, Option<&str>),
+        fails: impl Fn(&Run) -> bool,
+    ) -> Result<Run, Error> {
+        let may_fork = self.forked.contains(&self.part_for(case))
+            && self.forks.are_possible(executor, self.whole, options);
+        let run =
+            self.run_under(executor, &RunOptions { may_fork, ..options.clone() }, (schedule, case)).await?;
+        let is_in_doubt = |run: &Run| !run.had_fault() || fails(run);
+        if !may_fork || run.ending == Ending::Interrupted || run.hosts.stop_a_sweep() || !is_in_doubt(&run) {
+            return Ok(run);
+        }
+        executor.announce(1);
+        let fresh = self.run_under(executor, options, (schedule, case)).await?;
+        if !is_in_doubt(&fresh) {
+            self.forks.stop();
+        }
+        Ok(fresh)
     }
 
     pub(super) async fn run_under(
@@ -132,7 +192,8 @@ impl<'a> Focus<'a> {
         let is_needed = || !options.live && loaded.judge(Purpose::Gate, false).needs_an_undisturbed_run(&run);
         let undisturbed = match self.undisturbed(case) {
             None if is_needed() => {
-                Some(self.undisturbed.get_or_try_init(|| Undisturbed::make(executor, loaded, options)).await?)
+                let fresh = RunOptions { may_fork: false, ..options.clone() };
+                Some(self.undisturbed.get_or_try_init(|| Undisturbed::make(executor, loaded, &fresh)).await?)
             }
             known => known,
         };
@@ -158,7 +219,9 @@ impl<'a> Focus<'a> {
         let mut is_timed = is_enough(&run) || !loaded.can_play_back();
         while !is_timed && !executor.is_interrupted() {
             executor.announce(1);
-            is_timed = is_enough(&executor.execute(loaded, options.free()).await?);
+            // Forks of one process may all draw the same jitter.
+            let fresh = RunOptions { may_fork: false, ..options.free() };
+            is_timed = is_enough(&executor.execute(loaded, fresh).await?);
         }
         Ok(timings.apply_to(run))
     }

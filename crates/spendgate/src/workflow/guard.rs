@@ -56,6 +56,10 @@ impl<E: Executor> Executor for Guarded<'_, E> {
         self.executor.jobs(loaded)
     }
 
+    fn can_fork(&self, loaded: &LoadedScenario) -> bool {
+        self.executor.can_fork(loaded)
+    }
+
     fn announce(&self, runs: usize) {
         self.executor.announce(runs);
     }

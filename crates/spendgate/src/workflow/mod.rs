@@ -5,6 +5,7 @@ mod compare;
 mod explore;
 mod faults;
 mod focus;
+mod forks;
 mod gate;
 mod guard;
 mod import;
@@ -49,6 +50,11 @@ pub trait Executor {
     /// How many of the scenario's runs may go at once.
     fn jobs(&self, _subject: &LoadedScenario) -> usize {
         1
+    }
+
+    /// Whether a run of the scenario that asks for it may be a fork of a process that has started already.
+    fn can_fork(&self, _subject: &LoadedScenario) -> bool {
+        false
     }
 
     /// Says that this many more runs are to come.

@@ -15,11 +15,13 @@ mod seccomp;
 mod supervisor;
 
 use std::io;
+use std::sync::atomic::Ordering;
 use std::sync::{Arc, mpsc};
 
 use spendgate_core::budget::Watched;
 use tokio::process::{Child, Command};
 use tokio::runtime::Handle;
+use tokio::sync::watch;
 
 use self::observer::Observer;
 pub(super) use self::rules::Rules;
@@ -27,25 +29,39 @@ pub(super) use self::rules::Rules;
 type Order = (Command, mpsc::Sender<io::Result<Child>>);
 
 pub(super) struct Watch {
-    observer: Arc<Observer>,
+    /// That of the current run, where forks make several under one watch.
+    observer: watch::Sender<Arc<Observer>>,
+    /// What cannot be watched on this machine.
+    gap: Option<String>,
     /// Leads to the restricted thread. It lives as long as the run, since a child may ask to die with its parent.
     starter: Option<mpsc::Sender<Order>>,
 }
 
 impl Watch {
     pub(super) fn start(rules: Rules) -> Self {
-        let observer = Arc::new(Observer::new(rules));
-        let starter = restricted_thread(supervisor::start(observer.clone())).or_else(|why| {
-            let ports = observer.rules.ports_to_close();
+        let (observer, current) = watch::channel(Arc::new(Observer::new(rules)));
+        let mut gap = None;
+        let starter = restricted_thread(supervisor::start(current)).or_else(|why| {
+            let ports = observer.borrow().rules.ports_to_close();
             let closed = restricted_thread(landlock::close(ports.clone()));
             let shown = Vec::from_iter(ports.iter().map(u16::to_string)).join(", ");
             let instead = if closed.is_ok() { format!("; Landlock closed these ports: {shown}") } else { String::new() };
-            observer.note_unwatched(format!(
+            gap = Some(format!(
                 "the command's connections, since seccomp's notifications cannot be used here ({why}){instead}"
             ));
             closed
         });
-        Self { observer, starter: starter.ok() }
+        Self { observer, gap, starter: starter.ok() }
+    }
+
+    /// Lays what the processes do from now on to another run.
+    pub(super) fn turn_to(&self, rules: Rules) {
+        self.observer.send_replace(Arc::new(Observer::new(rules)));
+    }
+
+    /// Whether a process of this run has connected to any server but the proxy.
+    pub(super) fn has_seen_a_connection(&self) -> bool {
+        self.observer.borrow().has_seen_a_connection.load(Ordering::Relaxed)
     }
 
     pub(super) fn spawn(&self, mut command: Command) -> io::Result<Child> {
@@ -56,7 +72,9 @@ impl Watch {
     }
 
     pub(super) async fn finish(&self) -> Watched {
-        self.observer.finish().await
+        let observer = self.observer.borrow().clone();
+        self.gap.iter().for_each(|gap| observer.note_unwatched(gap.clone()));
+        observer.finish().await
     }
 }
 

@@ -2,6 +2,7 @@
 
 use std::collections::BTreeMap;
 use std::net::SocketAddr;
+use std::sync::atomic::AtomicBool;
 use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
 use std::time::Duration;
 
@@ -21,6 +22,7 @@ const MAX_LOOKUPS: usize = 64;
 
 pub(super) struct Observer {
     pub(super) rules: Rules,
+    pub(super) has_seen_a_connection: AtomicBool,
     watched: Mutex<Watched>,
     /// The hosts that were looked up, each with the first process that did so.
     lookups: Mutex<BTreeMap<String, Caller>>,
@@ -37,6 +39,7 @@ impl Observer {
         Self {
             watched: Mutex::new(Watched { were_let_through: rules.is_live, ..Watched::default() }),
             rules,
+            has_seen_a_connection: AtomicBool::new(false),
             lookups: Mutex::default(),
             undecided: Arc::default(),
         }

@@ -22,7 +22,7 @@ pub(in crate::runner) struct Rules {
     pub(super) session: Session,
     /// The ports at which a model may be called.
     web_ports: BTreeSet<u16>,
-    proxy: SocketAddr,
+    pub(super) proxy: SocketAddr,
     recorders: Arc<Recorders>,
     pub(super) hosts_file: Vec<(IpAddr, String)>,
     /// A live run may call a provider, so there a direct call is only noted.

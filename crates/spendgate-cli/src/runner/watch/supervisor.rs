@@ -2,10 +2,12 @@
 
 use std::io::ErrorKind;
 use std::net::{IpAddr, Ipv4Addr, Ipv6Addr, SocketAddr, UdpSocket};
+use std::sync::atomic::Ordering;
 use std::sync::{Arc, mpsc};
 
 use rustix::io::Errno;
 use tokio::runtime::Handle;
+use tokio::sync::watch;
 
 use super::observer::Observer;
 use super::process::{Process, socket_address};
@@ -14,7 +16,7 @@ use super::seccomp::{Call, Listener, MAX_QUERY_BYTES};
 use super::{detour, greeting};
 
 /// Returns a function that puts the thread which calls it under supervision.
-pub(super) fn start(observer: Arc<Observer>) -> impl FnOnce() -> Result<(), String> {
+pub(super) fn start(current: watch::Receiver<Arc<Observer>>) -> impl FnOnce() -> Result<(), String> {
     let (hand_over, handed) = mpsc::channel::<Listener>();
     let runtime = Handle::current();
     // It is started from here, since a thread inherits the filter of the one that starts it.
@@ -22,6 +24,7 @@ pub(super) fn start(observer: Arc<Observer>) -> impl FnOnce() -> Result<(), Stri
         let Ok(listener) = handed.recv() else { return };
         let _entered = runtime.enter();
         while let Some(call) = listener.next() {
+            let observer = current.borrow().clone();
             answer(call, &observer);
         }
     });
@@ -84,6 +87,9 @@ fn connect(call: Call, process: Process, observer: &Arc<Observer>) {
             call.skip();
         }
         return;
+    }
+    if to != observer.rules.proxy && process.is_socket_of(call.socket(), "TCP") {
+        observer.has_seen_a_connection.store(true, Ordering::Relaxed);
     }
     let upstream = observer.rules.upstream_at(to);
     let is_of_interest = upstream.is_some() || observer.rules.is_read(to);

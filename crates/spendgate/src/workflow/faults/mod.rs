@@ -48,18 +48,22 @@ impl<'a, E: Executor> Trials<'a, E> {
         Focus::new(&self.executor, self.loaded, &self.options, Some(&self.clean), planned).await
     }
 
-    /// What came of each run, and its report. The list ends early if the runs are interrupted.
+    /// What came of each run, and its report. The list ends early if the runs are interrupted. `confirms` has a
+    /// fresh process make again each fork that fails.
     async fn make(
         &self,
         focus: &Focus<'_>,
         planned: &[Planned],
+        confirms: bool,
     ) -> Result<Vec<(FaultOutcome, RunReport)>, Error> {
         self.executor.announce(planned.len());
         let make_one = |index: usize| async move {
             let planned = &planned[index];
             let case = planned.case();
-            let run = focus.run_under(&self.executor, &self.options, (&planned.schedule, case)).await?;
             let judge = focus.on(case).judge(Purpose::Gate, false).with_advice(None).among_many(true);
+            let fails = |run: &Run| confirms && judge.judge_one(run).verdict != Verdict::Pass;
+            let run =
+                focus.fork_under(&self.executor, &self.options, (&planned.schedule, case), fails).await?;
             let report = judge.judge_one(&run);
             let outcome = judge.fault_outcome(&run, &report, planned.cell.map(|cell| (cell, case)));
             Ok::<_, Error>((planned.order, (outcome, report)))
@@ -77,7 +81,8 @@ impl<'a, E: Executor> Trials<'a, E> {
         focus: &Focus<'_>,
         runs: Vec<(Planned, &'s FaultOutcome)>,
     ) -> Result<Vec<(Regression, (Planned, &'s FaultOutcome))>, Error> {
-        let made = self.make(focus, &Vec::from_iter(runs.iter().map(|(planned, _)| planned.clone()))).await?;
+        let planned = Vec::from_iter(runs.iter().map(|(planned, _)| planned.clone()));
+        let made = self.make(focus, &planned, false).await?;
         let judge = self.loaded.judge(Purpose::Gate, false);
         let compare =
             |((planned, stored), (now, report)): ((Planned, &'s FaultOutcome), (FaultOutcome, RunReport))| {
@@ -115,8 +120,10 @@ pub(super) async fn hold(
         cells::stored(baseline, &targets(&trials.clean.run, loaded), &trials.clean.run, loaded);
     let count = text::count(runs.len(), "run");
     let focus = trials.focus(&Vec::from_iter(runs.iter().map(|(planned, _)| planned.clone()))).await?;
-    // Jitter or a busy machine can change one run, so only what is worse twice counts.
+    // Jitter or a busy machine can change one run, so only what is worse twice counts, and the second time in a
+    // fresh process.
     let suspects = trials.worse(&focus, runs).await?.into_iter().map(|(_, run)| run).collect();
+    focus.forks.stop();
     let worse = Vec::from_iter(trials.worse(&focus, suspects).await?.into_iter().map(|(worse, _)| worse));
     if trials.executor.is_interrupted() {
         return Ok(reports.into_iter().chain(trials.executor.stop(loaded)).collect());
@@ -200,7 +207,7 @@ async fn measure(
     planned.extend(job.plan(&loaded, Some(&trials.clean.run)));
     planned.iter_mut().enumerate().for_each(|(order, planned)| planned.order = order);
 
-    let made = trials.make(&trials.focus(&planned).await?, &planned).await?;
+    let made = trials.make(&trials.focus(&planned).await?, &planned, true).await?;
     if trials.executor.is_interrupted() {
         return Ok(Err(trials.executor.stop(&loaded).unwrap_or_default()));
     }
