@@ -1,6 +1,7 @@
 """The whole sweep of the pytest example, with this checkout's plugin.
 
-To measure a release, give its binary's folder as `--build`, and its `clients/python` in SPENDGATE_BENCH_PLUGIN.
+To measure a release, give its binary's folder as `--build`, and its `clients/python` in
+SPENDGATE_BENCH_PLUGIN.
 """
 
 import ctypes

@@ -40,6 +40,8 @@ impl Example {
         let path =
             format!("{}:{}", Path::new(&python).parent().unwrap().display(), env::var("PATH").unwrap());
         let project = project().upstream(&provider).env("PATH", &path).env("OPENAI_API_KEY", "");
+        // The example does not require this plugin, whose thread would keep its runs from being forked.
+        let project = project.env("PYTEST_ADDOPTS", "-p no:rerunfailures");
         project
             .add_folder(&repository().join("examples/suite"))
             .write(".gitignore", "node_modules\n.pytest_cache");

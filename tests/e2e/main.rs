@@ -47,6 +47,8 @@ mod example_suite;
 mod example_sweep;
 mod exploring;
 mod fault_baseline;
+#[cfg(target_os = "linux")]
+mod forks;
 mod function_calls;
 mod function_tools;
 mod gate;

@@ -173,7 +173,7 @@ fn the_tutorial_prints_what_it_shows() {
         folder_of(Runtime::python()),
         env::var("PATH").unwrap(),
     ];
-    let reader = reader.env("PATH", &path.join(":"));
+    let reader = reader.env("PATH", &path.join(":")).env("PYTEST_ADDOPTS", "-p no:rerunfailures");
 
     for file in [code_blocks(&page, "python"), code_blocks(&page, "toml")].concat() {
         let name = file.lines().next().unwrap().trim_start_matches("# ");

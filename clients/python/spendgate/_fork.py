@@ -17,6 +17,7 @@ import sys
 import threading
 import warnings
 from contextlib import suppress
+from pathlib import Path
 from typing import Any
 
 from . import _proxy
@@ -29,13 +30,13 @@ WRITES = os.O_WRONLY | os.O_RDWR | os.O_CREAT
 
 
 def connect() -> ForkServer | None:
-    path = os.path.join(os.environ.get(RUN_FOLDER, ""), SOCKET)
-    if not _proxy.is_running() or not os.path.exists(path):
+    path = Path(os.environ.get(RUN_FOLDER, ""), SOCKET)
+    if not _proxy.is_running() or not path.exists():
         return None
     with socket.socket(socket.AF_UNIX) as link, suppress(OSError):
-        link.connect(path)
+        link.connect(str(path))
         # A worker of xdist, or a pytest that a test starts, must not find it.
-        os.unlink(path)
+        path.unlink()
         link.setblocking(True)
         return ForkServer(link.detach())
     return None
@@ -67,12 +68,13 @@ class ForkServer:
             event, arguments = "create" if flags & os.O_EXCL else "write", (path,)
         elif not event.startswith(WATCHED):
             return
+        # `shutil.rmtree` names each file from the descriptor of its folder.
         is_within = event in ("os.remove", "os.rmdir") and arguments[-1] not in (None, -1)
-        folder = ""
+        folder = Path()
         with suppress(OSError):
-            folder = os.readlink(f"/proc/self/fd/{arguments[-1]}") if is_within else os.getcwd()
+            folder = Path(f"/proc/self/fd/{arguments[-1]}").resolve() if is_within else Path.cwd()
         names = [os.fsdecode(it) for it in arguments if isinstance(it, (str, bytes, os.PathLike))]
-        for path in [os.path.join(folder, name) for name in names] or [""]:
+        for path in [str(folder / name) for name in names] or [""]:
             effects.append({"event": event, "path": path, "existed": os.path.lexists(path)})
 
     def serve(self) -> None:
@@ -135,7 +137,7 @@ class ForkServer:
 def _capture_files() -> list[int]:
     """The files in which pytest catches output: this process has opened them, and they have no name."""
     files = []
-    for file in map(int, os.listdir("/proc/self/fd")):
+    for file in [int(it.name) for it in Path("/proc/self/fd").iterdir()]:
         with suppress(OSError):
             status = os.fstat(file)
             if stat.S_ISREG(status.st_mode) and not status.st_nlink and not os.get_inheritable(file):
@@ -145,7 +147,7 @@ def _capture_files() -> list[int]:
 
 def _stop_thread_pools() -> None:
     """A library such as numpy's OpenBLAS ends its threads at a fork, and starts them when next needed."""
-    if threading.active_count() > 1 or len(os.listdir("/proc/self/task")) == 1:
+    if threading.active_count() > 1 or len(list(Path("/proc/self/task").iterdir())) == 1:
         return
     with warnings.catch_warnings(), suppress(OSError):
         warnings.simplefilter("ignore")

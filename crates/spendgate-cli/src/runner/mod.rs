@@ -47,7 +47,9 @@ pub(crate) struct Runner {
     settings: Arc<Settings>,
     model_hosts: ModelHosts,
     jobs: usize,
-    /// One permit for each job. A run that may not overlap with others takes them all.
+    /// How many forks may go in the place of one job.
+    forks_per_job: usize,
+    /// One permit for each fork. A run that may not overlap with others takes them all.
     slots: Semaphore,
     progress: Progress,
     watching: Watching,
@@ -59,8 +61,11 @@ pub(crate) struct Runner {
 impl Runner {
     pub(crate) fn new(project: &Project, jobs: Option<NonZeroUsize>) -> Result<Self, Error> {
         const MAX_JOBS: usize = 1024;
+        const FEW_JOBS: usize = 8;
         // Runs mostly sleep, so more of them than cores can go at once.
         let usual = || 2 * std::thread::available_parallelism().map_or(1, usize::from);
+        // A fork does little but sleep. On many cores, the memory of its server would be the limit.
+        let forks_per_job = if jobs.is_none() && usual() <= FEW_JOBS { 2 } else { 1 };
         let jobs = jobs.map_or_else(usual, usize::from).min(MAX_JOBS);
         // A mistake in an address is found before anything runs.
         Upstreams::resolve(&project.settings, &Surroundings::default())?;
@@ -68,7 +73,8 @@ impl Runner {
             settings: project.settings.clone(),
             model_hosts: ModelHosts::with(project.prices.table()),
             jobs,
-            slots: Semaphore::new(jobs),
+            forks_per_job,
+            slots: Semaphore::new(jobs * forks_per_job),
             progress: Progress::new(),
             watching: Watching::default(),
             lanes: Lanes::default(),
@@ -279,8 +285,11 @@ impl Runner {
             .command
             .as_ref()
             .ok_or_else(|| Error::new(format!("{} has no `command`", loaded.name)))?;
-        let _slots = self.slots.acquire_many(if scenario.parallel() { 1 } else { self.jobs as u32 }).await;
         let may_fork = options.may_fork && self.lanes.can_fork(loaded);
+        let all_slots = self.jobs * self.forks_per_job;
+        let own_slots = if may_fork { 1 } else { self.forks_per_job };
+        let _slots =
+            self.slots.acquire_many(if scenario.parallel() { own_slots } else { all_slots } as u32).await;
         let idle = if may_fork { self.lanes.take(&loaded.name, is_watched) } else { None };
         let mut launch = idle.map_or_else(|| Launch::new(root, Streams::Kept), Ok)?;
         if may_fork {
@@ -333,7 +342,7 @@ impl Runner {
         }
         launch.listener = None;
         launch.end_services().await;
-        let left = self.lanes.give_back(&loaded.name, launch, self.jobs);
+        let left = self.lanes.give_back(&loaded.name, launch, all_slots);
         left.note.iter().for_each(|note| self.progress.print(note));
         Ok((!left.must_run_again).then_some(run))
     }
@@ -358,8 +367,9 @@ impl Executor for Runner {
         if loaded.scenario.parallel() { self.jobs } else { 1 }
     }
 
-    fn can_fork(&self, loaded: &LoadedScenario) -> bool {
-        self.lanes.can_fork(loaded)
+    fn forks(&self, loaded: &LoadedScenario) -> Option<usize> {
+        let at_once = if loaded.scenario.parallel() { self.jobs * self.forks_per_job } else { 1 };
+        self.lanes.can_fork(loaded).then_some(at_once)
     }
 
     fn announce(&self, runs: usize) {

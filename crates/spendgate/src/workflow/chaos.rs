@@ -109,7 +109,8 @@ async fn make(
         }
     };
     let runs = stream::iter((0..planned.len()).take_while(may_start)).map(run_one);
-    let done: Vec<_> = runs.buffer_unordered(executor.jobs(loaded)).take_until(cut_off).try_collect().await?;
+    let done: Vec<_> =
+        runs.buffer_unordered(focus.jobs(executor, planned.len())).take_until(cut_off).try_collect().await?;
     let done = BTreeMap::from_iter(done.into_iter().flatten());
     let left = Vec::from_iter(planned.iter().filter(|run| !done.contains_key(&run.order)).map(Planned::left));
     let (mut reports, suspects): (Vec<RunReport>, Vec<_>) = done.into_values().unzip();

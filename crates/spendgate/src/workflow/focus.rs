@@ -136,6 +136,14 @@ impl<'a> Focus<'a> {
         Ok(proofs.try_collect::<Vec<_>>().await?.into_iter().flatten().collect())
     }
 
+    /// How many of this number of runs go at once.
+    pub(super) fn jobs(&self, executor: &impl Executor, runs: usize) -> usize {
+        // Each fork beyond the usual jobs needs one more process to start, which takes this many runs to repay.
+        const RUNS_PER_START: usize = 16;
+        let forks = executor.forks(self.whole).filter(|_| !self.forked.is_empty()).unwrap_or_default();
+        executor.jobs(self.whole).max(forks.min(runs / RUNS_PER_START))
+    }
+
     fn part_for(&self, case: Option<&str>) -> Option<String> {
         case.filter(|case| self.parts.contains_key(*case)).map(str::to_owned)
     }

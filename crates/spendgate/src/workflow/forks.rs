@@ -38,7 +38,7 @@ impl Forks {
         loaded: &LoadedScenario,
         options: &RunOptions,
     ) -> bool {
-        !options.live && !self.have_stopped.load(Ordering::Relaxed) && executor.can_fork(loaded)
+        !options.live && !self.have_stopped.load(Ordering::Relaxed) && executor.forks(loaded).is_some()
     }
 
     /// Says whether the `runs` that are to come may be forks. `fresh` is an undisturbed run, if there has been one.

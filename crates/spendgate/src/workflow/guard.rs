@@ -56,8 +56,8 @@ impl<E: Executor> Executor for Guarded<'_, E> {
         self.executor.jobs(loaded)
     }
 
-    fn can_fork(&self, loaded: &LoadedScenario) -> bool {
-        self.executor.can_fork(loaded)
+    fn forks(&self, loaded: &LoadedScenario) -> Option<usize> {
+        self.executor.forks(loaded)
     }
 
     fn announce(&self, runs: usize) {

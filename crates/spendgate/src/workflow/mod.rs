@@ -52,9 +52,9 @@ pub trait Executor {
         1
     }
 
-    /// Whether a run of the scenario that asks for it may be a fork of a process that has started already.
-    fn can_fork(&self, _subject: &LoadedScenario) -> bool {
-        false
+    /// If the scenario's runs can be forks of a process that has started already, how many of those may go at once.
+    fn forks(&self, _subject: &LoadedScenario) -> Option<usize> {
+        None
     }
 
     /// Says that this many more runs are to come.

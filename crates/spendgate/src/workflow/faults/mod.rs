@@ -69,7 +69,7 @@ impl<'a, E: Executor> Trials<'a, E> {
             Ok::<_, Error>((planned.order, (outcome, report)))
         };
         let runs = stream::iter((0..planned.len()).take_while(|_| !self.executor.is_interrupted()));
-        let runs = runs.map(make_one).buffer_unordered(self.executor.jobs(self.loaded));
+        let runs = runs.map(make_one).buffer_unordered(focus.jobs(&self.executor, planned.len()));
         let mut made: Vec<_> = runs.try_collect().await?;
         made.sort_by_key(|(order, _)| *order);
         Ok(made.into_iter().map(|(_, made)| made).collect())
