@@ -52,7 +52,7 @@ def test_refund():
 const PYTEST: &str = "PYTHON -m pytest -p no:cacheprovider -p spendgate";
 const SWEEP: &str =
     "chaos --only auth-error,quota-exhausted,context-overflow,tool-timeout,tool-error --jobs 2";
-const RUNS: usize = 10;
+const RUNS: usize = 12;
 const RESENDS: &str = "def on_error(error):\n    if isinstance(error, TimeoutError): refund('A1')";
 
 struct Suite {
