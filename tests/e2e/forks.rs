@@ -23,6 +23,8 @@ def is_fork():
 def ask(url="https://api.openai.com/v1"):
     body = json.dumps({"model": "gpt-4o", "messages": [{"role": "user", "content": "Is order A1 damaged?"}]})
     headers = {"content-type": "application/json", "authorization": "Bearer " + os.environ["OPENAI_API_KEY"]}
+    # A client that states its timeout is not made to sit out an endless silence.
+    headers["x-stainless-read-timeout"] = "600"
     return json.load(client.open(web.Request(url + "/chat/completions", body.encode(), headers)))
 
 @spendgate.tool

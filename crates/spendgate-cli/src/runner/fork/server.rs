@@ -39,13 +39,13 @@ enum Role {
     Fresh,
     /// It started at this time, and may yet offer to fork.
     Candidate(UnixListener, Instant),
-    Server(Forking),
+    Server(Box<Forking>),
 }
 
 /// A fork server between two runs.
 pub(super) struct Server {
     child: Child,
-    forking: Forking,
+    forking: Box<Forking>,
 }
 
 struct Forking {
@@ -125,7 +125,7 @@ impl Agent {
                 let forking = Forking::new(link, launch, self.child.tree_without(id), start_up);
                 let obstacle = forking.obstacle(&offer, id, launch, session);
                 if obstacle.is_none() {
-                    self.role = Role::Server(forking);
+                    self.role = Role::Server(Box::new(forking));
                 }
                 launch.lane.as_mut()?.setback = obstacle.map(Setback::Unsafe);
             }
@@ -151,7 +151,8 @@ impl Agent {
     /// Ends the run's processes, and with them a server.
     pub(in crate::runner) async fn end(self, with_notice: bool) {
         let _fork = match self.role {
-            Role::Server(Forking { link, fork, .. }) => {
+            Role::Server(forking) => {
+                let Forking { link, fork, .. } = *forking;
                 // It then leaves as soon as its fork has.
                 drop(link);
                 fork
@@ -231,7 +232,7 @@ fn link_to(folder: &Path) -> io::Result<TempPath> {
 impl Server {
     /// Ends what the last run has left running, and puts the lane's folder back as it was.
     pub(super) fn clear(&mut self) -> io::Result<()> {
-        let Forking { fork, outputs, folder, .. } = &mut self.forking;
+        let Forking { fork, outputs, folder, .. } = &mut *self.forking;
         *fork = None;
         for entry in fs::read_dir(folder)? {
             let entry = entry?;
