@@ -3,6 +3,7 @@
 mod attach;
 mod child;
 mod env_file;
+mod fork;
 pub(crate) mod guard;
 mod host_keys;
 mod interception;
@@ -24,6 +25,7 @@ use attach::Attachment;
 pub(crate) use child::{Launch, Streams};
 use env_file::EnvFile;
 pub(crate) use env_file::surroundings_of;
+use fork::{Agent, Lane, Lanes};
 pub(crate) use keys::{dummy_keys, is_provider_key, missing_key};
 use spendgate::internal::{Executor, FileWatch, LoadedScenario, Project, RunOptions, Worker};
 use spendgate::{Error, RunReport, Session};
@@ -45,10 +47,13 @@ pub(crate) struct Runner {
     settings: Arc<Settings>,
     model_hosts: ModelHosts,
     jobs: usize,
-    /// One permit for each job. A run that may not overlap with others takes them all.
+    /// How many forks may go in the place of one job.
+    forks_per_job: usize,
+    /// One permit for each fork. A run that may not overlap with others takes them all.
     slots: Semaphore,
     progress: Progress,
     watching: Watching,
+    lanes: Lanes,
     /// The cassettes that answer an import.
     library: Option<Arc<Library>>,
 }
@@ -56,8 +61,11 @@ pub(crate) struct Runner {
 impl Runner {
     pub(crate) fn new(project: &Project, jobs: Option<NonZeroUsize>) -> Result<Self, Error> {
         const MAX_JOBS: usize = 1024;
+        const FEW_JOBS: usize = 8;
         // Runs mostly sleep, so more of them than cores can go at once.
         let usual = || 2 * std::thread::available_parallelism().map_or(1, usize::from);
+        // A fork does little but sleep. On many cores, the memory of its server would be the limit.
+        let forks_per_job = if jobs.is_none() && usual() <= FEW_JOBS { 2 } else { 1 };
         let jobs = jobs.map_or_else(usual, usize::from).min(MAX_JOBS);
         // A mistake in an address is found before anything runs.
         Upstreams::resolve(&project.settings, &Surroundings::default())?;
@@ -65,9 +73,11 @@ impl Runner {
             settings: project.settings.clone(),
             model_hosts: ModelHosts::with(project.prices.table()),
             jobs,
-            slots: Semaphore::new(jobs),
+            forks_per_job,
+            slots: Semaphore::new(jobs * forks_per_job),
             progress: Progress::new(),
             watching: Watching::default(),
+            lanes: Lanes::default(),
             library: None,
         })
     }
@@ -95,16 +105,33 @@ impl Runner {
         let own = attachment.upstream().map(|own| upstreams.with(&own)).transpose()?;
         let routes = Arc::new(own.unwrap_or(upstreams.clone()));
         let intercepts = scenario.intercepts() || (upstreams.has_azure() && !scenario.sets_base_urls());
-        let interceptor = (intercepts || session.watches_hosts())
-            .then(|| Interceptor::new(routes.clone(), &scenario.replay_hosts, session.clone()).map(Arc::new))
-            .transpose()?;
+        let intercept = || match launch.lane.as_ref().and_then(|lane| lane.interceptor.as_ref()) {
+            Some(earlier) => Ok(earlier.successor(routes.clone(), session.clone())),
+            None => Interceptor::new(routes.clone(), &scenario.replay_hosts, session.clone()),
+        };
+        let interceptor = (intercepts || session.watches_hosts()).then(intercept).transpose()?.map(Arc::new);
         let library = self.library.clone().filter(|_| Worker::of(session, 0).records());
         let recorders = Arc::new(Recorders::new(scenario, library));
-        let proxy =
-            Proxy::start(0, routes.clone(), interceptor.clone(), session.clone(), None, recorders.clone())?;
+        let proxy = match launch.lane.as_ref().and_then(Lane::socket) {
+            Some(socket) => Proxy::on(
+                socket,
+                routes.clone(),
+                interceptor.clone(),
+                session.clone(),
+                None,
+                recorders.clone(),
+            ),
+            None => {
+                Proxy::start(0, routes.clone(), interceptor.clone(), session.clone(), None, recorders.clone())
+            }
+        }?;
+        launch.lane.iter_mut().for_each(|lane| lane.keep(&proxy, interceptor.clone()));
         if launch.must_be_watched {
-            launch.watch =
-                Some(Watch::start(Rules::new(routes, &proxy, scenario, session, &launch.variables)));
+            let rules = Rules::new(routes, &proxy, scenario, session, &launch.variables);
+            match &launch.watch {
+                Some(watch) => watch.turn_to(rules),
+                None => launch.watch = Some(Watch::start(rules)),
+            }
         }
         let agent = &attachment.command(&proxy.url(), launch.run_folder())?;
         let old_node = if intercepts { interception::old_node(agent).await } else { None };
@@ -136,22 +163,27 @@ impl Runner {
         );
         let listener = RelayListener::open(launch.run_folder(), session).await?;
         let started = Instant::now();
-        let mut life = 1;
+        let (mut life, mut head_start) = (1, Duration::ZERO);
         let ending = loop {
             if let Err(ending) = services::start(&scenario.services, launch, limit).await {
                 break ending;
             }
-            let mut child = match launch.spawn(agent) {
+            let mut child = match Agent::start(launch, agent, life == 1) {
                 Ok(child) => child,
                 Err(why) => break Ending::NotStarted(why),
             };
+            // A fork has no more time than a fresh process would have left.
+            head_start += child.head_start();
             let ending = tokio::select! {
                 biased;
                 () = interrupt::wait() => Some(Ending::Interrupted),
                 () = session.killed(life) => None,
-                failure = child.failure() => break failure.map_or(Ending::Completed, |how| Ending::Failed(format!("the command {how}"))),
+                failure = child.failure(launch, session) => {
+                    child.retire(launch);
+                    break failure.map_or(Ending::Completed, |how| Ending::Failed(format!("the command {how}")));
+                }
                 () = session.must_be_stopped() => Some(Ending::Stopped),
-                limit = expiry(started, limit) => Some(Ending::TimedOut(limit)),
+                limit = expiry(started - head_start, limit) => Some(Ending::TimedOut(limit)),
             };
             child.end(ending.is_some()).await;
             launch.end_services().await;
@@ -160,7 +192,7 @@ impl Runner {
                 None => life += 1,
             }
         };
-        let took = started.elapsed();
+        let took = head_start + started.elapsed();
         if scenario.verify.is_some() && !scenario.services.is_empty() {
             launch.listener = Some(proxy.listener.clone());
         }
@@ -178,13 +210,15 @@ impl Runner {
         if let Some(watch) = &launch.watch {
             escapes.watched = watch.finish().await;
         }
-        let run = Run {
+        let mut run = Run {
             took,
             last_stderr,
             output: launch.stdout().into(),
             escapes,
             ..session.finish(ending).await
         };
+        run.start_up += head_start;
+        run.parts.values_mut().for_each(|part| part.run.start_up += head_start);
         if !Worker::of(session, 0).records() {
             return Ok(run);
         }
@@ -239,19 +273,28 @@ pub(crate) async fn run_until(
 }
 
 impl Runner {
+    /// Returns `None` if the run was lost with a fork. The next one is then a fresh process.
     async fn run(
         &self,
         loaded: &LoadedScenario,
         options: RunOptions,
         is_watched: bool,
-    ) -> Result<Run, Error> {
+    ) -> Result<Option<Run>, Error> {
         let (scenario, root) = (&loaded.scenario, &loaded.project.root);
         let command = scenario
             .command
             .as_ref()
             .ok_or_else(|| Error::new(format!("{} has no `command`", loaded.name)))?;
-        let _slots = self.slots.acquire_many(if scenario.parallel() { 1 } else { self.jobs as u32 }).await;
-        let mut launch = Launch::new(root, Streams::Kept)?;
+        let may_fork = options.may_fork && self.lanes.can_fork(loaded);
+        let all_slots = self.jobs * self.forks_per_job;
+        let own_slots = if may_fork { 1 } else { self.forks_per_job };
+        let _slots =
+            self.slots.acquire_many(if scenario.parallel() { own_slots } else { all_slots } as u32).await;
+        let idle = if may_fork { self.lanes.take(&loaded.name, is_watched) } else { None };
+        let mut launch = idle.map_or_else(|| Launch::new(root, Streams::Kept), Ok)?;
+        if may_fork {
+            launch.lane.get_or_insert_default();
+        }
         launch.must_be_watched = is_watched;
         if let Some(source) = &scenario.workspace {
             launch.folder = workspace::copy(&root.join(source), launch.run_folder())?;
@@ -299,14 +342,23 @@ impl Runner {
         }
         launch.listener = None;
         launch.end_services().await;
-        Ok(run)
+        let left = self.lanes.give_back(&loaded.name, launch, all_slots);
+        left.note.iter().for_each(|note| self.progress.print(note));
+        Ok((!left.must_run_again).then_some(run))
     }
 }
 
 impl Executor for Runner {
     async fn execute(&self, loaded: &LoadedScenario, options: RunOptions) -> Result<Run, Error> {
-        let run = |is_watched| self.run(loaded, options.clone(), is_watched);
-        let run = self.watching.make(loaded, &options, run).await?;
+        let options = &options;
+        let run = |is_watched| async move {
+            loop {
+                if let Some(run) = self.run(loaded, options.clone(), is_watched).await? {
+                    return Ok(run);
+                }
+            }
+        };
+        let run = self.watching.make(loaded, options, run).await?;
         self.progress.advance();
         Ok(run)
     }
@@ -320,6 +372,11 @@ impl Executor for Runner {
         loaded: &LoadedScenario,
     ) -> Result<std::collections::BTreeMap<String, String>, Error> {
         Ok(Upstreams::resolve(&self.settings, &EnvFile::of(loaded)?.surroundings())?.bases())
+    }
+
+    fn forks(&self, loaded: &LoadedScenario) -> Option<usize> {
+        let at_once = if loaded.scenario.parallel() { self.jobs * self.forks_per_job } else { 1 };
+        self.lanes.can_fork(loaded).then_some(at_once)
     }
 
     fn announce(&self, runs: usize) {

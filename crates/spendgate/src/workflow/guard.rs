@@ -56,6 +56,10 @@ impl<E: Executor> Executor for Guarded<'_, E> {
         self.executor.jobs(loaded)
     }
 
+    fn forks(&self, loaded: &LoadedScenario) -> Option<usize> {
+        self.executor.forks(loaded)
+    }
+
     fn announce(&self, runs: usize) {
         self.executor.announce(runs);
     }

@@ -5,6 +5,7 @@ mod compare;
 mod explore;
 mod faults;
 mod focus;
+mod forks;
 mod gate;
 mod guard;
 mod import;
@@ -55,6 +56,11 @@ pub trait Executor {
     /// The address of each upstream of the scenario, by its name.
     fn upstreams(&self, _subject: &LoadedScenario) -> Result<BTreeMap<String, String>, Error> {
         Ok(BTreeMap::new())
+    }
+
+    /// If the scenario's runs can be forks of a process that has started already, how many of those may go at once.
+    fn forks(&self, _subject: &LoadedScenario) -> Option<usize> {
+        None
     }
 
     /// Says that this many more runs are to come.
