@@ -1,4 +1,4 @@
-# For a tag such as v0.1.1, builds the wheels and the npm package, tries each, and attaches them to a draft release.
+# For a tag such as v0.2.0, builds the wheels and the npm package, tries each, and attaches them to a draft release.
 # Nothing goes to a registry.
 name: Release
 

@@ -59,7 +59,10 @@ class Server:
 
 @dataclass
 class Bench:
+    """`build` holds the binary, and `source` is the checkout that it was built from."""
+
     build: Path
+    source: Path
     peers: Path
     folder: Path
     rounds: int

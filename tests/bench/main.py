@@ -4,13 +4,14 @@ import argparse
 import sys
 import tempfile
 from collections.abc import Callable, Iterator
+from dataclasses import replace
 from pathlib import Path
 
 import analyze
 import proxy
 import scenarios
 import sweep
-from bench import Bench, Row
+from bench import HERE, Bench, Row
 
 BENCHMARKS: dict[str, Callable[[Bench], Iterator[Row]]] = {
     "cpu": proxy.cpu,
@@ -40,21 +41,31 @@ def main() -> int:
     parser.add_argument(
         "--rounds", type=int, default=5, help="a figure is the median of this many (default: 5)"
     )
+    parser.add_argument("--beside", metavar="COMMIT", help="also build this commit, and measure it too")
     parser.add_argument("--build", type=Path, required=True, help=argparse.SUPPRESS)
     parser.add_argument("--peers", type=Path, required=True, help=argparse.SUPPRESS)
+    parser.add_argument("--other", type=Path, help=argparse.SUPPRESS)
     asked = parser.parse_args()
     for name in set(asked.names) - set(BENCHMARKS):
         parser.error(f"there is no benchmark `{name}`; choose from {', '.join(BENCHMARKS)}")
     if asked.rounds < 1:
         parser.error("--rounds is at least 1")
 
+    def rows(name: str, build: Path, source: Path) -> Iterator[Row]:
+        with tempfile.TemporaryDirectory(prefix="spendgate-bench-") as folder:
+            yield from BENCHMARKS[name](Bench(build, source, asked.peers, Path(folder), asked.rounds))
+
     print("| Work | spendgate | Beside it | Result | Target | Load |\n|---|---|---|---|---|---|")
     all_met = True
     for name in asked.names or BENCHMARKS:
-        with tempfile.TemporaryDirectory(prefix="spendgate-bench-") as folder:
-            for row in BENCHMARKS[name](Bench(asked.build, asked.peers, Path(folder), asked.rounds)):
-                print(row, flush=True)
-                all_met &= row.met
+        for row in rows(name, asked.build, HERE.parent.parent):
+            print(row, flush=True)
+            all_met &= row.met
+        try:
+            for row in rows(name, asked.other / "target/dist", asked.other) if asked.beside else []:
+                print(replace(row, work=f"At {asked.beside}: {row.work}", target="", met=True), flush=True)
+        except SystemExit as why:
+            print(f"{asked.beside} cannot do the work of `{name}`: {why}", file=sys.stderr)
     return 0 if all_met else 1
 
 

@@ -115,7 +115,14 @@ def large_suite(bench: Bench) -> Iterator[Row]:
     require(len(run["cases"]) == 5000, "the gate did not judge every case")
     for how, cost, most in [("", plain, 150), (", with `--against` and five reports", with_reports, 300)]:
         ours = f"{cost.cpu - alone.cpu:.1f} s CPU without the agent's"
-        yield Row(f"`gate` on 5,000 cases{how}", ours, "", f"{cost.memory:.0f} MiB", f"{most} MiB", cost.memory <= most)
+        yield Row(
+            f"`gate` on 5,000 cases{how}",
+            ours,
+            "",
+            f"{cost.memory:.0f} MiB",
+            f"{most} MiB",
+            cost.memory <= most,
+        )
 
 
 def growth_row(work: str, small: tuple[float, float, int], large: tuple[float, float, int]) -> Row:

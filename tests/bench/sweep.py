@@ -1,8 +1,4 @@
-"""The whole sweep of the pytest example, with this checkout's plugin.
-
-To measure a release, give its binary's folder as `--build`, and its `clients/python` in
-SPENDGATE_BENCH_PLUGIN.
-"""
+"""The whole sweep of the pytest example, with the plugin that belongs to the binary."""
 
 import ctypes
 import json
@@ -17,9 +13,8 @@ from pathlib import Path
 from typing import Any
 
 import traffic
-from bench import HERE, Bench, Row, require
+from bench import Bench, Row, require
 
-ROOT = HERE.parent.parent
 TOOLS = ["get_order", "refund"]
 PR_SET_CHILD_SUBREAPER = 36
 
@@ -75,9 +70,8 @@ def provider() -> Iterator[str]:
         server.shutdown()
 
 
-def install_plugin(folder: Path) -> None:
+def install_plugin(source: Path, folder: Path) -> None:
     """Lays the plugin out as its wheel does."""
-    source = Path(os.environ.get("SPENDGATE_BENCH_PLUGIN", ROOT / "clients/python"))
     shutil.copytree(source / "spendgate", folder / "spendgate")
     about = folder / "spendgate-0.dist-info"
     about.mkdir()
@@ -88,8 +82,8 @@ def install_plugin(folder: Path) -> None:
 def recorded(bench: Bench) -> tuple[Path, dict[str, str]]:
     """A copy of the example with its tests recorded, and the variables to run it with."""
     project, packages = bench.folder / "suite", bench.folder / "packages"
-    shutil.copytree(ROOT / "examples/suite", project)
-    install_plugin(packages)
+    shutil.copytree(bench.source / "examples/suite", project)
+    install_plugin(bench.source / "clients/python", packages)
     variables = {"PYTHONPATH": str(packages)}
     with provider() as address:
         refresh = [str(bench.spendgate), "baseline", "refresh", "tests", "--live"]

@@ -8,7 +8,7 @@ use crate::changed_prompts::{reacting, told};
 use crate::shell_suite::{Suite, tests};
 
 /// The same suite, before a model that writes about this many words to each question.
-fn answered_by(suite: Suite, words: fn(&str) -> usize) -> Suite {
+fn answered_by(suite: Suite, words: impl Fn(&str) -> usize + Send + Sync + 'static) -> Suite {
     let calls = AtomicUsize::new(0);
     let model = move |conversation: &spendgate_tests::provider::Conversation| {
         Reply::text("word ".repeat(words(conversation.task()) + calls.fetch_add(11, SeqCst) % 20))
@@ -25,6 +25,20 @@ fn an_unchanged_suite_passes_in_one_round_and_says_what_could_hide() {
     assert_eq!(suite.provider.take_bill().requests, 10);
     suite.project.spendgate("gate --live --runs 3").assert_exit(0);
     assert_eq!(suite.provider.take_bill().requests, 30);
+}
+
+#[test]
+fn one_case_with_steady_replies_fails_a_modest_rise_live_and_once_it_is_committed() {
+    for (words, exit) in [(402, 0), (530, 1)] {
+        let suite = reacting(&tests(1));
+        suite.project.spendgate("baseline refresh --live --runs 3").assert_exit(0);
+        suite.project.commit();
+        let suite = answered_by(suite, move |_| words);
+        suite.set(&told(tests(1), "Hi.")).project.spendgate("gate --live --only-stale").assert_exit(exit);
+        suite.project.spendgate("baseline refresh --live --only-stale --runs 3").assert_exit(0);
+        suite.provider.take_bill();
+        suite.free("gate --against main").assert_exit(exit);
+    }
 }
 
 #[test]

@@ -126,5 +126,9 @@ pub(crate) fn run_count(text: &str) -> Result<usize, String> {
 }
 
 pub(crate) fn current_project() -> Result<Project, Error> {
-    Project::find(&std::env::current_dir().map_err(|error| Error::io("find", "the current folder", error))?)
+    Project::find(&current_folder()?)
+}
+
+pub(crate) fn current_folder() -> Result<PathBuf, Error> {
+    std::env::current_dir().map_err(|error| Error::io("find", "the current folder", error))
 }

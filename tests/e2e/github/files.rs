@@ -24,6 +24,10 @@ fn init_writes_the_workflows_that_this_repository_uses_and_overwrites_nothing() 
         .assert_exit(0)
         .assert_mentions("Kept");
     assert_eq!(project.read(&format!(".github/{GATE}")), "mine");
+    project
+        .spendgate("init --ci github --install-from https://files.test/a.whl")
+        .assert_exit(0)
+        .assert_mentions(&format!("set SOURCE in .github/{ACTION} to https://files.test/a.whl"));
     for line in [
         "init",
         "init refund",
@@ -80,4 +84,15 @@ fn a_wheel_that_ci_would_not_have_or_could_not_run_is_pointed_out() {
     init("dist/a.whl").assert_exit(0).assert_mentions("git ignores dist/a.whl");
     init("../a.whl").assert_exit(0).assert_mentions("outside the repository");
     assert!(!init("vendor/a.whl").assert_exit(0).stdout.contains("a.whl"));
+}
+
+#[test]
+fn init_writes_nothing_above_the_repository_that_it_is_run_in() {
+    let project = project();
+    project
+        .write("../budgets/other.toml", "")
+        .write(".git/HEAD", "")
+        .spendgate("init refund -- agent")
+        .assert_exit(0);
+    assert!(project.path("budgets/refund.toml").exists() && !project.path("../budgets/refund.toml").exists());
 }

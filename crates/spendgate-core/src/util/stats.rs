@@ -62,6 +62,35 @@ impl Paired<'_> {
         if squared_error > 0.0 { difference / squared_error.sqrt() } else { 0.0 }
     }
 
+    /// How far the total lies above a change by the factor `ratio`, in margins of error at 95%, by Welch's test.
+    ///
+    /// [`Self::z`] takes a change itself for noise, so a few samples cannot get far there however steady they are. Here
+    /// a case that [shows its own noise](shows_its_noise) has only the spread within each side.
+    pub(crate) fn margins_above(&self, ratio: f64) -> f64 {
+        let (mut difference, mut squared_error, mut squares_by_freedom) = (0.0, 0.0, 0.0);
+        for [before, after] in &self.0 {
+            let after = Vec::from_iter(after.iter().map(|value| value / ratio));
+            let sizes = [before.len(), after.len()];
+            let [before_count, after_count] = sizes.map(|size| size as f64);
+            let (spread, freedom) = if shows_its_noise(sizes) {
+                let squares = |side: &[f64]| variance(side.iter().copied()) * (side.len() - 1) as f64;
+                let freedom = before_count + after_count - 2.0;
+                ((squares(before) + squares(&after)) / freedom, freedom)
+            } else {
+                (variance(before.iter().chain(&after).copied()), before_count + after_count - 1.0)
+            };
+            let own = spread * (1.0 / before_count + 1.0 / after_count);
+            difference += mean(&after) - mean(before);
+            squared_error += own;
+            squares_by_freedom += own * own / freedom;
+        }
+        if squares_by_freedom == 0.0 {
+            return if difference == 0.0 { 0.0 } else { f64::INFINITY.copysign(difference) };
+        }
+        let freedom = (squared_error * squared_error / squares_by_freedom).round().max(1.0) as usize;
+        difference / squared_error.sqrt() / student_t(freedom)
+    }
+
     /// The least and the most that the ratio is likely to be, each with 95% confidence. `None` if the samples are too
     /// few to show any noise.
     pub(crate) fn interval(&self) -> Option<[f64; 2]> {
@@ -85,6 +114,13 @@ impl Paired<'_> {
         let reach = (student_t(freedom) * error).exp();
         Some([ratio / reach, ratio * reach])
     }
+}
+
+/// Whether a case has enough samples, before and after, for the spread within each side to stand for its noise. An
+/// agent that has two ways to do a task takes one in all of these runs before, and the other in all after, at most
+/// about once in 45 times.
+pub(crate) fn shows_its_noise([before, after]: [usize; 2]) -> bool {
+    before.min(after) >= 2 && before + after >= 6
 }
 
 pub(crate) fn geometric_mean(values: &[f64]) -> f64 {

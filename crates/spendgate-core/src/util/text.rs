@@ -105,9 +105,9 @@ pub fn dollars(amount: f64) -> String {
     }
 }
 
-/// Formats dollars with a sign, as in `+$0.0060` or `-$0.0060`.
+/// Formats dollars with a sign, as in `+$0.0060` or `-$0.0060`. An amount that shows as zero has a plus.
 pub fn signed_dollars(amount: f64) -> String {
-    format!("{}{}", if amount < 0.0 { '-' } else { '+' }, dollars(amount))
+    format!("{}{}", if amount <= -5e-7 { '-' } else { '+' }, dollars(amount))
 }
 
 /// Formats `0.5` as `+50%`, with a decimal where the change is small.

@@ -98,10 +98,8 @@ pub(super) fn write(jobs: &Jobs, is_live: bool) -> Result<Vec<String>, Error> {
     }
     if is_set_up_anew {
         jobs.print_summary();
-        if jobs.source.is_none() {
-            next.push(format!("Before you push, set SOURCE in {ACTION} to where CI gets spendgate."));
-        }
     }
+    next.extend(jobs.step_to_set_source("SOURCE", ACTION));
     next.push(
         "Commit all of this. On GitHub, require the check `gate`, and create the label `cost-accepted`."
             .into(),

@@ -106,9 +106,7 @@ pub(super) fn write(jobs: &Jobs) -> Result<Vec<String>, Error> {
     if is_written {
         jobs.print_summary();
     }
-    if is_written && jobs.source.is_none() {
-        next.push(format!("Before you push, set SPENDGATE_SOURCE in {file} to where CI gets spendgate."));
-    }
+    next.extend(jobs.step_to_set_source("SPENDGATE_SOURCE", file));
     // Where there is a merge request pipeline, no other holds back a merge. So the user must choose to add one.
     if own.is_some_and(|text| !text.contains(INCLUDED)) {
         next.push(format!(

@@ -5,6 +5,7 @@ use std::path::Path;
 
 use spendgate::Error;
 use spendgate::internal::Project;
+use spendgate_core::util::text::printable;
 
 use super::repository::Repository;
 use super::setup::{self, Exports, Step};
@@ -38,6 +39,13 @@ impl Jobs<'_> {
         let settings = setup::settings(self.variables, self.repository.project, exports);
         let text = with_part(template, "dependencies", dependencies.as_deref());
         with_part(&text, "settings", settings.map(|step| render(&step)).as_deref())
+    }
+
+    /// What is left to do if the file, whether new or kept, does not say where spendgate comes from.
+    pub(super) fn step_to_set_source(&self, variable: &str, file: &str) -> Option<String> {
+        let is_empty = self.repository.read(Path::new(file))?.contains(&format!("{variable}: \"\""));
+        let value = self.source.as_deref().map_or("where CI gets spendgate".into(), printable);
+        is_empty.then(|| format!("Before you push, set {variable} in {file} to {value}."))
     }
 
     /// Says what the jobs were fitted to, so that a wrong guess is seen.

@@ -57,7 +57,7 @@ enum Service {
 
 impl Init {
     pub(super) fn run(self) -> Result<Verdict, Error> {
-        let project = options::current_project()?;
+        let project = project_to_set_up()?;
         let repository = Repository::of(&project);
         let files = |file: &Path| repository.read(file);
         let folder = Folder { path: repository.project, files: &files };
@@ -134,6 +134,13 @@ impl Init {
         }
         Ok(jobs)
     }
+}
+
+/// The current project, unless that lies outside the repository that the current folder is in.
+fn project_to_set_up() -> Result<Project, Error> {
+    let (project, here) = (options::current_project()?, options::current_folder()?);
+    let mut between = here.ancestors().take_while(|folder| *folder != project.root);
+    if between.any(|folder| folder.join(".git").exists()) { Project::at(&here) } else { Ok(project) }
 }
 
 fn environment() -> Vec<(String, String)> {

@@ -3,7 +3,7 @@
 //! The thresholds were chosen on public trials of real agents, for the default limit of 10%. Another limit moves them
 //! all by the same factor.
 
-use crate::util::stats::{Paired, geometric_mean};
+use crate::util::stats::{Paired, geometric_mean, shows_its_noise};
 
 /// The growth that a replay allows by default, and that samples are held to as well.
 pub(crate) const DEFAULT_GROWTH: f64 = 0.1;
@@ -19,6 +19,8 @@ pub(super) const FEWEST_OUTLIER_RUNS: usize = 3;
 /// The standard errors that it takes to fail, and to pass.
 const TO_FAIL: f64 = 2.5;
 const TO_PASS: f64 = -2.0;
+/// Samples also fail if they lie this many of their own margins of error over the limit.
+const STEADILY_OVER: f64 = 2.0;
 /// A pass says that the factor is surely under this.
 const RULED_OUT: f64 = 1.25;
 /// Samples that decide nothing fail only past this factor.
@@ -44,7 +46,8 @@ pub(super) fn decide(samples: &Paired<'_>, growth: f64) -> Decision {
     if samples.is_exact() || ratio.is_infinite() {
         return if ratio > limit + ROUNDING { Decision::Over } else { Decision::Within };
     }
-    if samples.z(scale(growth)) > TO_FAIL && samples.z(limit) > ROUNDING {
+    let is_steadily_over = ratio > limit + ROUNDING && samples.margins_above(limit) > STEADILY_OVER;
+    if is_steadily_over || (samples.z(scale(growth)) > TO_FAIL && samples.z(limit) > ROUNDING) {
         Decision::Over
     } else if samples.z(RULED_OUT * scale(growth)) < TO_PASS - ROUNDING {
         Decision::Within
@@ -64,7 +67,10 @@ pub(super) fn could_still_fail(samples: &Paired<'_>, growth: f64, rounds: usize)
         .sum::<f64>()
         .sqrt();
     let least_to_fail = if greatest_z > TO_FAIL { 1.0 + growth } else { BEYOND_NOISE.max(1.0 + growth) };
-    rounds > 0 && most > least_to_fail
+    let will_show_its_noise =
+        |[before, after]: &[&[f64]; 2]| shows_its_noise([before.len(), after.len() + rounds]);
+    let may_be_steadily_over = samples.ratio() > 1.0 + growth && samples.0.iter().any(will_show_its_noise);
+    rounds > 0 && (most > least_to_fail || may_be_steadily_over)
 }
 
 /// Whether samples are over the limit, once there will be no more of them.
@@ -134,6 +140,25 @@ mod tests {
                 "{cases} cases at {after:?}"
             );
         }
+    }
+
+    #[test]
+    fn a_few_steady_samples_fail_a_rise_that_as_many_noisy_ones_cannot_show() {
+        const STEADY: &[f64] = &[99.0, 100.0, 101.0];
+        let rows: [(&[[&[f64]; 2]], bool); 7] = [
+            (&[[STEADY, &[126.0, 127.0, 128.0]]], true),
+            (&[[&[100.0; 3], &[115.0; 3]]], true),
+            (&[[STEADY, &[180.0, 182.0, 184.0]], [STEADY, STEADY]], true),
+            (&[[STEADY, &[108.0, 109.0, 110.0]]], false),
+            (&[[&[100.0; 3], &[110.0; 3]]], false),
+            (&[[&[80.0, 100.0, 120.0], &[107.0, 127.0, 147.0]]], false),
+            (&[[STEADY, &[127.0]]], false),
+        ];
+        for (cases, expected) in rows {
+            assert_eq!(is_over(&Paired(cases.to_vec()), DEFAULT_GROWTH), expected, "{cases:?}");
+        }
+        let after_one_round = |value| could_still_fail(&Paired(vec![[STEADY, &[value]]]), DEFAULT_GROWTH, 3);
+        assert!(after_one_round(127.0) && !after_one_round(105.0));
     }
 
     #[test]
