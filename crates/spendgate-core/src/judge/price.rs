@@ -127,6 +127,7 @@ impl Judge<'_> {
         };
         let prices = Prices { total, compared, unrecorded: None, shares };
         let each = (0..cases.members.len()).filter_map(|position| self.price_case(cases, &prices, position));
+        let each = each.map(|part| (part.now.cache, part.baseline));
         Prices { unrecorded: self.unrecorded(cases, each), ..prices }
     }
 

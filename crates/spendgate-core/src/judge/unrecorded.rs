@@ -3,10 +3,10 @@
 use std::collections::{BTreeMap, HashSet};
 
 use super::Judge;
-use super::cache::read_instead_of_writing;
+use super::baseline::Baseline;
+use super::cache::{ColdStart, read_instead_of_writing};
 use super::end::EndCause;
 use super::members::{Cases, Member};
-use super::price::Part;
 use super::replay::floor;
 use crate::budget::{Bound, Check, Finding, Severity};
 use crate::cost::{Metric, Metrics};
@@ -44,11 +44,11 @@ impl Member<'_> {
 }
 
 impl Judge<'_> {
-    /// `measured` gives the other cases.
-    pub(super) fn unrecorded<'r>(
+    /// `measured` gives the bills and the baseline of each other case.
+    pub(super) fn unrecorded(
         &self,
         cases: &Cases<'_>,
-        measured: impl Iterator<Item = Part<'r>>,
+        measured: impl Iterator<Item = (ColdStart, Option<Baseline>)>,
     ) -> Option<Unrecorded> {
         let would_spend = |member: &Member<'_>| {
             let (least, ledger) = (self.least_metrics(member)?, &member.made?.ledger);
@@ -59,8 +59,8 @@ impl Judge<'_> {
             return None;
         }
 
-        let others = Vec::from_iter(measured.flat_map(|Part { now, baseline }| {
-            let now = now.cache.cold().map(|ledger| Metrics::of(ledger.records.iter(), self.pricing));
+        let others = Vec::from_iter(measured.flat_map(|(now, baseline)| {
+            let now = now.cold().map(|ledger| Metrics::of(ledger.records.iter(), self.pricing));
             now.into_iter().chain(baseline.map(|baseline| baseline.figures.metrics))
         }));
         let added = Metric::OF_ONE_RUN.into_iter().filter(|metric| metric.is_a_sum()).map(|metric| {

@@ -12,6 +12,7 @@ mod role;
 mod site;
 mod site_finder;
 mod step;
+mod template;
 mod timing;
 mod tool_names;
 mod usage;

@@ -1,6 +1,6 @@
 //! What a request is for: which agent it sets up, and whether it asks for a summary.
 
-use super::site::SAME_START;
+use super::template::SAME_START;
 use super::{Block, BlockKind, Request};
 
 /// How many bytes at each end of a text are searched for a mention of summarising.

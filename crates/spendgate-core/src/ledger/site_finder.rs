@@ -3,8 +3,8 @@
 
 use std::collections::{BTreeMap, HashMap};
 
-use super::site::{Template, shape};
 use super::step::{Step, Steps};
+use super::template::{Template, shape};
 use super::{Block, BlockKind, Ledger, Request};
 use crate::util::Digest;
 

@@ -7,7 +7,7 @@ use std::sync::Arc;
 use jiff::Timestamp;
 
 use super::recording::{ACCEPTED, MEASURED, json_line, lines};
-use super::{CaseReader, KnownFindings, Measurements, Summary};
+use super::{KnownFindings, Measurements, Summary};
 use crate::cost::Metrics;
 use crate::ledger::Ledger;
 use crate::replay::{Lack, Recording};
@@ -22,7 +22,7 @@ pub struct StoredCase {
     pub(super) accepted: Option<Recording>,
     pub measured: Measurements,
     pub(crate) known: KnownFindings,
-    /// The text of its file, if it has one and it may be needed again. See [`CaseReader`].
+    /// The text of its file, if it has one and it may be needed again. The reader decides that.
     pub(super) text: Option<Arc<str>>,
 }
 
@@ -75,16 +75,6 @@ impl Draft {
 }
 
 impl StoredCase {
-    /// Reads one case, as [`CaseReader::read`] does.
-    pub fn parse(
-        summary: Summary,
-        text: Option<&str>,
-        requests: Option<&str>,
-        folder: &str,
-    ) -> Result<Self, FileError> {
-        CaseReader::for_a_refresh(folder).read(summary, text, requests)
-    }
-
     /// A test that made no call.
     pub(crate) fn without_calls(name: &str) -> Self {
         Self::unwritten(Some(name.to_owned()), Recording::empty(), None)

@@ -65,3 +65,15 @@ impl<'a> CaseReader<'a> {
         })
     }
 }
+
+impl StoredCase {
+    /// Reads one case, as [`CaseReader::read`] does.
+    pub fn parse(
+        summary: Summary,
+        text: Option<&str>,
+        requests: Option<&str>,
+        folder: &str,
+    ) -> Result<Self, FileError> {
+        CaseReader::for_a_refresh(folder).read(summary, text, requests)
+    }
+}
