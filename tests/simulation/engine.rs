@@ -118,27 +118,46 @@ impl<S: Default, A: AsyncFn(Session, &S) -> bool> InProcess<A, S> {
         RunOptions { live, scrubber: Some(Scrubber::default()), ..RunOptions::default() }
     }
 
-    async fn refresh(&self, root: &Path, live: bool, storing: Storing) -> Report {
-        let loaded = Project::at(root).unwrap().load_to_refresh(SCENARIO, live).unwrap();
-        conclude(
-            internal::refresh(self, &loaded, (&Self::options(live), 1), &storing).await.unwrap(),
-            Vec::new(),
-        )
+    fn options_of(mode: Mode) -> RunOptions {
+        RunOptions { only_stale: mode == Mode::OnlyStale, ..Self::options(mode != Mode::Free) }
+    }
+
+    async fn refresh(&self, root: &Path, (mode, runs): (Mode, usize), storing: Storing) -> Report {
+        let loaded = Project::at(root).unwrap().load_to_refresh(SCENARIO, mode != Mode::Free).unwrap();
+        let options = Self::options_of(mode);
+        conclude(internal::refresh(self, &loaded, (&options, runs), &storing).await.unwrap(), Vec::new())
+    }
+
+    pub(crate) async fn refresh_as(&self, root: &Path, mode: Mode, runs: usize) -> Report {
+        self.refresh(root, (mode, runs), Storing::default()).await
     }
 
     pub(crate) async fn record(&self, root: &Path) -> Report {
-        self.refresh(root, true, Storing::default()).await
+        self.refresh_as(root, Mode::Live, 1).await
     }
 
     /// `baseline refresh --chaos`.
     pub(crate) async fn store_faults(&self, root: &Path) -> Report {
-        self.refresh(root, false, Storing { under_faults: Some(UnderFaults::Quick), ..Storing::default() })
-            .await
+        self.refresh(
+            root,
+            (Mode::Free, 1),
+            Storing { under_faults: Some(UnderFaults::Quick), ..Storing::default() },
+        )
+        .await
     }
 
     pub(crate) async fn gate(&self, root: &Path) -> Report {
-        let loaded = Project::at(root).unwrap().load(SCENARIO).unwrap();
-        conclude(internal::gate(self, &loaded, &Self::options(false), 1).await.unwrap(), Vec::new())
+        self.gate_as(root, Mode::Free, None).await
+    }
+
+    /// A live gate decides for itself how many rounds to run.
+    pub(crate) async fn gate_as(&self, root: &Path, mode: Mode, main: Option<&Path>) -> Report {
+        let mut loaded = Project::at(root).unwrap().load(SCENARIO).unwrap();
+        if let Some(main) = main {
+            loaded.hold_to(&Project::at(main).unwrap(), "main").unwrap();
+        }
+        let options = RunOptions { in_rounds: true, ..Self::options_of(mode) };
+        conclude(internal::gate(self, &loaded, &options, 1).await.unwrap(), Vec::new())
     }
 
     /// `compare --live`, under a cap of so many requests if one is given.

@@ -4,6 +4,7 @@
 //! `SIMULATION_HISTORIES` sets how many seeds are played, and `SIMULATION_SEED` is the first. Given alone, it is the only one.
 
 mod agent;
+mod chained;
 mod chaos;
 mod compare;
 mod edit;

@@ -96,7 +96,7 @@ pub(crate) fn count(tally: &mut Tally, situation: String) {
     *tally.entry(situation).or_default() += 1;
 }
 
-fn write(path: &Path, text: &str) {
+pub(crate) fn write(path: &Path, text: &str) {
     fs::create_dir_all(path.parent().expect("a folder")).unwrap();
     fs::write(path, text).unwrap();
 }

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import base64
 import json
+import sys
 from collections.abc import Iterator
 from contextlib import ExitStack, contextmanager
 from functools import lru_cache
@@ -24,6 +25,7 @@ def step_aside() -> None:
     # VCR.py depends on wrapt.
     after_import = __import__("wrapt").register_post_import_hook
     after_import(_change_vcr, "vcr")
+    after_import(_stay_ahead_of_pytest, "_pytest.assertion")
     after_import(_keep_cassettes, "pytest_recording._vcr")
     after_import(_unblock_the_proxy, "pytest_recording.network")
 
@@ -131,6 +133,18 @@ def _json(document: object) -> str:
         return list(value) if hasattr(value, "__iter__") else str(value)
 
     return json.dumps(document, default=plain)
+
+
+def _stay_ahead_of_pytest(module: Any) -> None:
+    """pytest puts an importer for its plugins before all others, where wrapt would not see them imported."""
+    install, finder = module.install_importhook, __import__("wrapt").importer.ImportHookFinder
+
+    def install_behind_wrapt(*given: Any, **named: Any) -> Any:
+        hook = install(*given, **named)
+        sys.meta_path.sort(key=lambda it: not isinstance(it, finder))
+        return hook
+
+    module.install_importhook = install_behind_wrapt
 
 
 def _keep_cassettes(module: Any) -> None:

@@ -1,0 +1,231 @@
+//! Pull requests on a small suite whose tests pass on a reply that a fixture got. No two of those replies are alike, so
+//! the cases' recordings fit together only if they come from one run. The answers are steady or noisy.
+
+use std::convert::Infallible;
+use std::fs;
+use std::path::Path;
+use std::sync::{Arc, Mutex};
+
+use bytes::Bytes;
+use http::{Request, Response};
+use http_body_util::{BodyExt, Full};
+use rand::{RngExt, SeedableRng};
+use serde_json::{Value, json};
+use spendgate::{Report, Session, Verdict};
+use tower::{Layer, ServiceExt, service_fn};
+
+use crate::engine::{InProcess, Outcome, Plugin, SCENARIO};
+use crate::history::Mode;
+use crate::model::Model;
+use crate::project::{Random, pick};
+use crate::text::{tokens, words};
+use crate::world::{Tally, count, write};
+use crate::{on_a_paused_clock, seeds};
+
+const TRIALS: u64 = 80;
+const RUNS: usize = 3;
+const FIXTURE: &str = "(fixture brief)";
+const TASK: &str = "Write the brief.";
+/// By what factor the model lengthens an answer whose system prompt has these words.
+const REACTIONS: [(&str, f64); 3] = [("urgent", 4.0), ("Explain fully.", 4.0), ("Add a note.", 1.45)];
+
+#[derive(Clone, Copy, Debug)]
+struct Code {
+    tests: usize,
+    /// What the fixture tells the model.
+    instruction: &'static str,
+    /// What the tests tell it, just before the brief.
+    style: &'static str,
+    /// The tests leave out this many bytes at the start of the brief.
+    skipped: usize,
+    /// How the tests' names start.
+    prefix: &'static str,
+}
+
+struct Provider {
+    /// The share by which the length of an answer varies.
+    noise: f64,
+    random: Mutex<Random>,
+    /// The user's message of each request that was paid for.
+    paid: Mutex<Vec<String>>,
+}
+
+impl Provider {
+    fn answer(&self, request: &Value) -> Value {
+        let text = |message: usize| request["messages"][message]["content"].as_str().unwrap();
+        let (system, user, mut random) = (text(0), text(1), self.random.lock().unwrap());
+        self.paid.lock().unwrap().push(user.to_owned());
+        let (content, output) = if user == TASK {
+            let mood = if system.contains("Hurry") { "urgent" } else { "calm" };
+            let brief =
+                format!("Brief{} {mood}", words(random.random_range(0..1 << 20), random.random_range(8..12)));
+            (brief.clone(), tokens(&brief))
+        } else {
+            let reactions = REACTIONS.iter().filter(|(words, _)| system.contains(words));
+            let factor = reactions.map(|(_, factor)| factor).product::<f64>();
+            (
+                "Done.".to_owned(),
+                (400.0 * factor * (1.0 + random.random_range(-self.noise..self.noise))) as u64,
+            )
+        };
+        let message = json!({ "role": "assistant", "content": content });
+        json!({
+            "id": "chatcmpl-1",
+            "object": "chat.completion",
+            "model": request["model"],
+            "choices": [{ "index": 0, "message": message, "finish_reason": "stop" }],
+            "usage": { "prompt_tokens": tokens(system) + tokens(user) + 11, "completion_tokens": output },
+        })
+    }
+
+    fn take_paid(&self) -> Vec<String> {
+        std::mem::take(&mut self.paid.lock().unwrap())
+    }
+}
+
+async fn ask(session: &Session, provider: &Arc<Provider>, system: &str, user: &str) -> Option<String> {
+    let provider = provider.clone();
+    let client = session.model_layer().layer(service_fn(move |request: Request<Full<Bytes>>| {
+        let provider = provider.clone();
+        async move {
+            let body = request.into_body().collect().await?.to_bytes();
+            let answer = provider.answer(&serde_json::from_slice(&body).unwrap()).to_string();
+            let response = Response::builder().header("content-type", "application/json");
+            Ok::<_, Infallible>(response.body(Full::<Bytes>::from(answer)).unwrap())
+        }
+    }));
+    let messages = json!([{ "role": "system", "content": system }, { "role": "user", "content": user }]);
+    let body = json!({ "model": Model::Small.name(), "messages": messages }).to_string();
+    let request =
+        Request::post("http://localhost/v1/chat/completions").body(Full::<Bytes>::from(body)).unwrap();
+    let reply = client.oneshot(request).await.ok()?.into_body().collect().await.ok()?.to_bytes();
+    let reply: Value = serde_json::from_slice(&reply).ok()?;
+    reply["choices"][0]["message"]["content"].as_str().map(str::to_owned)
+}
+
+fn question(test: usize) -> String {
+    format!("Answer the ticket about{}.", words(500 + test, 6))
+}
+
+async fn run_suite(session: Session, code: Code, provider: &Arc<Provider>) -> bool {
+    let (plugin, mut brief, mut have_all_passed) = (Plugin::start(&session), None, true);
+    let uses = [FIXTURE.to_owned()];
+    for test in 0..code.tests {
+        let name = format!("{}_{}", code.prefix, words(test, 2).trim().replace(' ', "_"));
+        if plugin.start_test(&name) {
+            plugin.end(&name, Outcome::Skipped, &[]);
+            continue;
+        }
+        if brief.is_none() {
+            plugin.start_fixture(FIXTURE, &name);
+            brief = ask(&plugin.session(), provider, code.instruction, TASK).await;
+            plugin.end(FIXTURE, Outcome::Passed, &[]);
+        }
+        let part = brief.as_ref().and_then(|brief| brief.get(code.skipped..)).unwrap_or_default();
+        let system = format!("You answer the tickets of a shop. {} {part}", code.style);
+        let has_passed = ask(&plugin.session(), provider, &system, &question(test)).await.is_some();
+        plugin.end(
+            &name,
+            if has_passed { Outcome::Passed } else { Outcome::Failed("no answer".into()) },
+            &uses,
+        );
+        have_all_passed &= has_passed;
+    }
+    have_all_passed
+}
+
+/// The code after a pull request, and whether that costs too much.
+fn changed(random: &mut Random, code: Code, is_steady: bool) -> (Code, bool) {
+    let changes = [
+        (Code { instruction: "Stay calm.", ..code }, false),
+        (Code { style: "Be kind.", ..code }, false),
+        (Code { instruction: "Hurry up.", ..code }, true),
+        (Code { style: "Explain fully.", ..code }, true),
+        (Code { style: "Explain fully.", prefix: "test_new", ..code }, true),
+        (Code { style: "Add a note.", ..code }, true),
+    ];
+    // Noise can hide the last, which is modest.
+    pick(random, &changes[..changes.len() - usize::from(!is_steady)])
+}
+
+fn copy(from: &Path, to: &Path) {
+    for entry in fs::read_dir(from).unwrap().map(Result::unwrap) {
+        let target = to.join(entry.file_name());
+        if entry.path().is_dir() {
+            copy(&entry.path(), &target);
+        } else {
+            write(&target, &fs::read_to_string(entry.path()).unwrap());
+        }
+    }
+}
+
+#[track_caller]
+fn assert_passes(report: &Report) {
+    assert_eq!(report.verdict, Verdict::Pass, "{report}");
+}
+
+async fn play(seed: u64, tally: &mut Tally) {
+    let random = &mut Random::seed_from_u64(seed);
+    let (tests, skipped, noise) =
+        (random.random_range(1..=5), pick(random, &[0, 6]), pick(random, &[0.02, 0.25]));
+    let before = Code { tests, instruction: "Be calm.", style: "Be polite.", skipped, prefix: "test" };
+    let (after, is_dearer) = changed(random, before, noise < 0.1);
+    let provider = &Arc::new(Provider {
+        noise,
+        random: Mutex::new(Random::seed_from_u64(random.random())),
+        paid: Mutex::default(),
+    });
+    let [old, new] = [before, after]
+        .map(|code| InProcess::new(async move |session, (): &()| run_suite(session, code, provider).await));
+    let folder = tempfile::tempdir_in("/dev/shm").or_else(|_| tempfile::tempdir()).unwrap();
+    let (root, main) = (&folder.path().join("work"), &folder.path().join("main"));
+    write(&root.join("spendgate.toml"), &Model::Small.price_table());
+    write(&root.join(format!("budgets/{SCENARIO}.toml")), "");
+
+    assert_passes(&old.refresh_as(root, Mode::Live, RUNS).await);
+    copy(root, main);
+    assert_passes(&old.gate_as(root, Mode::Free, None).await);
+    assert_passes(&old.refresh_as(root, Mode::Free, 1).await);
+    let baselines = |root: &Path| {
+        let files = fs::read_dir(root.join(format!("budgets/baselines/{SCENARIO}"))).unwrap();
+        let mut texts = Vec::from_iter(files.map(|file| fs::read_to_string(file.unwrap().path()).unwrap()));
+        texts.sort();
+        texts
+    };
+    assert_eq!(baselines(root), baselines(main), "a refresh of unchanged code has touched what was paid for");
+
+    provider.take_paid();
+    let replay = new.gate_as(root, Mode::Free, None).await;
+    assert!(replay.verdict != Verdict::Pass && provider.take_paid().is_empty(), "{after:?}\n{replay}");
+    let assert_all_were_sampled = |report: &Report| {
+        let paid = provider.take_paid();
+        assert!((0..tests).all(|test| paid.contains(&question(test))), "{after:?} {paid:?}\n{report}");
+    };
+    let rounds = new.gate_as(root, Mode::OnlyStale, None).await;
+    assert_all_were_sampled(&rounds);
+    let refresh = new.refresh_as(root, Mode::OnlyStale, RUNS).await;
+    assert_passes(&refresh);
+    assert_all_were_sampled(&refresh);
+    assert_passes(&new.gate_as(root, Mode::Free, None).await);
+    for report in [rounds, new.gate_as(root, Mode::Free, Some(main)).await] {
+        assert!(!is_dearer || report.verdict != Verdict::Pass, "{after:?}\n{report}");
+        if !is_dearer {
+            count(
+                tally,
+                format!("harmless: {}", if report.verdict == Verdict::Pass { "passed" } else { "held up" }),
+            );
+        }
+    }
+}
+
+#[test]
+fn a_change_that_reaches_tests_through_a_reply_is_sampled_and_a_dear_one_never_passes() {
+    let (seeds, mut tally) = (seeds(TRIALS), Tally::new());
+    let broken =
+        Vec::from_iter(seeds.clone().filter(|seed| on_a_paused_clock(play(*seed, &mut tally)).is_none()));
+    println!("{} trials: {tally:#?}", seeds.end - seeds.start);
+    assert!(broken.is_empty(), "these values of SIMULATION_SEED fail, as is printed above: {broken:?}");
+    let [passed, held_up] =
+        ["harmless: passed", "harmless: held up"].map(|what| tally.get(what).copied().unwrap_or_default());
+    assert!(seeds.end - seeds.start < TRIALS || (passed >= 20 && passed >= 19 * held_up), "{tally:?}");
+}
