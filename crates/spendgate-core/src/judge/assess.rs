@@ -88,7 +88,10 @@ pub(super) struct CaseResult {
 }
 
 impl CaseResult {
-    pub(super) fn of(RunReport { metrics, comparison, causes, findings, ledger, .. }: RunReport) -> Self {
+    pub(super) fn of(report: RunReport) -> Self {
+        let RunReport { metrics, mut comparison, causes, findings, mut ledger, .. } = report;
+        comparison.shrink_to_fit();
+        ledger.shrink_to_fit();
         Self { metrics, comparison, causes, findings, ledger }
     }
 }

@@ -101,7 +101,7 @@ pub(super) fn summary(format: u32, text: &str) -> Result<Summary, FileError> {
         return Err(FileError::new(format!("it counts over {MAX_REQUESTS} requests")));
     }
     let figures = Summary::of(&totals.cold().metrics);
-    let earlier = Earlier { live, totals: Some(totals), merges_breaches: format == 1 };
+    let earlier = Earlier { live, totals: Some(Box::new(totals)), merges_breaches: format == 1 };
     Ok(Summary { note, recording, known, runs, earlier, ..figures })
 }
 
@@ -109,7 +109,7 @@ pub(super) fn summary(format: u32, text: &str) -> Result<Summary, FileError> {
 #[derive(Clone, Debug, Default)]
 pub(super) struct Earlier {
     live: Option<Samples>,
-    totals: Option<Totals>,
+    totals: Option<Box<Totals>>,
     /// It has one name for the first three ways in which a value broke its schema.
     merges_breaches: bool,
 }

@@ -46,8 +46,8 @@ pub(super) struct Cases {
 
 #[derive(Default)]
 struct Case {
-    /// By set-up. A test has one.
-    sessions: BTreeMap<usize, Session>,
+    /// By set-up. A test has one, and a map keeps room for eleven.
+    sessions: BTreeMap<usize, Box<Session>>,
     matched: Option<CaseMatch>,
     /// It has made a request that could have shown which stored case it is.
     is_settled: bool,
@@ -65,7 +65,7 @@ impl Cases {
         };
         self.named.get(name).is_some_and(|case| {
             case.matched.as_ref().is_none_or(|found| found.is_by_name_only)
-                && case.sessions.values().any(was_refused)
+                && case.sessions().any(was_refused)
         })
     }
 
@@ -74,7 +74,7 @@ impl Cases {
     }
 
     pub(super) fn sessions(&self) -> impl Iterator<Item = &Session> {
-        self.named.values().flat_map(|case| case.sessions.values()).chain(self.outside.values())
+        self.named.values().flat_map(Case::sessions).chain(self.outside.values())
     }
 
     fn told(&self) -> Told {
@@ -169,12 +169,12 @@ impl Cases {
             recorded.for_each(|exchange| self.blocks.offer(&exchange.request.prompt));
             let session = whole.part(plan);
             unrecognised.values().for_each(|earlier| session.take_over_tool_calls(earlier));
-            session
+            Box::new(session)
         });
         if case.is_settled && matched.is_some_and(|found| found.needs_own_questions) {
             session.state().builder.require_own_questions();
         }
-        let session = session.clone();
+        let session = Session::clone(session);
         self.named.insert(name, case);
         self.blocks.intern(&mut arrival.request.prompt);
         session
@@ -182,14 +182,18 @@ impl Cases {
 }
 
 impl Case {
+    fn sessions(&self) -> impl DoubleEndedIterator<Item = &Session> {
+        self.sessions.values().map(AsRef::as_ref)
+    }
+
     fn stored(&self) -> Option<&str> {
         self.matched.as_ref().map(|found| found.stored.as_str())
     }
 
     /// Its run, with what several set-ups did alike counted once, and the ledger of each set-up.
     fn run(&self) -> (Run, Vec<Ledger>) {
-        let mut runs = self.sessions.values().map(Session::own_run);
-        let Some((first, session)) = runs.next().zip(self.sessions.values().next()) else {
+        let mut runs = self.sessions().map(Session::own_run);
+        let Some((first, session)) = runs.next().zip(self.sessions().next()) else {
             return Default::default();
         };
         let each = Vec::from_iter([first.ledger.clone()].into_iter().chain(runs.map(|run| run.ledger)));
@@ -268,9 +272,7 @@ impl Session {
     pub(crate) fn latest_part(&self) -> Option<Self> {
         let Some(cases) = self.cases() else { return Some(self.clone()) };
         match self.case.as_deref().map_or_else(|| cases.running.place(self.worker), Place::Case) {
-            Place::Case(name) if name != OUTSIDE => {
-                cases.named.get(name)?.sessions.values().next_back().cloned()
-            }
+            Place::Case(name) if name != OUTSIDE => cases.named.get(name)?.sessions().next_back().cloned(),
             _ => Some(cases.outside.get(&self.worker).unwrap_or(self).clone()),
         }
     }
@@ -285,7 +287,7 @@ impl Session {
     /// The part of the case that this handle names, or else the whole. `None` unless the case has exactly one.
     pub(super) fn own_part(&self) -> Option<Self> {
         let Some((cases, name)) = self.cases().zip(self.case.as_deref()) else { return Some(self.clone()) };
-        cases.named.get(name).filter(|case| case.sessions.len() == 1)?.sessions.values().next().cloned()
+        cases.named.get(name).filter(|case| case.sessions.len() == 1)?.sessions().next().cloned()
     }
 
     /// The run of the case that this handle names, or else the whole run.
