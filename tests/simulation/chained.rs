@@ -1,18 +1,13 @@
 //! Pull requests on a small suite whose tests pass on a reply that a fixture got. No two of those replies are alike, so
 //! the cases' recordings fit together only if they come from one run. The answers are steady or noisy.
 
-use std::convert::Infallible;
 use std::fs;
 use std::path::Path;
 use std::sync::{Arc, Mutex};
 
-use bytes::Bytes;
-use http::{Request, Response};
-use http_body_util::{BodyExt, Full};
 use rand::{RngExt, SeedableRng};
 use serde_json::{Value, json};
 use spendgate::{Report, Session, Verdict};
-use tower::{Layer, ServiceExt, service_fn};
 
 use crate::engine::{InProcess, Outcome, Plugin, SCENARIO};
 use crate::history::Mode;
@@ -20,7 +15,7 @@ use crate::model::Model;
 use crate::project::{Random, pick};
 use crate::text::{tokens, words};
 use crate::world::{Tally, count, write};
-use crate::{on_a_paused_clock, seeds};
+use crate::{direct, on_a_paused_clock, seeds};
 
 const TRIALS: u64 = 80;
 const RUNS: usize = 3;
@@ -85,22 +80,8 @@ impl Provider {
 
 async fn ask(session: &Session, provider: &Arc<Provider>, system: &str, user: &str) -> Option<String> {
     let provider = provider.clone();
-    let client = session.model_layer().layer(service_fn(move |request: Request<Full<Bytes>>| {
-        let provider = provider.clone();
-        async move {
-            let body = request.into_body().collect().await?.to_bytes();
-            let answer = provider.answer(&serde_json::from_slice(&body).unwrap()).to_string();
-            let response = Response::builder().header("content-type", "application/json");
-            Ok::<_, Infallible>(response.body(Full::<Bytes>::from(answer)).unwrap())
-        }
-    }));
-    let messages = json!([{ "role": "system", "content": system }, { "role": "user", "content": user }]);
-    let body = json!({ "model": Model::Small.name(), "messages": messages }).to_string();
-    let request =
-        Request::post("http://localhost/v1/chat/completions").body(Full::<Bytes>::from(body)).unwrap();
-    let reply = client.oneshot(request).await.ok()?.into_body().collect().await.ok()?.to_bytes();
-    let reply: Value = serde_json::from_slice(&reply).ok()?;
-    reply["choices"][0]["message"]["content"].as_str().map(str::to_owned)
+    let answer = move |request: &Value| provider.answer(request);
+    direct::chat(session, "Bearer dummy", Model::Small.name(), [system, user], answer).await
 }
 
 fn question(test: usize) -> String {

@@ -1,17 +1,13 @@
 //! The real workflow of `compare`, on a suite whose models differ in skill from one call site to the next. Replies vary
 //! in length, and some tests are flaky. Core's own tests measure the rates over thousands of seeds.
 
-use std::convert::Infallible;
 use std::sync::{Arc, Mutex};
 
-use bytes::Bytes;
-use http::{Request, Response};
-use http_body_util::{BodyExt, Full};
 use serde_json::{Value, json};
 use spendgate::report::CandidateVerdict;
 use spendgate::{RunReport, Session};
-use tower::{Layer, ServiceExt, service_fn};
 
+use crate::direct;
 use crate::engine::{InProcess, Outcome, Plugin, SCENARIO};
 use crate::model::digest;
 
@@ -71,23 +67,9 @@ impl Provider {
 
 async fn is_right(session: &Session, provider: &Arc<Provider>, step: &str, case: u64) -> bool {
     let (credential, provider) = (provider.credential, provider.clone());
-    let client = session.model_layer().layer(service_fn(move |request: Request<Full<Bytes>>| {
-        let provider = provider.clone();
-        async move {
-            let body = request.into_body().collect().await?.to_bytes();
-            let answer = provider.answer(&serde_json::from_slice(&body).unwrap()).to_string();
-            let response = Response::builder().header("content-type", "application/json");
-            Ok::<_, Infallible>(response.body(Full::<Bytes>::from(answer)).unwrap())
-        }
-    }));
-    let messages = json!([{ "role": "system", "content": step }, { "role": "user", "content": format!("Ticket {case}") }]);
-    let body = Full::<Bytes>::from(json!({ "model": "large", "messages": messages }).to_string());
-    let request = Request::post("http://localhost/v1/chat/completions")
-        .header("authorization", credential)
-        .body(body)
-        .unwrap();
-    let reply = client.oneshot(request).await.unwrap().into_body().collect().await.unwrap().to_bytes();
-    String::from_utf8_lossy(&reply).contains("Right.")
+    let answer = move |request: &Value| provider.answer(request);
+    let reply = direct::chat(session, credential, "large", [step, &format!("Ticket {case}")], answer).await;
+    reply.as_deref() == Some("Right.")
 }
 
 async fn run_suite(session: Session, provider: &Arc<Provider>) -> bool {

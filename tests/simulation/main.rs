@@ -7,6 +7,7 @@ mod agent;
 mod chained;
 mod chaos;
 mod compare;
+mod direct;
 mod edit;
 mod engine;
 mod executor;

@@ -106,7 +106,7 @@ pub(super) fn summary(format: u32, text: &str) -> Result<Summary, FileError> {
 }
 
 /// What a baseline of format 1 or 2 holds beyond today's few lines.
-#[derive(Clone, Debug, Default)]
+#[derive(Clone, Debug, Default, PartialEq)]
 pub(super) struct Earlier {
     live: Option<Samples>,
     totals: Option<Box<Totals>>,
@@ -115,7 +115,7 @@ pub(super) struct Earlier {
 }
 
 /// The figures of a scenario with no cases.
-#[derive(Clone, Debug, Deserialize)]
+#[derive(Clone, Debug, PartialEq, Deserialize)]
 struct Totals {
     priced_at: Timestamp,
     #[serde(default)]
@@ -125,7 +125,7 @@ struct Totals {
     cold: Option<Figures>,
 }
 
-#[derive(Clone, Debug, Deserialize)]
+#[derive(Clone, Debug, PartialEq, Deserialize)]
 struct Figures {
     metrics: Metrics,
     #[serde(default)]
@@ -133,7 +133,7 @@ struct Figures {
 }
 
 /// The sum of one agent's calls that have the same rates.
-#[derive(Clone, Debug, Deserialize)]
+#[derive(Clone, Debug, PartialEq, Deserialize)]
 struct Group {
     agent: String,
     calls: u64,

@@ -29,7 +29,7 @@ pub use self::suite::Suite;
 use crate::ledger::Usd;
 
 /// What a case spends by itself from a cold cache, and which recording is its own.
-#[derive(Clone, Debug, Default, Serialize, Deserialize)]
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
 pub struct Summary {
     /// `None` for the one case of a scenario that has no others.
     pub case: Option<String>,

@@ -3,7 +3,7 @@
 use std::sync::Arc;
 
 use super::recording::{ACCEPTED, MEASURED, corrupt, lines};
-use super::{Measurements, StoredCase, Summary};
+use super::{Measurements, StoredCase, Suite, Summary};
 use crate::budget::Variables;
 use crate::ledger::Interner;
 use crate::replay::Recording;
@@ -14,6 +14,8 @@ use crate::util::{FileError, WORKING_FOLDER};
 pub struct CaseReader<'a> {
     folder: &'a str,
     keeps_every_text: bool,
+    /// Cases that were read from other files, such as those of another commit.
+    known: Option<&'a Suite>,
     blocks: Interner,
     /// Those of the latest case. Cases that were recorded together have the same.
     variables: Option<Arc<Variables>>,
@@ -22,12 +24,23 @@ pub struct CaseReader<'a> {
 impl<'a> CaseReader<'a> {
     /// A case keeps the text of its file only if that would read otherwise in another folder.
     pub fn new(folder: &'a str) -> Self {
-        Self { folder, keeps_every_text: false, blocks: Interner::default(), variables: None }
+        Self { folder, keeps_every_text: false, known: None, blocks: Interner::default(), variables: None }
     }
 
     /// Each case keeps the text of its file, which a refresh may write again under another name.
     pub fn for_a_refresh(folder: &'a str) -> Self {
         Self { keeps_every_text: true, ..Self::new(folder) }
+    }
+
+    /// Has a case that is the same as in this suite not read again. The suite was read for the same folder.
+    pub fn beside(self, known: &'a Suite) -> Self {
+        Self { known: Some(known), ..self }
+    }
+
+    /// The case with this baseline, if it has been read already. A baseline holds the hash of its recording.
+    pub fn known(&self, summary: &Summary) -> Option<Arc<StoredCase>> {
+        let case = self.known?.cases.get(summary.name())?;
+        (case.summary == *summary && !summary.may_have_a_requests_file()).then(|| case.clone())
     }
 
     /// `text` is the case's file in `budgets/recordings/`, and `requests` its file in `budgets/requests/`.

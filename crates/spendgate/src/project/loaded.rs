@@ -178,8 +178,9 @@ impl LoadedScenario {
             ));
         }
         self.faults = faults.or(self.faults.take());
+        let folder = self.project.root.to_string_lossy();
         let earlier = earlier
-            .stored(&self.name, &self.project.root.to_string_lossy())
+            .read_stored(&self.name, CaseReader::new(&folder).beside(&self.own), Damage::IsAnError)
             .map_err(|error| error.within(reference))?;
         if earlier.is_empty() {
             self.notes

@@ -73,7 +73,7 @@ impl Project {
             Some(BaselineFile::Suite) => {
                 for pair in self.pairs_of_cases(name)? {
                     if let Some(case) = damage.apply(self.named_case(name, &pair, &mut reader))? {
-                        suite.cases.insert(case.name().to_owned(), Arc::new(case));
+                        suite.cases.insert(case.name().to_owned(), case);
                     }
                 }
                 suite.without_calls = damage
@@ -97,7 +97,7 @@ impl Project {
         name: &str,
         pair: &str,
         reader: &mut CaseReader<'_>,
-    ) -> Result<Option<StoredCase>, Error> {
+    ) -> Result<Option<Arc<StoredCase>>, Error> {
         let summary = match self.baseline(pair)? {
             None => return Ok(None),
             Some(BaselineFile::Case(summary)) if summary.case.is_some() => summary,
@@ -116,7 +116,10 @@ impl Project {
                 baseline_file(&own_pair)
             )));
         }
-        self.case(pair, *summary, reader).map(Some)
+        match reader.known(&summary) {
+            Some(known) => Ok(Some(known)),
+            None => Ok(Some(Arc::new(self.case(pair, *summary, reader)?))),
+        }
     }
 
     fn case(&self, pair: &str, summary: Summary, reader: &mut CaseReader<'_>) -> Result<StoredCase, Error> {

@@ -14,6 +14,7 @@ pub(crate) use self::decision::{DEFAULT_GROWTH, is_over};
 pub(crate) use self::series::Round;
 use self::series::Series;
 use super::Judge;
+use super::members::{Cases, Member};
 use crate::budget::{Finding, Purpose};
 use crate::cost::Metric;
 use crate::ledger::Source;
@@ -63,8 +64,11 @@ pub(crate) struct Row {
 impl Judge<'_> {
     /// `None` if no case that has a baseline was sampled.
     pub(super) fn sampled(&self, rounds: &[Round<'_>]) -> Option<Sampled> {
-        let whole = rounds.first()?.cases.whole;
-        let may_have_samples = whole.source == Source::Live || self.earlier.is_some();
+        let Cases { whole, members, whole_baseline, .. } = rounds.first()?.cases;
+        let may_have_committed_samples =
+            || whole_baseline.is_some() || members.iter().any(Member::is_recorded_again);
+        let may_have_samples =
+            whole.source == Source::Live || (self.earlier.is_some() && may_have_committed_samples());
         if !may_have_samples
             || whole.chaos.is_some()
             || !matches!(self.purpose, Purpose::Gate | Purpose::Refresh)
