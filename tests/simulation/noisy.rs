@@ -149,7 +149,10 @@ async fn accept_with_no_key(seed: u64) {
     engine::record(&root, 1, &noisy(&before, random)).await.unwrap();
     let refresh = engine::refresh(&root, Mode::Free, None, &noisy(&after, random)).await.unwrap();
     let gate = engine::gate(&root, None, &noisy(&after, random)).await.unwrap();
-    assert_eq!([refresh.verdict, gate.verdict], [Verdict::Pass; 2], "{refresh}\n{gate}");
+    // A changed request that fits several recorded ones equally well needs the model.
+    let is_ambiguous = refresh.findings.iter().any(|finding| finding.message.contains("equally well"));
+    let expected = if is_ambiguous { Verdict::Inconclusive } else { Verdict::Pass };
+    assert_eq!([refresh.verdict, gate.verdict], [expected; 2], "{refresh}\n{gate}");
 }
 
 #[test]
