@@ -18,7 +18,6 @@ use spendgate_core::util::{Scrubber, text};
 use tempfile::TempDir;
 use tokio::net::TcpListener;
 
-use super::fork::Lane;
 use super::guard;
 use super::watch::Watch;
 use crate::process_tree::{NOTICE, RUN_FOLDER, Tree};
@@ -48,8 +47,6 @@ pub(crate) struct Launch {
     pub(super) watch: Option<Watch>,
     /// The proxy's socket, which is kept after the run if `verify` may have a service use it.
     pub(super) listener: Option<Arc<TcpListener>>,
-    /// It is there if the command may be forked, and the launch so serve several runs.
-    pub(super) lane: Option<Lane>,
     services: Vec<Child>,
     root: PathBuf,
     addresses: Vec<(String, String)>,
@@ -89,7 +86,6 @@ impl Launch {
             must_be_watched: false,
             watch: None,
             listener: None,
-            lane: None,
             services: Vec::new(),
             addresses: Vec::new(),
             streams,

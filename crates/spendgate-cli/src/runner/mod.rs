@@ -99,20 +99,33 @@ impl Runner {
         scenario: &Scenario,
         limit: Option<Duration>,
     ) -> Result<Run, Error> {
+        self.drive_in(None, session, launch, agent, scenario, limit).await
+    }
+
+    /// The same, as a fork if there is a lane and the agent allows it.
+    async fn drive_in(
+        &self,
+        mut lane: Option<&mut Lane>,
+        session: &Session,
+        launch: &mut Launch,
+        agent: &Command,
+        scenario: &Scenario,
+        limit: Option<Duration>,
+    ) -> Result<Run, Error> {
         let upstreams =
             Upstreams::resolve(&self.settings, &launch.surroundings)?.beside(self.model_hosts.clone());
         let attachment = Attachment::of(agent, &launch.folder)?;
         let own = attachment.upstream().map(|own| upstreams.with(&own)).transpose()?;
         let routes = Arc::new(own.unwrap_or(upstreams.clone()));
         let intercepts = scenario.intercepts() || (upstreams.has_azure() && !scenario.sets_base_urls());
-        let intercept = || match launch.lane.as_ref().and_then(|lane| lane.interceptor.as_ref()) {
+        let intercept = || match lane.as_ref().and_then(|lane| lane.interceptor.as_ref()) {
             Some(earlier) => Ok(earlier.successor(routes.clone(), session.clone())),
             None => Interceptor::new(routes.clone(), &scenario.replay_hosts, session.clone()),
         };
         let interceptor = (intercepts || session.watches_hosts()).then(intercept).transpose()?.map(Arc::new);
         let library = self.library.clone().filter(|_| Worker::of(session, 0).records());
         let recorders = Arc::new(Recorders::new(scenario, library));
-        let proxy = match launch.lane.as_ref().and_then(Lane::socket) {
+        let proxy = match lane.as_deref().and_then(Lane::socket) {
             Some(socket) => Proxy::on(
                 socket,
                 routes.clone(),
@@ -125,7 +138,7 @@ impl Runner {
                 Proxy::start(0, routes.clone(), interceptor.clone(), session.clone(), None, recorders.clone())
             }
         }?;
-        launch.lane.iter_mut().for_each(|lane| lane.keep(&proxy, interceptor.clone()));
+        lane.iter_mut().for_each(|lane| lane.keep(&proxy, interceptor.clone()));
         if launch.must_be_watched {
             let rules = Rules::new(routes, &proxy, scenario, session, &launch.variables);
             match &launch.watch {
@@ -168,7 +181,9 @@ impl Runner {
             if let Err(ending) = services::start(&scenario.services, launch, limit).await {
                 break ending;
             }
-            let mut child = match Agent::start(launch, agent, life == 1) {
+            // After a fault has killed an agent, its next life is a fresh process.
+            let mut lane = lane.take();
+            let mut child = match Agent::start(launch, agent, lane.as_deref_mut()) {
                 Ok(child) => child,
                 Err(why) => break Ending::NotStarted(why),
             };
@@ -178,8 +193,8 @@ impl Runner {
                 biased;
                 () = interrupt::wait() => Some(Ending::Interrupted),
                 () = session.killed(life) => None,
-                failure = child.failure(launch, session) => {
-                    child.retire(launch);
+                failure = child.failure(launch, lane.as_deref_mut(), session) => {
+                    child.retire(lane);
                     break failure.map_or(Ending::Completed, |how| Ending::Failed(format!("the command {how}")));
                 }
                 () = session.must_be_stopped() => Some(Ending::Stopped),
@@ -291,10 +306,10 @@ impl Runner {
         let _slots =
             self.slots.acquire_many(if scenario.parallel() { own_slots } else { all_slots } as u32).await;
         let idle = if may_fork { self.lanes.take(&loaded.name, is_watched) } else { None };
-        let mut launch = idle.map_or_else(|| Launch::new(root, Streams::Kept), Ok)?;
-        if may_fork {
-            launch.lane.get_or_insert_default();
-        }
+        let (mut launch, mut lane) = match idle {
+            Some((lane, launch)) => (launch, Some(lane)),
+            None => (Launch::new(root, Streams::Kept)?, may_fork.then(Lane::default)),
+        };
         launch.must_be_watched = is_watched;
         if let Some(source) = &scenario.workspace {
             launch.folder = workspace::copy(&root.join(source), launch.run_folder())?;
@@ -325,7 +340,7 @@ impl Runner {
         let session = loaded.session(&options, &launch.folder.to_string_lossy())?;
         let limit = Some(options.timeout(&loaded.scenario));
         let files = FileWatch::start(loaded, &launch.folder)?;
-        let mut run = self.drive(&session, &mut launch, command, scenario, limit).await?;
+        let mut run = self.drive_in(lane.as_mut(), &session, &mut launch, command, scenario, limit).await?;
         run.files = files.finish();
         // Replayed tools have no effects, so `verify` would learn nothing about this run.
         if let Some(verify) = &scenario.verify
@@ -342,7 +357,8 @@ impl Runner {
         }
         launch.listener = None;
         launch.end_services().await;
-        let left = self.lanes.give_back(&loaded.name, launch, all_slots);
+        let left =
+            lane.map(|lane| self.lanes.give_back(&loaded.name, launch, lane, all_slots)).unwrap_or_default();
         left.note.iter().for_each(|note| self.progress.print(note));
         Ok((!left.must_run_again).then_some(run))
     }

@@ -5,7 +5,8 @@ text() { grep -o '"content": *"[^"]*"' | cut -d'"' -f4; }
 exec > got.txt
 
 ask() { api chat/completions -H "x-stainless-timeout: 60" -H "x-session: garden" --json "$(chat "$1")" | text; }
-first=$(user "My name is $(tr -dc g-z < /dev/urandom | head -c 9) and I wait for order A1.")
+# The name was random while this was recorded, so it is stored as text that varies.
+first=$(user "My name is ttiowmxgu and I wait for order A1.")
 ask "$first"
 ask "$first"',{"role":"assistant","content":"It is on its way."},'"$(user "When will it come?")"
 api responses --json '{"model":"gpt-4o","input":"Where is B2?"}' > reply.json

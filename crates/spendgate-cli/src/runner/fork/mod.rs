@@ -67,7 +67,7 @@ pub(super) struct Lanes(Mutex<State>);
 #[derive(Default)]
 struct State {
     /// Each with the name of its scenario, and the one used last at the end.
-    idle: Vec<(String, Launch)>,
+    idle: Vec<(String, Lane, Launch)>,
     /// The scenarios that have had a setback.
     given_up: HashSet<String>,
 }
@@ -91,20 +91,21 @@ impl Lanes {
             && !self.state().given_up.contains(&loaded.name)
     }
 
-    pub(super) fn take(&self, scenario: &str, is_watched: bool) -> Option<Launch> {
+    pub(super) fn take(&self, scenario: &str, is_watched: bool) -> Option<(Lane, Launch)> {
         let idle = &mut self.state().idle;
-        let fits =
-            |(name, launch): &(String, Launch)| name == scenario && launch.must_be_watched == is_watched;
-        Some(idle.remove(idle.iter().rposition(fits)?).1)
+        let fits = |(name, _, launch): &(String, Lane, Launch)| {
+            name == scenario && launch.must_be_watched == is_watched
+        };
+        let (_, lane, launch) = idle.remove(idle.iter().rposition(fits)?);
+        Some((lane, launch))
     }
 
     /// Keeps a lane that can serve another run, and no more than `most` in all. Any other launch ends here.
-    pub(super) fn give_back(&self, scenario: &str, mut launch: Launch, most: usize) -> Left {
-        let Some(lane) = &mut launch.lane else { return Left::default() };
+    pub(super) fn give_back(&self, scenario: &str, launch: Launch, mut lane: Lane, most: usize) -> Left {
         let mut state = self.state();
         if let Some(setback) = lane.setback.take() {
             let is_news = state.given_up.insert(scenario.to_owned());
-            state.idle.retain(|(name, _)| name != scenario);
+            state.idle.retain(|(name, ..)| name != scenario);
             let why = match &setback {
                 Setback::NoOffer => None,
                 Setback::Unsafe(why) => Some(launch.scrubber.scrub(why)),
@@ -118,7 +119,7 @@ impl Lanes {
             };
         }
         if lane.server.as_mut().is_some_and(|server| server.clear().is_ok()) {
-            state.idle.push((scenario.to_owned(), launch));
+            state.idle.push((scenario.to_owned(), lane, launch));
             let surplus = state.idle.len().saturating_sub(most);
             state.idle.drain(..surplus);
         }

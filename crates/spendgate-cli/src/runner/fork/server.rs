@@ -18,8 +18,8 @@ use tokio::io::{AsyncBufReadExt, AsyncWriteExt, BufReader};
 use tokio::net::{UnixListener, UnixStream};
 use tokio::time::Instant;
 
-use super::Setback;
 use super::safety::Offer;
+use super::{Lane, Setback};
 use crate::process_tree::Tree;
 use crate::runner::child::{Child, failure_of};
 use crate::runner::{Launch, guard};
@@ -78,14 +78,14 @@ enum News {
 }
 
 impl Agent {
-    /// After a fault has killed an agent, its next life is a fresh process.
+    /// Without a lane, it is a fresh process.
     pub(in crate::runner) fn start(
         launch: &mut Launch,
         command: &Command,
-        is_first_life: bool,
+        lane: Option<&mut Lane>,
     ) -> Result<Self, String> {
         let socket = launch.run_folder().join(SOCKET);
-        let role = match launch.lane.as_mut().filter(|_| is_first_life) {
+        let role = match lane {
             None => Role::Fresh,
             Some(lane) => {
                 if let Some(Server { child, forking }) = lane.server.take() {
@@ -110,9 +110,11 @@ impl Agent {
     /// Waits for the run's process, and says how it failed if it did.
     pub(in crate::runner) async fn failure(
         &mut self,
-        launch: &mut Launch,
+        launch: &Launch,
+        lane: Option<&mut Lane>,
         session: &Session,
     ) -> Option<String> {
+        let Some(lane) = lane else { return self.child.failure().await };
         if let Role::Candidate(socket, started) = &self.role {
             let heard = tokio::select! {
                 failure = self.child.failure() => return failure,
@@ -127,7 +129,7 @@ impl Agent {
                 if obstacle.is_none() {
                     self.role = Role::Server(Box::new(forking));
                 }
-                launch.lane.as_mut()?.setback = obstacle.map(Setback::Unsafe);
+                lane.setback = obstacle.map(Setback::Unsafe);
             }
         }
         let Role::Server(forking) = &mut self.role else { return self.child.failure().await };
@@ -135,15 +137,15 @@ impl Agent {
             // A crash may come of the fork itself.
             Ok(status) if status.signal().is_none() => failure_of(status),
             _ => {
-                launch.lane.as_mut()?.setback = Some(Setback::Lost);
+                lane.setback = Some(Setback::Lost);
                 Some("was lost".into())
             }
         }
     }
 
     /// Leaves a server in its lane, once the run has ended by itself.
-    pub(in crate::runner) fn retire(self, launch: &mut Launch) {
-        if let (Role::Server(forking), Some(lane)) = (self.role, &mut launch.lane) {
+    pub(in crate::runner) fn retire(self, lane: Option<&mut Lane>) {
+        if let (Role::Server(forking), Some(lane)) = (self.role, lane) {
             lane.server = Some(Server { child: self.child, forking });
         }
     }
