@@ -17,7 +17,7 @@ PATHS = {"spendgate": "/openai/v1/chat/completions", "nginx": "/v1/chat/completi
 PATHS["aimock"] = PATHS["nginx"]
 CONNECTIONS = 16
 STREAMS = 1000
-# What they take today, with room for noise.
+# What they have taken at best, with room for noise.
 STREAMS_MIB = 75
 NGINX = """
 daemon off; master_process off; pid nginx.pid; user root;

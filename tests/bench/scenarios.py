@@ -67,6 +67,8 @@ def unchanged_and_edited(bench: Bench, calls: int, shape: str) -> tuple[Cost, Co
     with bench.upstream() as address:
         provider, command = f"http://{address}/v1", agent(calls, shape)
         project = recorded(bench, provider, command, 1)
+        with (project / "budgets/s0.toml").open("a") as scenario:
+            scenario.write('[checks]\nchanged-prompt = "warn"\n')
         gated = partial(bench.run, [bench.spendgate, "gate"], project)
         by_itself = partial(bench.run, command, OPENAI_BASE_URL=provider)
         unchanged, edited, alone = bench.interleaved(gated, partial(gated, EDIT=" Be brief."), by_itself)
