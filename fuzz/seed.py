@@ -56,6 +56,40 @@ SPANS: list[dict[str, str]] = [
     },
 ]
 RESULT = {"type": "result", "usage": {"output_tokens": 9}, "modelUsage": {"claude": {"inputTokens": 9}}}
+ASKED = {"model": "gpt-4o", "max_tokens": 9, "messages": [{"role": "user", "content": "Hi"}]}
+ANSWERED = {"usage": {"input_tokens": 9, "output_tokens": 9}, "content": [{"type": "text", "text": "Hi"}]}
+UPLOAD = (
+    '--cut\r\nContent-Disposition: form-data; name="purpose"\r\n\r\nbatch\r\n'
+    '--cut\r\nContent-Disposition: form-data; name="file"\r\n\r\n{}\n\r\n--cut--\r\n'
+)
+# Each is a path, a request and its reply.
+CARRIED: list[tuple[str, object, object]] = [
+    (
+        "/v1/messages/batches",
+        {"requests": [{"custom_id": "a", "params": ASKED}]},
+        {"custom_id": "a", "result": {"type": "succeeded", "message": ANSWERED}},
+    ),
+    (
+        "/v1/files",
+        UPLOAD.format(json.dumps({"custom_id": "a", "url": "/v1/chat/completions", "body": ASKED})),
+        {"custom_id": "a", "response": {"status_code": 200, "body": ANSWERED}},
+    ),
+    (
+        "/v1beta/models/gemini-2.5-flash:batchGenerateContent",
+        {"batch": {"inputConfig": {"requests": {"requests": [{"request": {"contents": []}}]}}}},
+        {"response": {"inlinedResponses": {"inlinedResponses": [{"response": {"usageMetadata": {}}}]}}},
+    ),
+    (
+        "/v1/responses",
+        {"type": "response.create", "stream_id": "a", "model": "gpt-5", "input": "Hi"},
+        {"type": "error", "status": 429, "error": {"headers": {"retry-after": 1}}},
+    ),
+    (
+        "/oauth/token?api_key=abcdefgh12345678&q=a%20b",
+        "grant_type=refresh_token&client_secret=abcdefgh12345678",
+        {"access_token": "abcdefgh12345678", "refresh_token": "12345678abcdefgh"},
+    ),
+]
 
 
 def span(number: int, attributes: dict[str, str]) -> str:
@@ -94,6 +128,10 @@ def main(corpora: Path, folders: list[Path]) -> None:
     seeds = [("mcp", form.format(line)) for line in lines for form in ("{}", "id: 1\r\ndata: {}\n\n")]
     seeds += [("imported", f"{span(0, inner)},{span(1, outer)}") for inner in SPANS for outer in SPANS]
     seeds.append(("imported", json.dumps(RESULT)))
+    seeds += [
+        ("carried", "\0".join(part if isinstance(part, str) else json.dumps(part) for part in parts))
+        for parts in CARRIED
+    ]
     for target, text in [*seeds, *(seed for path in files for seed in of_file(path))]:
         data = text.encode(errors="replace")
         if len(data) <= MAX_BYTES:

@@ -17,6 +17,8 @@ libfuzzer_sys::fuzz_target!(|data: &[u8]| {
     };
     call.with_earlier_turns(&headers, body, &["Asked.".into(), "Answered.".into()]);
     call.asking_for_usage(&headers, body);
+    let (mut head, ()) = http::Request::post(uri).body(()).unwrap().into_parts();
+    let _ = call.asking(&"gpt-4o-mini".parse().unwrap(), &mut head, body);
     let read = |chunk_bytes: usize| {
         let (mut reader, mut filter) = (Reader::new(&call, 200, &headers), UsageFilter::default());
         for chunk in reply.chunks(chunk_bytes) {

@@ -4,15 +4,33 @@
 
 use std::sync::Arc;
 
-use spendgate_core::budget::{Purpose, Scenario, Selection, Settings};
+use spendgate_core::analysis::Spelling;
+use spendgate_core::budget::{Purpose, Scenario, Selection, Settings, Volumes};
 use spendgate_core::chaos::Profile;
 use spendgate_core::cost::{PriceBook, Table};
-use spendgate_core::judge::{CalledTools, Judge};
+use spendgate_core::judge::{AdviceContext, CalledTools, Judge};
 use spendgate_core::replay::{Recording, Script};
 use spendgate_core::report::{Conversation, Report};
-use spendgate_core::stored::{BaselineFile, StoredCase, Suite, Summary};
+use spendgate_core::stored::{BaselineFile, FaultBaseline, StoredCase, Suite, Summary};
 use spendgate_core::util::Scrubber;
 use spendgate_core::{Pricing, Run};
+
+/// A project in which every tool is offered, and none is called.
+struct Unused;
+
+impl AdviceContext for Unused {
+    fn is_called(&self, _tool: &str) -> bool {
+        false
+    }
+
+    fn was_offered(&self, _scenario: &str, _tool: &str) -> bool {
+        true
+    }
+
+    fn spelling(&self, dialect: &str) -> Spelling {
+        spendgate_wire::spelling(dialect)
+    }
+}
 
 /// What `show` and `advise` do with a recording.
 fn read(recording: Recording) {
@@ -27,7 +45,7 @@ fn read(recording: Recording) {
     }
     .text();
     Judge::new("fuzzed", &scenario, &book, pricing.date, Purpose::Describe)
-        .with_advice(Some(CalledTools(Arc::new(|_| false))))
+        .with_advice(Some(CalledTools(Arc::new(Unused))))
         .advise(&Run { ledger: ledger.clone(), ..Run::default() })
         .to_string();
 }
@@ -49,6 +67,8 @@ libfuzzer_sys::fuzz_target!(|text: &str| {
         Profile::parse("fuzzed", text).map(|profile| profile.to_text()).err(),
         BaselineFile::parse(text).map(open).err(),
         StoredCase::parse(Summary::default(), Some(text), None, "/project").err(),
+        FaultBaseline::parse(text).map(|stored| stored.to_text()).err(),
+        Volumes::parse(text).map(|volumes| volumes.to_text()).err(),
         Suite::parse_names(text).err(),
         Recording::parse(text, "/project").map(read).err(),
         Report::parse(text).map(|report| report.to_string()).err(),
