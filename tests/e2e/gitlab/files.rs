@@ -51,11 +51,11 @@ fn no_job_that_runs_the_projects_code_is_in_the_environment_of_a_token() {
 #[test]
 fn a_gate_that_the_projects_workflow_would_never_run_is_refused() {
     let (project, branches) = (project(), "workflow:\r\n  rules:\r\n    - if: $CI_COMMIT_BRANCH\r\n");
-    let refused =
-        project.write(".gitlab-ci.yml", format!("\u{feff}{branches}")).spendgate("init --ci gitlab");
+    let before = project.write(".gitlab-ci.yml", format!("\u{feff}{branches}")).files("");
+    let refused = project.spendgate("init --ci gitlab");
     let rule = r#"- if: $CI_PIPELINE_SOURCE == "merge_request_event""#;
     refused.assert_exit(2).assert_mentions(rule);
-    assert!(!project.path(".gitlab").exists());
+    assert_eq!(Vec::from_iter(project.files("").into_keys()), Vec::from_iter(before.into_keys()));
     project.edit(".gitlab-ci.yml", "rules:", &format!("rules:\r\n    {rule}"));
     project.spendgate("init --ci gitlab").assert_exit(0).assert_mentions("Wrote .gitlab/spendgate.yml");
 }

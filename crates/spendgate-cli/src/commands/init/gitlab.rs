@@ -88,8 +88,8 @@ fn fitted(jobs: &Jobs, stage: &str) -> String {
     jobs.with_steps(&text, &EXPORTS, step)
 }
 
-/// Writes the jobs, and returns what is left for the user to do.
-pub(super) fn write(jobs: &Jobs) -> Result<Vec<String>, Error> {
+/// Refuses a project in which the gate would never run.
+pub(super) fn check(jobs: &Jobs) -> Result<(), Error> {
     if let Some(file) = file_against_merge_requests(PIPELINE, |file| jobs.repository.read(Path::new(file))) {
         return Err(Error::new(format!(
             "the `workflow: rules` of {} let no merge request have a pipeline, so the gate would never run; in {PIPELINE}, \
@@ -98,6 +98,11 @@ pub(super) fn write(jobs: &Jobs) -> Result<Vec<String>, Error> {
             printable(&file)
         )));
     }
+    Ok(())
+}
+
+/// Writes the jobs, and returns what is left for the user to do.
+pub(super) fn write(jobs: &Jobs) -> Result<Vec<String>, Error> {
     let pipeline = jobs.repository.read(Path::new(PIPELINE));
     let own = pipeline.filter(|text| text.contains(INCLUDED) || !text.contains("spendgate-gate:"));
     let file = if own.is_some() { INCLUDED } else { PIPELINE };

@@ -129,8 +129,9 @@ impl Init {
         let given = self.install_from.as_ref().map(|given| repository.source(given)).transpose()?;
         let source = given.or(stack.locked_source.clone().filter(is_clean));
         let jobs = Jobs { repository, stack, variables, source, secrets: jobs::secrets(project, variables)? };
-        if service == Service::Github {
-            github::check(&jobs)?;
+        match service {
+            Service::Github => github::check(&jobs)?,
+            Service::Gitlab => gitlab::check(&jobs)?,
         }
         Ok(jobs)
     }
