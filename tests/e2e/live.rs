@@ -101,6 +101,19 @@ fn a_scenario_without_its_key_is_skipped_and_that_is_no_pass() {
 }
 
 #[test]
+fn a_scenario_without_its_key_is_reported_once_and_keeps_the_others_from_passing_in_its_name() {
+    let provider = Provider::start();
+    let project = Recorded::new(Agent::chat()).project.upstream(&provider);
+    let outcome = project.scenario("search", "keys = ['SEARCH_KEY']").judge("gate --live");
+    let report = outcome.assert_exit(3).assert_mentions("SEARCH_KEY is not set").report();
+    let runs = report["runs"].as_array().unwrap();
+    let verdicts = Vec::from_iter(runs.iter().map(|run| [text(&run["name"]), text(&run["verdict"])]));
+    assert_eq!(verdicts.last(), Some(&["search", "inconclusive"]), "{outcome}");
+    assert_eq!(verdicts[0], ["refund", "pass"], "{outcome}");
+    assert!(report["skipped"][0].is_null() && !provider.log().is_empty(), "{outcome}");
+}
+
+#[test]
 fn a_scenario_without_a_command_is_skipped_where_there_are_no_rust_tests() {
     let recorded = Recorded::new(Agent::chat());
     recorded.project.write("budgets/in-rust.toml", "");

@@ -68,11 +68,12 @@ impl Gate {
         let needs_key = self.flags.live && !self.only_stale;
         let against = commit.as_ref().map(Commit::for_tests);
         let task = Task::Gate { runs: self.runs, only_stale: self.only_stale, against };
-        let Report { mut runs, skipped, .. } =
+        let Report { mut runs, mut skipped, .. } =
             scenarios::run_each(&project, (&self.flags, &self.cases), needs_key, chosen, Some(task), work)
                 .await?;
         // The other scenarios must not pass in the name of one that was never sampled.
         if needs_key && !runs.is_empty() {
+            skipped.retain(|skipped| without_key.iter().all(|(name, _)| *name != skipped.name));
             runs.extend(without_key.iter().map(|(name, why)| {
                 let finding = Finding::new(
                     Check::NoCalls,
