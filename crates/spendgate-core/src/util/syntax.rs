@@ -6,7 +6,7 @@ use std::time::Duration;
 use serde::de::{self, DeserializeOwned, IntoDeserializer};
 use serde::{Deserialize, Deserializer};
 
-use crate::util::text::{excerpt, nearest, printable};
+use crate::util::text::{excerpt, likeness, nearest, printable};
 
 /// What is wrong with a file. The caller knows which file, and adds its name.
 #[derive(Clone, Debug, PartialEq, Eq)]
@@ -69,6 +69,8 @@ pub fn from_toml<T: DeserializeOwned>(text: &str) -> Result<T, FileError> {
 
 /// Rewrites serde's "unknown field `x`, expected one of `a`, `b`" to name the nearest valid word.
 fn with_suggestion(message: &str) -> String {
+    /// A word that is less like any valid one is no slip of the pen. It may stand in the wrong table.
+    const LEAST_LIKENESS: f64 = 0.4;
     let what = match message.split_once(" `") {
         Some(("unknown field", _)) => "key",
         Some(("unknown variant", _)) => "name",
@@ -77,9 +79,10 @@ fn with_suggestion(message: &str) -> String {
     let quoted: Vec<&str> = message.split('`').skip(1).step_by(2).collect();
     let Some((typed, valid)) = quoted.split_first() else { return message.to_owned() };
     match nearest(typed, valid.iter().copied()) {
-        Some(best) => {
+        Some(best) if likeness(typed, best) >= LEAST_LIKENESS => {
             format!("unknown {what} `{typed}`; did you mean `{best}`? (valid: {})", valid.join(", "))
         }
+        Some(_) => format!("unknown {what} `{typed}` (valid: {})", valid.join(", ")),
         None => message.to_owned(),
     }
 }

@@ -140,12 +140,14 @@ pub(crate) fn listed(names: &[&str], most: usize) -> String {
 
 /// Returns the valid name that a mistyped one is most likely meant to be.
 pub fn nearest<'a>(typed: &str, valid: impl IntoIterator<Item = &'a str>) -> Option<&'a str> {
+    valid.into_iter().max_by(|a, b| likeness(typed, a).total_cmp(&likeness(typed, b)))
+}
+
+/// Is 0 for words with nothing in common, and 1 or more for the same word.
+pub(crate) fn likeness(typed: &str, name: &str) -> f64 {
     let typed = typed.to_lowercase();
-    let score = |name: &str| {
-        let part_of = if name.contains(&typed) || typed.contains(name) { 0.3 } else { 0.0 };
-        strsim::normalized_damerau_levenshtein(&typed, name) + part_of
-    };
-    valid.into_iter().max_by(|a, b| score(a).total_cmp(&score(b)))
+    let part_of = if name.contains(&typed) || typed.contains(name) { 0.3 } else { 0.0 };
+    strsim::normalized_damerau_levenshtein(&typed, name) + part_of
 }
 
 #[cfg(test)]
