@@ -1,5 +1,6 @@
 //! Pull requests on a small suite whose tests pass on a reply that a fixture got. No two of those replies are alike, so
-//! the cases' recordings fit together only if they come from one run. The answers are steady or noisy.
+//! the cases' recordings fit together only if they come from one run. The answers are steady, noisy, or of two
+//! lengths, as when an agent has two ways to do a task.
 
 use std::fs;
 use std::path::Path;
@@ -15,7 +16,7 @@ use crate::model::Model;
 use crate::project::{Random, pick};
 use crate::text::{tokens, words};
 use crate::world::{Tally, count, write};
-use crate::{direct, on_a_paused_clock, seeds};
+use crate::{direct, play_seeds};
 
 const TRIALS: u64 = 80;
 const RUNS: usize = 3;
@@ -23,6 +24,7 @@ const FIXTURE: &str = "(fixture brief)";
 const TASK: &str = "Write the brief.";
 /// By what factor the model lengthens an answer whose system prompt has these words.
 const REACTIONS: [(&str, f64); 3] = [("urgent", 4.0), ("Explain fully.", 4.0), ("Add a note.", 1.45)];
+const LONG_WAY: f64 = 1.6;
 
 #[derive(Clone, Copy, Debug)]
 struct Code {
@@ -40,6 +42,8 @@ struct Code {
 struct Provider {
     /// The share by which the length of an answer varies.
     noise: f64,
+    /// The share of answers that take the long way.
+    detours: f64,
     random: Mutex<Random>,
     /// The user's message of each request that was paid for.
     paid: Mutex<Vec<String>>,
@@ -57,7 +61,8 @@ impl Provider {
             (brief.clone(), tokens(&brief))
         } else {
             let reactions = REACTIONS.iter().filter(|(words, _)| system.contains(words));
-            let factor = reactions.map(|(_, factor)| factor).product::<f64>();
+            let way = if random.random_bool(self.detours) { LONG_WAY } else { 1.0 };
+            let factor = way * reactions.map(|(_, factor)| factor).product::<f64>();
             (
                 "Done.".to_owned(),
                 (400.0 * factor * (1.0 + random.random_range(-self.noise..self.noise))) as u64,
@@ -149,10 +154,12 @@ async fn play(seed: u64, tally: &mut Tally) {
     let random = &mut Random::seed_from_u64(seed);
     let (tests, skipped, noise) =
         (random.random_range(1..=5), pick(random, &[0, 6]), pick(random, &[0.02, 0.25]));
+    let detours = pick(random, &[0.0, 0.0, 0.3]);
     let before = Code { tests, instruction: "Be calm.", style: "Be polite.", skipped, prefix: "test" };
-    let (after, is_dearer) = changed(random, before, noise < 0.1);
+    let (after, is_dearer) = changed(random, before, noise < 0.1 && detours == 0.0);
     let provider = &Arc::new(Provider {
         noise,
+        detours,
         random: Mutex::new(Random::seed_from_u64(random.random())),
         paid: Mutex::default(),
     });
@@ -201,12 +208,8 @@ async fn play(seed: u64, tally: &mut Tally) {
 
 #[test]
 fn a_change_that_reaches_tests_through_a_reply_is_sampled_and_a_dear_one_never_passes() {
-    let (seeds, mut tally) = (seeds(TRIALS), Tally::new());
-    let broken =
-        Vec::from_iter(seeds.clone().filter(|seed| on_a_paused_clock(play(*seed, &mut tally)).is_none()));
-    println!("{} trials: {tally:#?}", seeds.end - seeds.start);
-    assert!(broken.is_empty(), "these values of SIMULATION_SEED fail, as is printed above: {broken:?}");
+    let (tally, trials) = play_seeds(TRIALS, play);
     let [passed, held_up] =
         ["harmless: passed", "harmless: held up"].map(|what| tally.get(what).copied().unwrap_or_default());
-    assert!(seeds.end - seeds.start < TRIALS || (passed >= 20 && passed >= 19 * held_up), "{tally:?}");
+    assert!(trials < TRIALS || (passed >= 20 && passed >= 19 * held_up), "{tally:?}");
 }

@@ -65,6 +65,16 @@ fn on_a_paused_clock<T>(future: impl Future<Output = T>) -> Option<T> {
     catch_unwind(AssertUnwindSafe(|| runtime.block_on(future))).ok()
 }
 
+/// Plays the seeds of a test that has `usual` of them, and fails if any panics. Returns what they met, and their number.
+fn play_seeds(usual: u64, play: impl AsyncFn(u64, &mut Tally)) -> (Tally, u64) {
+    let (seeds, mut tally) = (seeds(usual), Tally::new());
+    let count = seeds.end - seeds.start;
+    let broken = Vec::from_iter(seeds.filter(|seed| on_a_paused_clock(play(*seed, &mut tally)).is_none()));
+    println!("{count} seeds: {tally:#?}");
+    assert!(broken.is_empty(), "these values of SIMULATION_SEED fail, as is printed above: {broken:?}");
+    (tally, count)
+}
+
 fn play(history: &History, tally: &mut Tally) -> Result<(), Violation> {
     on_a_paused_clock(world::play(history, tally))
         .unwrap_or_else(|| Err(Violation::new("a panic", "Its message is printed above.")))

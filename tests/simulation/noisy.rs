@@ -10,11 +10,11 @@ use crate::engine;
 use crate::executor::Command;
 use crate::history::Mode;
 use crate::model::{Model, Style};
+use crate::play_seeds;
 use crate::project::{Limits, Project, Random, Runner, Supply, pick};
 use crate::provider::Provider;
 use crate::truth::{self, Case, Spend};
 use crate::world::{Tally, World, count};
-use crate::{on_a_paused_clock, seeds};
 
 const TRIALS: u64 = 60;
 const WAYS: [&str; 2] = ["rounds", "committed samples"];
@@ -119,12 +119,8 @@ async fn play(seed: u64, tally: &mut Tally) {
 
 #[test]
 fn samples_stop_a_prompt_that_doubles_the_cost_and_pass_a_harmless_one() {
-    let (seeds, mut tally) = (seeds(TRIALS), Tally::new());
-    let broken =
-        Vec::from_iter(seeds.clone().filter(|seed| on_a_paused_clock(play(*seed, &mut tally)).is_none()));
-    println!("{} trials: {tally:#?}", seeds.end - seeds.start);
-    assert!(broken.is_empty(), "these values of SIMULATION_SEED fail, as is printed above: {broken:?}");
-    if seeds.end - seeds.start < TRIALS {
+    let (tally, trials) = play_seeds(TRIALS, play);
+    if trials < TRIALS {
         return;
     }
     let counted = |situation: String| tally.get(&situation).copied().unwrap_or_default() as f64;
@@ -157,7 +153,5 @@ async fn accept_with_no_key(seed: u64) {
 
 #[test]
 fn a_refresh_with_no_key_settles_any_change_of_style() {
-    let is_broken = |seed: &u64| on_a_paused_clock(accept_with_no_key(*seed)).is_none();
-    let broken = Vec::from_iter(seeds(TRIALS / 3).filter(is_broken));
-    assert!(broken.is_empty(), "these values of SIMULATION_SEED fail, as is printed above: {broken:?}");
+    play_seeds(TRIALS / 3, async |seed, _| accept_with_no_key(seed).await);
 }

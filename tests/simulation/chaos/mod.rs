@@ -19,7 +19,7 @@ use self::design::{BUGS, Bug, Design, PRICES};
 use crate::engine::{InProcess, SCENARIO};
 use crate::project::Random;
 use crate::world::{Tally, count};
-use crate::{on_a_paused_clock, seeds};
+use crate::{on_a_paused_clock, play_seeds};
 
 const AGENTS: u64 = 2 * BUGS.len() as u64;
 const LEAST_FOUND: f64 = 0.95;
@@ -95,12 +95,7 @@ async fn play(seed: u64, tally: &mut Tally) {
 
 #[test]
 fn chaos_passes_each_sound_agent_and_finds_most_bugs() {
-    let (seeds, mut tally) = (seeds(AGENTS), Tally::new());
-    let is_broken = |seed: &u64| on_a_paused_clock(play(*seed, &mut tally)).is_none();
-    let broken = Vec::from_iter(seeds.clone().filter(is_broken));
-    let agents = seeds.end - seeds.start;
-    println!("{agents} agents with a bug: {tally:#?}");
-    assert!(broken.is_empty(), "these values of SIMULATION_SEED fail, as is printed above: {broken:?}");
+    let (tally, agents) = play_seeds(AGENTS, play);
     let found = tally.get("found").copied().unwrap_or_default();
     if agents >= AGENTS {
         assert!(found as f64 >= LEAST_FOUND * agents as f64, "only {found} were found");
