@@ -27,8 +27,9 @@ impl Serve {
         let session = project.session().totals_only().prometheus(&registry)?;
         let session = self.caps.breaker().into_iter().fold(session, SessionBuilder::breaker).build();
         interrupt::listen();
+        let socket = Proxy::listen(self.port, &upstreams)?;
         let proxy =
-            Proxy::start(self.port, upstreams.clone(), None, session, Some(registry), Default::default())?;
+            Proxy::start(socket, upstreams.clone(), None, session, Some(registry), Default::default())?;
         let url = proxy.url();
         let exports = upstreams
             .variables(&url, BaseUrls::All, &Surroundings::default())

@@ -4,8 +4,9 @@ use std::sync::LazyLock;
 use std::time::Duration;
 
 use bytes::Bytes;
+use futures_util::TryFutureExt;
 use http::request::Parts;
-use http::{Request, Response};
+use http::{Request, Response, Uri};
 use http_body_util::Full;
 use reqwest::{Certificate, Client, ClientBuilder};
 use spendgate::Body;
@@ -40,32 +41,41 @@ fn build(adjust: impl Fn(ClientBuilder) -> ClientBuilder) -> Result<Client, Stri
     adjust(client.connect_timeout(Duration::from_secs(30))).build().map_err(|error| cause(&error.into()))
 }
 
-pub(super) async fn send(request: Request<Full<Bytes>>) -> Result<Response<Body>, BoxError> {
+pub(super) fn send(request: Request<Full<Bytes>>) -> impl Future<Output = Result<Response<Body>, BoxError>> {
     let request = request.map(|body| body.into_inner().unwrap_or_default());
-    Ok(Response::from(execute(request, &SECURE).await?).map(bursts::joined))
+    execute(request, &SECURE).map_ok(|response| Response::from(response).map(bursts::joined))
 }
 
 pub(super) async fn ask_to_upgrade(head: Parts) -> Result<reqwest::Response, BoxError> {
     execute(Request::from_parts(head, Bytes::new()), &SECURE_HTTP1).await
 }
 
-async fn execute(
+/// This is no `async fn`, which would keep room for the request at each level until the reply begins.
+fn execute(
     request: Request<Bytes>,
-    secure: &LazyLock<Result<Client, String>>,
-) -> Result<reqwest::Response, BoxError> {
-    let client = match (request.uri().scheme_str(), request.uri().host()) {
+    secure: &'static LazyLock<Result<Client, String>>,
+) -> impl Future<Output = Result<reqwest::Response, BoxError>> {
+    let sending =
+        client_for(request.uri(), secure).and_then(|client| Ok(client.execute(request.try_into()?)));
+    async { Ok(sending?.await?) }
+}
+
+fn client_for(
+    uri: &Uri,
+    secure: &'static LazyLock<Result<Client, String>>,
+) -> Result<&'static Client, BoxError> {
+    let client = match (uri.scheme_str(), uri.host()) {
         (Some("https"), _) => secure,
         (_, Some("127.0.0.1" | "localhost" | "[::1]")) => &LOOPBACK,
         _ => &PLAIN,
     };
-    let client = client
+    client
         .as_ref()
-        .map_err(|why| std::io::Error::new(std::io::ErrorKind::HostUnreachable, why.clone()))?;
-    Ok(client.execute(request.try_into()?).await?)
+        .map_err(|why| std::io::Error::new(std::io::ErrorKind::HostUnreachable, why.clone()).into())
 }
 
 /// Whether a GET of this address succeeds.
-pub(crate) async fn answers(uri: &http::Uri) -> bool {
+pub(crate) async fn answers(uri: &Uri) -> bool {
     let mut request = Request::default();
     *request.uri_mut() = uri.clone();
     let sent = tokio::time::timeout(Duration::from_secs(5), send(request)).await;

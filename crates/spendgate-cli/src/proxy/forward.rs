@@ -1,7 +1,7 @@
 //! Takes a request whose upstream is known to that upstream, through the session's layers.
 
 use bytes::Bytes;
-use futures_util::FutureExt;
+use futures_util::{FutureExt, future};
 use http::header::{self, HeaderMap};
 use http::{Request, Response, StatusCode};
 use http_body_util::Full;
@@ -101,13 +101,13 @@ impl Relay {
     }
 }
 
-async fn send_unless_recorded(
+fn send_unless_recorded(
     recorded: Option<Box<Response<Bytes>>>,
     request: Request<Full<Bytes>>,
-) -> Result<Response<Body>, BoxError> {
+) -> impl Future<Output = Result<Response<Body>, BoxError>> {
     match recorded {
-        Some(recorded) => Ok(recorders::respond(*recorded)),
-        None => client::send(request).await,
+        Some(recorded) => future::ok(recorders::respond(*recorded)).left_future(),
+        None => client::send(request).right_future(),
     }
 }
 

@@ -56,15 +56,8 @@ pub(crate) struct Proxy {
 }
 
 impl Proxy {
-    /// Starts listening on `port`, or on any free port if it is 0.
-    pub(crate) fn start(
-        port: u16,
-        upstreams: Arc<Upstreams>,
-        interceptor: Option<Arc<Interceptor>>,
-        session: Session,
-        registry: Option<Registry>,
-        recorders: Arc<Recorders>,
-    ) -> Result<Self, Error> {
+    /// Opens a socket on `port`, or on any free port if it is 0.
+    pub(crate) fn listen(port: u16, upstreams: &Upstreams) -> Result<TcpListener, Error> {
         let listen = || {
             let socket = TcpSocket::new_v4()?;
             socket.set_reuseaddr(port != 0)?;
@@ -77,11 +70,10 @@ impl Proxy {
         if port != 0 {
             upstreams.refuse_loop(port)?;
         }
-        Self::on(listener, upstreams, interceptor, session, registry, recorders)
+        Ok(listener)
     }
 
-    /// Starts answering on a socket that is listening already.
-    pub(crate) fn on(
+    pub(crate) fn start(
         listener: TcpListener,
         upstreams: Arc<Upstreams>,
         interceptor: Option<Arc<Interceptor>>,

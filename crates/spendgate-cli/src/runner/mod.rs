@@ -125,19 +125,15 @@ impl Runner {
         let interceptor = (intercepts || session.watches_hosts()).then(intercept).transpose()?.map(Arc::new);
         let library = self.library.clone().filter(|_| Worker::of(session, 0).records());
         let recorders = Arc::new(Recorders::new(scenario, library));
-        let proxy = match lane.as_deref().and_then(Lane::socket) {
-            Some(socket) => Proxy::on(
-                socket,
-                routes.clone(),
-                interceptor.clone(),
-                session.clone(),
-                None,
-                recorders.clone(),
-            ),
-            None => {
-                Proxy::start(0, routes.clone(), interceptor.clone(), session.clone(), None, recorders.clone())
-            }
-        }?;
+        let socket = lane.as_deref().and_then(Lane::socket).map_or_else(|| Proxy::listen(0, &routes), Ok)?;
+        let proxy = Proxy::start(
+            socket,
+            routes.clone(),
+            interceptor.clone(),
+            session.clone(),
+            None,
+            recorders.clone(),
+        )?;
         lane.iter_mut().for_each(|lane| lane.keep(&proxy, interceptor.clone()));
         if launch.must_be_watched {
             let rules = Rules::new(routes, &proxy, scenario, session, &launch.variables);

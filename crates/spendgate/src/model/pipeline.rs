@@ -1,6 +1,7 @@
 //! Where a request goes, and the order of the stages that a model request passes.
 
 use bytes::Bytes;
+use futures_util::FutureExt;
 use http::Request;
 use spendgate_core::replay::Arrival;
 use spendgate_wire::Route;
@@ -32,8 +33,13 @@ pub(super) fn stages() -> impl Stage {
         .service(source::stage())
 }
 
-/// Routes a request. The rarer routes are boxed, or every request in flight would have to make room for their state.
-pub(super) async fn handle(session: Session, mut request: Request<Bytes>, client: Client) -> Outcome {
+/// Routes a request. Only its route's state is kept while it is in flight, and the rarer routes are boxed, or every
+/// request would have to make room for theirs.
+pub(super) fn handle(
+    session: Session,
+    mut request: Request<Bytes>,
+    client: Client,
+) -> impl Future<Output = Outcome> {
     let session = session.current(request.body().len());
     let sender = spendgate_wire::take_sender(request.headers_mut());
     note_credentials(&session, &request);
@@ -46,21 +52,28 @@ pub(super) async fn handle(session: Session, mut request: Request<Bytes>, client
         // The meter comes first, so that even a refused request has a record.
         Route::Model(call, asked) => {
             let headers = spendgate_wire::telling_headers(request.headers());
-            meter::pass(
-                meter::open(&session, Arrival { request: asked, headers, ..arrival }, call, request, client),
-                stages(),
-            )
-            .await
+            let call =
+                meter::open(&session, Arrival { request: asked, headers, ..arrival }, call, request, client);
+            meter::pass(call, stages()).left_future()
         }
         Route::Count(call, asked) => {
-            Box::pin(unmetered::count(&session, &call, &asked, request, client)).await
+            async move { unmetered::count(&session, &call, &asked, request, client).await }
+                .boxed()
+                .right_future()
         }
-        Route::Unknown => {
-            match Submission::of(request.method(), request.uri(), request.headers(), request.body()) {
-                Some(batch) => Box::pin(batch::submit(&session, arrival, batch, request, client)).await,
-                None => Box::pin(unmetered::pass(&session, arrival, request, client)).await,
-            }
-        }
+        Route::Unknown => pass_unknown(session, arrival, request, client).boxed().right_future(),
+    }
+}
+
+async fn pass_unknown(
+    session: Session,
+    arrival: Arrival,
+    request: Request<Bytes>,
+    client: Client,
+) -> Outcome {
+    match Submission::of(request.method(), request.uri(), request.headers(), request.body()) {
+        Some(batch) => batch::submit(&session, arrival, batch, request, client).await,
+        None => unmetered::pass(&session, arrival, request, client).await,
     }
 }
 

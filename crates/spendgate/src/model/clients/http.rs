@@ -1,6 +1,7 @@
 //! A Tower service over `http` requests, such as hyper's client.
 
 use bytes::Bytes;
+use futures_util::TryFutureExt;
 use http::{Request, Response};
 use http_body_util::BodyExt as _;
 use tower::{BoxError, Service};
@@ -33,8 +34,7 @@ where
     }
 
     fn past(self, mut inner: S) -> Answering<Self, S, Models> {
-        let sending = inner.call(self);
-        Box::pin(async move { Ok(sending.await.map_err(Into::into)?.map(Body::new)) })
+        Box::pin(inner.call(self).map_ok(|response| response.map(Body::new)).map_err(Into::into))
     }
 
     fn refusal(why: Error) -> BoxError {
