@@ -8,6 +8,7 @@ use hyper::service::service_fn;
 use hyper_util::rt::{TokioExecutor, TokioIo};
 use spendgate::Body;
 use tokio::io::{AsyncBufReadExt, BufReader};
+use tokio::net::TcpStream;
 use tower::BoxError;
 
 use super::incoming::refuse;
@@ -16,7 +17,13 @@ use super::intercept::Connection;
 /// How every connection in HTTP/2 begins, and none in HTTP/1.1.
 const PREFACE: &[u8] = b"PRI";
 
-/// Waits for a connection's first bytes, and returns it with whether it is in HTTP/2.
+/// Waits for a socket's first bytes, and leaves them there. If hyper got them alone, it would double its buffer.
+pub(super) async fn is_spoken_on(socket: &TcpStream) -> bool {
+    let mut first = [0; PREFACE.len()];
+    socket.peek(&mut first).await.is_ok() && first == PREFACE
+}
+
+/// The same for a connection that must be read to see them. Returns it whole, with whether it is in HTTP/2.
 pub(super) async fn sniff<S: Connection>(stream: S) -> (BufReader<S>, bool) {
     let mut stream = BufReader::with_capacity(PREFACE.len(), stream);
     let is_http2 = stream.fill_buf().await.is_ok_and(|first| first == PREFACE);

@@ -136,8 +136,7 @@ async fn accept(listener: Arc<TcpListener>, relay: Arc<relay::Relay>) {
 /// A tunnel or a WebSocket stays in its connection's task, and so ends with the proxy. A connection that breaks shows in
 /// the ledger.
 async fn serve(stream: TcpStream, relay: Arc<relay::Relay>) {
-    let (stream, is_http2) = http2::sniff(stream).await;
-    if is_http2 {
+    if http2::is_spoken_on(&stream).await {
         let answer = move |request| {
             let relay = relay.clone();
             async move { relay.answer(request, &Sequel::default()).await }
