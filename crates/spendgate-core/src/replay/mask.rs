@@ -30,7 +30,7 @@ const VOLATILE: &[&str] = &[
     r"\b(?:0x)?[0-9a-f]{7,128}\b",
     r#"(?i:chunk[_ ]id|pid)\\?["']?[:=] ?\\?["']?[0-9a-f]+"#,
     // Coding agents name their own folders, and report sizes that follow from paths.
-    r"(?:/[\w.@+-]+)+/\.(?:claude(?:/projects/[\w-]+)?|codex)/",
+    r"(?:/[\w.@+-]+)+/\.(?:claude(?:/projects/[\w-]+)?|codex|gemini)/",
     r#"(?:original_token_count|subagent_tokens)\\?"?[:>] ?\d+"#,
     // They also open with the state of the checkout. Each line has a known form, so no instruction after it is hidden.
     concat!(
@@ -157,6 +157,7 @@ mod tests {
             ("/tmp/tmpab_1x/out.txt req_8f3Kd91xQz", "/tmp/tmpzz90q/out.txt req_Zk29dP01aa"),
             ("-rw-r--r-- 14 Dec 25 21:14 notes.txt", "-rw-r--r-- 14 Jan  4 09:05 notes.txt"),
             ("`/Users/a.b/.claude/projects/-Users-a-b-shop/memory/`", "`/root/.claude/projects/-w/memory/`"),
+            ("/home/runner/.gemini/tmp/shop", "/Users/a.b/.gemini/tmp/shop"),
             ("`/tmp/x/home/.codex/skills`", "`/home/runner/.codex/skills`"),
             (
                 r#"{"original_token_count":21} subagent_tokens: 7840"#,

@@ -127,9 +127,18 @@ pub(crate) fn prefix_digests(request: &Request) -> impl Iterator<Item = Digest> 
     let key = request.cache.iter().filter_map(|caching| caching.key.as_ref());
     let mut digest = Digest::of([&request.model].into_iter().chain(key));
     [digest].into_iter().chain(request.prompt.iter().map(move |block| {
-        digest = digest.then(block.digest());
+        digest = digest.then(digest_in_cache(request, block));
         digest
     }))
+}
+
+/// Claude Code's header differs on every request. Anthropic leaves it out of its cache, and other providers do not.
+pub(crate) fn digest_in_cache(request: &Request, block: &Block) -> Digest {
+    if block.is_header() && request.model.contains("claude") {
+        Digest::quick("header")
+    } else {
+        block.digest()
+    }
 }
 
 /// The fewest blocks that an entry may end at, if a breakpoint after these blocks is to find it.

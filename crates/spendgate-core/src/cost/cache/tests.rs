@@ -91,6 +91,20 @@ fn a_request_can_turn_its_cache_off_or_keep_it_apart() {
 }
 
 #[test]
+fn claude_codes_header_breaks_every_cache_but_anthropics() {
+    for (model, expected) in [(CLAUDE, 2), ("gpt-5.4", 0)] {
+        let with_header = |(nonce, prompt)| {
+            let mut asked = written(model, prompt);
+            asked.prompt[0] =
+                request(&[&format!("system: x-anthropic-billing-header: cch={nonce};")]).prompt[0].clone();
+            (asked, 1)
+        };
+        let (read, _) = cached(&cold(&ledger([("36ee5", "ha|"), ("0aaa9", "hab|")].map(with_header))))[1];
+        assert_eq!(read, expected, "{model}");
+    }
+}
+
+#[test]
 fn requests_that_race_all_write() {
     let mut run = ledger(["ab|c", "ab|d", "ab|e"].map(|prompt| (written(CLAUDE, prompt), 0)));
     run.records[..2].iter_mut().for_each(|record| record.raced = true);

@@ -6,6 +6,7 @@ use std::sync::Arc;
 use super::CheckContext;
 use crate::budget::{Check, Finding, Severity};
 use crate::cost::CacheKind;
+use crate::cost::cache::digest_in_cache;
 use crate::ledger::{Block, BlockKind, Record, Request};
 use crate::replay::Masker;
 use crate::util::{Digest, text};
@@ -80,7 +81,8 @@ fn first_break(
         |block: &Arc<Block>| block.kind() != BlockKind::Reasoning && (!setup_only || block.kind().is_setup());
     let old = cached.iter().enumerate().filter(|(_, block)| compared(block));
     let new = now.prompt.iter().filter(|block| compared(block));
-    let ((position, old), new) = old.zip(new).find(|((_, old), new)| old.digest() != new.digest())?;
+    let ((position, old), new) =
+        old.zip(new).find(|((_, old), new)| digest_in_cache(before, old) != digest_in_cache(now, new))?;
     let compacted = now.text_bytes() < before.text_bytes() * 4 / 5;
     if before.model != now.model || earlier.agent != record.agent && !setup_only || compacted {
         return None;
