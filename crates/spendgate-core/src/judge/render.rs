@@ -4,7 +4,7 @@ use std::collections::{BTreeMap, BTreeSet};
 
 use super::assess::CaseResult;
 use super::members::{Cases, Member};
-use super::roster::listed;
+use super::roster::{listed, unplaced_requests};
 use super::sampled::Sampled;
 use super::{Judge, Judged, verdict};
 use crate::budget::{Check, Finding, Mode, Purpose, Run, Severity, Verdict};
@@ -55,6 +55,8 @@ impl Judge<'_> {
         let replayed = cases.whole.replayed.filter(|_| notes_payment);
         notes.extend(replayed.map(|replayed| self.payment_note(cases.whole, replayed)));
         if cases.is_unnamed {
+            let on_cases = self.grade(Vec::from_iter(unplaced_requests(&cases)), cases.whole, mode, None);
+            let total = verdict::with_findings(total, on_cases);
             return RunReport {
                 next: self.next(&cases, mode, &total.findings, &total.comparison),
                 notes,

@@ -69,6 +69,15 @@ impl Member<'_> {
     }
 }
 
+/// Warns of requests that no case is held to. If that is all of them, the run has no cases.
+pub(super) fn unplaced_requests(cases: &Cases<'_>) -> Option<Finding> {
+    let unplaced = Some(cases.whole.told.unplaced).filter(|unplaced| *unplaced > 0)?;
+    let message =
+        format!("{} came while several cases ran, and named none", text::count(unplaced, "request"));
+    let fix = "They count as outside any test. Send the header x-spendgate-case, or run one case at a time.";
+    Some(Finding::new(Check::UnknownFigure, Severity::Warn, message, fix))
+}
+
 impl Judge<'_> {
     pub(super) fn findings_on_cases(&self, cases: &Cases<'_>, mode: Mode) -> Vec<Finding> {
         let mut findings = Vec::new();
@@ -104,12 +113,7 @@ impl Judge<'_> {
                 ));
             }
         }
-        if let unplaced @ 1.. = cases.whole.told.unplaced {
-            let message =
-                format!("{} came while several cases ran, and named none", text::count(unplaced, "request"));
-            let fix = "They count as outside any test. Send the header x-spendgate-case, or run one case at a time.";
-            findings.push(Finding::new(Check::UnknownFigure, Severity::Warn, message, fix));
-        }
+        findings.extend(unplaced_requests(cases));
         findings
     }
 
