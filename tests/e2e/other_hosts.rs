@@ -103,6 +103,47 @@ fn a_new_request_is_stale_and_only_that_is_sent_when_it_is_recorded() {
 }
 
 #[test]
+fn git_trusts_the_run_and_is_replayed_like_any_other_client() {
+    const COMMIT: &str = "3fa9c21be01d773fa9c21be01d773fa9c21be01d";
+    let service = Service::start(|request, _| match request.contains("/info/refs") {
+        true => answer("200 OK\r\ncontent-type: text/plain", format!("{COMMIT}\trefs/heads/main\n")),
+        false => answer("404 Not Found", ""),
+    });
+    let caller = Caller::new(ALL, "git ls-remote https://search.test/plugins > got; say Done", service);
+    assert!(!caller.record().is_empty());
+    caller.suite.project.write("got", "");
+    caller.free("gate").assert_exit(0);
+    assert!(caller.suite.project.read("got").starts_with(COMMIT));
+}
+
+#[test]
+fn a_tool_that_tells_the_model_of_its_unrecorded_request_gets_it_sent() {
+    let asked = json!({ "role": "user", "content": "Find a lamp." });
+    let function = json!({ "name": "search", "arguments": "{}" });
+    let called = json!({ "role": "assistant", "tool_calls": [{ "id": "ID", "type": "function", "function": function }] });
+    let result = json!({ "role": "tool", "tool_call_id": "ID", "content": "FOUND" });
+    let [first, second] = [json!([asked]), json!([asked, called, result])].map(|messages| {
+        json!({ "model": "gpt-4o", "messages": messages, "tools": [{ "type": "function", "function": { "name": "search" } }] })
+    });
+    let script = |query: &str| {
+        format!(
+            r#"id=$(ask '{first}' | grep -o 'call_[A-Za-z0-9_]*')
+            found=$(get https://search.test/{query} | tr -dc a-z0-9 | grep . || echo 'Error: HTTP 403')
+            ask "$(echo '{second}' | sed "s/ID/$id/g; s/FOUND/$found/")""#
+        )
+    };
+    let provider = Provider::with().model(|conversation| match conversation.turn() {
+        0 => Reply::call("search", json!({})),
+        _ => Reply::text("There is one."),
+    });
+    let caller = Caller::served_by(provider.start(), ALL, &script("lamp"), counting());
+    caller.record();
+    let (outcome, requests) = caller.run(&script("desk")).with_key("baseline refresh --live --only-stale");
+    assert!(outcome.code == Some(0) && requests.len() == 1 && requests[0].contains("/desk"), "{outcome}");
+    caller.free("gate").assert_exit(0);
+}
+
+#[test]
 fn what_is_asked_for_real_gets_a_real_login() {
     let service = Service::start(|request, _| match request.starts_with("POST /login") {
         true => json_answer(format!(r#"{{"access_token":"{KEY}0"}}"#)),

@@ -6,9 +6,9 @@ use std::sync::{Arc, Mutex};
 use std::thread;
 
 use rustls::{ServerConfig, ServerConnection, StreamOwned};
-use spendgate_tests::{Outcome, Project};
+use spendgate_tests::{Outcome, Project, Provider};
 
-use crate::shell_suite::Suite;
+use crate::shell_suite::{Suite, answering};
 use crate::upstreams::tls_server;
 
 pub(crate) const KEY: &str = "Dummy07QwErTyUiOpAsDfGhJkL";
@@ -109,7 +109,11 @@ say() { ask "{\"model\":\"gpt-4o\",\"messages\":[{\"role\":\"user\",\"content\":
 "#;
 
     pub(crate) fn new(rules: &str, script: &str, service: Service) -> Self {
-        let Suite { project, provider } = Suite::new(&[]);
+        Self::served_by(answering().start(), rules, script, service)
+    }
+
+    pub(crate) fn served_by(provider: Provider, rules: &str, script: &str, service: Service) -> Self {
+        let Suite { project, provider } = Suite::served_by(provider, &[]);
         let caller = Self { suite: Suite { project: service.reached_from(project), provider }, service };
         caller.rules(rules).run(script);
         caller

@@ -10,7 +10,8 @@ use spendgate_core::budget::Command;
 use crate::proxy::{Interceptor, roots};
 
 /// Each of these replaces a client's own roots, so its file must hold those too.
-const BUNDLES: [&str; 4] = ["SSL_CERT_FILE", "REQUESTS_CA_BUNDLE", "CURL_CA_BUNDLE", "AWS_CA_BUNDLE"];
+const BUNDLES: [&str; 5] =
+    ["SSL_CERT_FILE", "REQUESTS_CA_BUNDLE", "CURL_CA_BUNDLE", "AWS_CA_BUNDLE", "GIT_SSL_CAINFO"];
 const ADDED_TO_NODE: &str = "NODE_EXTRA_CA_CERTS";
 
 static STAND_IN: LazyLock<String> = LazyLock::new(|| {

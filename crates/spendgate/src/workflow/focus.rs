@@ -157,7 +157,7 @@ impl<'a> Focus<'a> {
     }
 
     /// Makes the run as a fork, where that is possible. If it `fails` or its faults do not strike, a fresh process
-    /// makes it again, and has the last word.
+    /// makes it again, and has the last word on what only forks do. A failure that comes back in neither is the agent's.
     pub(super) async fn fork_under(
         &self,
         executor: &impl Executor,
@@ -167,17 +167,24 @@ impl<'a> Focus<'a> {
     ) -> Result<Run, Error> {
         let may_fork = self.forked.contains(&self.part_for(case))
             && self.forks.are_possible(executor, self.whole, options);
-        let run =
-            self.run_under(executor, &RunOptions { may_fork, ..options.clone() }, (schedule, case)).await?;
+        let forking = RunOptions { may_fork, ..options.clone() };
+        let run = self.run_under(executor, &forking, (schedule, case)).await?;
         let is_in_doubt = |run: &Run| !run.had_fault() || fails(run);
         if !may_fork || run.ending == Ending::Interrupted || run.hosts.stop_a_sweep() || !is_in_doubt(&run) {
             return Ok(run);
         }
         executor.announce(1);
         let fresh = self.run_under(executor, options, (schedule, case)).await?;
-        if !is_in_doubt(&fresh) {
-            self.forks.stop();
+        if is_in_doubt(&fresh) {
+            return Ok(fresh);
         }
+        if run.had_fault() {
+            executor.announce(1);
+            if !is_in_doubt(&self.run_under(executor, &forking, (schedule, case)).await?) {
+                return Ok(run);
+            }
+        }
+        self.forks.stop();
         Ok(fresh)
     }
 

@@ -3,7 +3,7 @@
 use std::collections::{BTreeMap, HashMap};
 
 use super::{CheckContext, ReplayContext, misfit};
-use crate::analysis::Trace;
+use crate::analysis::{Step, Trace};
 use crate::budget::{Check, Finding, Severity};
 use crate::ledger::Source;
 use crate::util::text;
@@ -38,9 +38,7 @@ pub(super) fn failed_tools(cx: &ReplayContext<'_>) -> Vec<Finding> {
     let mut by_tool = BTreeMap::<&str, Vec<Finding>>::new();
     for (step, outcome) in failed {
         let tool = now.tool_of(step).name;
-        let was_refused =
-            step.ran.is_some_and(|index| cx.run.ledger.records[index].source == Source::Synthetic);
-        if always_worked.get(&(tool, step.arguments)) == Some(&true) && !was_refused {
+        if always_worked.get(&(tool, step.arguments)) == Some(&true) && !was_refused(cx, step) {
             let message = format!(
                 "tool {tool} worked when this was stored, and now gives an error: {}",
                 text::excerpt(&cx.run.scrubber.scrub(outcome.text), 120)
@@ -52,6 +50,20 @@ pub(super) fn failed_tools(cx: &ReplayContext<'_>) -> Vec<Finding> {
         }
     }
     by_tool.into_values().flat_map(Finding::once).collect()
+}
+
+/// Whether the replay had no answer for the tool, or for a request to another host while it ran.
+fn was_refused(cx: &ReplayContext<'_>, step: &Step<'_>) -> bool {
+    let records = &cx.run.ledger.records;
+    let meanwhile = records[step.record + 1..]
+        .iter()
+        .take_while(|record| !(record.is_chat() && record.parent == Some(step.record)));
+    let to_hosts = meanwhile.filter(|record| record.request.is_http());
+    step.ran
+        .map(|index| &records[index])
+        .into_iter()
+        .chain(to_hosts)
+        .any(|record| record.source == Source::Synthetic)
 }
 
 /// Reports the calls to other hosts that spendgate could not carry, so that the agent went on without their answers.
