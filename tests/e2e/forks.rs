@@ -166,6 +166,10 @@ fn a_suite_that_does_more_than_import_is_not_forked() {
         assert_eq!(forks, 0, "{outcome}");
         outcome.assert_exit(0).assert_mentions(reason);
     }
+    let migrates = "os.system('true postgres://shop:Zk29dP01aaQx@db.test/shop')";
+    let (outcome, forks, _) = suite.set(migrates).count(FEW);
+    outcome.assert_mentions("(os.system)");
+    assert!(forks == 0 && !outcome.to_string().contains("Zk29dP01aaQx"), "{outcome}");
     let with_xdist = Vec::from_iter(PYTEST.split(' ').chain(["-pxdist", "-n1"]));
     let (outcome, forks, _) = suite.set("").run_by(&with_xdist, true).count(FEW);
     assert_eq!((outcome.code, forks), (Some(0), 0), "{outcome}");
@@ -203,6 +207,62 @@ fn a_fresh_process_has_the_last_word_on_a_fork_that_fails_or_breaks_down() {
             .assert_mentions("double-effect")
             .assert_mentions("broke down");
     }
+}
+
+#[test]
+#[ignore = "needs the wheel"]
+fn a_failure_that_only_one_fork_meets_still_fails() {
+    let races = "def on_error(error):\n    if isinstance(error, TimeoutError) and not os.path.getsize('raced'):\n        \
+        print('once', file=open('raced', 'w')); refund('A1')";
+    let suite = Suite::recorded(races);
+    suite.project.write("raced", "");
+    let (outcome, forks, _) = suite.run_by(&Vec::from_iter(PYTEST.split(' ')), false).count(SWEEP);
+    outcome.assert_exit(1).assert_mentions("double-effect");
+    assert!(forks > RUNS, "{outcome}");
+}
+
+#[test]
+#[ignore = "needs the wheel"]
+fn a_file_that_a_fault_leaves_and_the_import_clears_hides_no_bug() {
+    let gives_up_for_good = "if os.path.exists('gave-up'): os.remove('gave-up')\n\
+        def on_error(error):\n    \
+        if isinstance(error, TimeoutError) and not os.path.exists('gave-up'): refund('A1')\n    \
+        open('gave-up', 'w').close()";
+    let suite = Suite::recorded(gives_up_for_good);
+    let (outcome, forks, _) = suite.run_by(&Vec::from_iter(PYTEST.split(' ')), false).count(SWEEP);
+    outcome.assert_exit(1).assert_mentions("double-effect");
+    assert_eq!(forks, 3, "{outcome}");
+}
+
+#[test]
+#[ignore = "needs the wheel"]
+fn a_deadline_from_the_import_does_not_run_out_in_later_forks() {
+    // The first fork under a fault is slow.
+    let until_a_deadline = "IMPORTED = time.monotonic()\n\
+        def before():\n    if time.monotonic() > IMPORTED + 30 and SLOW in open('slow').read(): print('late', file=open('slow', 'a'))\n\
+        def on_error(error):\n    if not os.path.getsize('slow'): time.sleep(31); print(SLOW, file=open('slow', 'w'))\n\
+        SLOW = f'<{IMPORTER}>'";
+    let suite = Suite::recorded(until_a_deadline);
+    suite.project.write("slow", "");
+    let (outcome, forks, _) = suite.run_by(&Vec::from_iter(PYTEST.split(' ')), false).count(SWEEP);
+    assert_eq!((suite.project.read("slow").lines().count(), forks), (1, RUNS + 2), "{outcome}");
+}
+
+#[test]
+#[ignore = "needs the wheel"]
+fn uneven_work_between_attempts_is_no_backoff() {
+    let retries = |pause: &str| {
+        format!(
+            "def work(seconds):\n    until = time.monotonic() + seconds\n    while time.monotonic() < until: pass\n\
+             def settle():\n    for seconds in [0.3, 0.1]:\n        try: return ask()\n        \
+             except web.HTTPError: {pause}(seconds)\n    ask()"
+        )
+    };
+    let suite = Suite::recorded("");
+    suite.project.write("fault.toml", "[[fault]]\nkind = 'server-error'\ncall = 1\ntimes = 'always'");
+    let chaos = |pause| suite.set(&retries(pause)).project.judge("chaos --profile fault.toml --runs 1");
+    chaos("work").assert_exit(1).assert_mentions("no-backoff");
+    chaos("time.sleep").assert_exit(0);
 }
 
 #[test]

@@ -24,8 +24,11 @@ from . import _proxy
 
 RUN_FOLDER = "SPENDGATE_RUN_DIR"
 SOCKET = ".fork"
+# Where a fork notes its effects, a line for each.
+JOURNAL = ".effects"
 # The audit events that may have an effect outside the process, besides opening a file to write.
 WATCHED = ("os.", "shutil.", "socket.", "sqlite3.", "subprocess.")
+MAKES_A_FILE = ("create", "write", "os.link", "os.mkdir", "os.rename", "os.symlink", "sqlite3.connect")
 WRITES = os.O_WRONLY | os.O_RDWR | os.O_CREAT
 
 
@@ -47,6 +50,7 @@ class ForkServer:
         self.link = open(link, "r+b", buffering=0)  # noqa: SIM115
         self.capture_files = _capture_files()
         self.effects: list[dict[str, Any]] | None = []
+        self.journal: int | None = None
         self.is_seeded = False
         self.seed = random.seed
         random.seed = self.note_seed
@@ -58,14 +62,16 @@ class ForkServer:
         self.seed(a, version)
 
     def note_event(self, event: str, arguments: tuple[Any, ...]) -> None:
-        effects = self.effects
-        if effects is None or _proxy.is_telling:
+        if (self.effects is None and self.journal is None) or _proxy.is_telling:
             return
         if event == "open":
             path, _, flags = arguments
             if isinstance(path, int) or not flags & WRITES:
                 return
             event, arguments = "create" if flags & os.O_EXCL else "write", (path,)
+        elif event == "os.system":
+            # A command line is no path, and as one its credentials would not be recognised.
+            arguments = ()
         elif not event.startswith(WATCHED):
             return
         # `shutil.rmtree` names each file from the descriptor of its folder.
@@ -75,7 +81,14 @@ class ForkServer:
             folder = Path(f"/proc/self/fd/{arguments[-1]}").resolve() if is_within else Path.cwd()
         names = [os.fsdecode(it) for it in arguments if isinstance(it, (str, bytes, os.PathLike))]
         for path in [str(folder / name) for name in names] or [""]:
-            effects.append({"event": event, "path": path, "existed": os.path.lexists(path)})
+            self.note_effect({"event": event, "path": path, "existed": os.path.lexists(path)})
+
+    def note_effect(self, effect: dict[str, Any]) -> None:
+        if self.effects is not None:
+            self.effects.append(effect)
+        elif self.journal is not None and effect["event"] in MAKES_A_FILE:
+            with suppress(OSError):
+                os.write(self.journal, json.dumps(effect).encode() + b"\n")
 
     def serve(self) -> None:
         """Returns in each fork, or in this process if spendgate wants none."""
@@ -126,6 +139,7 @@ class ForkServer:
         for event, fields, answer in told if order["is_new_session"] else []:
             if _proxy.tell(event, **fields) != answer:
                 os._exit(1)
+        self.journal = os.open(Path(order["folder"], JOURNAL), os.O_WRONLY | os.O_CREAT | os.O_APPEND)
         self.send(began=os.getpid())
         self.link.close()
 

@@ -6,6 +6,7 @@ use std::{fs, process};
 
 use rustix::process::{Pid, Signal, kill_process, kill_process_group};
 use serde::{Deserialize, Serialize};
+use spendgate::internal::BusyTimes;
 
 /// The variable by which a process knows the folder of its run.
 pub(crate) const RUN_FOLDER: &str = "SPENDGATE_RUN_DIR";
@@ -88,6 +89,20 @@ impl Tree {
         members.retain(|member| !self.spared.contains(member));
         members
     }
+}
+
+/// How long each thread of a process and of its descendants has run, or waited for a core. Only Linux says so.
+pub(crate) fn busy_times(root: u32) -> BusyTimes {
+    let (mut times, mut processes) = (BusyTimes::new(), vec![root]);
+    while let Some(process) = processes.pop() {
+        for thread in fs::read_dir(format!("/proc/{process}/task")).into_iter().flatten().flatten() {
+            let read = |name| fs::read_to_string(thread.path().join(name)).unwrap_or_default();
+            let nanos = read("schedstat").split(' ').take(2).flat_map(str::parse::<u64>).sum();
+            times.extend(thread.file_name().to_str().and_then(number).zip(Some(Duration::from_nanos(nanos))));
+            processes.extend(read("children").split_whitespace().filter_map(number));
+        }
+    }
+    times
 }
 
 /// The ids of this process's parent, of its parent, and so on.

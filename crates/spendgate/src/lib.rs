@@ -126,7 +126,7 @@ pub mod internal {
         DEFAULT_PROFILES, FileWatch, LoadedScenario, Project, RunOptions, check_name, read_text,
         write_atomically,
     };
-    pub use crate::session::{HostRoute, OwnQuery, Worker};
+    pub use crate::session::{BusyTimes, HostRoute, OwnQuery, Worker};
     pub use crate::tool::{FunctionCall, McpAnswer, McpServer, Returned, RunningFunction};
     pub use crate::workflow::{
         ChaosJob, Executor, ImportedSuite, Storing, UnderFaults, chaos, compare, gate, import, refresh,

@@ -263,6 +263,10 @@ impl Child {
         status.map_or_else(|error| Some(format!("was lost: {error}")), failure_of)
     }
 
+    pub(super) fn id(&self) -> Option<u32> {
+        self.tree.root
+    }
+
     /// The run's processes but for this one, and for another that it may have started.
     pub(super) fn tree_without(&self, other: u32) -> Tree {
         let spared = self.tree.root.into_iter().chain([other]).collect();

@@ -39,6 +39,7 @@ use watching::Watching;
 
 use crate::interrupt;
 use crate::mcp::RelayListener;
+use crate::process_tree;
 use crate::progress::Progress;
 use crate::proxy::hosts::ModelHosts;
 use crate::proxy::{BaseUrls, Interceptor, Library, Proxy, Recorders, Surroundings, Upstreams, stand_aside};
@@ -183,6 +184,10 @@ impl Runner {
                 Ok(child) => child,
                 Err(why) => break Ending::NotStarted(why),
             };
+            // A service would send the requests, and is not among these processes.
+            if let Some(root) = child.root().filter(|_| scenario.services.is_empty()) {
+                Worker::of(session, 0).measure_work(move || process_tree::busy_times(root));
+            }
             // A fork has no more time than a fresh process would have left.
             head_start += child.head_start();
             let ending = tokio::select! {

@@ -46,9 +46,14 @@ impl<'a> Attempts<'a> {
         self.0.windows(2).filter(|pair| pair[1].retry && !unknowing(pair[0])).count()
     }
 
+    /// Returns each attempt that another followed, with that other.
+    fn pairs(&self) -> impl DoubleEndedIterator<Item = (&Record, &Record)> {
+        self.0.windows(2).map(|pair| (pair[0], pair[1]))
+    }
+
     /// Returns each attempt that another followed, and the wait between them.
     fn waits(&self) -> impl DoubleEndedIterator<Item = (&Record, Duration)> {
-        self.0.windows(2).map(|pair| (pair[0], pair[1].wait_after(pair[0])))
+        self.pairs().map(|(failed, again)| (failed, again.wait_after(failed)))
     }
 
     /// Returns whether a provider billed an attempt that had to be made again.
@@ -70,16 +75,15 @@ impl<'a> Attempts<'a> {
     pub(crate) fn inner_layer(&self) -> Option<usize> {
         self.at_each_model().find_map(|attempts| {
             let restart = attempts.0.windows(2).position(|pair| pair[0].sdk_retry && !pair[1].sdk_retry);
-            let waits = || Vec::from_iter(attempts.waits().map(|(_, wait)| wait.as_secs_f64()));
-            restart.map(|index| index + 1).or_else(|| period(&waits()))
+            restart.map(|index| index + 1).or_else(|| period(&pauses(attempts.pairs())))
         })
     }
 
     /// Returns whether each wait was as long as it was asked to be, and the others grew.
     fn wait_well(&self) -> bool {
-        let free = self.waits().filter(|(attempt, _)| asked_wait(attempt).is_none());
+        let free = self.pairs().filter(|(attempt, _)| asked_wait(attempt).is_none());
         self.waits().all(|(attempt, wait)| asked_wait(attempt).is_none_or(|asked| obeys(wait, asked)))
-            && !lacks_backoff(&Vec::from_iter(free.map(|(_, wait)| wait.as_secs_f64())))
+            && !lacks_backoff(&pauses(free))
     }
 
     /// Returns whether one layer made the attempts, waited as it should, and spent nothing.
@@ -99,13 +103,11 @@ impl<'a> Attempts<'a> {
         let is_a_storm = scenario.most_retries().is_some_and(|most| self.retries() as f64 > most);
         let is_judged_by_its_waits = is_a_storm && !scenario.limits_retries() && !self.cost_money();
         let read = |attempts: Self| {
-            let counts = |pair: &&[&Record]| match is_judged_by_its_waits {
-                true => asked_wait(pair[0]).is_none(),
-                false => pair[1].retry && needs_backoff(pair[0], pair[1]),
+            let counts = |(failed, again): &(&Record, &Record)| match is_judged_by_its_waits {
+                true => asked_wait(failed).is_none(),
+                false => again.retry && needs_backoff(failed, again),
             };
-            let waits =
-                attempts.0.windows(2).filter(counts).map(|pair| pair[1].wait_after(pair[0]).as_secs_f64());
-            let waits = Vec::from_iter(waits);
+            let waits = pauses(attempts.pairs().filter(counts));
             let is_flawed = lacks_backoff(&waits) || (is_judged_by_its_waits && period(&waits).is_some());
             let unflawed = if plainly_grow(&waits) { Reading::Plain } else { Reading::Close };
             (waits.len() > 1).then_some(if is_flawed { Reading::Flawed } else { unflawed })
@@ -147,6 +149,17 @@ pub(crate) fn needs_backoff(failed: &Record, again: &Record) -> bool {
     let is_transient =
         [RateLimit, Overloaded, Server, Unreachable].into_iter().any(|kind| failed.failed_with(kind));
     is_transient && asked_wait(failed).is_none() && !again.sdk_retry
+}
+
+/// Returns the seconds that the agent chose to wait between each of these failed attempts and the next. That leaves
+/// out its work, unless the waits plainly grow, as they also do for an event loop that has other work meanwhile.
+pub(crate) fn pauses<'r>(pairs: impl Iterator<Item = (&'r Record, &'r Record)>) -> Vec<f64> {
+    let seconds = |(failed, again): (&Record, &Record)| {
+        let wait = again.wait_after(failed);
+        (wait.as_secs_f64(), wait.saturating_sub(again.work_in_wait).as_secs_f64())
+    };
+    let (waits, sleeps): (Vec<_>, Vec<_>) = pairs.map(seconds).unzip();
+    if plainly_grow(&waits) { waits } else { sleeps }
 }
 
 /// Returns whether the waits grow by more than a busy machine is likely to have added to them.

@@ -23,8 +23,8 @@ type Call = (String, RecordKind, u32);
 
 /// The waits of one run.
 struct Timing {
-    /// By the call, and the number of the attempt that ended the wait.
-    waits: BTreeMap<(Call, u32), Duration>,
+    /// Each wait and the work in it, by the call and the number of the attempt that ended it.
+    waits: BTreeMap<(Call, u32), (Duration, Duration)>,
     flawed: BTreeMap<Call, Arc<Request>>,
     is_plain: bool,
 }
@@ -40,7 +40,10 @@ impl Timing {
                 let call = (case.to_owned(), first.kind, first.call);
                 for pair in attempts.windows(2) {
                     let (before, again) = (&records[pair[0]], &records[pair[1]]);
-                    timing.waits.insert((call.clone(), again.attempt), again.wait_after(before));
+                    timing.waits.insert(
+                        (call.clone(), again.attempt),
+                        (again.wait_after(before), again.work_in_wait),
+                    );
                 }
                 timing.is_plain &= reading == Reading::Plain;
                 if reading == Reading::Flawed {
@@ -94,7 +97,9 @@ impl Timings {
         for (case, ledger) in ledgers {
             for record in ledger.records.iter_mut().filter(|record| record.attempt > 1) {
                 let call = (case.to_owned(), record.kind, record.call);
-                record.typical_wait = typical.waits.get(&(call, record.attempt)).copied();
+                if let Some(&(wait, work)) = typical.waits.get(&(call, record.attempt)) {
+                    (record.typical_wait, record.work_in_wait) = (Some(wait), work);
+                }
             }
         }
         run
@@ -139,6 +144,23 @@ mod tests {
             (&[[400, 500], [400, 401], [402, 400], [400, 400], [409, 400], [400, 411]], (6, Reading::Flawed)),
         ] {
             assert_eq!(settle(runs, &mut FlawedSites::default()), expected, "{runs:?}");
+        }
+    }
+
+    #[test]
+    fn work_is_no_backoff_and_hides_none() {
+        for (waits, work, expected) in [
+            ([99, 4], [98, 3], Reading::Flawed),
+            ([60, 130], [59, 127], Reading::Flawed),
+            ([90, 130], [70, 60], Reading::Close),
+            ([500, 1000], [499, 999], Reading::Plain),
+        ] {
+            let mut records = run(waits).ledger.records;
+            for (record, work) in records[1..].iter_mut().zip(work) {
+                record.work_in_wait = Duration::from_millis(work);
+            }
+            let reading = Attempts::among(&records, &[0, 1, 2]).read_waits(&Scenario::default());
+            assert_eq!(reading, Some(expected), "{waits:?}");
         }
     }
 

@@ -106,6 +106,8 @@ pub struct Record {
     pub started: Duration,
     /// The wait between the attempt before it and this one, where a run that was made again shows that better.
     pub typical_wait: Option<Duration>,
+    /// The part of that wait in which the agent is known not to have slept.
+    pub work_in_wait: Duration,
     /// How long its client says that it will wait, whether or not a recording holds such things.
     pub stated_timeout: Option<Duration>,
     /// When a provider's reply began.

@@ -60,11 +60,14 @@ impl Session {
     /// Without `is_live`, the session's source of replies decides that.
     fn open_here(&self, mut arrival: Arrival, is_live: Option<bool>) -> Attempt {
         self.signal(|signals| signals.unsettled += 1);
-        let mut state = self.state();
+        let (busy_clock, mut state) = (self.busy_clock(), self.state());
         state.redact(&mut arrival.request.prompt);
         let started = state.now();
         let sequence = self.shared.common.arrivals.fetch_add(1, Ordering::Relaxed);
         let index = state.builder.open(Arrival { started, sequence, ..arrival });
+        if let Some(clock) = &busy_clock {
+            state.end_wait(index, clock);
+        }
         let missing_values = self.find_removed_values(&mut state, index);
         let record = state.builder.record(index);
         let is_live = is_live.unwrap_or_else(|| match &self.plan().replies {
@@ -212,7 +215,8 @@ impl Attempt {
     /// Settles the agent's side. A stream does so when its content is done, and again when it ends.
     pub(crate) fn deliver(&mut self, mut reply: Reply, failure: Option<Failure>) {
         self.delivered = true;
-        let mut state = self.session.state();
+        let failure = self.forced_failure.clone().or(failure);
+        let (busy_clock, mut state) = (self.session.busy_clock(), self.session.state());
         // A request is placed by the replies in its history, so both must lose the same values.
         let mut whole_calls = std::mem::take(&mut state.builder.record_mut(self.index).whole_calls);
         state.redact(&mut reply.blocks);
@@ -221,8 +225,10 @@ impl Attempt {
         let (now, record) = (state.now(), state.builder.record(self.index));
         // An agent may hold an error's body unread while it waits, and the wait counts from the error.
         let ended = if record.is_good() { now } else { record.ended };
-        for retry in state.builder.deliver(self.index, reply, self.forced_failure.clone().or(failure), ended)
-        {
+        if let Some(clock) = busy_clock.filter(|_| record.is_good() && failure.is_some()) {
+            state.begin_wait(self.index, &clock);
+        }
+        for retry in state.builder.deliver(self.index, reply, failure, ended) {
             self.session.count_retry(state.builder.record(retry));
         }
     }

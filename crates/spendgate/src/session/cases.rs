@@ -303,6 +303,7 @@ impl Session {
         };
         let Some(cases) = self.cases().filter(is_suite) else {
             whole.replayed = is_paying.then(|| replayed(&whole.ledger));
+            whole.told.unplaced = self.cases().map_or(0, |cases| cases.unplaced);
             return self.settled(whole);
         };
         if let Some(name) = &self.case {

@@ -18,6 +18,7 @@ mod secrets;
 mod sources;
 mod tally;
 mod totals;
+mod work;
 #[allow(missing_docs, reason = "only `internal` exports it")]
 mod worker;
 
@@ -54,6 +55,7 @@ pub(crate) use tally::Tally;
 use tokio::sync::watch;
 use tokio::time::Instant;
 use totals::Window;
+pub use work::BusyTimes;
 pub use worker::Worker;
 
 use crate::error::Error;
@@ -116,11 +118,12 @@ struct Common {
     config_error: OnceLock<Error>,
 }
 
-/// What stands in for the time that a provider takes.
+/// What stands in for the time that a provider takes, and what shows how the agent spends its own.
 #[derive(Default)]
 pub(crate) struct Timing {
     pub(crate) pace: Pace,
     pub(crate) clocks: Clocks,
+    busy_clock: Option<work::BusyClock>,
 }
 
 impl Timing {
@@ -133,7 +136,7 @@ impl Timing {
             None => Vec::from_iter(plan.replies.recording().cloned()),
         };
         let pace = if plan.answers_at_once { Pace::default() } else { Pace::of(recordings.clone()) };
-        Self { pace, clocks: Clocks::of(recordings) }
+        Self { pace, clocks: Clocks::of(recordings), busy_clock: None }
     }
 }
 
@@ -164,6 +167,8 @@ pub(crate) struct State {
     injections: Vec<Injection>,
     /// How often a rule has struck a call.
     turns: HashMap<(RecordKind, u32, usize), u32>,
+    /// For each call whose latest attempt has failed.
+    busy_at_failure: HashMap<(RecordKind, u32), BusyTimes>,
     /// Filled by the first request.
     quota: Option<QuotaBucket>,
 }
@@ -246,6 +251,7 @@ impl Session {
             why_breaker_opened: None,
             injections: Vec::new(),
             turns: HashMap::new(),
+            busy_at_failure: HashMap::new(),
             quota: None,
         };
         let cases = sources.map(|sources| Mutex::new(Cases::new(sources)));

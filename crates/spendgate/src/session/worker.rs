@@ -32,6 +32,11 @@ impl Worker {
         values.iter().for_each(|(name, value)| state.scrubber.add_if_credential(name, value));
     }
 
+    /// Lets the session tell the agent's work from its sleep.
+    pub fn measure_work(&self, clock: impl Fn() -> super::BusyTimes + Send + Sync + 'static) {
+        self.0.timing().busy_clock = Some(std::sync::Arc::new(clock));
+    }
+
     /// Takes note that no cassette answers a request of this case, and returns the name that the case is known by.
     pub fn leave_unanswered(&self, case: &str) -> String {
         let case = self.0.case_name(case);

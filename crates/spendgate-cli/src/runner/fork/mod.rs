@@ -93,6 +93,7 @@ impl Lanes {
 
     pub(super) fn take(&self, scenario: &str, is_watched: bool) -> Option<(Lane, Launch)> {
         let idle = &mut self.state().idle;
+        idle.retain(|(_, lane, _)| !lane.server.as_ref().is_some_and(Server::is_too_old));
         let fits = |(name, _, launch): &(String, Lane, Launch)| {
             name == scenario && launch.must_be_watched == is_watched
         };
@@ -118,7 +119,9 @@ impl Lanes {
                 }),
             };
         }
-        if lane.server.as_mut().is_some_and(|server| server.clear().is_ok()) {
+        if lane.server.as_ref().is_some_and(Server::has_left_a_file) {
+            state.idle.retain(|(name, ..)| name != scenario);
+        } else if lane.server.as_mut().is_some_and(|server| server.clear().is_ok()) {
             state.idle.push((scenario.to_owned(), lane, launch));
             let surplus = state.idle.len().saturating_sub(most);
             state.idle.drain(..surplus);

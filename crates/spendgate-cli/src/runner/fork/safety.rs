@@ -140,6 +140,20 @@ fn open_files(process: &Path) -> std::io::Result<impl Iterator<Item = PathBuf> +
     Ok(fs::read_dir(process.join("fd"))?.filter_map(|entry| entry.ok()?.path().read_link().ok()))
 }
 
+/// Whether a fork has left a new file outside the folder of its run, by the `journal` of its effects. A fresh process
+/// might clear that away as it starts, and the next fork would not.
+pub(super) fn leaves_a_file(journal: &str, run_folder: &Path) -> bool {
+    let is_kept_by_pytest = |path: &Path| {
+        let is_its_own =
+            |name: &str| name == "__pycache__" || name == ".pytest_cache" || name.starts_with("pytest-of-");
+        path.iter().any(|name| is_its_own(&name.to_string_lossy()))
+    };
+    let effects = journal.lines().flat_map(serde_json::from_str::<Effect>);
+    let mut left = effects.filter(|effect| !effect.existed).flat_map(|effect| effect.path.canonicalize());
+    let run_folder = run_folder.canonicalize().unwrap_or_else(|_| run_folder.to_owned());
+    left.any(|path| !path.starts_with(&run_folder) && !is_kept_by_pytest(&path))
+}
+
 /// The first effect that a fresh process would have again, and a fork would not.
 fn lasting(effects: &[Effect]) -> Option<&Effect> {
     let is_scratch = |effect: &&Effect| {

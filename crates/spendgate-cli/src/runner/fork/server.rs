@@ -18,13 +18,16 @@ use tokio::io::{AsyncBufReadExt, AsyncWriteExt, BufReader};
 use tokio::net::{UnixListener, UnixStream};
 use tokio::time::Instant;
 
-use super::safety::Offer;
+use super::safety::{Offer, leaves_a_file};
 use super::{Lane, Setback};
 use crate::process_tree::Tree;
 use crate::runner::child::{Child, failure_of};
 use crate::runner::{Launch, guard};
 
 const SOCKET: &str = ".fork";
+const JOURNAL: &str = ".effects";
+/// Every fork has the times that were read at import. Within this age, a deadline among them is still far off.
+const MAX_AGE: Duration = Duration::from_secs(30);
 const OUTPUTS: [&str; 2] = ["stdout", "stderr"];
 
 type Link = BufReader<UnixStream>;
@@ -57,6 +60,7 @@ struct Forking {
     /// The files of its output, each with its length before the first fork.
     outputs: Vec<(PathBuf, u64)>,
     start_up: Duration,
+    ready_at: Instant,
     has_forked: bool,
     fork: Option<Fork>,
 }
@@ -97,6 +101,11 @@ impl Agent {
             }
         };
         Ok(Self { child: launch.spawn(command)?, role })
+    }
+
+    /// The id of the process from which all that the command starts descends.
+    pub(in crate::runner) fn root(&self) -> Option<u32> {
+        self.child.id()
     }
 
     /// The time that a fresh process would have taken to get to where this one begins.
@@ -185,7 +194,17 @@ impl Forking {
         let with_length = |file: PathBuf| (file.clone(), file.metadata().map_or(0, |file| file.len()));
         let outputs = OUTPUTS.map(|name| with_length(folder.join(name))).into();
         let environment = launch.environment();
-        Self { link, folder, others, environment, outputs, start_up, has_forked: false, fork: None }
+        Self {
+            link,
+            folder,
+            others,
+            environment,
+            outputs,
+            start_up,
+            ready_at: Instant::now(),
+            has_forked: false,
+            fork: None,
+        }
     }
 
     fn obstacle(&self, offer: &Offer, id: u32, launch: &Launch, session: &Session) -> Option<String> {
@@ -232,6 +251,15 @@ fn link_to(folder: &Path) -> io::Result<TempPath> {
 }
 
 impl Server {
+    pub(super) fn is_too_old(&self) -> bool {
+        self.forking.ready_at.elapsed() > MAX_AGE
+    }
+
+    pub(super) fn has_left_a_file(&self) -> bool {
+        let folder = &self.forking.folder;
+        fs::read_to_string(folder.join(JOURNAL)).is_ok_and(|journal| leaves_a_file(&journal, folder))
+    }
+
     /// Ends what the last run has left running, and puts the lane's folder back as it was.
     pub(super) fn clear(&mut self) -> io::Result<()> {
         let Forking { fork, outputs, folder, .. } = &mut *self.forking;

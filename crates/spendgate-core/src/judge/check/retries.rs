@@ -4,7 +4,7 @@ use std::time::Duration;
 
 use super::CheckContext;
 use crate::analysis::Attempts;
-use crate::analysis::retrying::{lacks_backoff, needs_backoff, obeys};
+use crate::analysis::retrying::{lacks_backoff, needs_backoff, obeys, pauses};
 use crate::budget::{Check, Finding, Harm, Severity};
 use crate::chaos::FaultRule;
 use crate::ledger::{FailureKind, FaultKind, Record, RecordKind, Source};
@@ -118,10 +118,11 @@ pub(super) fn no_backoff(cx: &CheckContext<'_>) -> Vec<Finding> {
     Finding::once(resends.iter().flat_map(|call| call.chunk_by(is_to_one_model)).filter_map(|call| {
         let resends: Vec<_> =
             call.iter().filter(|resend| needs_backoff(resend.failed, resend.again)).collect();
-        let waits: Vec<f64> = resends.iter().map(|resend| resend.wait().as_secs_f64()).collect();
+        let waits = pauses(resends.iter().map(|resend| (resend.failed, resend.again)));
         lacks_backoff(&waits).then(|| {
-            let shown: Vec<_> =
-                resends.iter().take(5).map(|resend| format!("{:.0?}", resend.wait())).collect();
+            let shown = Vec::from_iter(
+                waits.iter().take(5).map(|wait| format!("{:.0?}", Duration::from_secs_f64(*wait))),
+            );
             let message = format!(
                 "the waits between attempts at {} did not grow: {}",
                 resends[0].again.label(),
