@@ -32,6 +32,21 @@ pub(crate) fn told(mut tests: Vec<Test>, words: &str) -> Vec<Test> {
 }
 
 #[test]
+fn another_number_of_seconds_is_a_changed_prompt_and_another_measured_time_is_not() {
+    let suite = reacting(&told(tests(2), "The search took 2 seconds. Speak for 30 seconds."));
+    suite
+        .set(&told(tests(2), "The search took 3 seconds. Speak for 30 seconds."))
+        .free("gate")
+        .assert_exit(0);
+    let edited = suite.set(&told(tests(2), "The search took 2 seconds. Speak for 120 seconds.")).free("gate");
+    edited
+        .assert_exit(3)
+        .assert_mentions("120 seconds")
+        .run()
+        .assert_finding("changed-prompt", "inconclusive");
+}
+
+#[test]
 fn a_shorter_prompt_that_makes_the_model_write_more_is_no_saving() {
     let suite = reacting(&told(tests(10), BE_BRIEF));
     let replay = suite.set(&tests(10)).free("gate");

@@ -7,7 +7,7 @@ use std::sync::{Arc, LazyLock};
 use regex::{Captures, Regex};
 use serde::{Deserialize, Deserializer, de};
 
-use crate::ledger::Block;
+use crate::ledger::{Block, BlockKind};
 use crate::util::Digest;
 
 const HIDDEN: &str = "<masked>";
@@ -22,7 +22,7 @@ const VOLATILE: &[&str] = &[
     r"\b(?:\d\d? )?(?:Jan|Feb|Mar|Apr|May|Jun|Jul|Aug|Sep|Oct|Nov|Dec)[a-z]* +(?:\d\d?,? )?(?:\d\d?(?::\d\d)+|\d{2,4})\b",
     r"\b1[6-9]\d{8}(?:\d{3}){0,3}(?:\.\d+)?\b",
     // These match how long something took.
-    r"\b\d+(?:\.\d+)? ?(?:ms|us|ns|s|secs?|seconds)\b",
+    r"\b(?:took )?\d+(?:\.\d+)? ?(?:ms|us|ns|s|secs?|seconds)\b",
     r#"(?:duration|elapsed|latency|took|time)[a-z_]*\\?["']?[:=>] ?\d+(?:\.\d+)?(?:e-?\d+)?"#,
     // These match ids and hashes.
     r"\b[0-9a-fA-F]{8}(?:-[0-9a-fA-F]{4}){3}-[0-9a-fA-F]{12}\b",
@@ -82,6 +82,16 @@ pub(crate) fn hide(masks: &[Mask], text: &str) -> String {
     if masks.is_empty() { hidden } else { hidden.replace(STAND_IN, HIDDEN) }
 }
 
+/// Whole seconds are not masked where people write them, since they are more often an instruction there than a
+/// measurement. If they do vary, a refresh learns that.
+fn is_an_instruction(found: &str, kind: BlockKind) -> bool {
+    match found.trim_start_matches(|it: char| it.is_ascii_digit()).trim_start() {
+        "sec" | "secs" | "seconds" => kind.is_setup() || kind == BlockKind::User,
+        "s" => kind.is_setup(),
+        _ => false,
+    }
+}
+
 /// Applies the default masks and a scenario's own, once for each distinct block.
 #[derive(Debug, Default)]
 pub struct Masker {
@@ -98,7 +108,10 @@ impl Masker {
 
     pub fn text(&self, block: &Block) -> String {
         let text = hide(&self.own, &block.canonical_text());
-        match DEFAULT.replace_all(&text, HIDDEN) {
+        let replacement = |found: &Captures<'_>| {
+            if is_an_instruction(&found[0], block.kind()) { found[0].to_owned() } else { HIDDEN.to_owned() }
+        };
+        match DEFAULT.replace_all(&text, replacement) {
             Cow::Owned(masked) => masked,
             Cow::Borrowed(_) => text,
         }
@@ -140,7 +153,6 @@ impl Masker {
 #[cfg(test)]
 mod tests {
     use super::*;
-    use crate::ledger::BlockKind;
 
     fn masked(text: &str) -> String {
         Masker::new(Vec::new()).text(&Block::new(BlockKind::User, text))
@@ -167,6 +179,23 @@ mod tests {
         ];
         for (first, second) in pairs {
             assert_eq!(masked(first), masked(second));
+        }
+    }
+
+    #[test]
+    fn whole_seconds_are_an_instruction_unless_they_look_measured() {
+        use BlockKind::{System, ToolResult, User};
+        for (kind, text, expected) in [
+            (System, "Read it in 30 seconds, or 45s.", "Read it in 30 seconds, or 45s."),
+            (ToolResult, "Ran for 30 seconds.", "Ran for <masked>."),
+            (User, "Write 90 secs of copy.", "Write 90 secs of copy."),
+            (
+                User,
+                "Done in 3s, took 3 seconds, 0.5 seconds, 12 ms",
+                "Done in <masked>, <masked>, <masked>, <masked>",
+            ),
+        ] {
+            assert_eq!(Masker::default().text(&Block::new(kind, text)), expected);
         }
     }
 
