@@ -3,7 +3,7 @@
 use serde_json::json;
 use spendgate_tests::{Agent, Mishap, Outcome, Provider, Reply, text, wait_until};
 
-use crate::shell_suite::{Suite, Test, answering, rows, test, tests};
+use crate::shell_suite::{Suite, Test, answering, quoted, rows, test, tests};
 use crate::support::{Recorded, assert_within};
 
 /// The arguments of the command that a report advises, and its price.
@@ -68,6 +68,16 @@ fn the_cases_that_passed_before_a_cap_or_beside_a_failure_are_kept() {
         assert_eq!(suite.set(&tests(4)).record_stale().requests, 4 - kept as u64);
         assert_eq!(suite.free("gate").assert_exit(0).run().metric("requests"), 4);
     }
+}
+
+#[test]
+fn the_runs_that_finished_before_an_outage_are_kept_where_there_are_no_cases() {
+    let provider = answering().mishap(|request| (request > 2).then_some(Mishap::Status(503))).start();
+    let suite = Suite::served_by(provider, &[]);
+    suite.run(&format!("ask {}", quoted(&tests(1)[0].bodies()[0].to_string())));
+    suite.project.spendgate("baseline refresh --live --runs 3");
+    suite.provider.take_bill();
+    suite.free("gate").assert_exit(0);
 }
 
 #[test]

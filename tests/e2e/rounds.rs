@@ -115,6 +115,41 @@ fn a_cap_and_an_outage_are_inconclusive() {
 }
 
 #[test]
+fn a_run_that_fails_at_great_cost_counts_live_and_once_it_is_committed() {
+    // Every second live run of the first test gets a reply of this length, and fails.
+    for (words, exit) in [(300, 0), (9000, 1)] {
+        let mut all = told(tests(3), "Hi.");
+        let suite = reacting(&tests(3));
+        suite.project.spendgate("baseline refresh --live --runs 3").assert_exit(0);
+        suite.project.commit();
+        let (asked, marker) = (AtomicUsize::new(0), suite.project.path("looped"));
+        let suite = answered_by(suite, move |task| {
+            let loops = task.contains("item0 ") && asked.fetch_add(1, SeqCst).is_multiple_of(2);
+            std::fs::write(&marker, if loops { "yes" } else { "" }).unwrap();
+            if loops { words } else { 400 }
+        });
+        all[0].last = "[ ! -s looped ]";
+        suite.set(&all).project.spendgate("gate --live --only-stale --runs 2").assert_exit(exit);
+        suite.project.spendgate("baseline refresh --live --only-stale --runs 2").assert_exit(0);
+        suite.provider.take_bill();
+        suite.free("gate --against main").assert_exit(exit);
+    }
+}
+
+#[test]
+fn an_outage_that_leaves_too_few_samples_is_inconclusive() {
+    for (good_requests, exit) in [(1, 3), (3, 0)] {
+        let (suite, asked) = (reacting(&tests(1)), AtomicUsize::new(0));
+        let model = move |_: &_| Reply::text("word ".repeat(560 + asked.fetch_add(1, SeqCst)));
+        let down = move |request: usize| (request > good_requests).then_some(Mishap::Status(503));
+        let provider = Provider::with().model(model).mishap(down).start();
+        let outcome = suite.project.upstream(&provider).judge("gate --live --runs 4");
+        outcome.assert_exit(exit);
+        assert_eq!(outcome.stdout.contains("too few to judge"), exit == 3, "{outcome}");
+    }
+}
+
+#[test]
 fn a_baseline_keeps_its_samples_while_its_prompt_stands() {
     let suite = reacting(&tests(2));
     let stored_samples = || {

@@ -26,19 +26,14 @@ Server(("127.0.0.1", int(sys.argv[1])), Handler).serve_forever()
 "#;
 
 #[test]
-fn a_run_warns_if_none_of_its_requests_can_be_given_to_a_test() {
+fn a_recording_warns_if_none_of_its_requests_can_be_given_to_a_test() {
     let (suite, body) = (Suite::new(&[]), tests(1)[0].bodies()[0].to_string());
     let tell = |event: &str| {
         String::from_iter(["a", "b"].map(|case| format!(r#"tell {event} '{{"case": "{case}"}}'; "#)))
     };
     suite.run(&format!("{}ask {}; {}", tell("start"), quoted(&body), tell("end")));
-    for line in ["baseline refresh --live", "gate"] {
-        suite
-            .project
-            .spendgate(line)
-            .assert_exit(0)
-            .assert_mentions("1 request came while several cases ran");
-    }
+    let refresh = suite.project.spendgate("baseline refresh --live");
+    refresh.assert_exit(0).assert_mentions("1 request came while several cases ran");
 }
 
 #[test]

@@ -7,7 +7,7 @@ use std::path::Path;
 use std::sync::{Arc, Mutex};
 
 use rand::{RngExt, SeedableRng};
-use serde_json::{Value, json};
+use serde_json::Value;
 use spendgate::{Report, Session, Verdict};
 
 use crate::engine::{InProcess, Outcome, Plugin, SCENARIO};
@@ -23,8 +23,12 @@ const RUNS: usize = 3;
 const FIXTURE: &str = "(fixture brief)";
 const TASK: &str = "Write the brief.";
 /// By what factor the model lengthens an answer whose system prompt has these words.
-const REACTIONS: [(&str, f64); 3] = [("urgent", 4.0), ("Explain fully.", 4.0), ("Add a note.", 1.45)];
+const REACTIONS: [(&str, f64); 4] =
+    [("urgent", 4.0), ("120 seconds", 4.0), ("Explain fully.", 4.0), ("Add a note.", 1.45)];
 const LONG_WAY: f64 = 1.6;
+/// Told this, the model loops in every other run of the first test, writes this many times as much, and fails it.
+const LOOPS: (&str, f64) = ("Check again.", 12.0);
+const GAVE_UP: &str = "I give up.";
 
 #[derive(Clone, Copy, Debug)]
 struct Code {
@@ -37,6 +41,10 @@ struct Code {
     skipped: usize,
     /// How the tests' names start.
     prefix: &'static str,
+    /// The tests are the rows of one table.
+    are_rows: bool,
+    /// They also pass the brief on in their questions, which then differ in each recording.
+    quotes_in_question: bool,
 }
 
 struct Provider {
@@ -53,7 +61,11 @@ impl Provider {
     fn answer(&self, request: &Value) -> Value {
         let text = |message: usize| request["messages"][message]["content"].as_str().unwrap();
         let (system, user, mut random) = (text(0), text(1), self.random.lock().unwrap());
-        self.paid.lock().unwrap().push(user.to_owned());
+        let (is_first_test, mut paid) =
+            (|asked: &str| asked.starts_with(&question(0)), self.paid.lock().unwrap());
+        paid.push(user.to_owned());
+        let times_asked = paid.iter().filter(|asked| is_first_test(asked)).count();
+        let loops = system.contains(LOOPS.0) && is_first_test(user) && times_asked % 2 == 1;
         let (content, output) = if user == TASK {
             let mood = if system.contains("Hurry") { "urgent" } else { "calm" };
             let brief =
@@ -61,21 +73,20 @@ impl Provider {
             (brief.clone(), tokens(&brief))
         } else {
             let reactions = REACTIONS.iter().filter(|(words, _)| system.contains(words));
-            let way = if random.random_bool(self.detours) { LONG_WAY } else { 1.0 };
+            let way = if loops {
+                LOOPS.1
+            } else if random.random_bool(self.detours) {
+                LONG_WAY
+            } else {
+                1.0
+            };
             let factor = way * reactions.map(|(_, factor)| factor).product::<f64>();
             (
-                "Done.".to_owned(),
+                if loops { GAVE_UP } else { "Done." }.to_owned(),
                 (400.0 * factor * (1.0 + random.random_range(-self.noise..self.noise))) as u64,
             )
         };
-        let message = json!({ "role": "assistant", "content": content });
-        json!({
-            "id": "chatcmpl-1",
-            "object": "chat.completion",
-            "model": request["model"],
-            "choices": [{ "index": 0, "message": message, "finish_reason": "stop" }],
-            "usage": { "prompt_tokens": tokens(system) + tokens(user) + 11, "completion_tokens": output },
-        })
+        direct::completion(request, &content, [tokens(system) + tokens(user) + 11, output])
     }
 
     fn take_paid(&self) -> Vec<String> {
@@ -97,7 +108,8 @@ async fn run_suite(session: Session, code: Code, provider: &Arc<Provider>) -> bo
     let (plugin, mut brief, mut have_all_passed) = (Plugin::start(&session), None, true);
     let uses = [FIXTURE.to_owned()];
     for test in 0..code.tests {
-        let name = format!("{}_{}", code.prefix, words(test, 2).trim().replace(' ', "_"));
+        let (prefix, own) = (code.prefix, words(test, 2).trim().replace(' ', "_"));
+        let name = if code.are_rows { format!("{prefix}[{own}]") } else { format!("{prefix}_{own}") };
         if plugin.start_test(&name) {
             plugin.end(&name, Outcome::Skipped, &[]);
             continue;
@@ -109,7 +121,11 @@ async fn run_suite(session: Session, code: Code, provider: &Arc<Provider>) -> bo
         }
         let part = brief.as_ref().and_then(|brief| brief.get(code.skipped..)).unwrap_or_default();
         let system = format!("You answer the tickets of a shop. {} {part}", code.style);
-        let has_passed = ask(&plugin.session(), provider, &system, &question(test)).await.is_some();
+        let question =
+            if code.quotes_in_question { format!("{} {part}", question(test)) } else { question(test) };
+        let has_passed = ask(&plugin.session(), provider, &system, &question)
+            .await
+            .is_some_and(|answer| answer != GAVE_UP);
         plugin.end(
             &name,
             if has_passed { Outcome::Passed } else { Outcome::Failed("no answer".into()) },
@@ -128,6 +144,8 @@ fn changed(random: &mut Random, code: Code, is_steady: bool) -> (Code, bool) {
         (Code { instruction: "Hurry up.", ..code }, true),
         (Code { style: "Explain fully.", ..code }, true),
         (Code { style: "Explain fully.", prefix: "test_new", ..code }, true),
+        (Code { style: "Speak for 120 seconds.", ..code }, true),
+        (Code { style: LOOPS.0, ..code }, true),
         (Code { style: "Add a note.", ..code }, true),
     ];
     // Noise can hide the last, which is modest.
@@ -155,7 +173,9 @@ async fn play(seed: u64, tally: &mut Tally) {
     let (tests, skipped, noise) =
         (random.random_range(1..=5), pick(random, &[0, 6]), pick(random, &[0.02, 0.25]));
     let detours = pick(random, &[0.0, 0.0, 0.3]);
-    let before = Code { tests, instruction: "Be calm.", style: "Be polite.", skipped, prefix: "test" };
+    let (are_rows, quotes_in_question) = (random.random_bool(0.5), random.random_bool(0.5));
+    let (instruction, style) = ("Be calm.", "Speak for 30 seconds.");
+    let before = Code { tests, instruction, style, skipped, prefix: "test", are_rows, quotes_in_question };
     let (after, is_dearer) = changed(random, before, noise < 0.1 && detours == 0.0);
     let provider = &Arc::new(Provider {
         noise,
@@ -187,13 +207,17 @@ async fn play(seed: u64, tally: &mut Tally) {
     assert!(replay.verdict != Verdict::Pass && provider.take_paid().is_empty(), "{after:?}\n{replay}");
     let assert_all_were_sampled = |report: &Report| {
         let paid = provider.take_paid();
-        assert!((0..tests).all(|test| paid.contains(&question(test))), "{after:?} {paid:?}\n{report}");
+        assert!(
+            (0..tests).all(|test| paid.iter().any(|asked| asked.starts_with(&question(test)))),
+            "{after:?} {paid:?}\n{report}"
+        );
     };
     let rounds = new.gate_as(root, Mode::OnlyStale, None).await;
     assert_all_were_sampled(&rounds);
     let refresh = new.refresh_as(root, Mode::OnlyStale, RUNS).await;
     assert_passes(&refresh);
     assert_all_were_sampled(&refresh);
+    assert_eq!(baselines(root).len(), baselines(main).len(), "{after:?}\n{refresh}");
     assert_passes(&new.gate_as(root, Mode::Free, None).await);
     for report in [rounds, new.gate_as(root, Mode::Free, Some(main)).await] {
         assert!(!is_dearer || report.verdict != Verdict::Pass, "{after:?}\n{report}");

@@ -9,6 +9,18 @@ use serde_json::{Value, json};
 use spendgate::Session;
 use tower::{Layer, ServiceExt, service_fn};
 
+/// The answer to a request, with its tokens of input and of output.
+pub(crate) fn completion(request: &Value, text: &str, [input, output]: [u64; 2]) -> Value {
+    let message = json!({ "role": "assistant", "content": text });
+    json!({
+        "id": "chatcmpl-1",
+        "object": "chat.completion",
+        "model": request["model"],
+        "choices": [{ "index": 0, "message": message, "finish_reason": "stop" }],
+        "usage": { "prompt_tokens": input, "completion_tokens": output },
+    })
+}
+
 /// The text of the reply, if there is one. `answer` is called only if the session lets the request through.
 pub(crate) async fn chat(
     session: &Session,
@@ -21,9 +33,10 @@ pub(crate) async fn chat(
         let answer = answer.clone();
         async move {
             let body = request.into_body().collect().await?.to_bytes();
-            let reply = answer(&serde_json::from_slice(&body).unwrap()).to_string();
-            let response = Response::builder().header("content-type", "application/json");
-            Ok::<_, Infallible>(response.body(Full::<Bytes>::from(reply)).unwrap())
+            let reply = answer(&serde_json::from_slice(&body).unwrap());
+            let status = if reply["error"].is_null() { 200 } else { 503 };
+            let response = Response::builder().status(status).header("content-type", "application/json");
+            Ok::<_, Infallible>(response.body(Full::<Bytes>::from(reply.to_string())).unwrap())
         }
     }));
     let messages = json!([{ "role": "system", "content": system }, { "role": "user", "content": user }]);

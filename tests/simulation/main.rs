@@ -16,6 +16,7 @@ mod invariants;
 mod limits;
 mod model;
 mod noisy;
+mod outages;
 mod project;
 mod provider;
 mod service;

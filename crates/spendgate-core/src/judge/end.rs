@@ -189,22 +189,25 @@ impl<'a> NotRun<'a> {
     }
 }
 
-/// The tables with a row that did not get to show all of its questions. Since names shift when a row is inserted, any
-/// recording of such a table may be that row's.
+/// The tables with a row that did not get to show all of its questions in any run. Since names shift when a row is
+/// inserted, any recording of such a table may be that row's.
 pub(super) struct OpenTables {
     families: HashSet<String>,
     are_all_open: bool,
 }
 
 impl OpenTables {
-    pub(super) fn of(whole: &Run) -> Self {
-        let outcomes = &whole.told.outcomes;
-        let not_passed = outcomes.iter().filter(|(_, outcome)| **outcome != Outcome::Passed);
-        let refused = whole.parts.iter().filter(|(_, case)| case.run.was_refused());
-        let names = not_passed.map(|(name, _)| name).chain(refused.map(|(name, _)| name));
+    pub(super) fn of(runs: &[&Run]) -> Self {
+        let has_shown_all = |name: &String, whole: &Run| {
+            let (outcome, part) = (whole.told.outcomes.get(name), whole.parts.get(name));
+            outcome.map_or(part.is_some(), |outcome| *outcome == Outcome::Passed)
+                && part.is_none_or(|case| !case.run.was_refused())
+        };
+        let names = runs.iter().flat_map(|whole| whole.told.outcomes.keys().chain(whole.parts.keys()));
+        let open = names.filter(|name| !runs.iter().any(|whole| has_shown_all(name, whole)));
         Self {
-            families: names.map(|name| family(name)).collect(),
-            are_all_open: may_have_unseen_cases(whole),
+            families: open.map(|name| family(name)).collect(),
+            are_all_open: runs.iter().all(|whole| may_have_unseen_cases(whole)),
         }
     }
 

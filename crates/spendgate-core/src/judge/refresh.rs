@@ -7,9 +7,11 @@ use std::sync::Arc;
 
 use super::end::{EndCause, NotRun, OpenTables};
 use super::members::Member;
+use super::sampled::is_a_failure;
 use super::snapshot::{Sample, keep_together};
 use super::{Judge, Judged};
 use crate::budget::{Check, Ending, Finding, Outcome, Run, is_shared};
+use crate::cost::Metrics;
 use crate::ledger::{Fit, Ledger, Record, Source};
 use crate::replay::{Masker, Selectors, counted_once, is_same_case, last_part, learn_varying};
 use crate::report::RunReport;
@@ -62,6 +64,8 @@ impl Changes {
 #[derive(Default)]
 struct Candidate {
     samples: Vec<Sample>,
+    /// The figures of its live runs that failed.
+    failures: Vec<Metrics>,
     own: Option<Arc<StoredCase>>,
     /// A check found something in one of its runs.
     is_rejected: bool,
@@ -79,7 +83,7 @@ impl Judge<'_> {
 
     /// What stores a run that someone else watched, as a scenario with no cases. Nothing is checked.
     pub fn import(&self, run: &Run) -> Changes {
-        let files = self.snapshot(&self.samples(&[run]), 1, None, None).map(|snapshot| {
+        let files = self.snapshot(&self.samples(&[run]), (1, &[]), None, None).map(|snapshot| {
             let (summary, text) = snapshot.draft.into_files(None, &run.scrubber, &run.folder);
             CaseFiles { summary, text, is_paid: true, has_gaps: false, former: None }
         });
@@ -140,9 +144,10 @@ impl Judge<'_> {
         candidates.retain(|_, case| !case.is_rejected && !case.samples.is_empty());
         changes.fit = candidates.len();
 
-        let (mut settled, open_tables) = (HashSet::new(), OpenTables::of(whole));
+        let (mut settled, open_tables) =
+            (HashSet::new(), OpenTables::of(&Vec::from_iter(judged.iter().map(|run| run.cases.whole))));
         let (not_run, mut masker) = (NotRun::of(whole, self.suite), Masker::new(self.scenario.masks.clone()));
-        for (name, Candidate { samples, own, .. }) in &candidates {
+        for (name, Candidate { samples, failures, own, .. }) in &candidates {
             let former = own.as_ref().map(|own| own.name().to_owned());
             let may_be_anothers = own.as_ref().is_some_and(|own| {
                 let may_still_exist = not_run.may_own(own.name(), name, whole);
@@ -154,7 +159,7 @@ impl Judge<'_> {
             }
             let Some(snapshot) = self.snapshot(
                 samples,
-                judged.len(),
+                (judged.len(), failures),
                 own.as_deref(),
                 standing.get(name).filter(|_| own.is_some()),
             ) else {
@@ -198,12 +203,18 @@ impl Judge<'_> {
                 let findings = report.iter().flat_map(|report| &report.findings);
                 // Where the run as a whole went wrong, only what would otherwise have to be paid for again is kept.
                 let is_kept_anyway = !run.cases.is_unnamed && adds_replies(member, &made, run.cases.whole);
-                candidate.is_rejected |=
-                    findings.into_iter().any(Finding::is_serious) || (objects && !is_kept_anyway);
+                // What the provider did to one run says nothing against the others.
+                let met_an_outage = member.has_a_sample && made.ledger.provider_errors().next().is_some();
+                candidate.is_rejected |= !met_an_outage
+                    && (findings.into_iter().any(Finding::is_serious) || (objects && !is_kept_anyway));
                 let has_a_better_run = member.has_a_sample
                     && !self.is_a_sample(member.run.as_deref().unwrap_or(&made), member.end);
                 if has_ended_well(member, &made, run.cases.whole, last_start) && !has_a_better_run {
                     fit.push((&member.name, made));
+                } else if made.source == Source::Live && is_a_failure(&made, member.end) {
+                    candidate
+                        .failures
+                        .extend(self.samples(&[&made]).into_iter().map(|sample| sample.figures));
                 }
             }
             let samples = self.samples(&Vec::from_iter(fit.iter().map(|(_, run)| &**run)));
@@ -350,7 +361,7 @@ fn adds_replies(member: &Member<'_>, made: &Run, whole: &Run) -> bool {
 
 /// The same files under a name of their own, where a test that did not run may still find them by its requests.
 fn set_aside(case: &StoredCase) -> Option<CaseFiles> {
-    let name = format!("{} [{:.8}]", case.name(), case.summary.recording.as_ref()?);
+    let name = format!("{}{}", case.name(), case.mark_of_a_spare()?);
     let mut summary = case.summary.clone();
     summary.case = Some(name);
     Some(CaseFiles {

@@ -218,7 +218,7 @@ impl Judge<'_> {
 /// That a changed question is a recorded one in other words is a guess. It stands only if the case went well, and
 /// nothing else could have been asking for that reply.
 fn pairs(cases: &Cases<'_>) -> Pairs {
-    let open_tables = OpenTables::of(cases.whole);
+    let open_tables = OpenTables::of(&[cases.whole]);
     let pair = |member: &Member<'_>| {
         let mut openings = member.made?.ledger.openings();
         let is_in_doubt = openings.any(|record| matches!(record.fit, Fit::Nowhere { .. }))

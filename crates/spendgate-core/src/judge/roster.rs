@@ -183,7 +183,9 @@ impl Judge<'_> {
 
     fn too_little_is_left(&self, cases: &Cases<'_>, size: &impl Fn(&Ledger) -> f64) -> Option<Finding> {
         let stored = |status| {
-            cases.with(status).filter_map(|member| Some(size(member.held_to.as_ref()?.ledger()))).sum::<f64>()
+            let stored = cases.with(status).filter_map(|member| member.held_to.as_ref());
+            let counted = stored.filter(|case| status == CaseStatus::Compared || !case.is_a_spare());
+            counted.map(|case| size(case.ledger())).sum::<f64>()
         };
         let gone = stored(CaseStatus::Removed);
         if gone > 0.0

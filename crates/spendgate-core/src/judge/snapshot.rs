@@ -13,6 +13,7 @@ use super::cache::ColdStart;
 use super::check::{Scope, changed_requests};
 use super::grade::accepted_sizes;
 use super::measured::typical;
+use super::sampled::runaways;
 use crate::budget::{Ending, Figures, Run, is_shared};
 use crate::cost::{Metric, Metrics};
 use crate::ledger::{Fit, Ledger, Record, RecordKind, Source};
@@ -27,7 +28,7 @@ pub(super) struct Sample {
     /// A live run is without the provider's bad moments.
     pub(super) run: Run,
     /// Its figures as a live gate compares them.
-    figures: Metrics,
+    pub(super) figures: Metrics,
     /// The attempts that failed and were retried, which a recording does not have.
     pub(super) left_out: usize,
     /// It is to be the recording, whatever the other samples of its case cost.
@@ -64,7 +65,7 @@ impl Judge<'_> {
         if !run.completed() {
             return None;
         }
-        let Snapshot { draft, .. } = self.snapshot(&self.samples(&[run]), 1, None, None)?;
+        let Snapshot { draft, .. } = self.snapshot(&self.samples(&[run]), (1, &[]), None, None)?;
         // Its replies were not kept, so nothing can be replayed from it.
         let accepted = draft.accepted.or_else(|| Some(Recording::clone(&draft.recording)));
         Some(Suite::whole(
@@ -98,12 +99,12 @@ impl Judge<'_> {
         runs.into_iter().zip(cases).map(sample).collect()
     }
 
-    /// Of several live runs, the one with the median spend is recorded. `runs` counts those that failed too, and
-    /// `standing` holds the stored samples that still count.
+    /// Of several live runs, the one with the median spend is recorded. `runs` counts all, and `failures` has the figures
+    /// of those that failed. `standing` holds the stored samples that still count.
     pub(super) fn snapshot(
         &self,
         samples: &[Sample],
-        runs: usize,
+        (runs, failures): (usize, &[Metrics]),
         old: Option<&StoredCase>,
         standing: Option<&Samples>,
     ) -> Option<Snapshot> {
@@ -136,9 +137,9 @@ impl Judge<'_> {
         let recording = trimmed.or(run.recording.clone()).or_else(|| Some(old?.recording.clone()));
         let earlier = old.map(|old| old.measured.clone()).unwrap_or_default();
         let live = match (is_live, keeps_samples) {
-            (true, _) if runs > 1 || standing.is_some() => {
-                Some(standing.into_iter().fold(self.live_samples(samples, chosen, runs), Samples::after))
-            }
+            (true, _) if runs > 1 || standing.is_some() => Some(
+                standing.into_iter().fold(self.live_samples(samples, failures, chosen, runs), Samples::after),
+            ),
             (false, true) => earlier.live,
             _ => None,
         };
@@ -184,11 +185,20 @@ impl Judge<'_> {
             && changed_requests(replay, Some(old), None, &self.scenario.masks).is_empty()
     }
 
-    fn live_samples(&self, samples: &[Sample], recorded: &Sample, runs: usize) -> Samples {
+    fn live_samples(
+        &self,
+        samples: &[Sample],
+        failures: &[Metrics],
+        recorded: &Sample,
+        runs: usize,
+    ) -> Samples {
+        let passed = samples.iter().map(|sample| &sample.figures);
+        let tokens = Vec::from_iter(passed.clone().filter_map(|figures| figures.get(Metric::TotalTokens)));
+        let counted = Vec::from_iter(passed.chain(runaways(failures, &tokens)));
         let is_used =
             |metric: &Metric| *metric != Metric::WeightedTokens || recorded.figures.weighted_tokens.is_some();
         let values = |metric: Metric| {
-            let values: Option<Vec<f64>> = samples.iter().map(|sample| sample.figures.get(metric)).collect();
+            let values: Option<Vec<f64>> = counted.iter().map(|figures| figures.get(metric)).collect();
             Some((metric.to_string(), values?))
         };
         Samples {

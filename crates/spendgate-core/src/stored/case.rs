@@ -89,6 +89,16 @@ impl StoredCase {
         self.summary.name()
     }
 
+    /// What its name gains when another case takes that name, and it is set aside.
+    pub(crate) fn mark_of_a_spare(&self) -> Option<String> {
+        self.summary.recording.as_ref().map(|hash| format!(" [{hash:.8}]"))
+    }
+
+    /// Whether it is kept only in case that a test asks for its replies.
+    pub(crate) fn is_a_spare(&self) -> bool {
+        self.mark_of_a_spare().is_some_and(|mark| self.name().ends_with(&mark))
+    }
+
     fn held_to(&self) -> &Recording {
         self.accepted.as_ref().unwrap_or(&self.recording)
     }

@@ -23,7 +23,7 @@ pub struct Measurements {
     pub variables: Option<Arc<Variables>>,
 }
 
-/// The figures of each completed live run.
+/// The figures of each completed live run, and of each failed one that cost far more.
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
 pub struct Samples {
     pub runs: usize,
@@ -41,17 +41,21 @@ impl Samples {
         self.samples.get(&metric.to_string()).map(Vec::as_slice).filter(|values| !values.is_empty())
     }
 
+    fn len(&self) -> usize {
+        self.samples.values().map(Vec::len).max().unwrap_or_default()
+    }
+
     /// These samples after earlier ones, of which the oldest go once there are very many.
     pub(crate) fn after(mut self, earlier: &Self) -> Self {
         const MAX_RUNS: usize = 100;
-        let dropped = (earlier.completed + self.completed).saturating_sub(MAX_RUNS).min(earlier.completed);
+        let dropped = (earlier.len() + self.len()).saturating_sub(MAX_RUNS).min(earlier.len());
         for (metric, values) in &mut self.samples {
-            let before = earlier.samples.get(metric).filter(|before| before.len() == earlier.completed);
+            let before = earlier.samples.get(metric).filter(|before| before.len() == earlier.len());
             values.splice(..0, before.into_iter().flatten().skip(dropped).copied());
         }
         Self {
-            runs: earlier.runs + self.runs - dropped,
-            completed: earlier.completed + self.completed - dropped,
+            runs: earlier.runs.saturating_sub(dropped) + self.runs,
+            completed: earlier.completed.saturating_sub(dropped) + self.completed,
             ..self
         }
     }

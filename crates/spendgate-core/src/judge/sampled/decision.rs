@@ -3,7 +3,8 @@
 //! The thresholds were chosen on public trials of real agents, for the default limit of 10%. Another limit moves them
 //! all by the same factor.
 
-use crate::util::stats::{Paired, geometric_mean, shows_its_noise};
+use crate::cost::{Metric, Metrics};
+use crate::util::stats::{Paired, geometric_mean, mean, shows_its_noise};
 
 /// The growth that a replay allows by default, and that samples are held to as well.
 pub(crate) const DEFAULT_GROWTH: f64 = 0.1;
@@ -109,6 +110,16 @@ pub(super) fn largest_fall(samples: &Paired<'_>) -> f64 {
 pub(super) fn stands_out([before, after]: [&[f64]; 2], growth: f64, largest_fall: f64) -> bool {
     let allowance = largest_fall.powf(2.0 / (after.len() as f64).sqrt());
     is_outlier([before, &Vec::from_iter(after.iter().map(|value| value / allowance))], growth)
+}
+
+/// The failed runs of a case that count as samples, beside passing ones with these `tokens`. One that stopped early
+/// would pass for a saving. One that ran away, as in a loop up to the agent's limit on steps, is part of what it costs.
+pub(crate) fn runaways<'a>(
+    failures: &'a [Metrics],
+    tokens: &[f64],
+) -> impl Iterator<Item = &'a Metrics> + use<'a> {
+    let least = if tokens.is_empty() { f64::INFINITY } else { BEYOND_NOISE * mean(tokens) };
+    failures.iter().filter(move |run| run.get(Metric::TotalTokens).is_some_and(|own| own > least))
 }
 
 /// Whether the share of runs that pass has fallen by more than chance.

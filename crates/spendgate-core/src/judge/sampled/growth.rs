@@ -62,6 +62,27 @@ impl Sampled {
         paired(test.cases.iter().map(|name| &self.series[name]), test.metric)
     }
 
+    /// The finding on an undecided test, if a provider's errors took half of its runs, and it might else have failed.
+    fn outage(&self, test: &Test) -> Option<Finding> {
+        let cases = || test.cases.iter().map(|name| &self.series[name]).filter(|case| case.is_sampled);
+        let lost = cases().map(|case| case.outages).sum::<usize>();
+        let all = lost + cases().map(|case| case.passed[1]).sum::<usize>();
+        let rounds = lost.div_ceil(cases().count().max(1)) + MAX_ROUNDS.saturating_sub(self.rounds);
+        let took_half = lost > 0 && 2 * lost >= all;
+        (took_half && decision::could_still_fail(&self.samples(test), test.growth, rounds)).then(|| {
+            let message = format!(
+                "{lost} of {all} live runs got the provider's error, and the rest are too few to judge {}",
+                test.metric
+            );
+            Finding::new(
+                Check::ProviderError,
+                Severity::Inconclusive,
+                message,
+                "Ask again once the provider is well.",
+            )
+        })
+    }
+
     /// Where a finding on these cases is reported.
     fn judgement_of(&mut self, cases: &[String]) -> &mut Judgement {
         match cases {
@@ -151,6 +172,9 @@ impl Judge<'_> {
         });
         let rounds_left = MAX_ROUNDS.saturating_sub(sampled.rounds);
         let is_open = decided == Decision::Open && decision::could_still_fail(&samples, growth, rounds_left);
+        let cut_short =
+            (self.is_final && decided == Decision::Open && !is_over).then(|| sampled.outage(test));
+        sampled.total.drafts.extend(cut_short.flatten());
         sampled.is_open |= is_open;
 
         for name in cases {

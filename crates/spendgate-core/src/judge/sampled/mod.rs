@@ -10,9 +10,9 @@ mod summary;
 
 use std::collections::{BTreeMap, BTreeSet};
 
-pub(crate) use self::decision::{DEFAULT_GROWTH, is_over};
-pub(crate) use self::series::Round;
+pub(crate) use self::decision::{DEFAULT_GROWTH, is_over, runaways};
 use self::series::Series;
+pub(crate) use self::series::{Round, is_a_failure};
 use super::Judge;
 use super::members::{Cases, Member};
 use crate::budget::{Finding, Purpose};

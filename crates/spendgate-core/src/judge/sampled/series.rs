@@ -3,6 +3,7 @@
 
 use std::collections::{BTreeMap, BTreeSet};
 
+use super::decision::runaways;
 use crate::budget::{Figures, Limits, OUTSIDE, Run};
 use crate::cost::{Metric, Metrics, Pricing};
 use crate::judge::Judge;
@@ -21,7 +22,7 @@ pub(super) type Values = BTreeMap<Metric, Vec<f64>>;
 #[derive(Default)]
 pub(crate) struct Series {
     pub(super) before: Values,
-    /// A figure that is unknown in any run has fewer values than `passed`.
+    /// A figure that is unknown in any run has fewer values than the others.
     pub(super) now: Values,
     /// A real model has answered it anew. Otherwise its figures are a replay's, and exact.
     pub(super) is_sampled: bool,
@@ -31,6 +32,10 @@ pub(crate) struct Series {
     pub(super) passed: [usize; 2],
     /// How often it has been run, also where the provider or a cap left it without a result.
     pub(super) tries: usize,
+    /// How many of those got a provider's error in place of a result.
+    pub(super) outages: usize,
+    /// The figures of its live runs that failed.
+    failures: Vec<Metrics>,
     /// What a token of its baseline's replies costs.
     pub(super) output_price: f64,
     pub(super) is_estimate: bool,
@@ -85,6 +90,12 @@ impl Series {
         }
     }
 
+    fn add_runaways(&mut self) {
+        let failures = std::mem::take(&mut self.failures);
+        let tokens = self.now.get(&Metric::TotalTokens).map_or(&[][..], Vec::as_slice);
+        runaways(&failures, tokens).for_each(|run| self.add(run));
+    }
+
     /// Takes the samples that a refresh has stored, but for those that it kept from the baseline.
     fn add_committed(&mut self, samples: &Samples) {
         let kept = [Metric::Requests, Metric::TotalTokens].into_iter().map(|metric| {
@@ -117,6 +128,11 @@ impl Member<'_> {
             !std::sync::Arc::ptr_eq(own, earlier) && !earlier.is_empty() && own.has_replies_beyond(earlier)
         })
     }
+}
+
+/// Whether a live run of a case failed through the agent's own doing.
+pub(crate) fn is_a_failure(run: &Run, end: EndCause) -> bool {
+    end == EndCause::Failed && !run.was_refused() && run.ledger.provider_errors().next().is_none()
 }
 
 impl Judge<'_> {
@@ -160,6 +176,7 @@ impl Judge<'_> {
                 }
             }
         }
+        all.values_mut().for_each(Series::add_runaways);
         all
     }
 
@@ -184,15 +201,17 @@ impl Judge<'_> {
             || Figures::of_ledger(cache.compared(is_live).unwrap_or(&run.ledger), self.pricing).metrics;
         if is_live {
             let is_a_sample = self.is_a_sample(run, end) && run.ledger.breaker.is_none();
-            let has_failed = end == EndCause::Failed
-                && !run.was_refused()
-                && run.ledger.provider_errors().next().is_none();
+            let has_failed = is_a_failure(run, end);
             series.passed = [
                 series.passed[0] + usize::from(is_a_sample),
                 series.passed[1] + usize::from(is_a_sample || has_failed),
             ];
             if is_a_sample {
                 series.add(&figures());
+            } else if has_failed {
+                series.failures.push(figures());
+            } else {
+                series.outages += usize::from(run.ledger.provider_errors().next().is_some());
             }
         } else if series.runs() == 0 && !member.is_some_and(|member| member.is_floor) {
             // The replay may cost more than the recorded run did, and then the other samples would too.

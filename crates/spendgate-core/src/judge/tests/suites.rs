@@ -259,6 +259,15 @@ fn a_row_that_was_set_aside_is_found_again_at_no_cost() {
 }
 
 #[test]
+fn rows_that_were_set_aside_are_not_missed() {
+    let mut project = Project::recorded(TABLE, "");
+    project.refresh("t[0]: figs, t[1]: dates, t[2]: limes, t[3]: +skipped", Live);
+    assert_eq!(project.stored.cases.len(), 6);
+    assert_eq!(project.gate("t[0]: figs, t[1]: dates").verdict, crate::Verdict::Pass);
+    assert_eq!(project.gate("t[0]: figs").verdict, crate::Verdict::Inconclusive);
+}
+
+#[test]
 fn the_tests_that_make_no_call_are_listed_while_they_exist() {
     for (now, expected) in [
         ("a: apples, quiet:, still:", vec!["quiet", "still"]),
