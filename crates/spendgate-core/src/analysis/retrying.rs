@@ -152,14 +152,14 @@ pub(crate) fn needs_backoff(failed: &Record, again: &Record) -> bool {
 }
 
 /// Returns the seconds that the agent chose to wait between each of these failed attempts and the next. That leaves
-/// out its work, unless the waits plainly grow, as they also do for an event loop that has other work meanwhile.
+/// out its work, unless the waits plainly grow or are plainly fixed, since an event loop works while it waits.
 pub(crate) fn pauses<'r>(pairs: impl Iterator<Item = (&'r Record, &'r Record)>) -> Vec<f64> {
     let seconds = |(failed, again): (&Record, &Record)| {
         let wait = again.wait_after(failed);
         (wait.as_secs_f64(), wait.saturating_sub(again.work_in_wait).as_secs_f64())
     };
     let (waits, sleeps): (Vec<_>, Vec<_>) = pairs.map(seconds).unzip();
-    if plainly_grow(&waits) { waits } else { sleeps }
+    if plainly_grow(&waits) || lacks_backoff(&waits) { waits } else { sleeps }
 }
 
 /// Returns whether the waits grow by more than a busy machine is likely to have added to them.

@@ -152,6 +152,7 @@ mod tests {
         for (waits, work, expected) in [
             ([99, 4], [98, 3], Reading::Flawed),
             ([60, 130], [59, 127], Reading::Flawed),
+            ([500, 500], [200, 0], Reading::Flawed),
             ([90, 130], [70, 60], Reading::Close),
             ([500, 1000], [499, 999], Reading::Plain),
         ] {
