@@ -81,6 +81,18 @@ fn the_runs_that_finished_before_an_outage_are_kept_where_there_are_no_cases() {
 }
 
 #[test]
+fn a_run_that_fails_a_check_is_not_stored_for_having_met_an_expected_error() {
+    let provider = answering().mishap(|request| (request == 4).then_some(Mishap::Status(503))).start();
+    let suite = Suite::served_by(provider, &[]);
+    let ask = |test: &Test| format!("ask {} || true\n", quoted(&test.bodies()[0].to_string()));
+    suite.run(&String::from_iter(tests(2).iter().map(ask))).record();
+    suite.rules("[checks]\nprovider-error = 'warn'\n[workflow]\ncalled = ['refund']");
+    let stored = suite.project.files("budgets");
+    suite.project.spendgate("baseline refresh --live").assert_exit(1).assert_mentions("provider-error");
+    assert_eq!(suite.project.files("budgets"), stored);
+}
+
+#[test]
 fn the_cases_that_passed_before_a_timeout_are_kept() {
     let mut hanging = tests(2);
     hanging[1].first = "sleep 600";

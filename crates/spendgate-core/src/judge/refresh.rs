@@ -203,12 +203,12 @@ impl Judge<'_> {
                 let findings = report.iter().flat_map(|report| &report.findings);
                 // Where the run as a whole went wrong, only what would otherwise have to be paid for again is kept.
                 let is_kept_anyway = !run.cases.is_unnamed && adds_replies(member, &made, run.cases.whole);
-                // What the provider did to one run says nothing against the others.
-                let met_an_outage = member.has_a_sample && made.ledger.provider_errors().next().is_some();
-                candidate.is_rejected |= !met_an_outage
-                    && (findings.into_iter().any(Finding::is_serious) || (objects && !is_kept_anyway));
                 let has_a_better_run = member.has_a_sample
                     && !self.is_a_sample(member.run.as_deref().unwrap_or(&made), member.end);
+                // What the provider did to one run says nothing against the others.
+                let met_an_outage = has_a_better_run && made.ledger.provider_errors().next().is_some();
+                candidate.is_rejected |= !met_an_outage
+                    && (findings.into_iter().any(Finding::is_serious) || (objects && !is_kept_anyway));
                 if has_ended_well(member, &made, run.cases.whole, last_start) && !has_a_better_run {
                     fit.push((&member.name, made));
                 } else if made.source == Source::Live && is_a_failure(&made, member.end) {
