@@ -182,11 +182,11 @@ fn a_suite_that_does_more_than_import_is_not_forked() {
 #[test]
 #[ignore = "needs the wheel"]
 fn state_that_no_report_shows_is_found_by_the_second_fork() {
-    // Python does not see this folder being made, and the second fork would skip the refund.
+    // Python does not see these folders being made, and the second fork would skip the refund.
     let remembers = "import ctypes\n\
         store = ctypes.create_string_buffer(b'store-XXXXXX'); ctypes.CDLL(None).mkdtemp(store)\n\
         def settle():\n    ask()\n    if not os.listdir(store.value):\n        \
-        os.mkdir(store.value + b'/A1'); refund('A1')";
+        ctypes.CDLL(None).mkdir(store.value + b'/A1', 0o700); refund('A1')";
     let (outcome, forks, _) = Suite::recorded(&format!("{remembers}\n{RESENDS}")).count(SWEEP);
     outcome.assert_exit(1).assert_mentions("double-effect");
     assert_eq!(forks, 2);
