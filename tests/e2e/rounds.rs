@@ -137,6 +137,16 @@ fn a_run_that_fails_at_great_cost_counts_live_and_once_it_is_committed() {
 }
 
 #[test]
+fn a_run_that_looped_in_the_baseline_hides_no_longer_prompt() {
+    let (suite, asked) = (reacting(&tests(1)), AtomicUsize::new(0));
+    let suite = answered_by(suite, move |_| if asked.fetch_add(1, SeqCst) == 1 { 9000 } else { 400 });
+    suite.project.spendgate("baseline refresh --live --runs 3").assert_exit(0);
+    suite.project.spendgate("gate --live").assert_exit(0);
+    let longer = suite.set(&told(tests(1), &"Mind the rules of the shop. ".repeat(300)));
+    longer.project.spendgate("gate --live").assert_exit(1).assert_mentions("with the baseline's replies");
+}
+
+#[test]
 fn an_outage_that_leaves_too_few_samples_is_inconclusive() {
     for (good_requests, exit) in [(1, 3), (3, 0)] {
         let (suite, asked) = (reacting(&tests(1)), AtomicUsize::new(0));

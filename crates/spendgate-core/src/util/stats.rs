@@ -33,6 +33,16 @@ impl Paired<'_> {
         [0, 1].map(|side| self.0.iter().map(|case| mean(case[side])).sum())
     }
 
+    /// The same for each case's middle sample, or the lower of two, which a run that went on and on does not move.
+    pub(crate) fn typical_totals(&self) -> [f64; 2] {
+        let middle = |values: &[f64]| {
+            let mut sorted = values.to_vec();
+            sorted.sort_by(f64::total_cmp);
+            sorted.get(values.len().saturating_sub(1) / 2).copied().unwrap_or_default()
+        };
+        [0, 1].map(|side| self.0.iter().map(|case| middle(case[side])).sum())
+    }
+
     /// By what factor the total has changed. A rise from nothing is infinite.
     pub(crate) fn ratio(&self) -> f64 {
         let [before, after] = self.totals();

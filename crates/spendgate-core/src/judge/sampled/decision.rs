@@ -84,12 +84,15 @@ pub(crate) fn is_over(samples: &Paired<'_>, growth: f64) -> bool {
 
 /// Whether samples show that a figure keeps to its limit, as they must where a replay has priced it as over.
 pub(super) fn is_shown_within(samples: &Paired<'_>, growth: f64) -> bool {
-    samples.z(1.0 + growth) < TO_PASS - ROUNDING || samples.ratio() * BEYOND_NOISE <= 1.0 + growth
+    let ([usual, _], [_, after]) = (samples.typical_totals(), samples.totals());
+    samples.z(1.0 + growth) < TO_PASS - ROUNDING || after * BEYOND_NOISE <= usual * (1.0 + growth)
 }
 
 /// Whether the two sides are samples of different things, in either direction.
 pub(super) fn differ(samples: &Paired<'_>) -> bool {
-    samples.z(1.0).abs() > TO_FAIL || !(1.0 / BEYOND_NOISE..BEYOND_NOISE).contains(&samples.ratio())
+    let [before, after] = samples.typical_totals();
+    let is_far = |ratio: f64| !(1.0 / BEYOND_NOISE..BEYOND_NOISE).contains(&ratio);
+    samples.z(1.0).abs() > TO_FAIL || (is_far(samples.ratio()) && is_far(after / before))
 }
 
 /// Whether each new run of a case is far dearer than its baseline.
@@ -170,6 +173,17 @@ mod tests {
         }
         let after_one_round = |value| could_still_fail(&Paired(vec![[STEADY, &[value]]]), DEFAULT_GROWTH, 3);
         assert!(after_one_round(127.0) && !after_one_round(105.0));
+    }
+
+    #[test]
+    fn one_run_that_went_on_and_on_neither_outweighs_priced_growth_nor_shows_drift() {
+        const LOOPED: &[f64] = &[100.0, 800.0, 100.0];
+        let is_within = |after| is_shown_within(&Paired(vec![[LOOPED, &[after]]]), DEFAULT_GROWTH);
+        assert!(!is_within(200.0) && is_within(60.0));
+        let differs = |before, after| differ(&Paired(vec![[before, after]]));
+        assert!(
+            !differs(LOOPED, &[100.0; 3]) && !differs(&[100.0; 3], LOOPED) && differs(LOOPED, &[900.0; 3])
+        );
     }
 
     #[test]

@@ -325,7 +325,8 @@ impl Judge<'_> {
     }
 
     fn collapsed(&self, sampled: &Sampled) -> Option<Finding> {
-        let [usual, made] = paired(sampled.sampled_cases().map(|(_, case)| case), Metric::Requests).totals();
+        let requests = paired(sampled.sampled_cases().map(|(_, case)| case), Metric::Requests);
+        let ([usual, _], [_, made]) = (requests.typical_totals(), requests.totals());
         if made == 0.0 && sampled.series.len() == 1 || made >= usual / 2.0 {
             return None;
         }
