@@ -214,7 +214,7 @@ async fn play(seed: u64, tally: &mut Tally) {
     };
     let rounds = new.gate_as(root, Mode::OnlyStale, None).await;
     assert_all_were_sampled(&rounds);
-    let refresh = new.refresh_as(root, Mode::OnlyStale, RUNS).await;
+    let refresh = new.accept(root, RUNS).await;
     assert_passes(&refresh);
     assert_all_were_sampled(&refresh);
     assert_eq!(baselines(root).len(), baselines(main).len(), "{after:?}\n{refresh}");

@@ -132,6 +132,17 @@ impl<S: Default, A: AsyncFn(Session, &S) -> bool> InProcess<A, S> {
         self.refresh(root, (mode, runs), Storing::default()).await
     }
 
+    /// Records what has changed under a cap of the user's own, since a far dearer change would reach the default one.
+    pub(crate) async fn accept(&self, root: &Path, runs: usize) -> Report {
+        let loaded = Project::at(root).unwrap().load_to_refresh(SCENARIO, true).unwrap();
+        let options =
+            RunOptions { breaker: Some(Breaker::max_requests(1000)), ..Self::options_of(Mode::OnlyStale) };
+        conclude(
+            internal::refresh(self, &loaded, (&options, runs), &Storing::default()).await.unwrap(),
+            Vec::new(),
+        )
+    }
+
     pub(crate) async fn record(&self, root: &Path) -> Report {
         self.refresh_as(root, Mode::Live, 1).await
     }
