@@ -122,25 +122,20 @@ impl<S: Default, A: AsyncFn(Session, &S) -> bool> InProcess<A, S> {
         RunOptions { only_stale: mode == Mode::OnlyStale, ..Self::options(mode != Mode::Free) }
     }
 
-    async fn refresh(&self, root: &Path, (mode, runs): (Mode, usize), storing: Storing) -> Report {
-        let loaded = Project::at(root).unwrap().load_to_refresh(SCENARIO, mode != Mode::Free).unwrap();
-        let options = Self::options_of(mode);
+    async fn refresh(&self, root: &Path, (options, runs): (RunOptions, usize), storing: Storing) -> Report {
+        let loaded = Project::at(root).unwrap().load_to_refresh(SCENARIO, options.live).unwrap();
         conclude(internal::refresh(self, &loaded, (&options, runs), &storing).await.unwrap(), Vec::new())
     }
 
     pub(crate) async fn refresh_as(&self, root: &Path, mode: Mode, runs: usize) -> Report {
-        self.refresh(root, (mode, runs), Storing::default()).await
+        self.refresh(root, (Self::options_of(mode), runs), Storing::default()).await
     }
 
     /// Records what has changed under a cap of the user's own, since a far dearer change would reach the default one.
     pub(crate) async fn accept(&self, root: &Path, runs: usize) -> Report {
-        let loaded = Project::at(root).unwrap().load_to_refresh(SCENARIO, true).unwrap();
         let options =
             RunOptions { breaker: Some(Breaker::max_requests(1000)), ..Self::options_of(Mode::OnlyStale) };
-        conclude(
-            internal::refresh(self, &loaded, (&options, runs), &Storing::default()).await.unwrap(),
-            Vec::new(),
-        )
+        self.refresh(root, (options, runs), Storing::default()).await
     }
 
     pub(crate) async fn record(&self, root: &Path) -> Report {
@@ -151,7 +146,7 @@ impl<S: Default, A: AsyncFn(Session, &S) -> bool> InProcess<A, S> {
     pub(crate) async fn store_faults(&self, root: &Path) -> Report {
         self.refresh(
             root,
-            (Mode::Free, 1),
+            (Self::options_of(Mode::Free), 1),
             Storing { under_faults: Some(UnderFaults::Quick), ..Storing::default() },
         )
         .await
